@@ -1,0 +1,53 @@
+project(
+  'keyway',
+  'c',
+  version: '0.1.0',
+  meson_version: '>=0.63',
+  default_options: ['c_std=gnu11', 'debug=false', 'optimization=2', 'warning_level=2', 'libdir=lib', 'pkgconfig.relocatable=true'],
+)
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-fno-plt',
+  '-fno-semantic-interposition',
+  '-fwrapv',
+  '-Wno-missing-field-initializers', # Rows of tables leave their last columns out.
+  language: 'c',
+)
+
+libm = cc.find_library('m')
+threads = dependency('threads')
+jansson = dependency('jansson')
+
+subdir('plugin-api')
+subdir('core')
+subdir('loader')
+
+libkeyway = shared_library(
+  'keyway',
+  core_sources + loader_sources + kit_sources,
+  c_args: loader_args + ['-DKW_BUILDING_LIBRARY'],
+  link_args: ['-Wl,-Bsymbolic-functions', '-Wl,-z,nodelete'],
+  dependencies: [plugin_api, libm, threads] + loader_dependencies,
+  gnu_symbol_visibility: 'hidden',
+  soversion: '1',
+  install: true,
+)
+keyway = declare_dependency(link_with: libkeyway, dependencies: [plugin_api, libm])
+
+pkgconfig = import('pkgconfig')
+pkgconfig.generate(
+  name: 'keyway',
+  description: 'PyTorch\'s dispatcher as a small C library',
+  libraries: [libkeyway, '-Wl,-rpath,${libdir}'],
+  variables: ['plugindir=${libdir}/keyway'],
+)
+
+subdir('plugins')
+
+# The library looks for plugins in `keyway` beside itself, in the build tree as in an installed one.
+plugin_dir = custom_target(output: 'keyway', command: ['ln', '-sfn', 'plugins', '@OUTPUT@'], build_by_default: true)
+
+subdir('tools')
+subdir('tests')

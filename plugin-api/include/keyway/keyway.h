@@ -1,0 +1,9 @@
+/* Everything that a program needs to call operators. Plugins include <keyway/plugin.h>. */
+#pragma once
+
+#include <keyway/graph.h>
+#include <keyway/kit.h>
+#include <keyway/ops.h>
+#include <keyway/registry.h>
+#include <keyway/runtime.h>
+#include <keyway/thread.h>

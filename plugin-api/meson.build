@@ -1,0 +1,34 @@
+schemas = files(
+  'aten/control.schemas',
+  'aten/copies.schemas',
+  'aten/factories.schemas',
+  'aten/indexing.schemas',
+  'aten/linalg.schemas',
+  'aten/movement.schemas',
+  'aten/nn.schemas',
+  'aten/pointwise.schemas',
+  'aten/primitives.schemas',
+  'aten/random.schemas',
+  'aten/reductions.schemas',
+  'aten/views.schemas',
+  'aten/windows.schemas',
+)
+
+# Operators that a plugin other than `aten` defines. They get wrappers too.
+other_schemas = files(
+)
+
+generate_wrappers = find_program('../tools/generate/wrappers.py')
+subdir('include/keyway')
+install_subdir('include/keyway', install_dir: get_option('includedir'), exclude_files: 'meson.build')
+
+# All that a plugin may see.
+plugin_api = declare_dependency(include_directories: 'include', sources: ops_h)
+
+kit_sources = files(
+  'kit/dense.c',
+  'kit/host.c',
+  'kit/overlap.c',
+  'kit/promotion.c',
+  'kit/strides.c',
+)

@@ -1,0 +1,61 @@
+/* How the files of this plugin hand in their rules. */
+#pragma once
+
+#include <keyway/plugin.h>
+#include <keyway/primitives.h>
+#include <keyway/shapes.h>
+
+typedef struct aten_row {
+    const char *op;
+    kw_rules rules;
+} aten_row;
+
+typedef struct aten_family {
+    const aten_row *rows;
+    int64_t n_rows;
+} aten_family;
+
+/* A row's last argument, if any, reaches its function as c->data. An operator tagged `implicit` has its
+ * decomposition registered as CompositeImplicitAutograd too. */
+
+/* The function touches only metadata, so it serves every dense backend as it is. */
+#define METADATA(name, function, ...)                                                                                  \
+    {                                                                                                                  \
+        "aten::" name, {                                                                                               \
+            sizeof(kw_rules), function, function, NULL, .metadata_only = true, .data = FIRST(__VA_ARGS__)              \
+        }                                                                                                              \
+    }
+
+/* The function checks, allocates and returns its results; then, unless c->shape_only, fills them with
+ * primitives and other operators. Layers need a rule of their own for such an operator. */
+#define LOWERED(name, function, ...)                                                                                   \
+    {                                                                                                                  \
+        "aten::" name, {                                                                                               \
+            sizeof(kw_rules), function, function, NULL, FIRST(__VA_ARGS__)                                             \
+        }                                                                                                              \
+    }
+
+/* The function checks, and computes with simpler ATen operators: no primitives, no look at the data. */
+#define DECOMPOSED(name, function, ...)                                                                                \
+    {                                                                                                                  \
+        "aten::" name, {                                                                                               \
+            sizeof(kw_rules), NULL, NULL, function, FIRST(__VA_ARGS__)                                                 \
+        }                                                                                                              \
+    }
+
+/* The same, but if c->shape_only it returns empty results after its checks. For operators that backends fuse. */
+#define SHAPED(name, function, ...)                                                                                    \
+    {                                                                                                                  \
+        "aten::" name, {                                                                                               \
+            sizeof(kw_rules), function, NULL, function, FIRST(__VA_ARGS__)                                             \
+        }                                                                                                              \
+    }
+
+#define FIRST(...) FIRST_OF(__VA_ARGS__ __VA_OPT__(, ) NULL, )
+#define FIRST_OF(first, ...) first
+
+/* Once in a file: ATEN_RULES(LOWERED("cumsum", cumsum), ...); The linker gathers the families. */
+#define ATEN_RULES(...)                                                                                                \
+    static const aten_row family_rows[] = {__VA_ARGS__};                                                               \
+    __attribute__((used, section("aten_families"))) static const aten_family family = {family_rows,                    \
+                                                                                       KW_COUNT(family_rows)}

@@ -1,0 +1,12 @@
+aten_schemas = custom_target(
+  input: schemas,
+  output: 'schemas.inc',
+  command: [generate_wrappers, 'table', '@INPUT@'],
+  capture: true,
+)
+
+aten_sources = files(
+  'plugin.c',
+)
+
+plugins += {'name': 'aten', 'sources': [aten_sources, aten_schemas], 'include_directories': include_directories('.')}

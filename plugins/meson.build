@@ -1,0 +1,22 @@
+# Each folder adds rows to `plugins`: a name, sources, and optionally dependencies, c_args, link_with and
+# include_directories. They are all built here, so that the build tree has one plugin directory.
+plugins = []
+subdir('aten')
+
+plugin_modules = []
+foreach plugin : plugins
+  # A shared library, unlike a module, must resolve every symbol when it is linked.
+  plugin_modules += shared_library(
+    plugin['name'],
+    plugin['sources'],
+    name_prefix: '',
+    c_args: plugin.get('c_args', []),
+    link_with: plugin.get('link_with', []),
+    include_directories: plugin.get('include_directories', []),
+    dependencies: [keyway, plugin.get('dependencies', [])],
+    gnu_symbol_visibility: 'hidden',
+    install: true,
+    install_dir: get_option('libdir') / 'keyway',
+    install_rpath: '$ORIGIN/..',
+  )
+endforeach

@@ -1,0 +1,47 @@
+criterion = dependency('criterion', required: get_option('tests'))
+if not criterion.found()
+  subdir_done()
+endif
+
+support = declare_dependency(
+  link_with: static_library('support', 'support/support.c', dependencies: [keyway, criterion]),
+  include_directories: 'support',
+  dependencies: [keyway, criterion, threads],
+)
+
+# Each folder adds rows to `suites`: a name, sources, and optionally c_args, dependencies and depends.
+suites = []
+
+# Tests see no configuration and no plugins but the build's own.
+test_env = environment({
+  'KEYWAY_CONFIG': '',
+  'KEYWAY_PLUGIN_PATH': '',
+  'XDG_CONFIG_HOME': meson.current_build_dir(),
+  'XDG_CONFIG_DIRS': meson.current_build_dir(),
+  'ASAN_OPTIONS': 'abort_on_error=1',
+  'UBSAN_OPTIONS': 'halt_on_error=1:abort_on_error=1',
+})
+
+foreach suite : suites
+  program = executable(
+    'test_' + suite['name'],
+    suite['sources'],
+    c_args: [
+      '-DBUILD_DIR="@0@"'.format(meson.project_build_root()),
+      '-DSOURCE_DIR="@0@"'.format(meson.project_source_root()),
+      suite.get('c_args', []),
+    ],
+    dependencies: [support, suite.get('dependencies', [])],
+    override_options: ['optimization=0'],
+    build_by_default: false,
+  )
+  test(
+    suite['name'],
+    program,
+    args: ['--tap=-'],
+    protocol: 'tap',
+    env: test_env,
+    depends: [plugin_modules, plugin_dir, suite.get('depends', [])],
+    timeout: 600,
+  )
+endforeach
