@@ -1,0 +1,37 @@
+cpu_sources = files(
+  'memory.c',
+  'plugin.c',
+  'threads.c',
+)
+
+# The hot loops, which are compiled once for each instruction set. See cpu.h.
+cpu_isa_sources = files(
+)
+
+# The flags of each instruction set, in the order of cpu.h.
+cpu_isas = [[]]
+if host_machine.cpu_family() == 'x86_64'
+  avx2 = ['-mavx2', '-mfma', '-mf16c']
+  cpu_isas += [avx2, avx2 + ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mprefer-vector-width=512']]
+endif
+
+cpu_include = include_directories('.')
+sleef = dependency('sleef')
+cpu_dependencies = [sleef, threads, dependency('openmp'), dependency('hwloc', version: '>=2.5')]
+
+foreach isa : range(cpu_isa_sources.length() > 0 ? cpu_isas.length() : 0)
+  loops = static_library(
+    'cpu_isa@0@'.format(isa),
+    cpu_isa_sources,
+    # Neither errno nor the floating-point exception flags are ever read, and keeping them stops vectorizing.
+    c_args: cpu_isas[isa] + ['-DCPU_ISA=@0@'.format(isa), '-fno-math-errno', '-fno-trapping-math'],
+    include_directories: cpu_include,
+    dependencies: [plugin_api, sleef],
+    gnu_symbol_visibility: 'hidden',
+    override_options: get_option('optimization') == '2' ? ['optimization=3'] : [],
+    pic: true,
+  )
+  cpu_dependencies += declare_dependency(link_whole: loops)
+endforeach
+
+plugins += {'name': 'cpu', 'sources': cpu_sources, 'dependencies': cpu_dependencies, 'include_directories': cpu_include}
