@@ -9,7 +9,8 @@
  *
  * map(out, expression, compute, operands)
  *     out[i] = expression(operands[0][i], ...). An operand is a number, or a tensor that broadcasts to out.
- *     Each is converted to `compute`, and the result to out's dtype.
+ *     Each is converted to `compute`, and then widened to 32 bits if it has fewer. The result is converted
+ *     to out's dtype. Dividing integers by zero is a KW_INVALID error.
  * iota(out)
  *     out[i] = i, for a contiguous 1-D int64 tensor.
  * random(out, seed, offset)
@@ -51,3 +52,10 @@ typedef enum kw_expression {
 #include <keyway/expressions.def>
 #undef KW_EXPRESSION
 } kw_expression;
+
+enum { KW_MAX_OPERANDS = 4 };
+
+/* Whether an integer expression fails where its second operand is zero. */
+static inline bool kw_expression_divides(kw_expression expression) {
+    return expression >= KW_EXPR_DIV_TRUNC && expression <= KW_EXPR_REMAINDER;
+}
