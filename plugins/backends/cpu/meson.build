@@ -1,4 +1,10 @@
 cpu_sources = files(
+  'convert.c',
+  'map/complex128.c',
+  'map/complex64.c',
+  'map/map.c',
+  'map/tiles.c',
+  'walk.c',
   'memory.c',
   'plugin.c',
   'threads.c',
@@ -6,6 +12,11 @@ cpu_sources = files(
 
 # The hot loops, which are compiled once for each instruction set. See cpu.h.
 cpu_isa_sources = files(
+  'convert_loops.c',
+  'map/float32.c',
+  'map/float64.c',
+  'map/int32.c',
+  'map/int64.c',
 )
 
 # The flags of each instruction set, in the order of cpu.h.
@@ -24,7 +35,7 @@ foreach isa : range(cpu_isa_sources.length() > 0 ? cpu_isas.length() : 0)
     'cpu_isa@0@'.format(isa),
     cpu_isa_sources,
     # Neither errno nor the floating-point exception flags are ever read, and keeping them stops vectorizing.
-    c_args: cpu_isas[isa] + ['-DCPU_ISA=@0@'.format(isa), '-fno-math-errno', '-fno-trapping-math'],
+    c_args: cpu_isas[isa] + ['-DCPU_ISA=@0@'.format(isa), '-fno-math-errno', '-fno-trapping-math', '-fopenmp-simd'],
     include_directories: cpu_include,
     dependencies: [plugin_api, sleef],
     gnu_symbol_visibility: 'hidden',

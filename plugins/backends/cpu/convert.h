@@ -1,0 +1,42 @@
+/* Moves elements between tensors of any dtype and stride, and the dense buffers that loops work on. */
+#pragma once
+
+#include "cpu.h"
+
+/* The dtype in which loops compute for `dtype`: it has at least 32 bits. */
+static inline kw_dtype cpu_wide_dtype(kw_dtype dtype) {
+    if (kw_dtype_size(dtype) >= sizeof(int32_t)) return dtype;
+    return kw_dtype_kind(dtype) == KW_KIND_FLOAT ? KW_FLOAT32 : KW_INT32;
+}
+
+/* Rows of elements in memory. Both distances count bytes, and may be 0. */
+typedef struct cpu_plane {
+    char *at;
+    int64_t stride; /* Within a row. */
+    int64_t row_stride;
+} cpu_plane;
+
+typedef struct cpu_conversions {
+    void (*move)(const cpu_plane *to, const cpu_plane *from, size_t size, int64_t rows, int64_t columns);
+    void (*convert[KW_BFLOAT16 + 1][KW_BFLOAT16 + 1])(void *to, const void *from, int64_t n);
+} cpu_conversions;
+
+CPU_DECLARE_VARIANTS(const cpu_conversions, cpu_conversion_loops);
+
+/* Copies elements of `size` bytes as they are. */
+static inline void cpu_move(const cpu_plane *to, const cpu_plane *from, size_t size, int64_t rows, int64_t columns) {
+    CPU_CHOOSE(cpu_conversion_loops)->move(to, from, size, rows, columns);
+}
+
+/* Converts `n` adjacent elements between any dtypes but the opaque ones. Integers wrap around, floats are
+ * truncated, and a complex number gives its real part. */
+static inline void cpu_convert(void *to, kw_dtype to_dtype, const void *from, kw_dtype from_dtype, int64_t n) {
+    CPU_CHOOSE(cpu_conversion_loops)->convert[to_dtype][from_dtype](to, from, n);
+}
+
+/* `n` elements that lie `stride` bytes apart, as an array of the dtype `as`: `from` itself if it is one, and
+ * otherwise `buffer`, filled. */
+const void *cpu_load(void *buffer, kw_dtype as, const void *from, kw_dtype dtype, int64_t stride, int64_t n);
+
+/* The reverse. It does nothing if `buffer` is `to`. */
+void cpu_store(void *to, kw_dtype dtype, int64_t stride, const void *buffer, kw_dtype as, int64_t n);

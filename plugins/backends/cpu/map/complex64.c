@@ -1,0 +1,4 @@
+/* The loops of prim::map in complex64. */
+typedef float R;
+#define LOOPS cpu_complex64_loops
+#include "complex_kind.h"

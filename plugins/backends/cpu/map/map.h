@@ -1,0 +1,65 @@
+/* What the files of prim::map share. */
+#pragma once
+
+#include "cpu.h"
+
+enum {
+#define KW_EXPRESSION(NAME, ...) CPU_COUNT_##NAME,
+#include <keyway/expressions.def>
+#undef KW_EXPRESSION
+    CPU_N_EXPRESSIONS
+};
+
+/* Dense arrays of the type that a loop computes in. */
+typedef struct cpu_arrays {
+    const void *at[KW_MAX_OPERANDS];
+    int32_t n;
+    uint32_t constant; /* Bit k is set if at[k] is one element that stands for all. */
+} cpu_arrays;
+
+/* The expressions for one type. */
+typedef struct cpu_loops {
+    void (*run)(kw_expression expression, void *out, const cpu_arrays *operands, int64_t n);
+    bool has[CPU_N_EXPRESSIONS];
+} cpu_loops;
+
+CPU_DECLARE_VARIANTS(const cpu_loops, cpu_int32_loops);
+CPU_DECLARE_VARIANTS(const cpu_loops, cpu_int64_loops);
+CPU_DECLARE_VARIANTS(const cpu_loops, cpu_float32_loops);
+CPU_DECLARE_VARIANTS(const cpu_loops, cpu_float64_loops);
+extern const cpu_loops cpu_complex64_loops, cpu_complex128_loops;
+
+/* A checked call of prim::map, with at least one element. */
+typedef struct cpu_map {
+    kw_tensor *out;
+    kw_values operands;
+    kw_expression expression;
+    kw_dtype compute;
+    kw_dtype wide; /* The type of `loops`. */
+    const cpu_loops *loops;
+    int64_t grain; /* How many elements repay another thread. */
+} cpu_map;
+
+/* Where an operand's first element is, whether it is a tensor or a number. */
+static inline const void *cpu_operand_data(const kw_value *operand) {
+    static const uint8_t truth[] = {0, 1};
+    switch (operand->tag) {
+    case KW_TAG_TENSOR: return kw_data(operand->tensor);
+    case KW_TAG_BOOL: return &truth[operand->i != 0];
+    case KW_TAG_COMPLEX: return operand->floats;
+    default: return &operand->i;
+    }
+}
+
+static inline kw_dtype cpu_operand_dtype(const kw_value *operand) {
+    switch (operand->tag) {
+    case KW_TAG_TENSOR: return operand->tensor->dtype;
+    case KW_TAG_BOOL: return KW_BOOL;
+    case KW_TAG_INT: return KW_INT64;
+    case KW_TAG_FLOAT: return KW_FLOAT64;
+    default: return KW_COMPLEX128;
+    }
+}
+
+/* Runs a map over any strides and dtypes. */
+void cpu_map_tiles(const cpu_map *map);

@@ -1,0 +1,205 @@
+/* prim::map over any strides and dtypes. The two innermost dimensions are cut into tiles that fit the first-level
+ * cache. An operand's tile is gathered and converted into a dense buffer, unless it already is one. */
+#include "convert.h"
+#include "map.h"
+#include "walk.h"
+
+enum { BUFFER_BYTES = 8192, TILE_ELEMENTS = 1024, SQUARE_SIDE = 32, CACHE_LINE = 64 };
+
+/* Index 0 is the result, and the operands follow. */
+typedef struct tiling {
+    cpu_map map;
+    cpu_walk tiles; /* Its first two dimensions count tiles. */
+    kw_dtype dtypes[CPU_MAX_WALKED];
+    cpu_plane planes[CPU_MAX_WALKED];
+    int64_t columns, rows;
+    int64_t tile_columns, tile_rows;
+    bool is_plain_move; /* Elements go straight from the operand to the result. */
+} tiling;
+
+typedef struct tile {
+    cpu_plane plane;
+    int64_t rows, columns;
+} tile;
+
+/* The odd size keeps a thread's buffers out of each other's cache sets. */
+typedef struct buffer {
+    _Alignas(CACHE_LINE) char bytes[BUFFER_BYTES];
+    tile holds; /* So that a broadcast operand is loaded once, and not for each tile. */
+} buffer;
+
+typedef struct workspace {
+    buffer of[CPU_MAX_WALKED];
+    buffer gathered, narrowed;
+} workspace;
+
+static bool is_dense(const tile *t, int64_t size) {
+    return (t->plane.stride == size || t->columns == 1) && (t->rows == 1 || t->plane.row_stride == size * t->columns);
+}
+
+static bool is_constant(const tile *t) {
+    return t->plane.stride == 0 && (t->rows == 1 || t->plane.row_stride == 0);
+}
+
+static cpu_plane transposed(cpu_plane plane) {
+    return (cpu_plane){plane.at, plane.row_stride, plane.stride};
+}
+
+/* It reads along whichever side is closer together in memory, or is longer where one is very short. */
+static void gather(char *to, const tile *from, int64_t size) {
+    cpu_plane dense = {to, size, size * from->columns};
+    int64_t stride = from->plane.stride, row_stride = from->plane.row_stride;
+    if (from->rows >= SQUARE_SIDE / 2 && (from->columns <= 4 || (row_stride > 0 && row_stride < stride))) {
+        cpu_plane dense_by_columns = transposed(dense), by_columns = transposed(from->plane);
+        cpu_move(&dense_by_columns, &by_columns, size, from->columns, from->rows);
+    } else {
+        cpu_move(&dense, &from->plane, size, from->rows, from->columns);
+    }
+}
+
+/* The tile of operand `k` as a dense array of the loop's type. */
+static const void *load(const tiling *plan, workspace *work, int k, const tile *from) {
+    kw_dtype dtype = plan->dtypes[k], compute = plan->map.compute, wide = plan->map.wide;
+    int64_t size = (int64_t)kw_dtype_size(dtype), n = from->rows * from->columns;
+    bool is_ready = dtype == compute && dtype == wide, is_adjacent = is_dense(from, size);
+    const char *at = from->plane.at;
+    if (is_ready && is_adjacent) return at;
+
+    buffer *to = &work->of[k];
+    if (to->holds.plane.at == at && to->holds.rows == from->rows && to->holds.columns == from->columns)
+        return to->bytes;
+    to->holds = *from;
+    if (!is_adjacent) {
+        char *gathered = is_ready ? to->bytes : work->gathered.bytes;
+        gather(gathered, from, size);
+        at = gathered;
+    }
+    if (dtype != compute && compute != wide) {
+        cpu_convert(work->narrowed.bytes, compute, at, dtype, n);
+        at = work->narrowed.bytes;
+        dtype = compute;
+    }
+    if (!is_ready) cpu_convert(to->bytes, wide, at, dtype, n);
+    return to->bytes;
+}
+
+static void store(const tiling *plan, workspace *work, const tile *to, const void *values) {
+    kw_dtype dtype = plan->dtypes[0];
+    int64_t size = (int64_t)kw_dtype_size(dtype);
+    if (dtype != plan->map.wide) {
+        char *converted = is_dense(to, size) ? to->plane.at : work->gathered.bytes;
+        cpu_convert(converted, dtype, values, plan->map.wide, to->rows * to->columns);
+        values = converted;
+    }
+    if (values == to->plane.at) return;
+    cpu_move(&to->plane, &(cpu_plane){(char *)values, size, size * to->columns}, size, to->rows, to->columns);
+}
+
+static void run_tile(const tiling *plan, workspace *work, tile *tiles) {
+    const cpu_map *map = &plan->map;
+    const tile *out = &tiles[0];
+    int64_t out_size = (int64_t)kw_dtype_size(plan->dtypes[0]);
+    if (plan->is_plain_move) {
+        if (out->plane.at != tiles[1].plane.at)
+            cpu_move(&out->plane, &tiles[1].plane, out_size, out->rows, out->columns);
+        return;
+    }
+    if (map->expression == KW_EXPR_COPY) {
+        store(plan, work, out, load(plan, work, 1, &tiles[1]));
+        return;
+    }
+    cpu_arrays arrays = {.n = (int32_t)map->operands.n};
+    for (int k = 0; k < arrays.n; k++) {
+        tile *operand = &tiles[k + 1];
+        if (is_constant(operand)) {
+            arrays.constant |= 1U << k;
+            operand->rows = operand->columns = 1;
+        }
+        arrays.at[k] = load(plan, work, k + 1, operand);
+    }
+    char *values = plan->dtypes[0] == map->wide && is_dense(out, out_size) ? out->plane.at : work->of[0].bytes;
+    map->loops->run(map->expression, values, &arrays, out->rows * out->columns);
+    store(plan, work, out, values);
+}
+
+static void run_tiles(void *context, int64_t begin, int64_t end) {
+    const tiling *plan = context;
+    workspace work;
+    for (int k = 0; k < CPU_MAX_WALKED; k++) work.of[k].holds.plane.at = NULL;
+    cpu_cursor cursor;
+    cpu_walk_seek(&plan->tiles, 0, &cursor, begin);
+    for (int64_t i = begin; i < end; i++, cpu_walk_next(&plan->tiles, 0, &cursor)) {
+        int64_t columns = cpu_min(plan->tile_columns, plan->columns - cursor.index[0] * plan->tile_columns);
+        int64_t rows = cpu_min(plan->tile_rows, plan->rows - cursor.index[1] * plan->tile_rows);
+        tile tiles[CPU_MAX_WALKED];
+        for (int k = 0; k < plan->tiles.n_tensors; k++) {
+            tiles[k] = (tile){{cursor.at[k], plan->planes[k].stride, plan->planes[k].row_stride}, rows, columns};
+        }
+        run_tile(plan, &work, tiles);
+    }
+}
+
+/* If an operand takes a cache line for each element of a row, makes the dimension in which it is densest the
+ * second, so that a tile uses those lines whole. */
+static bool pair_transposed_dim(cpu_walk *walk) {
+    for (int k = 1; k < walk->n_tensors; k++) {
+        if (walk->strides[0][k] < CACHE_LINE) continue;
+        int densest = 0;
+        for (int d = 1; d < walk->dim; d++) {
+            if (walk->strides[d][k] > 0 && walk->strides[d][k] < walk->strides[densest][k]) densest = d;
+        }
+        if (densest == 0) continue;
+        cpu_walk_swap(walk, 1, densest);
+        return true;
+    }
+    return false;
+}
+
+static void choose_tile(tiling *plan, bool is_transposed) {
+    int64_t widest = (int64_t)kw_dtype_size(plan->map.wide);
+    for (int k = 0; k < plan->tiles.n_tensors; k++) widest = cpu_max(widest, (int64_t)kw_dtype_size(plan->dtypes[k]));
+    int64_t elements = widest * TILE_ELEMENTS > BUFFER_BYTES ? TILE_ELEMENTS / 2 : TILE_ELEMENTS;
+    if (plan->is_plain_move) elements = CPU_GRAIN / 2;
+    int64_t most_columns = is_transposed ? elements / cpu_min(plan->rows, SQUARE_SIDE) : elements;
+    plan->tile_columns = cpu_min(plan->columns, most_columns);
+    plan->tile_rows = cpu_min(plan->rows, elements / plan->tile_columns);
+}
+
+/* Turns the walk over elements into one over tiles. */
+static void cut(tiling *plan) {
+    cpu_walk *walk = &plan->tiles;
+    for (int k = 0; k < walk->n_tensors; k++) {
+        plan->planes[k] = (cpu_plane){NULL, walk->strides[0][k], walk->strides[1][k]};
+        walk->strides[0][k] *= plan->tile_columns;
+        walk->strides[1][k] *= plan->tile_rows;
+    }
+    walk->sizes[0] = cpu_ceil_div(plan->columns, plan->tile_columns);
+    walk->sizes[1] = cpu_ceil_div(plan->rows, plan->tile_rows);
+}
+
+void cpu_map_tiles(const cpu_map *map) {
+    tiling plan;
+    plan.map = *map;
+    kw_tensor *tensors[CPU_MAX_WALKED] = {map->out};
+    for (int k = 0; k < map->operands.n; k++) tensors[k + 1] = kw_tensor_at(map->operands.at[k], 0);
+    cpu_walk_init(&plan.tiles, kw_sizes(map->out), (kw_tensors){tensors, map->operands.n + 1});
+    plan.dtypes[0] = map->out->dtype;
+    for (int k = 0; k < map->operands.n; k++) {
+        plan.tiles.data[k + 1] = (char *)cpu_operand_data(&map->operands.at[k]);
+        plan.dtypes[k + 1] = cpu_operand_dtype(&map->operands.at[k]);
+    }
+    bool is_transposed = pair_transposed_dim(&plan.tiles);
+    plan.columns = plan.tiles.sizes[0];
+    plan.rows = plan.tiles.sizes[1];
+
+    /* A copy by way of either side's dtype needs no conversion but the one that stores it. */
+    bool is_direct =
+        map->expression == KW_EXPR_COPY && (map->compute == plan.dtypes[0] || map->compute == plan.dtypes[1]);
+    if (is_direct) plan.map.compute = plan.map.wide = plan.dtypes[1];
+    plan.is_plain_move = is_direct && plan.dtypes[0] == plan.dtypes[1] && !is_transposed;
+
+    choose_tile(&plan, is_transposed);
+    cut(&plan);
+    int64_t grain = cpu_ceil_div(map->grain, plan.tile_rows * plan.tile_columns);
+    cpu_parallel_for(cpu_walk_count(&plan.tiles, 0), grain, run_tiles, &plan);
+}
