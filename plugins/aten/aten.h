@@ -15,41 +15,31 @@ typedef struct aten_family {
     int64_t n_rows;
 } aten_family;
 
+/* The keys that rules ask about, found when the plugin loads. */
+extern struct aten_keys { kw_key meta, conjugate, negative, zero_tensor; } aten_keys;
+
 /* A row's last argument, if any, reaches its function as c->data. An operator tagged `implicit` has its
  * decomposition registered as CompositeImplicitAutograd too. */
 
 /* The function touches only metadata, so it serves every dense backend as it is. */
 #define METADATA(name, function, ...)                                                                                  \
-    {                                                                                                                  \
-        "aten::" name, {                                                                                               \
-            sizeof(kw_rules), function, function, NULL, .metadata_only = true, .data = FIRST(__VA_ARGS__)              \
-        }                                                                                                              \
-    }
+    ROW("aten::" name, .shape = function, .lowering = function, .metadata_only = true, .data = FIRST(__VA_ARGS__))
 
 /* The function checks, allocates and returns its results; then, unless c->shape_only, fills them with
  * primitives and other operators. Layers need a rule of their own for such an operator. */
 #define LOWERED(name, function, ...)                                                                                   \
-    {                                                                                                                  \
-        "aten::" name, {                                                                                               \
-            sizeof(kw_rules), function, function, NULL, FIRST(__VA_ARGS__)                                             \
-        }                                                                                                              \
-    }
+    ROW("aten::" name, .shape = function, .lowering = function, .data = FIRST(__VA_ARGS__))
 
 /* The function checks, and computes with simpler ATen operators: no primitives, no look at the data. */
-#define DECOMPOSED(name, function, ...)                                                                                \
-    {                                                                                                                  \
-        "aten::" name, {                                                                                               \
-            sizeof(kw_rules), NULL, NULL, function, FIRST(__VA_ARGS__)                                                 \
-        }                                                                                                              \
-    }
+#define DECOMPOSED(name, function, ...) ROW("aten::" name, .decomposition = function, .data = FIRST(__VA_ARGS__))
 
 /* The same, but if c->shape_only it returns empty results after its checks. For operators that backends fuse. */
 #define SHAPED(name, function, ...)                                                                                    \
-    {                                                                                                                  \
-        "aten::" name, {                                                                                               \
-            sizeof(kw_rules), function, NULL, function, FIRST(__VA_ARGS__)                                             \
-        }                                                                                                              \
-    }
+    ROW("aten::" name, .shape = function, .decomposition = function, .data = FIRST(__VA_ARGS__))
+
+/* Any other mix: the operator's full name, and fields of kw_rules. */
+#define ROW(full_name, ...)                                                                                            \
+    { .op = (full_name), .rules = {sizeof(kw_rules), __VA_ARGS__}, }
 
 #define FIRST(...) FIRST_OF(__VA_ARGS__ __VA_OPT__(, ) NULL, )
 #define FIRST_OF(first, ...) first

@@ -6,8 +6,14 @@ aten_schemas = custom_target(
 )
 
 aten_sources = files(
+  'make.c',
   'map.c',
   'plugin.c',
 )
+subdir('control')
+subdir('copies')
+subdir('factories')
+subdir('variants')
+subdir('views')
 
 plugins += {'name': 'aten', 'sources': [aten_sources, aten_schemas], 'include_directories': include_directories('.')}

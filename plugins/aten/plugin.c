@@ -1,5 +1,7 @@
 /* Defines the operators and registers their rules. */
 #include "aten.h"
+#include "variants/variants.h"
+#include <string.h>
 
 static const struct {
     const char *schema, *tags;
@@ -10,20 +12,39 @@ static const struct {
 extern const aten_family families_begin[] __asm__("__start_aten_families") __attribute__((weak, visibility("hidden")));
 extern const aten_family families_end[] __asm__("__stop_aten_families") __attribute__((weak, visibility("hidden")));
 
-static void register_row(kw_scope *s, const aten_row *row, kw_key implicit) {
-    const kw_op *op = kw_find_op(s, row->op);
-    kw_register_rules(s, row->op, &row->rules);
-    if (kw_ok(s) && kw_op_has_tag(op, "implicit")) {
-        kw_register(s, &(kw_kernel_spec){sizeof(kw_kernel_spec), .op = row->op, .key = implicit,
-                                         .kernel = row->rules.decomposition, .data = row->rules.data});
-    }
+struct aten_keys aten_keys;
+
+static const kw_op *define(kw_scope *s, const char *schema, const char *tags) {
+    kw_define(s, schema, tags);
+    return kw_find_op(s, kw_format(s, "%.*s", (int)strcspn(schema, "("), schema));
+}
+
+static void register_rules(kw_scope *s, const kw_op *op, kw_rules rules) {
+    if (!kw_ok(s)) return;
+    aten_derive_rules(op, &rules);
+    if (!rules.shape && !rules.lowering && !rules.decomposition) return;
+    kw_register_rules(s, kw_op_name(op), &rules);
+    if (!kw_op_has_tag(op, "implicit")) return;
+    kw_key implicit = kw_find_key(s, "CompositeImplicitAutograd");
+    kw_register(s, &(kw_kernel_spec){sizeof(kw_kernel_spec), .op = kw_op_name(op), .key = implicit,
+                                     .kernel = rules.decomposition, .data = rules.data});
 }
 
 static void init(kw_scope *s) {
-    for (int64_t i = 0; i < KW_COUNT(definitions); i++) kw_define(s, definitions[i].schema, definitions[i].tags);
-    kw_key implicit = kw_find_key(s, "CompositeImplicitAutograd");
+    aten_keys = (struct aten_keys){.meta = kw_find_key(s, "Meta"),
+                                   .conjugate = kw_find_key(s, "Conjugate"),
+                                   .negative = kw_find_key(s, "Negative"),
+                                   .zero_tensor = kw_find_key(s, "ZeroTensor")};
+    const kw_op *ops[KW_COUNT(definitions)];
+    for (int64_t i = 0; i < KW_COUNT(ops); i++) ops[i] = define(s, definitions[i].schema, definitions[i].tags);
+    aten_find_variants(s, ops, KW_COUNT(ops));
     for (const aten_family *family = families_begin; family < families_end; family++) {
-        for (int64_t i = 0; i < family->n_rows; i++) register_row(s, &family->rows[i], implicit);
+        for (int64_t i = 0; i < family->n_rows; i++) {
+            register_rules(s, kw_find_op(s, family->rows[i].op), family->rows[i].rules);
+        }
+    }
+    for (int64_t i = 0; i < KW_COUNT(ops) && kw_ok(s); i++) {
+        if (!kw_op_rules(ops[i])) register_rules(s, ops[i], (kw_rules){sizeof(kw_rules)});
     }
 }
 

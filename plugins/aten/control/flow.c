@@ -1,0 +1,74 @@
+/* Operators that run graphs. Each graph's calls start from the top, so every layer sees them. */
+#include "aten.h"
+#include <keyway/graph.h>
+#include <keyway/ops.h>
+
+static const kw_graph *graph_at(const kw_call *c, int i) {
+    return (const kw_graph *)kw_arg_object(c, i);
+}
+
+static bool is_true(kw_scope *s, kw_value predicate) {
+    if (predicate.tag == KW_TAG_TENSOR) return kw_is_nonzero(s, predicate.tensor);
+    return KW_CHECK(s, kw_is_number(predicate), "a predicate must be a bool or a tensor of one element, but is %s",
+                    kw_value_text(s, predicate)) &&
+           kw_as_float(predicate) != 0;
+}
+
+static void return_outputs(kw_call *c, const kw_graph *graph, kw_values inputs) {
+    kw_return_value(c, kw_list_value(kw_graph_run(kw_call_scope(c), graph, inputs)));
+}
+
+static void cond(kw_call *c) {
+    bool holds = is_true(kw_call_scope(c), c->args[0]);
+    return_outputs(c, graph_at(c, holds ? 1 : 2), kw_arg_list(c, 3));
+}
+
+static void wrap_with_set_grad_enabled(kw_call *c) {
+    kw_set_grad_enabled(kw_call_scope(c), kw_arg_bool(c, 0));
+    return_outputs(c, graph_at(c, 1), kw_arg_list(c, 2));
+}
+
+static bool goes_on(kw_scope *s, const kw_graph *test, kw_values inputs) {
+    kw_values outputs = kw_graph_run(s, test, inputs);
+    return KW_CHECK(s, outputs.n == 1, "the test must give one value, but gave %" PRId64, outputs.n) &&
+           is_true(s, outputs.at[0]);
+}
+
+static kw_tensor *cloned(kw_scope *s, kw_tensor *t, void *unused) {
+    (void)unused;
+    return kw_clone(s, t);
+}
+
+/* Only the latest carried values outlive a turn, so a long loop needs no more memory than a short one. */
+static void while_loop(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_values first = kw_arg_list(c, 2);
+    kw_values extra = kw_arg_list(c, 3);
+    kw_value *inputs = kw_alloc(s, first.n + extra.n, sizeof *inputs);
+    if (!kw_ok(s)) return;
+    for (int64_t i = 0; i < first.n + extra.n; i++) inputs[i] = i < first.n ? first.at[i] : extra.at[i - first.n];
+    kw_values all = {inputs, first.n + extra.n};
+
+    kw_value carried = kw_none();
+    kw_scope turn = kw_scope_within(s);
+    while (goes_on(&turn, graph_at(c, 0), all)) {
+        kw_values next = kw_graph_run(&turn, graph_at(c, 1), all);
+        kw_value kept = kw_value_own(&turn, kw_list_value(next));
+        kw_value_release(carried);
+        carried = kept;
+        if (!KW_CHECK(&turn, next.n == first.n, "the body gave %" PRId64 " values, but %" PRId64 " are carried", next.n,
+                      first.n)) {
+            break;
+        }
+        for (int64_t i = 0; i < first.n; i++) inputs[i] = carried.list[i];
+        kw_scope_reset(&turn);
+    }
+    kw_scope_close(&turn);
+    /* The results alias no argument, even after no turns. */
+    kw_return_value(c, carried.tag == KW_TAG_NONE ? kw_map_tensors(s, c->args[2], cloned, NULL) : carried);
+    kw_value_release(carried);
+}
+
+ATEN_RULES(ROW("higher_order::cond", .decomposition = cond),
+           ROW("higher_order::while_loop", .decomposition = while_loop),
+           ROW("higher_order::wrap_with_set_grad_enabled", .decomposition = wrap_with_set_grad_enabled));

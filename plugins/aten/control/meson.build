@@ -1,0 +1,4 @@
+aten_sources += files(
+  'arithmetic.c',
+  'flow.c',
+)

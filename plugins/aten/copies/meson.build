@@ -1,0 +1,5 @@
+aten_sources += files(
+  'assertions.c',
+  'conversions.c',
+  'copy.c',
+)

@@ -1,0 +1,4 @@
+aten_sources += files(
+  'constant.c',
+  'ranges.c',
+)

@@ -1,0 +1,4 @@
+aten_sources += files(
+  'counterparts.c',
+  'derived.c',
+)
