@@ -1,0 +1,6 @@
+aten_sources += files(
+  'composite.c',
+  'operators.c',
+  'rule.c',
+  'special.c',
+)

@@ -1,0 +1,54 @@
+/* Reads expressions.def, and finds the row that serves an operator. */
+#include "pointwise.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define NONE
+#define KIND_IF(kind, ...) KIND_IF_GIVEN(kind, __VA_ARGS__)
+#define KIND_IF_GIVEN(kind, ...) (0 __VA_OPT__(| 1 << (kind)))
+
+const pointwise_row pointwise_rows[] = {
+#define KW_EXPRESSION(NAME, operators, dtypes, inputs, parameters, integer, real, complex)                             \
+    {operators, dtypes, inputs, (inputs) + (parameters),                                                               \
+     (BOOLS & (dtypes) ? 1 << KW_KIND_BOOL : 0) | KIND_IF(KW_KIND_INTEGER, integer) | KIND_IF(KW_KIND_FLOAT, real) |   \
+         KIND_IF(KW_KIND_COMPLEX, complex)},
+#include <keyway/expressions.def>
+#undef KW_EXPRESSION
+};
+
+static bool has_word(const char *words, const char *word) {
+    size_t length = strlen(word);
+    for (const char *at = words; (at = strstr(at, word)); at += length) {
+        if ((at == words || at[-1] == ' ') && (at[length] == ' ' || at[length] == '\0')) return true;
+    }
+    return false;
+}
+
+static int64_t find_row(const char *name) {
+    for (int64_t i = 0; i < KW_COUNT(pointwise_rows); i++) {
+        if (has_word(pointwise_rows[i].operators, name)) return i;
+    }
+    return -1;
+}
+
+bool aten_pointwise_rules(kw_scope *s, const kw_op *op, kw_rules *rules) {
+    char name[64];
+    if (!kw_op_has_tag(op, "pointwise") || sscanf(kw_op_name(op), "aten::%63[^.]", name) != 1) return false;
+    const kw_schema *schema = kw_op_schema(op);
+    bool in_place = schema->args[0].written;
+    if (in_place) name[strlen(name) - 1] = '\0';
+    int64_t row = find_row(name);
+    if (row < 0) return false;
+
+    pointwise_operator *found = malloc(sizeof *found);
+    if (!found) {
+        kw_fail(s, KW_OUT_OF_MEMORY, "no memory for the rule of %s", kw_op_name(op));
+        return false;
+    }
+    int32_t out = schema->writes ? schema->n_args - 1 : -1;
+    *found = (pointwise_operator){(kw_expression)row, in_place ? 0 : out, pointwise_refinement_of(name)};
+    *rules = (kw_rules){sizeof(kw_rules), .shape = pointwise_rule, .lowering = pointwise_rule, .data = found};
+    return true;
+}

@@ -1,0 +1,44 @@
+/* The one rule that serves every operator named in expressions.def. */
+#pragma once
+
+#include "aten.h"
+
+/* Gives the rules of `op`, if a row names it. They last as long as the process. */
+bool aten_pointwise_rules(kw_scope *s, const kw_op *op, kw_rules *rules);
+
+/* The `dtypes` column. */
+enum { COMMON = 0, INEXACT = 1 << 0, TRUTH = 1 << 1, MAGNITUDE = 1 << 2, BOOLS = 1 << 3, ROUNDED = 1 << 4 };
+
+typedef struct pointwise_row {
+    const char *operators;
+    uint8_t dtypes;
+    uint8_t n_inputs;
+    uint8_t n_operands;
+    uint8_t kinds; /* A bit for each kw_kind that it computes in. */
+} pointwise_row;
+
+extern const pointwise_row pointwise_rows[] __attribute__((visibility("hidden")));
+
+/* What a call will compute. It starts as the row says, with the leading arguments for operands. */
+typedef struct pointwise_plan {
+    kw_expression expression;
+    kw_value operands[KW_MAX_OPERANDS];
+    kw_values inputs; /* The tensors among these give the result its sizes and strides. */
+    kw_dtype common;
+    bool contiguous; /* The result is, whatever the inputs' strides. */
+} pointwise_plan;
+
+/* Makes the checks that are an operator's own, and changes the plan where its arguments call for that. */
+typedef void pointwise_refinement(kw_call *c, pointwise_plan *plan);
+
+/* The rule's c->data. */
+typedef struct pointwise_operator {
+    kw_expression expression;
+    int32_t target;               /* The argument that it writes, or -1. */
+    pointwise_refinement *refine; /* Or NULL. */
+} pointwise_operator;
+
+void pointwise_rule(kw_call *c);
+
+/* `name` has no overload or trailing underscore. NULL if the operator needs none. */
+pointwise_refinement *pointwise_refinement_of(const char *name);
