@@ -35,7 +35,7 @@ KW_API void kw_scope_reset(kw_scope *s);
 KW_API void kw_scope_close(kw_scope *s);
 
 /* The same, but `kept` (at most KW_MAX_ARGS, NULLs ignored) stay in the scope, or pass to the one around
- * it. If the scope fails they are released with the rest. */
+ * it. */
 KW_API void kw_scope_reset_keeping(kw_scope *s, kw_tensors kept);
 KW_API void kw_scope_close_keeping(kw_scope *s, kw_tensors kept);
 

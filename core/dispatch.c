@@ -1,0 +1,300 @@
+/* The call path: from arguments to a key set, to a kernel, and back with the results. */
+#include "registry.h"
+
+/* In kw_call's internal_flags: its hops go through watched_hop. */
+enum { WATCHED = 1 };
+
+static kw_keyset keys_within(kw_value v) {
+    kw_keyset found = 0;
+    if (v.tag == KW_TAG_TENSOR) return v.tensor->keys;
+    for (uint32_t i = 0; v.tag == KW_TAG_TENSORS && i < v.n; i++) found |= v.tensors[i] ? v.tensors[i]->keys : 0;
+    for (uint32_t i = 0; v.tag == KW_TAG_LIST && i < v.n; i++) found |= keys_within(v.list[i]);
+    return found;
+}
+
+static kw_keyset layout_bit(int64_t layout) {
+    for (int id = 1; id < N_KNOWN_IDS && (uint64_t)layout < 32; id++) {
+        if (keys.functionalities[id].layouts >> layout & 1) return keys.functionalities[id].bit;
+    }
+    return 0;
+}
+
+/* Adds the keys of optional tensors, lists, and Device and Layout arguments; and the defaults. */
+static kw_keyset complete_keys(const kw_scope *s, const definition *d, const kw_value *args, kw_keyset set) {
+    kw_keyset device = 0;
+    kw_keyset layout = 0;
+    FOR_EACH_BIT(i, d->other_args) {
+        const kw_value *v = &args[i];
+        if (v->tag == KW_TAG_NONE) continue;
+        if (v->tag == KW_TAG_DEVICE) {
+            device = kw_keyset_of(v->device.key) & BACKEND_BITS;
+        } else if (v->tag == KW_TAG_LAYOUT) {
+            layout = layout_bit(v->i);
+        } else {
+            set |= keys_within(*v);
+        }
+    }
+    if (device && !d->is_copy) set &= ~BACKEND_BITS;
+    if (layout && !d->is_copy) set &= ~keys.layouts;
+    set |= device | layout;
+    if (!(set & BACKEND_BITS)) set |= backend_bit(backend_of(default_device(s->thread).key));
+    return set & keys.layouts ? set : set | DENSE_BIT;
+}
+
+/* 0 if a required tensor is not there. */
+static inline kw_keyset argument_keys(const kw_scope *s, const definition *d, const kw_value *args) {
+    kw_keyset set = 0;
+    FOR_EACH_BIT(i, d->tensor_args) {
+        if (unlikely(args[i].tag != KW_TAG_TENSOR)) return 0;
+        set |= args[i].tensor->keys;
+    }
+    return likely(!d->other_args && set) ? set : complete_keys(s, d, args, set);
+}
+
+kw_keyset kw_argument_keys(kw_scope *s, const kw_op *op, const kw_value *args) {
+    return kw_ok(s) ? argument_keys(s, LOAD(op->definition), args) : 0;
+}
+
+kw_key kw_call_key(const kw_call *c) {
+    return c->internal_entry->key;
+}
+
+kw_device kw_call_device(kw_call *c) {
+    const definition *d = LOAD(c->op->definition);
+    kw_device found = KW_NO_DEVICE;
+    kw_device clash = KW_NO_DEVICE;
+    bool on_host = false;
+    FOR_EACH_BIT(i, d->tensor_args | d->other_args) {
+        kw_value v = c->args[i];
+        if (v.tag == KW_TAG_DEVICE) return kw_resolve_device(&c->scope, v.device);
+        for (int64_t j = 0; j < kw_tensor_count(v); j++) {
+            const kw_tensor *t = kw_tensor_at(v, j);
+            if (!t || likely(kw_same_device(t->device, found))) continue;
+            if (t->device.key == keys.host.key && (d->mixes_devices || (t->dim == 0 && !(d->written_args >> i & 1)))) {
+                on_host |= !(t->flags & KW_IS_WRAPPED_NUMBER);
+            } else if (!found.key) {
+                found = t->device;
+            } else if (!d->mixes_devices) {
+                clash = t->device;
+            }
+        }
+    }
+    if (unlikely(clash.key)) {
+        const char *first = kw_device_text(&c->scope, found);
+        kw_fail(&c->scope, KW_INVALID, "its tensors are on two devices, %s and %s; move them to one", first,
+                kw_device_text(&c->scope, clash));
+    }
+    return likely(found.key) ? found : on_host ? keys.host : kw_resolve_device(&c->scope, KW_NO_DEVICE);
+}
+
+static void notify(kw_call *c, kw_hop hop, const kw_entry *entry) {
+    for (const kw_registration *r = newest_registration(OBSERVER); r; r = r->older) {
+        if (in_force(r)) r->observer(c, hop, &entry->info, (void *)r->data);
+    }
+}
+
+/* For calls that are observed or may involve several devices. A backend's kernel is spared checking that its
+ * tensors share a device, and runs with that one current. */
+static __attribute__((noinline)) void watched_hop(kw_call *c, kw_hop hop) {
+    const kw_entry *entry = c->internal_entry;
+    notify(c, hop, entry);
+    if (keys.functionalities[id_of(entry->key)].traits & LAYOUT) {
+        kw_device device = kw_call_device(c);
+        if (backend_of(device.key) == entry->table->backend) {
+            set_switch(&c->scope, CURRENT_DEVICE + entry->table->backend - 1, device.index);
+        }
+    }
+    if (kw_ok(&c->scope)) entry->kernel(c);
+    notify(c, KW_HOP_RETURN, entry);
+}
+
+static inline void run_entry(kw_call *c, const kw_entry *entry, kw_hop hop) {
+    c->internal_entry = entry;
+    c->data = entry->data;
+    if (unlikely(c->internal_flags & WATCHED)) {
+        watched_hop(c, hop);
+    } else {
+        entry->kernel(c);
+    }
+}
+
+static COLD void clear_results(kw_value *results, int64_t n) {
+    for (int64_t i = 0; i < n; i++) results[i] = kw_none();
+}
+
+/* Empties the call's scope, and gives the caller the results or the error. */
+static __attribute__((noinline)) void settle(kw_scope *caller, kw_call *c) {
+    kw_scope *s = &c->scope;
+    if (unlikely(c->n_returned != c->n_results)) {
+        kw_fail(s, KW_INTERNAL, "the %s kernel of \"%s\" gave %d results, but the schema has %d",
+                kw_key_name(kw_call_key(c)), c->internal_entry->info.plugin ?: "", c->n_returned, c->n_results);
+    }
+    for (int i = 0; i < c->n_results; i++) c->results[i] = kw_value_own(s, c->results[i]);
+    unwind(s->thread, s->mark);
+    for (int i = 0; i < c->n_results; i++) push(s, c->results[i]);
+    if (kw_ok(s)) return;
+    unwind(s->thread, s->mark);
+    clear_results(c->results, c->n_results);
+    error_leaves_op(s, c->op);
+    kw_error_move(caller, s);
+}
+
+static COLD void refuse(kw_scope *s, const kw_op *op, const kw_value *args, int64_t n_args, kw_value *results,
+                        int64_t n_results) {
+    if (KW_CHECK(s, op, "no operator was given")) refuse_arguments(s, op, args, n_args, n_results);
+    clear_results(results, n_results);
+}
+
+void kw_dispatch(kw_scope *s, const kw_op *op, const kw_value *args, int64_t n_args, kw_value *results,
+                 int64_t n_results) {
+    const definition *d = likely(kw_ok(s) && op) ? LOAD(op->definition) : NULL;
+    kw_keyset set = likely(d && d->n_args == n_args && d->n_results == n_results) ? argument_keys(s, d, args) : 0;
+    const table *found = likely(set) ? find_table(s, op, top_backend(set)) : NULL;
+    if (unlikely(!found)) {
+        refuse(s, op, args, n_args, results, n_results);
+        return;
+    }
+
+    kw_thread *thread = s->thread;
+    size_t mark = thread->top;
+    kw_keyset backends = set & BACKEND_BITS;
+    bool watched = backends & (LOAD(keys.watched) | (backends - 1));
+    set = (set | thread->switches[INCLUDED] | LOAD(keys.always_included)) & ~thread->switches[EXCLUDED] & found->live;
+    kw_call c = {.scope = {thread, mark, NULL, s},
+                 .op = op,
+                 .args = args,
+                 .results = results,
+                 .keys = set,
+                 .n_args = (uint8_t)n_args,
+                 .n_results = (uint8_t)n_results,
+                 .internal_flags = watched ? WATCHED : 0};
+    run_entry(&c, found->by_rank[top_rank(set)], KW_HOP_CALL);
+
+    /* Most kernels leave nothing on the stack but their one result, which then changes hands where it lies. */
+    size_t n_left = thread->top - mark;
+    if (likely(kw_ok(&c.scope) && c.n_returned == n_results)) {
+        if (n_results == 0 && n_left == 0) return;
+        if (n_results == 1 && results->tag == KW_TAG_TENSOR) {
+            if (n_left == 1 && thread->stack[mark].tensor == results->tensor) return;
+            if (n_left == 0 && likely(mark < thread->capacity)) {
+                add_reference(&((tensor *)results->tensor)->refs);
+                thread->stack[thread->top++] = kw_pointing(KW_TAG_TENSOR, results->tensor, 0);
+                return;
+            }
+        }
+    }
+    settle(s, &c);
+}
+
+/* What a kernel finds as it left it when the code that it passed the call to returns. */
+typedef struct frame {
+    const kw_entry *entry;
+    const void *data;
+    kw_keyset keys;
+    size_t top, n_guards;
+} frame;
+
+static inline frame enter(kw_call *c) {
+    c->n_returned = 0;
+    return (frame){c->internal_entry, c->data, c->keys, c->scope.thread->top, c->scope.thread->n_guards};
+}
+
+static __attribute__((noinline)) void end_guards(kw_thread *thread, size_t mark) {
+    for (size_t i = thread->top; i > mark; i--) {
+        kw_value entry = thread->stack[i - 1];
+        if (entry.tag < TAG_SWITCH_GUARD) continue;
+        thread->stack[i - 1] = kw_none();
+        end_guard(thread, entry);
+    }
+}
+
+static inline void leave(kw_call *c, frame before) {
+    c->internal_entry = before.entry;
+    c->data = before.data;
+    c->keys = before.keys;
+    if (unlikely(c->scope.thread->n_guards != before.n_guards)) end_guards(c->scope.thread, before.top);
+}
+
+void kw_redispatch(kw_call *c) {
+    if (!kw_ok(&c->scope)) return;
+    frame before = enter(c);
+    c->keys &= before.entry->below;
+    run_entry(c, before.entry->table->by_rank[top_rank(c->keys)], KW_HOP_REDISPATCH);
+    leave(c, before);
+}
+
+void kw_redispatch_with(kw_call *c, const kw_value *args, kw_keyset excluded) {
+    uint64_t *switches = c->scope.thread->switches;
+    kw_keyset excluded_before = switches[EXCLUDED];
+    const kw_value *args_before = c->args;
+    switches[EXCLUDED] |= excluded & ~BACKEND_BITS;
+    c->args = args ?: args_before;
+    kw_redispatch(c);
+    c->args = args_before;
+    switches[EXCLUDED] = excluded_before;
+}
+
+void kw_fallthrough(kw_call *c) {
+    kw_redispatch(c);
+}
+
+void kw_decline(kw_call *c) {
+    if (!kw_ok(&c->scope)) return;
+    frame before = enter(c);
+    run_entry(c, (const kw_entry *)before.entry->info.next, KW_HOP_DECLINE);
+    leave(c, before);
+}
+
+static inline void run_rule(kw_call *c, const kw_rules *rules, kw_kernel rule, kw_keyset excluded, bool shape_only) {
+    if (!kw_ok(&c->scope)) return;
+    if (unlikely(!rule)) {
+        kw_fail(&c->scope, KW_UNSUPPORTED, "it has no %s", shape_only ? "shape rule" : "decomposition");
+        return;
+    }
+    uint64_t *switches = c->scope.thread->switches;
+    kw_keyset excluded_before = switches[EXCLUDED];
+    bool shape_only_before = c->shape_only;
+    frame before = enter(c);
+    switches[EXCLUDED] |= excluded;
+    c->shape_only = shape_only;
+    c->data = rules->data;
+    rule(c);
+    leave(c, before);
+    c->shape_only = shape_only_before;
+    switches[EXCLUDED] = excluded_before;
+}
+
+static inline const kw_rules *rules_of(const kw_call *c) {
+    static const kw_rules none;
+    return LOAD(c->op->rules) ?: &none;
+}
+
+bool kw_allocate_results(kw_call *c) {
+    const kw_rules *rules = rules_of(c);
+    run_rule(c, rules, rules->shape, keys.layers, true);
+    return kw_ok(&c->scope);
+}
+
+void kw_decompose(kw_call *c) {
+    const kw_rules *rules = rules_of(c);
+    run_rule(c, rules, rules->decomposition, 0, false);
+}
+
+void kw_lower(kw_call *c) {
+    const kw_rules *rules = rules_of(c);
+    run_rule(c, rules, rules->lowering ?: rules->decomposition, keys.layers, false);
+}
+
+bool kw_check_order(kw_call *c) {
+    const kw_entry *running = c->internal_entry;
+    kw_keyset own = keys.functionalities[id_of(running->key)].bit;
+    FOR_EACH_BIT(bit, c->keys & running->below & ~(BACKEND_BITS | keys.layouts)) {
+        int id = keys.by_rank[bit - MAX_BACKENDS + 1];
+        if (likely(!(keys.functionalities[id].must_be_above & own))) continue;
+        kw_fail(&c->scope, KW_UNSUPPORTED,
+                "%s and %s cannot be used together in this order: %s must be above; "
+                "change `priority` in keyway.conf",
+                kw_key_name(running->key), kw_key_name(id), kw_key_name(id));
+    }
+    return kw_ok(&c->scope);
+}

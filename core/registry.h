@@ -1,0 +1,117 @@
+/* Operators, registrations and their owners, and the tables made from them. */
+#pragma once
+
+#include "keytable.h"
+
+#include <keyway/inspect.h>
+
+/* One recursive lock guards the registry and the key table. Calls do not take it: whatever they read is
+ * published atomically and never freed. */
+void lock_registry(void);
+void unlock_registry(void);
+void guard_registry_across_fork(void);
+
+/* A plugin, or the host program. */
+typedef struct owner {
+    kw_plugin_info info;
+    bool active; /* Its init has succeeded, so its kernels and claims count. */
+    kw_registration *newest;
+} owner;
+
+void activate_owner(owner *plugin);
+void refuse_owner(owner *plugin, const char *reason); /* Undoes all its registrations. */
+
+/* A schema, and what the dispatcher needs of it, with a bit for each argument. */
+typedef struct definition {
+    int32_t n_args, n_results;
+    uint64_t tensor_args; /* Exactly one tensor. */
+    uint64_t other_args;  /* Anything else that may bring keys. */
+    uint64_t written_args;
+    bool is_copy, mixes_devices;
+    const char *name;
+    kw_schema schema;
+    kw_value memory; /* Owns all of the above. */
+} definition;
+
+const definition *parse_definition(kw_scope *s, const char *text, const char *tags);
+bool is_op_name(const char *name);
+
+/* Converts `v` to the type of `param`, or fails. References to a graph's values pass as they are. */
+bool fit_argument(kw_scope *s, const kw_param *param, kw_value *v);
+
+typedef enum registration_kind { SCHEMA, KERNEL, RULES, PROPERTY, CLAIM, SERVICE, OBSERVER } registration_kind;
+
+struct kw_registration {
+    registration_kind kind;
+    bool removed;
+    owner *owner;
+    kw_registration *older;       /* Of the same operator, or else of the same kind. */
+    kw_registration *owner_older; /* Of the same owner. */
+    kw_op *op;
+    kw_key key;
+    const char *name; /* Of a property or service; for a kernel, the plugin that it overrides. */
+    const void *data;
+    union {
+        kw_kernel_spec spec;
+        kw_rules rules;
+        kw_layer layer;
+        kw_observer observer;
+    };
+};
+
+/* Copies `what`, which it completes with the owner and the links. The caller holds the lock. */
+kw_registration *add_registration(kw_scope *s, const kw_registration *what);
+
+/* The newest of a kind that belongs to no operator: for KERNEL, the fallbacks. */
+const kw_registration *newest_registration(registration_kind kind);
+
+static inline bool in_force(const kw_registration *r) {
+    return !LOAD(r->removed) && LOAD(r->owner->active);
+}
+
+/* Copies a struct that starts with its size, from a caller built against any minor version. 0 is read as
+ * the size in the first one, `first_size`. */
+void read_sized(void *to, size_t size, const void *from, size_t first_size);
+
+typedef struct kw_entry {
+    kw_entry_info info;
+    kw_kernel kernel;
+    const void *data;
+    kw_keyset below; /* What is left of a key set for a redispatch. */
+    const struct table *table;
+    const owner *owner;
+    kw_key key;
+} kw_entry;
+
+typedef struct table {
+    kw_keyset live; /* All but the keys that fall through. */
+    const kw_entry *by_rank[MAX_FUNCTIONALITIES + 1];
+    int backend;
+    struct table *made_before;
+} table;
+
+struct kw_op {
+    const char *name;
+    const definition *definition; /* Never NULL: without a schema, one that no call matches. */
+    const kw_rules *rules;
+    const table *tables[MAX_BACKENDS + 1];
+    kw_registration *newest;
+};
+
+void refresh_op(kw_op *op);
+void refresh_all_ops(void);
+const table *make_table(kw_scope *s, const kw_op *op, int backend);
+
+static inline const table *find_table(kw_scope *s, const kw_op *op, int backend) {
+    const table *found = LOAD(op->tables[backend]);
+    return likely(found) ? found : make_table(s, op, backend);
+}
+
+/* The kernel of every entry that cannot run: it says why. */
+void refuse_call(kw_call *c);
+void refuse_arguments(kw_scope *s, const kw_op *op, const kw_value *args, int64_t n_args, int64_t n_results) COLD;
+
+/* Where plugins were looked for, for the errors that a missing one causes. The loader sets it. */
+extern const char *plugin_search_note;
+
+void print_hop(kw_call *c, kw_hop hop, const kw_entry_info *entry, void *stream);

@@ -1,0 +1,180 @@
+/* A thread's state, its stack of temporaries, and the private parts of tensors and storages. */
+#pragma once
+
+#ifndef KW_BUILDING_LIBRARY
+#error "The core's headers are private: plugins and tools see plugin-api/ alone."
+#endif
+
+#include <keyway/tensor.h>
+#include <stdlib.h>
+
+#define likely(x) __builtin_expect(!!(x), 1)
+#define unlikely(x) __builtin_expect(!!(x), 0)
+#define COLD __attribute__((cold, noinline))
+#define LOAD(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
+#define STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
+
+/* Runs the body with `i` at each set bit of `mask`, lowest first. */
+#define FOR_EACH_BIT(i, mask)                                                                                          \
+    for (uint64_t i##_left = (mask), i; i##_left && (i = __builtin_ctzll(i##_left), 1); i##_left &= i##_left - 1)
+
+enum { MAX_BACKENDS = 28, MAX_SLOTS = 32, BLOCK_BYTES = 256 };
+
+/* The sanitizer must see every free. */
+#ifdef __SANITIZE_ADDRESS__
+enum { MAX_SPARE_BLOCKS = 0 };
+#else
+enum { MAX_SPARE_BLOCKS = 1024 };
+#endif
+
+/* What guards change. Each is a word, so that one kind of stack entry can restore any. */
+enum switch_word {
+    INCLUDED,
+    EXCLUDED,
+    NO_GRAD,
+    INFERENCE,
+    DEFAULT_DEVICE,
+    CURRENT_DEVICE, /* One for each backend. */
+    N_SWITCHES = CURRENT_DEVICE + MAX_BACKENDS
+};
+
+/* Stack entries that are not values. `n` is the word or slot, and the payload its earlier content. */
+enum { TAG_SWITCH_GUARD = 0x100, TAG_SLOT_GUARD };
+
+typedef struct block {
+    struct block *next;
+} block;
+
+typedef struct kw_thread {
+    kw_value *stack; /* Owned values and guards. */
+    size_t top, capacity;
+    size_t n_guards;
+    block *spare;
+    size_t spare_room; /* 0 until the thread has a destructor to free them. */
+    uint64_t switches[N_SWITCHES];
+    kw_object *slots[MAX_SLOTS];
+    struct owner *loading; /* The plugin whose init is running. */
+} kw_thread;
+
+kw_thread *this_thread(void);
+bool reserve_stack(kw_scope *s, size_t n);
+void unwind(kw_thread *thread, size_t mark);
+void end_guard(kw_thread *thread, kw_value guard);
+void set_switch(kw_scope *s, int word, uint64_t value);
+
+void fail_out_of_memory(kw_scope *s) COLD;
+kw_error *inherited_error(void);
+void error_leaves_op(kw_scope *s, const kw_op *op);
+
+/* Gives an owned value to the scope. If that fails, the value is released. */
+static inline bool push(kw_scope *s, kw_value owned) {
+    kw_thread *thread = s->thread;
+    if (unlikely(thread->top == thread->capacity) && !reserve_stack(s, 1)) {
+        kw_value_release(owned);
+        return false;
+    }
+    thread->stack[thread->top++] = owned;
+    return true;
+}
+
+/* Tensors, storages and small objects are each one block, which a thread keeps for reuse. */
+static inline void *take_block(kw_scope *s) {
+    kw_thread *thread = s->thread;
+    block *taken = thread->spare;
+    if (likely(taken)) {
+        thread->spare = taken->next;
+        thread->spare_room++;
+    } else if (!(taken = aligned_alloc(64, BLOCK_BYTES))) {
+        fail_out_of_memory(s);
+    }
+    return taken;
+}
+
+static inline void give_block(kw_thread *thread, void *memory) {
+    if (unlikely(thread->spare_room == 0)) {
+        free(memory);
+        return;
+    }
+    block *given = memory;
+    given->next = thread->spare;
+    thread->spare = given;
+    thread->spare_room--;
+}
+
+static inline void add_reference(uint32_t *refs) {
+    __atomic_fetch_add(refs, 1, __ATOMIC_RELAXED);
+}
+
+/* True for the last reference. Its holder races with nobody, so it skips the locked instruction. */
+static inline bool drop_reference(uint32_t *refs) {
+    return LOAD(*refs) == 1 || __atomic_fetch_sub(refs, 1, __ATOMIC_ACQ_REL) == 1;
+}
+
+void release_object(kw_thread *thread, kw_object *object);
+
+/* The slots of a tensor or storage. `at` is a block, of which only the `used` entries mean anything. */
+typedef struct attachments {
+    kw_object **at;
+    uint32_t used;
+} attachments;
+
+void attach(kw_scope *s, attachments *to, kw_slot slot, void *object);
+void detach_all(kw_thread *thread, attachments *from);
+
+static inline void *attached(const attachments *to, kw_slot slot) {
+    return to->used >> slot & 1 ? to->at[slot] : NULL;
+}
+
+enum { INLINE_BYTES = 128, INLINE_DIMS = 10 };
+
+typedef struct storage {
+    kw_storage shared;
+    attachments slots;
+    kw_object *owner;                      /* Keeps wrapped memory alive. */
+    bool from_backend;                     /* The backend frees the memory. */
+    _Alignas(64) char small[INLINE_BYTES]; /* The memory of a small host storage. */
+} storage;
+
+typedef struct tensor {
+    kw_tensor shared;
+    attachments slots;
+    uint32_t refs;
+    int64_t dims[2 * INLINE_DIMS]; /* Sizes, then strides, unless there are too many. */
+} tensor;
+
+_Static_assert(sizeof(storage) <= BLOCK_BYTES && sizeof(tensor) <= BLOCK_BYTES, "each must fit a block");
+
+extern const kw_type storage_type;
+
+/* A storage with one reference and no memory, which no scope owns yet. */
+static inline storage *bare_storage(kw_scope *s, kw_device device, size_t bytes) {
+    storage *made = take_block(s);
+    if (unlikely(!made)) return NULL;
+    made->shared = (kw_storage){{&storage_type, 1, true}, NULL, bytes, device, 0};
+    made->slots.at = NULL;
+    made->owner = NULL;
+    made->slots.used = 0;
+    made->from_backend = false;
+    return made;
+}
+
+void give_memory(kw_scope *s, storage *to);
+void free_tensor(kw_thread *thread, tensor *t);
+
+static inline void release_tensor(kw_thread *thread, kw_tensor *t) {
+    if (drop_reference(&((tensor *)t)->refs)) free_tensor(thread, (tensor *)t);
+}
+
+/* Item `i` of any kind of list. */
+kw_value list_item(kw_value list, int64_t i);
+
+static inline bool is_list(kw_value v) {
+    return v.tag >= KW_TAG_INTS && v.tag <= KW_TAG_LIST;
+}
+
+/* The name of a dtype, layout or memory format, or NULL if there is no such value. */
+const char *enum_name(kw_tag tag, int64_t value);
+
+/* Takes the next word of a list separated by spaces or commas, as a string of the scope's. NULL at the end. */
+const char *next_word(kw_scope *s, const char **list);
+bool has_word(const char *list, const char *word);

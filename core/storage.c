@@ -1,0 +1,117 @@
+/* Storages: memory that a backend gives, or that somebody else owns. */
+#include "keytable.h"
+
+#include <string.h>
+
+static const kw_backend *runtime_of(const kw_storage *memory) {
+    return &keys.backends[backend_of(memory->device.key)].runtime;
+}
+
+static bool is_host(const kw_storage *memory) {
+    return memory->device.key == keys.host.key;
+}
+
+static void give_up_memory(storage *from) {
+    const kw_storage *shared = &from->shared;
+    if (from->from_backend) runtime_of(shared)->free(shared->device.index, shared->memory, shared->bytes);
+    kw_object_release(from->owner);
+}
+
+static void destroy_storage(kw_object *object) {
+    storage *ended = (storage *)object;
+    if (ended->slots.at) detach_all(this_thread(), &ended->slots);
+    give_up_memory(ended);
+}
+
+const kw_type storage_type = {"Storage", destroy_storage};
+
+void give_memory(kw_scope *s, storage *to) {
+    kw_storage *shared = &to->shared;
+    if (is_host(shared) && shared->bytes <= INLINE_BYTES) {
+        shared->memory = to->small;
+    } else if (shared->bytes > 0) {
+        shared->memory = runtime_of(shared)->allocate(s, shared->device.index, shared->bytes);
+        to->from_backend = shared->memory != NULL;
+        if (shared->memory) return;
+        kw_fail(s, KW_OUT_OF_MEMORY, "cannot allocate %zu bytes on %s", shared->bytes,
+                kw_device_text(s, shared->device));
+    }
+}
+
+static storage *scoped_storage(kw_scope *s, kw_device device, size_t bytes) {
+    storage *made = kw_ok(s) && prepare_device(s, &device) ? bare_storage(s, device, bytes) : NULL;
+    return made && push(s, kw_object_value(made)) ? made : NULL;
+}
+
+kw_storage *kw_storage_new(kw_scope *s, kw_device device, size_t bytes) {
+    storage *made = scoped_storage(s, device, bytes);
+    if (made) give_memory(s, made);
+    return kw_ok(s) ? &made->shared : NULL;
+}
+
+kw_storage *kw_storage_wrap(kw_scope *s, kw_device device, void *memory, size_t bytes, void *owner) {
+    storage *made = scoped_storage(s, device, bytes);
+    if (!made) return NULL;
+    made->shared.memory = memory;
+    made->owner = kw_object_retain(owner);
+    if (bytes == 0 && !memory) give_memory(s, made);
+    return &made->shared;
+}
+
+void kw_storage_grow(kw_scope *s, kw_storage *shared, size_t bytes) {
+    if (!kw_ok(s) || bytes <= shared->bytes) return;
+    storage *grown = (storage *)shared;
+    bool has_no_memory = !shared->memory && shared->bytes > 0;
+    if (has_no_memory || (shared->memory == grown->small && bytes <= INLINE_BYTES)) {
+        shared->bytes = bytes;
+        return;
+    }
+    kw_scope inner = kw_scope_within(s);
+    storage *larger = (storage *)kw_storage_new(&inner, shared->device, bytes);
+    if (larger) kw_storage_copy(&inner, &larger->shared, 0, shared, 0, shared->bytes);
+    if (larger && kw_ok(&inner)) {
+        give_up_memory(grown);
+        grown->owner = NULL;
+        grown->from_backend = larger->from_backend;
+        shared->memory = larger->from_backend ? larger->shared.memory : memcpy(grown->small, larger->small, bytes);
+        shared->bytes = bytes;
+        larger->from_backend = false;
+    }
+    kw_scope_close(&inner);
+}
+
+static bool check_range(kw_scope *s, const kw_storage *memory, size_t offset, size_t bytes) {
+    return KW_CHECK(s, offset <= memory->bytes && bytes <= memory->bytes - offset,
+                    "%zu bytes at offset %zu do not fit a storage of %zu", bytes, offset, memory->bytes) &&
+           KW_CHECK(s, memory->memory, "the tensor has no memory of its own to copy");
+}
+
+static kw_place place_in(const kw_storage *memory, size_t offset) {
+    return (kw_place){is_host(memory) ? -1 : memory->device.index, memory->memory, offset};
+}
+
+void kw_storage_copy(kw_scope *s, kw_storage *to, size_t to_offset, const kw_storage *from, size_t from_offset,
+                     size_t bytes) {
+    if (bytes == 0 || !check_range(s, to, to_offset, bytes) || !check_range(s, from, from_offset, bytes)) return;
+    if (is_host(to) || is_host(from) || to->device.key == from->device.key) {
+        runtime_of(is_host(to) ? from : to)->copy(s, place_in(to, to_offset), place_in(from, from_offset), bytes);
+        return;
+    }
+    kw_scope inner = kw_scope_within(s);
+    kw_storage *staged = kw_storage_new(&inner, keys.host, bytes);
+    kw_storage_copy(&inner, staged, 0, from, from_offset, bytes);
+    kw_storage_copy(&inner, to, to_offset, staged, 0, bytes);
+    kw_scope_close(&inner);
+}
+
+void kw_storage_changed(kw_storage *shared) {
+    __atomic_fetch_add(&shared->version, 1, __ATOMIC_RELAXED);
+}
+
+void kw_storage_set(kw_scope *s, kw_storage *shared, kw_slot slot, void *object) {
+    if (shared) attach(s, &((storage *)shared)->slots, slot, object);
+}
+
+void *kw_storage_get(const kw_storage *shared, kw_slot slot) {
+    return attached(&((const storage *)shared)->slots, slot);
+}

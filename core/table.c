@@ -1,0 +1,198 @@
+/* An operator's table for one backend: which registration serves each runtime key, and what it shadows. */
+#include "registry.h"
+
+#include <string.h>
+
+enum { MAX_RIVALS = 32 };
+
+/* A slot being filled, from the winner down. */
+typedef struct slot {
+    kw_scope *s;
+    const kw_op *op;
+    table *table;
+    kw_key key;
+    const functionality *row;
+    kw_entry *first, *last;
+} slot;
+
+/* The runtime key of a functionality in this slot's table. */
+static kw_key key_here(const slot *at, int id) {
+    return kw_key_on(id, make_key(ID_Dense, at->table->backend));
+}
+
+static kw_entry *append(slot *at, kw_outcome outcome) {
+    kw_entry *entry = malloc(sizeof *entry);
+    if (!entry) {
+        fail_out_of_memory(at->s);
+        return NULL;
+    }
+    *entry = (kw_entry){{outcome}, refuse_call, .table = at->table, .key = at->key};
+    if (at->last) at->last->info.next = &entry->info;
+    at->first = at->first ?: entry;
+    return at->last = entry;
+}
+
+static bool is_kernel_for(const kw_registration *r, kw_key key) {
+    return r->kind == KERNEL && r->key == key;
+}
+
+/* How many kernels lie under this one by overriding. Removed ones count, so that a chain survives the loss
+ * of a link. One that overrides its own plugin's means the earlier ones. */
+static int height(const kw_registration *list, const kw_registration *r, int limit) {
+    if (!r->name || limit == 0) return 0;
+    bool of_its_own = strcmp(r->name, r->owner->info.name) == 0;
+    for (const kw_registration *under = of_its_own ? r->older : list; under; under = under->older) {
+        if (is_kernel_for(under, r->key) && strcmp(under->owner->info.name, r->name) == 0) {
+            return 1 + height(list, under, limit - 1);
+        }
+    }
+    return 1;
+}
+
+typedef struct rival {
+    const kw_registration *registration;
+    kw_choice choice;
+    int height;
+} rival;
+
+static int by_height(const void *a, const void *b) {
+    const rival *x = a;
+    const rival *y = b;
+    return y->height - x->height ?: strcmp(x->registration->owner->info.name, y->registration->owner->info.name);
+}
+
+/* The kernels in a list that are registered for `key` and serve this operator. */
+static int find_rivals(const slot *at, const kw_registration *list, kw_key key, rival rivals[MAX_RIVALS]) {
+    int n = 0;
+    for (const kw_registration *r = list; r && n < MAX_RIVALS; r = r->older) {
+        if (!is_kernel_for(r, key) || !in_force(r)) continue;
+        kw_choice choice = {r->spec.kernel, r->spec.data};
+        if (r->spec.choose) choice = r->spec.choose(at->op, at->key, r->spec.data);
+        if (choice.kernel) rivals[n++] = (rival){r, choice, height(list, r, MAX_RIVALS)};
+    }
+    return n;
+}
+
+static void append_from(slot *at, const kw_registration *list, kw_key key) {
+    rival rivals[MAX_RIVALS];
+    int n = find_rivals(at, list, key, rivals);
+    if (n > 1) qsort(rivals, n, sizeof *rivals, by_height);
+    for (int i = 0; i < n; i++) {
+        const rival *next = &rivals[i];
+        kw_outcome outcome = next->choice.kernel == kw_fallthrough ? KW_FALLS_THROUGH : KW_RUNS;
+        if (i + 1 < n && rivals[i + 1].height == next->height) outcome = KW_CONFLICTS;
+        kw_entry *entry = append(at, outcome);
+        if (!entry) return;
+        entry->owner = next->registration->owner;
+        entry->info =
+            (kw_entry_info){outcome, key, !next->registration->op, entry->owner->info.name, next->choice.label};
+        entry->data = next->choice.data;
+        if (outcome != KW_CONFLICTS) entry->kernel = next->choice.kernel;
+    }
+}
+
+static bool has_kernel(const kw_op *op, kw_key key) {
+    const kw_registration *r = op->newest;
+    while (r && !(is_kernel_for(r, key) && in_force(r))) r = r->older;
+    return r != NULL;
+}
+
+/* Whether the operator has a kernel for one of the layouts that this autograd key sits on. */
+static bool has_backend_kernel(const slot *at) {
+    for (const kw_registration *r = at->op->newest; r; r = r->older) {
+        if (r->kind != KERNEL || !in_force(r)) continue;
+        bool on_this_backend = !backend_of(at->key) || !backend_of(r->key) || backend_of(r->key) == backend_of(at->key);
+        if (keys.functionalities[id_of(r->key)].autograd == id_of(at->key) && on_this_backend) return true;
+    }
+    return false;
+}
+
+static void append_composites(slot *at) {
+    const kw_registration *own = at->op->newest;
+    uint32_t traits = at->row->traits | keys.backends[at->table->backend].traits;
+    if (!(traits & (NOT_EXPLICIT | FUNCTIONAL))) append_from(at, own, ID_CompositeExplicitAutogradNonFunctional);
+    if (!(traits & NOT_EXPLICIT)) append_from(at, own, ID_CompositeExplicitAutograd);
+    append_from(at, own, ID_CompositeImplicitAutograd);
+}
+
+/* A composite kernel at an autograd key would hide the backend's own, so it yields to one. */
+static void append_autograd_aliases(slot *at) {
+    bool hides_a_kernel = has_backend_kernel(at);
+    if (hides_a_kernel && at->row->traits & SHARED && has_kernel(at->op, ID_CompositeImplicitAutograd)) {
+        append(at, KW_IS_AMBIGUOUS);
+    } else if (!hides_a_kernel && !has_kernel(at->op, ID_CompositeExplicitAutograd)) {
+        append_from(at, at->op->newest, ID_CompositeImplicitAutograd);
+    }
+    append_from(at, at->op->newest, ID_Autograd);
+}
+
+static void fill(slot *at) {
+    bool is_autograd = at->row->traits & AUTOGRAD;
+    kw_key every_backend = is_autograd ? ID_Autograd : id_of(at->key);
+    if (key_disabled_by(at->key)) append(at, KW_IS_DISABLED);
+    append_from(at, at->op->newest, at->key);
+    if (is_autograd) {
+        append_autograd_aliases(at);
+    } else if (every_backend != at->key) {
+        append_from(at, at->op->newest, every_backend);
+    }
+    if (at->row->traits & LAYOUT) append_composites(at);
+    append_from(at, newest_registration(KERNEL), at->key);
+    if (every_backend != at->key) append_from(at, newest_registration(KERNEL), every_backend);
+    append(at, KW_IS_MISSING);
+}
+
+/* A disabled layer is passed over: whatever would give it work has already been refused. */
+static bool is_skipped(const slot *at) {
+    kw_outcome outcome = at->first->info.outcome;
+    return outcome == KW_FALLS_THROUGH || (outcome == KW_IS_DISABLED && !(at->row->traits & LAYOUT));
+}
+
+/* Rank 0 is for a call that has no key left. */
+static void fill_table(kw_scope *s, const kw_op *op, table *made) {
+    made->live = BACKEND_BITS;
+    for (int rank = 0; rank <= MAX_FUNCTIONALITIES && (rank == 0 || keys.by_rank[rank]); rank++) {
+        slot at = {s, op, made, .row = &keys.functionalities[keys.by_rank[rank]]};
+        at.key = key_here(&at, keys.by_rank[rank]);
+        if (rank == 0) {
+            append(&at, KW_IS_MISSING);
+        } else {
+            fill(&at);
+        }
+        made->by_rank[rank] = at.first;
+        if (!kw_ok(s)) return;
+        for (kw_entry *entry = at.first; entry; entry = (kw_entry *)entry->info.next) entry->below = made->live;
+        if (!is_skipped(&at)) made->live |= at.row->bit;
+    }
+}
+
+/* Tables are never freed, as a call on another thread may be reading one. */
+COLD const table *make_table(kw_scope *s, const kw_op *op, int backend) {
+    static table *last_made;
+    if (!check_started(s)) return NULL;
+    table *made = calloc(1, sizeof *made);
+    if (!made) {
+        fail_out_of_memory(s);
+        return NULL;
+    }
+    lock_registry();
+    made->backend = backend;
+    made->made_before = last_made;
+    last_made = made;
+    fill_table(s, op, made);
+    if (kw_ok(s)) STORE(((kw_op *)op)->tables[backend], made);
+    unlock_registry();
+    return kw_ok(s) ? made : NULL;
+}
+
+const kw_entry_info *kw_table_entry(kw_scope *s, const kw_op *op, kw_key key, kw_key backend) {
+    const kw_key_info *info = kw_describe_key(s, key);
+    if (!info || !KW_CHECK(s, !info->is_alias, "%s is an alias, not a runtime key", kw_key_name(key)) ||
+        (backend && !check_key(s, backend)) ||
+        !KW_CHECK(s, kw_op_schema(op), "the schema of %s is missing", op->name)) {
+        return NULL;
+    }
+    kw_key on = info->backend ?: backend_of(backend) ? backend : kw_resolve_device(s, KW_NO_DEVICE).key;
+    const table *found = find_table(s, op, backend_of(on));
+    return found ? &found->by_rank[top_rank(keys.functionalities[id_of(key)].bit)]->info : NULL;
+}

@@ -1,0 +1,271 @@
+/* Making, changing and freeing tensors. */
+#include "registry.h"
+
+#include <string.h>
+
+/* Its sizes sit in the middle of the ones, as code that runs on after a failure may index from either end. */
+static const int64_t ones[2 * KW_MAX_DIMS] = {[0 ... 2 * KW_MAX_DIMS - 1] = 1};
+static storage placeholder_storage = {{{&storage_type, INT32_MAX}, placeholder_storage.small, INLINE_BYTES}};
+static tensor placeholder = {{.storage = &placeholder_storage.shared,
+                              .sizes = &ones[KW_MAX_DIMS],
+                              .strides = &ones[KW_MAX_DIMS],
+                              .numel = 1,
+                              .dtype = KW_FLOAT32,
+                              .dim = 1,
+                              .flags = KW_IS_CONTIGUOUS},
+                             .refs = INT32_MAX};
+
+kw_tensor *kw_placeholder(void) {
+    return &placeholder.shared;
+}
+
+void free_tensor(kw_thread *thread, tensor *t) {
+    if (unlikely(t->slots.at)) detach_all(thread, &t->slots);
+    if (unlikely(t->shared.sizes != t->dims)) free((void *)t->shared.sizes);
+    storage *memory = (storage *)t->shared.storage;
+    if (memory && drop_reference(&memory->shared.object.refs)) {
+        if (memory->from_backend || memory->owner || memory->slots.at) storage_type.destroy(&memory->shared.object);
+        give_block(thread, memory);
+    }
+    give_block(thread, t);
+}
+
+kw_tensor *kw_retain(const kw_tensor *t) {
+    if (t) add_reference(&((tensor *)t)->refs);
+    return (kw_tensor *)t;
+}
+
+void kw_release(kw_tensor *t) {
+    if (t && drop_reference(&((tensor *)t)->refs)) free_tensor(this_thread(), (tensor *)t);
+}
+
+static COLD void refuse_geometry(kw_scope *s, kw_dtype dtype, kw_ints sizes, const int64_t *strides, int64_t offset) {
+    if (!KW_CHECK(s, kw_dtype_exists(dtype), "%d is not a dtype", dtype) ||
+        !KW_CHECK(s, sizes.n >= 0 && sizes.n <= KW_MAX_DIMS, "a tensor can have up to %d dimensions, not %" PRId64,
+                  KW_MAX_DIMS, sizes.n) ||
+        !KW_CHECK(s, offset >= 0, "the storage offset %" PRId64 " is negative", offset)) {
+        return;
+    }
+    for (int64_t d = 0; d < sizes.n; d++) {
+        if (sizes.at[d] < 0) kw_fail(s, KW_INVALID, "the sizes %s have a negative one", kw_ints_text(s, sizes));
+        if (strides && strides[d] < 0) {
+            kw_fail(s, KW_INVALID, "the strides %s have a negative one", kw_ints_text(s, (kw_ints){strides, sizes.n}));
+        }
+    }
+    kw_fail(s, KW_INVALID, "a tensor of sizes %s is too large to address", kw_ints_text(s, sizes));
+}
+
+/* Room for the sizes and strides of `dim` dimensions. */
+static inline int64_t *dims_for(kw_scope *s, tensor *t, int64_t dim) {
+    int64_t *dims = likely(dim <= INLINE_DIMS) ? t->dims : malloc(2 * dim * sizeof *dims);
+    if (unlikely(!dims)) fail_out_of_memory(s);
+    return dims;
+}
+
+/* A tensor of the scope's, as yet with no storage, keys or device; NULL on failure. `*bytes` is how long its
+ * storage must be. */
+static inline __attribute__((always_inline)) tensor *
+shaped_tensor(kw_scope *s, kw_dtype dtype, kw_ints sizes, const int64_t *strides, int64_t offset, size_t *bytes) {
+    if (unlikely(!kw_dtype_exists(dtype) || (uint64_t)sizes.n > KW_MAX_DIMS)) {
+        refuse_geometry(s, dtype, sizes, strides, offset);
+        return NULL;
+    }
+    tensor *t = take_block(s);
+    if (unlikely(!t)) return NULL;
+    t->shared.storage = NULL;
+    t->shared.sizes = t->dims;
+    t->slots = (attachments){NULL, 0};
+    t->refs = 1;
+    int64_t *dims = push(s, kw_pointing(KW_TAG_TENSOR, t, 0)) ? dims_for(s, t, sizes.n) : NULL;
+    if (unlikely(!dims)) return NULL;
+
+    int64_t dense = 1;    /* The contiguous stride of the dimension at hand. */
+    int64_t end = offset; /* The last element's place. */
+    int64_t signs = offset;
+    bool empty = false, contiguous = true, overflow = false;
+    for (int64_t d = sizes.n - 1; d >= 0; d--) {
+        int64_t size = sizes.at[d];
+        int64_t stride = strides ? strides[d] : dense;
+        dims[d] = size;
+        dims[sizes.n + d] = stride;
+        signs |= size | stride;
+        empty |= size == 0;
+        if (size <= 1) continue;
+        int64_t reach;
+        contiguous &= stride == dense;
+        overflow |= __builtin_mul_overflow(size - 1, stride, &reach);
+        overflow |= __builtin_add_overflow(end, reach, &end);
+        overflow |= __builtin_mul_overflow(dense, size, &dense);
+    }
+    overflow |= __builtin_mul_overflow(end + 1, (int64_t)kw_dtype_size(dtype), &end);
+    t->shared.sizes = dims;
+    t->shared.strides = dims + sizes.n;
+    t->shared.offset = offset;
+    t->shared.numel = empty ? 0 : dense;
+    t->shared.dtype = dtype;
+    t->shared.layout = KW_STRIDED;
+    t->shared.dim = (int32_t)sizes.n;
+    t->shared.flags = contiguous || empty ? KW_IS_CONTIGUOUS : 0;
+    *bytes = empty ? 0 : end;
+    if (likely(signs >= 0 && !overflow && end > 0)) return t;
+    refuse_geometry(s, dtype, sizes, strides, offset);
+    return NULL;
+}
+
+/* Gives a new tensor its keys, and one reference to `memory` that the caller has. */
+static inline kw_tensor *place(kw_scope *s, tensor *t, kw_storage *memory, kw_keyset own, kw_keyset carried) {
+    bool inference = s->thread->switches[INFERENCE];
+    t->shared.storage = memory;
+    t->shared.device = memory->device;
+    t->shared.keys = inference ? own : own | carried;
+    if (inference) t->shared.flags |= KW_IS_INFERENCE;
+    if (memory->device.key == keys.host.key && memory->memory) t->shared.flags |= KW_IS_HOST;
+    return &t->shared;
+}
+
+static inline kw_tensor *place_dense(kw_scope *s, tensor *t, kw_storage *memory) {
+    int b = backend_of(memory->device.key);
+    return place(s, t, memory, DENSE_BIT | backend_bit(b), LOAD(keys.backends[b].carried));
+}
+
+static inline bool check_device_holds(kw_scope *s, kw_device device, kw_dtype dtype) {
+    uint64_t dtypes = keys.backends[backend_of(device.key)].runtime.dtypes;
+    if (likely(dtypes == 0 || dtypes >> dtype & 1)) return true;
+    kw_fail(s, KW_UNSUPPORTED, "the device %s does not hold %s tensors", kw_device_text(s, device),
+            kw_dtype_name(dtype));
+    return false;
+}
+
+kw_tensor *kw_tensor_new(kw_scope *s, kw_device device, kw_dtype dtype, kw_ints sizes, const int64_t *strides) {
+    size_t bytes;
+    tensor *t = kw_ok(s) && prepare_device(s, &device) ? shaped_tensor(s, dtype, sizes, strides, 0, &bytes) : NULL;
+    storage *memory = t && check_device_holds(s, device, dtype) ? bare_storage(s, device, bytes) : NULL;
+    if (unlikely(!memory)) return kw_placeholder();
+    if (bytes <= INLINE_BYTES && device.key == keys.host.key) {
+        memory->shared.memory = memory->small;
+    } else {
+        give_memory(s, memory);
+    }
+    place_dense(s, t, &memory->shared);
+    return kw_ok(s) ? &t->shared : kw_placeholder();
+}
+
+static inline bool check_fits(kw_scope *s, const kw_tensor *t, size_t bytes, const kw_storage *memory) {
+    if (likely(bytes <= memory->bytes)) return true;
+    const char *strides = kw_ints_text(s, kw_strides(t));
+    kw_fail(s, KW_INVALID, "%s with strides %s and offset %" PRId64 " needs %zu bytes, but its storage has %zu",
+            kw_tensor_text(s, t), strides, t->offset, bytes, memory->bytes);
+    return false;
+}
+
+kw_tensor *kw_tensor_on(kw_scope *s, kw_storage *memory, kw_dtype dtype, kw_ints sizes, const int64_t *strides,
+                        int64_t offset) {
+    size_t bytes;
+    tensor *t =
+        KW_CHECK(s, memory, "no storage was given") ? shaped_tensor(s, dtype, sizes, strides, offset, &bytes) : NULL;
+    if (!t || !check_fits(s, &t->shared, bytes, memory) || !check_device_holds(s, memory->device, dtype)) {
+        return kw_placeholder();
+    }
+    return place_dense(s, t, kw_object_retain(memory));
+}
+
+kw_tensor *kw_tensor_view(kw_scope *s, const kw_tensor *base, kw_dtype dtype, kw_ints sizes, const int64_t *strides,
+                          int64_t offset) {
+    size_t bytes;
+    tensor *t = kw_ok(s) ? shaped_tensor(s, dtype, sizes, strides, offset, &bytes) : NULL;
+    if (unlikely(!t) || !check_fits(s, &t->shared, bytes, base->storage)) return kw_placeholder();
+    add_reference(&base->storage->object.refs);
+    t->shared.storage = base->storage;
+    t->shared.keys = base->keys;
+    t->shared.device = base->device;
+    t->shared.layout = base->layout;
+    t->shared.flags |= base->flags & (KW_IS_HOST | KW_IS_INFERENCE);
+    return &t->shared;
+}
+
+kw_tensor *kw_tensor_from(kw_scope *s, const void *data, kw_dtype dtype, kw_ints sizes) {
+    kw_tensor *t = kw_tensor_new(s, keys.host, dtype, sizes, NULL);
+    if (kw_ok(s) && t->numel > 0) memcpy(kw_data(t), data, t->storage->bytes);
+    return t;
+}
+
+/* It needs no plugin: a number can go to any device even if the host's backend is disabled. */
+kw_tensor *kw_number(kw_scope *s, kw_value number) {
+    static const kw_dtype dtypes[] = {[KW_TAG_BOOL] = KW_BOOL,
+                                      [KW_TAG_INT] = KW_INT64,
+                                      [KW_TAG_FLOAT] = KW_FLOAT64,
+                                      [KW_TAG_COMPLEX] = KW_COMPLEX128};
+    if (!KW_CHECK(s, kw_is_number(number), "%s is not a number", kw_value_text(s, number))) return kw_placeholder();
+    size_t bytes;
+    tensor *t = shaped_tensor(s, dtypes[number.tag], KW_NO_INTS, NULL, 0, &bytes);
+    storage *memory = t ? bare_storage(s, keys.host, bytes) : NULL;
+    if (!memory) return kw_placeholder();
+    memory->shared.memory = memory->small;
+    kw_store(t->shared.dtype, memory->small, number);
+    t->shared.flags |= KW_IS_WRAPPED_NUMBER;
+    return place(s, t, &memory->shared, DENSE_BIT | backend_bit(backend_of(keys.host.key)), 0);
+}
+
+kw_tensor *kw_tensor_shell(kw_scope *s, const kw_shell *given) {
+    kw_shell shell;
+    read_sized(&shell, sizeof shell, given, sizeof(kw_shell));
+    bool computes =
+        key_exists(shell.key) && backend_of(shell.key) && keys.functionalities[id_of(shell.key)].traits & LAYOUT;
+    if (!KW_CHECK(s, computes, "a tensor cannot have %s as its backend", kw_key_name(shell.key)) ||
+        !kw_require_key(s, shell.key)) {
+        return kw_placeholder();
+    }
+    int64_t sizes[KW_MAX_DIMS];
+    for (int64_t d = 0; d < shell.sizes.n && d < KW_MAX_DIMS; d++) {
+        sizes[d] = shell.sizes.at[d] == KW_RAGGED ? 1 : shell.sizes.at[d];
+    }
+    size_t bytes;
+    tensor *t = shaped_tensor(s, shell.dtype, (kw_ints){sizes, shell.sizes.n}, shell.strides, shell.offset, &bytes);
+    if (!t) return kw_placeholder();
+    for (int64_t d = 0; d < shell.sizes.n; d++) ((int64_t *)t->shared.sizes)[d] = shell.sizes.at[d];
+
+    kw_device device = kw_resolve_device(s, shell.device);
+    kw_storage *memory = kw_object_retain(shell.storage) ?: (kw_storage *)bare_storage(s, device, bytes);
+    if (!memory) return kw_placeholder();
+    place(s, t, memory, kw_keyset_of(shell.key), carried_keys(shell.key));
+    t->shared.device = device;
+    t->shared.layout = shell.layout;
+    t->shared.flags &= ~KW_IS_HOST;
+    return &t->shared;
+}
+
+void kw_tensor_rebind(kw_scope *s, kw_tensor *t, const kw_tensor *like) {
+    tensor *whole = (tensor *)t;
+    int64_t *dims = kw_ok(s) && t != like ? dims_for(s, whole, like->dim) : NULL;
+    if (!dims) return;
+    memcpy(dims, like->sizes, 2 * sizeof *dims * like->dim);
+    if (t->sizes != whole->dims) free((void *)t->sizes);
+    kw_tensor before = *t;
+    const uint32_t of_the_view = KW_IS_CONTIGUOUS | KW_IS_HOST;
+    *t = *like;
+    t->keys = before.keys;
+    t->sizes = dims;
+    t->strides = dims + t->dim;
+    t->flags = (before.flags & ~of_the_view) | (like->flags & of_the_view);
+    kw_object_retain(t->storage);
+    kw_object_release(before.storage);
+}
+
+void kw_tensor_set_key(kw_scope *s, kw_tensor *t, kw_key key, bool present) {
+    key = kw_key_on(key, make_key(ID_Dense, top_backend(t->keys)));
+    if (!(present ? kw_require_key(s, key) : check_key(s, key))) return;
+    kw_keyset bit = keys.functionalities[id_of(key)].bit;
+    t->keys = present ? t->keys | bit : t->keys & ~bit;
+}
+
+void kw_tensor_set_flag(kw_tensor *t, uint32_t flag, bool present) {
+    if (t != &placeholder.shared) t->flags = present ? t->flags | flag : t->flags & ~flag;
+}
+
+void kw_tensor_set(kw_scope *s, kw_tensor *t, kw_slot slot, void *object) {
+    attach(s, &((tensor *)t)->slots, slot, object);
+}
+
+void *kw_tensor_get(const kw_tensor *t, kw_slot slot) {
+    return attached(&((const tensor *)t)->slots, slot);
+}

@@ -1,0 +1,265 @@
+/* Finding and reading keyway.conf, and answering questions about its settings. */
+#include "loader.h"
+
+#include <errno.h>
+#include <ini.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { MAX_LINE = 1 << 16 };
+
+static setting *settings;
+static setting **settings_end = &settings;
+static setting *asked; /* The names that are valid. Only their sections and names are filled in. */
+static const char *config_path;
+static const char *misfit; /* About the first value that did not fit. */
+
+const char *kw_config_path(void) {
+    return config_path;
+}
+
+const char *keep_text(kw_scope *s, const char *text) {
+    static struct kept {
+        struct kept *older;
+        char text[];
+    } * newest;
+    struct kept *made = kw_ok(s) ? malloc(sizeof *made + strlen(text) + 1) : NULL;
+    if (!made) {
+        fail_out_of_memory(s);
+        return "";
+    }
+    made->older = newest;
+    newest = made;
+    return memcpy(made->text, text, strlen(text) + 1);
+}
+
+/* Drops the spaces around a word, and a pair of quotes. */
+static const char *keep_trimmed(kw_scope *s, const char *text) {
+    text += strspn(text, " \t");
+    int n = (int)strlen(text);
+    while (n > 0 && strchr(" \t", text[n - 1])) n--;
+    bool quoted = n >= 2 && strchr("\"'", text[0]) && strchr(text + 1, text[0]) == text + n - 1;
+    return keep_text(s, kw_format(s, "%.*s", n - 2 * quoted, text + quoted));
+}
+
+static setting *new_setting(kw_scope *s, const char *section, const char *name) {
+    setting *made = calloc(1, sizeof *made);
+    if (!made) fail_out_of_memory(s);
+    if (made) *made = (setting){keep_trimmed(s, section), keep_trimmed(s, name)};
+    return made;
+}
+
+static void add_setting(kw_scope *s, const char *section, const char *name, const char *value, const char *place,
+                        const char *directory) {
+    setting *line = new_setting(s, section, name);
+    if (!line) return;
+    line->value = keep_trimmed(s, value);
+    line->place = keep_text(s, place);
+    line->description = keep_text(s, kw_format(s, "`%s = %s` at %s", line->name, line->value, place));
+    line->directory = directory;
+    *settings_end = line;
+    settings_end = &line->next;
+}
+
+typedef struct reader {
+    kw_scope *s;
+    FILE *file;
+    const char *directory;
+    int line;
+} reader;
+
+/* Gives inih a line with no indent, which it would take for the rest of the value before. */
+static char *read_line(char *buffer, int size, void *from) {
+    reader *r = from;
+    char *line = NULL;
+    size_t capacity;
+    ssize_t length = getline(&line, &capacity, r->file);
+    r->line++;
+    bool usable =
+        length >= 0 &&
+        KW_CHECK(r->s, !memchr(line, '\0', length), "%s is not UTF-8 text; save it as UTF-8", config_path) &&
+        KW_CHECK(r->s, length + 1 < size, "%s:%d: the line is over %d bytes long", config_path, r->line, size);
+    if (usable) snprintf(buffer, size, "%s", line + strspn(line, " \t"));
+    free(line);
+    return usable ? buffer : NULL;
+}
+
+static int take_line(void *from, const char *section, const char *name, const char *value) {
+    reader *r = from;
+    add_setting(r->s, section, name, value, kw_format(r->s, "%s:%d", config_path, r->line), r->directory);
+    return 1;
+}
+
+/* inih's options are the whole process's, so they are put back for the program's own use of it. */
+static int parse_lines(reader *r) {
+    int max_line = ini_max_line;
+    char *comments = ini_inline_comment_prefixes;
+    ini_max_line = MAX_LINE;
+    ini_inline_comment_prefixes = ";#";
+    int bad_line = ini_parse_stream(read_line, r, take_line, r);
+    ini_max_line = max_line;
+    ini_inline_comment_prefixes = comments;
+    return bad_line;
+}
+
+static void read_file(kw_scope *s, const char *path) {
+    config_path = keep_text(s, path);
+    reader r = {s, fopen(path, "re"), keep_text(s, dirname((char *)kw_format(s, "%s", path)))};
+    int bad_line = r.file ? parse_lines(&r) : 0;
+    if (!r.file || ferror(r.file))
+        kw_fail(s, KW_IO_ERROR, "cannot read the configuration %s: %s", path, strerror(errno));
+    if (bad_line) kw_fail(s, KW_INVALID, "%s:%d: expected `[section]` or `name = value`", path, bad_line);
+    if (r.file) fclose(r.file);
+}
+
+static const char *variable(const char *name) {
+    const char *value = secure_getenv(name);
+    return value && *value ? value : NULL;
+}
+
+/* The first file that exists in the XDG directories or the install prefix; NULL if there is none. */
+static const char *find_file(kw_scope *s) {
+    const char *home = variable("XDG_CONFIG_HOME")
+                           ?: variable("HOME") ? kw_format(s, "%s/.config", variable("HOME"))
+                                               : "";
+    char *directories = (char *)kw_format(s, "%s:%s:%s/" LIBDIR_TO_PREFIX "/etc", home,
+                                          variable("XDG_CONFIG_DIRS") ?: "/etc/xdg", library_directory(s));
+    for (const char *directory; kw_ok(s) && (directory = strsep(&directories, ":"));) {
+        for (int nested = 1; directory[0] == '/' && nested >= 0; nested--) {
+            const char *path = kw_format(s, "%s/%skeyway.conf", directory, nested ? "keyway/" : "");
+            if (access(path, F_OK) == 0) return path;
+        }
+    }
+    return NULL;
+}
+
+void read_configuration(kw_scope *s, const kw_options *options) {
+    const char *path = options->config ?: variable("KEYWAY_CONFIG") ?: find_file(s);
+    if (path) read_file(s, path);
+    for (int64_t i = 0; i < options->settings.n; i++) {
+        const char *text = options->settings.at[i];
+        char *value = (char *)kw_format(s, "%s", text);
+        char *name = kw_ok(s) ? strsep(&value, "=") : NULL;
+        const char *section = strsep(&name, ".");
+        if (!KW_CHECK(s, name && value, "the setting \"%s\" is not written as section.name=value", text)) return;
+        add_setting(s, section, name, value, kw_format(s, "the option %s", text), ".");
+    }
+}
+
+static bool is_named(const setting *line, const char *section, const char *name) {
+    return strcasecmp(line->section, section) == 0 && strcasecmp(line->name, name) == 0;
+}
+
+static void note_asked(kw_scope *s, const char *section, const char *name) {
+    for (const setting *known = asked; known; known = known->next) {
+        if (is_named(known, section, name)) return;
+    }
+    setting *added = new_setting(s, section, name);
+    if (!added) return;
+    added->next = asked;
+    asked = added;
+}
+
+const setting *next_setting(kw_scope *s, const char *section, const char *name, const setting *after) {
+    note_asked(s, section, name);
+    setting *line = after ? after->next : settings;
+    while (line && !is_named(line, section, name)) line = line->next;
+    if (line) line->used = true;
+    return kw_ok(s) ? line : NULL;
+}
+
+/* The last one wins. An empty value is no setting. */
+static const setting *last_setting(kw_scope *s, const char *section, const char *name) {
+    lock_registry();
+    const setting *last = NULL;
+    for (const setting *line = NULL; (line = next_setting(s, section, name, line));) last = line;
+    unlock_registry();
+    return last && *last->value ? last : NULL;
+}
+
+void blame_setting(kw_scope *s, const setting *line) {
+    kw_error_context(s, "%s", line->place);
+}
+
+static void refuse_value(kw_scope *s, const setting *line, const char *wanted) {
+    const char *message = kw_format(s, "%s: %s must be %s, not \"%s\"", line->place, line->name, wanted, line->value);
+    lock_registry();
+    misfit = misfit ?: keep_text(s, message);
+    unlock_registry();
+    kw_fail(s, KW_INVALID, "%s", message);
+}
+
+const char *kw_setting(kw_scope *s, const char *section, const char *name, const char *otherwise) {
+    const setting *line = last_setting(s, section, name);
+    return line ? line->value : otherwise;
+}
+
+int64_t kw_setting_int(kw_scope *s, const char *section, const char *name, int64_t min, int64_t max,
+                       int64_t otherwise) {
+    const setting *line = last_setting(s, section, name);
+    if (!line) return otherwise;
+    char *end;
+    errno = 0;
+    int64_t value = strtoll(line->value, &end, 10);
+    if (!*end && !errno && value >= min && value <= max) return value;
+    refuse_value(s, line, kw_format(s, "a whole number from %" PRId64 " to %" PRId64, min, max));
+    return otherwise;
+}
+
+int64_t kw_setting_choice(kw_scope *s, const char *section, const char *name, kw_names choices, int64_t otherwise) {
+    const setting *line = last_setting(s, section, name);
+    if (!line) return otherwise;
+    const char *listed = "one of";
+    for (int64_t i = 0; i < choices.n; i++) {
+        if (strcasecmp(choices.at[i], line->value) == 0) return i;
+        listed = kw_format(s, "%s%s %s", listed, i ? "," : "", choices.at[i]);
+    }
+    refuse_value(s, line, listed);
+    return otherwise;
+}
+
+/* A refused plugin had no chance to ask for its settings. */
+static bool belongs_to_refused_plugin(kw_scope *s, const setting *line) {
+    const kw_plugin_info *const *plugins;
+    for (int64_t i = kw_plugins(s, &plugins) - 1; i >= 0; i--) {
+        if (plugins[i]->refusal && strcasecmp(plugins[i]->name, line->section) == 0) return true;
+    }
+    return false;
+}
+
+static void refuse_unknown(kw_scope *s, const setting *line) {
+    int64_t n = 0;
+    for (const setting *known = asked; known; known = known->next) n++;
+    const char **sections = kw_alloc(s, 2 * n, sizeof *sections);
+    if (!sections) return;
+    const char **names = sections + n;
+    int64_t n_sections = 0, n_names = 0;
+    const char *right_section = NULL;
+    for (const setting *known = asked; known; known = known->next) {
+        sections[n_sections++] = known->section;
+        if (strcasecmp(known->section, line->section) == 0) names[n_names++] = known->name;
+        if (strcasecmp(known->name, line->name) == 0) right_section = known->section;
+    }
+    if (right_section && (n_names > 0 || !*line->section)) {
+        kw_fail(s, KW_INVALID, "the setting \"%s\" belongs under [%s]", line->name, right_section);
+    } else if (n_names > 0) {
+        kw_fail(s, KW_INVALID, "unknown setting \"%s\" in [%s]; the nearest is \"%s\"", line->name, line->section,
+                kw_nearest_name(line->name, (kw_names){names, n_names}));
+    } else if (!*line->section) {
+        kw_fail(s, KW_INVALID, "the setting \"%s\" comes before any [section]", line->name);
+    } else {
+        kw_fail(s, KW_INVALID, "no loaded plugin has settings under [%s]; the nearest section is [%s]", line->section,
+                kw_nearest_name(line->section, (kw_names){sections, n_sections}));
+    }
+    blame_setting(s, line);
+}
+
+void check_settings(kw_scope *s) {
+    if (misfit) kw_fail(s, KW_INVALID, "%s", misfit);
+    for (const setting *line = settings; line && kw_ok(s); line = line->next) {
+        if (!line->used && !belongs_to_refused_plugin(s, line)) refuse_unknown(s, line);
+    }
+}

@@ -1,0 +1,72 @@
+/* kw_start: the order of the steps that bring the runtime up. */
+#include "loader.h"
+
+#include <stdio.h>
+#include <string.h>
+
+const char *kw_version(void) {
+    return KEYWAY_VERSION;
+}
+
+static void note_search(kw_scope *s) {
+    const char *note = "plugins were looked for in";
+    kw_names directories = kw_plugin_dirs();
+    for (int64_t i = 0; i < directories.n; i++) note = kw_format(s, "%s%s %s", note, i ? "," : "", directories.at[i]);
+    const kw_plugin_info *const *plugins;
+    int refused = 0;
+    for (int64_t i = kw_plugins(s, &plugins) - 1; i >= 0; i--) refused += plugins[i]->refusal != NULL;
+    if (refused) note = kw_format(s, "%s, and %d refused (`keyway plugins` says why)", note, refused);
+    plugin_search_note = keep_text(s, note);
+}
+
+static void apply_default_device(kw_scope *s) {
+    for (const setting *line = NULL; (line = next_setting(s, "runtime", "default_device", line));) {
+        kw_device device = *line->value ? kw_parse_device(s, line->value) : keys.host;
+        if (kw_ok(s)) keys.default_device = device;
+        blame_setting(s, line);
+    }
+}
+
+static bool is_switched_on(const char *variable) {
+    const char *value = secure_getenv(variable);
+    return value && *value && strcmp(value, "0") != 0;
+}
+
+static void start(kw_scope *s, const kw_options *options) {
+    check_single_library(s);
+    read_configuration(s, options);
+    for (const kw_plugin *const *linked = options->plugins; linked && *linked; linked++) add_linked_plugin(s, *linked);
+    discover_plugins(s, options);
+    start_plugins(s);
+    apply_key_settings(s);
+    apply_default_device(s);
+    check_settings(s);
+    note_search(s);
+    if (is_switched_on("KEYWAY_SHOW_DISPATCH_TRACE") || is_switched_on("TORCH_SHOW_DISPATCH_TRACE")) {
+        kw_observe(s, print_hop, stderr);
+    }
+    refresh_keys();
+    if (kw_ok(s)) STORE(keys.fixed, true);
+}
+
+void kw_start(kw_scope *s, const kw_options *given) {
+    static bool begun;
+    static kw_status outcome;
+    static char *failure;
+    if (!kw_ok(s)) return;
+    lock_registry();
+    if (!begun) {
+        begun = true;
+        kw_options options = {0};
+        if (given) read_sized(&options, sizeof options, given, sizeof(kw_options));
+        kw_scope starting = kw_scope_open();
+        start(&starting, &options);
+        outcome = kw_error_kind(&starting);
+        if (outcome != KW_OK) failure = strdup(kw_error_message(&starting));
+        kw_scope_close(&starting);
+    } else if (given) {
+        kw_fail(s, KW_INVALID, "the runtime has already started, so these options come too late");
+    }
+    if (outcome != KW_OK) kw_fail(s, outcome, "%s", failure ?: "out of memory");
+    unlock_registry();
+}

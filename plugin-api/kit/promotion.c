@@ -1,0 +1,41 @@
+/* Type promotion. */
+#include <keyway/shapes.h>
+
+kw_dtype kw_promote_types(kw_dtype a, kw_dtype b) {
+    if (a == b || b == KW_NO_DTYPE) return a;
+    if (a == KW_NO_DTYPE) return b;
+    if (kw_dtype_kind(a) != kw_dtype_kind(b)) {
+        kw_dtype higher = kw_dtype_kind(a) > kw_dtype_kind(b) ? a : b;
+        return higher == KW_COMPLEX64 && (a == KW_FLOAT64 || b == KW_FLOAT64) ? KW_COMPLEX128 : higher;
+    }
+    if (kw_dtype_size(a) != kw_dtype_size(b)) return kw_dtype_size(a) > kw_dtype_size(b) ? a : b;
+    /* Neither holds the other: uint8 with int8, or float16 with bfloat16. */
+    if (kw_dtype_kind(a) == KW_KIND_OPAQUE) return a;
+    return kw_dtype_kind(a) == KW_KIND_INTEGER ? KW_INT16 : KW_FLOAT32;
+}
+
+/* The weaker class of operands matters only if its kind is higher. */
+static kw_dtype combine(kw_dtype strong, kw_dtype weak) {
+    if (strong == KW_NO_DTYPE) return weak;
+    if (weak == KW_NO_DTYPE || kw_dtype_kind(weak) <= kw_dtype_kind(strong)) return strong;
+    if (kw_dtype_kind(strong) != KW_KIND_FLOAT || kw_dtype_kind(weak) != KW_KIND_COMPLEX) return weak;
+    return strong == KW_FLOAT64 ? KW_COMPLEX128 : KW_COMPLEX64;
+}
+
+kw_dtype kw_result_type(kw_values operands) {
+    static const kw_dtype number_of_kind[] = {KW_BOOL, KW_INT64, KW_FLOAT32, KW_COMPLEX64};
+    enum { DIMENSIONED, ZERO_DIM, NUMBER };
+    kw_dtype classes[] = {KW_NO_DTYPE, KW_NO_DTYPE, KW_NO_DTYPE};
+    for (int64_t i = 0; i < operands.n; i++) {
+        kw_value v = operands.at[i];
+        if (kw_is_number(v)) classes[NUMBER] = kw_promote_types(classes[NUMBER], number_of_kind[v.tag - KW_TAG_BOOL]);
+        for (int64_t j = 0; j < kw_tensor_count(v); j++) {
+            const kw_tensor *t = kw_tensor_at(v, j);
+            if (!t) continue;
+            bool is_number = t->flags & KW_IS_WRAPPED_NUMBER;
+            kw_dtype *so_far = &classes[is_number ? NUMBER : t->dim == 0 ? ZERO_DIM : DIMENSIONED];
+            *so_far = kw_promote_types(*so_far, is_number ? number_of_kind[kw_dtype_kind(t->dtype)] : t->dtype);
+        }
+    }
+    return combine(classes[DIMENSIONED], combine(classes[ZERO_DIM], classes[NUMBER]));
+}
