@@ -1,5 +1,6 @@
 /* Defines the operators and registers their rules. */
 #include "aten.h"
+#include "pointwise/pointwise.h"
 #include "variants/variants.h"
 #include <string.h>
 
@@ -44,7 +45,7 @@ static void init(kw_scope *s) {
         }
     }
     for (int64_t i = 0; i < KW_COUNT(ops) && kw_ok(s); i++) {
-        if (!kw_op_rules(ops[i])) register_rules(s, ops[i], (kw_rules){sizeof(kw_rules)});
+        if (!kw_op_rules(ops[i])) register_rules(s, ops[i], aten_pointwise_rules(s, ops[i]));
     }
 }
 

@@ -40,7 +40,8 @@ static void relu6(kw_call *c) {
 static void return_elu(kw_call *c, double alpha, double scale, double input_scale) {
     kw_scope *s = kw_call_scope(c);
     kw_tensor *x = kw_arg_tensor(c, 0);
-    kw_return(c, (is_in_place(c) ? kw_elu__ex : kw_elu_ex)(s, x, kw_float(alpha), kw_float(scale), kw_float(input_scale)));
+    kw_return(c,
+              (is_in_place(c) ? kw_elu__ex : kw_elu_ex)(s, x, kw_float(alpha), kw_float(scale), kw_float(input_scale)));
 }
 
 /* The constants are those of Klambauer et al., "Self-Normalizing Neural Networks". */
@@ -104,7 +105,8 @@ static void is_close(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     kw_tensor *a = kw_arg_tensor(c, 0), *b = kw_arg_tensor(c, 1);
     double rtol = kw_arg_float(c, 2), atol = kw_arg_float(c, 3);
-    if (!KW_CHECK(s, a->dtype == b->dtype, "cannot compare %s with %s", kw_dtype_name(a->dtype), kw_dtype_name(b->dtype)) ||
+    if (!KW_CHECK(s, a->dtype == b->dtype, "cannot compare %s with %s", kw_dtype_name(a->dtype),
+                  kw_dtype_name(b->dtype)) ||
         !KW_CHECK(s, rtol >= 0 && atol >= 0, "rtol and atol must be at least 0, not %g and %g", rtol, atol)) {
         return;
     }
@@ -134,10 +136,9 @@ ATEN_RULES(SYNONYM("__and__.Scalar", "bitwise_and.Scalar"), SYNONYM("__and__.Ten
            SYNONYM("__or__.Scalar", "bitwise_or.Scalar"), SYNONYM("__or__.Tensor", "bitwise_or.Tensor"),
            SYNONYM("__xor__.Scalar", "bitwise_xor.Scalar"), SYNONYM("__xor__.Tensor", "bitwise_xor.Tensor"),
            SYNONYM("__iand__.Tensor", "bitwise_and_.Tensor"), SYNONYM("__ior__.Tensor", "bitwise_or_.Tensor"),
-           SYNONYM("max.other", "maximum"), SYNONYM("min.other", "minimum"),
-           DECOMPOSED("celu", celu), DECOMPOSED("celu_", celu),
-           DECOMPOSED("conj_physical", conj_physical), DECOMPOSED("isclose", is_close), DECOMPOSED("isfinite", is_finite),
-           DECOMPOSED("relu6", relu6), DECOMPOSED("relu6_", relu6), DECOMPOSED("selu", selu), DECOMPOSED("selu_", selu),
-           DECOMPOSED("silu_backward", silu_backward), DECOMPOSED("square", square), DECOMPOSED("square_", square),
-           DECOMPOSED("where.Scalar", where_with_numbers), DECOMPOSED("where.ScalarOther", where_with_numbers),
-           DECOMPOSED("where.ScalarSelf", where_with_numbers));
+           SYNONYM("max.other", "maximum"), SYNONYM("min.other", "minimum"), DECOMPOSED("celu", celu),
+           DECOMPOSED("celu_", celu), DECOMPOSED("conj_physical", conj_physical), DECOMPOSED("isclose", is_close),
+           DECOMPOSED("isfinite", is_finite), DECOMPOSED("relu6", relu6), DECOMPOSED("relu6_", relu6),
+           DECOMPOSED("selu", selu), DECOMPOSED("selu_", selu), DECOMPOSED("silu_backward", silu_backward),
+           DECOMPOSED("square", square), DECOMPOSED("square_", square), DECOMPOSED("where.Scalar", where_with_numbers),
+           DECOMPOSED("where.ScalarOther", where_with_numbers), DECOMPOSED("where.ScalarSelf", where_with_numbers));

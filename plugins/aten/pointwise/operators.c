@@ -33,22 +33,22 @@ static int64_t find_row(const char *name) {
     return -1;
 }
 
-bool aten_pointwise_rules(kw_scope *s, const kw_op *op, kw_rules *rules) {
+kw_rules aten_pointwise_rules(kw_scope *s, const kw_op *op) {
+    const kw_rules none = {sizeof(kw_rules)};
     char name[64];
-    if (!kw_op_has_tag(op, "pointwise") || sscanf(kw_op_name(op), "aten::%63[^.]", name) != 1) return false;
+    if (!kw_op_has_tag(op, "pointwise") || sscanf(kw_op_name(op), "aten::%63[^.]", name) != 1) return none;
     const kw_schema *schema = kw_op_schema(op);
     bool in_place = schema->args[0].written;
     if (in_place) name[strlen(name) - 1] = '\0';
     int64_t row = find_row(name);
-    if (row < 0) return false;
+    if (row < 0) return none;
 
     pointwise_operator *found = malloc(sizeof *found);
     if (!found) {
         kw_fail(s, KW_OUT_OF_MEMORY, "no memory for the rule of %s", kw_op_name(op));
-        return false;
+        return none;
     }
     int32_t out = schema->writes ? schema->n_args - 1 : -1;
     *found = (pointwise_operator){(kw_expression)row, in_place ? 0 : out, pointwise_refinement_of(name)};
-    *rules = (kw_rules){sizeof(kw_rules), .shape = pointwise_rule, .lowering = pointwise_rule, .data = found};
-    return true;
+    return (kw_rules){sizeof(kw_rules), .shape = pointwise_rule, .lowering = pointwise_rule, .data = found};
 }

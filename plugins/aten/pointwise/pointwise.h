@@ -3,8 +3,8 @@
 
 #include "aten.h"
 
-/* Gives the rules of `op`, if a row names it. They last as long as the process. */
-bool aten_pointwise_rules(kw_scope *s, const kw_op *op, kw_rules *rules);
+/* The rules of `op`, which last as long as the process. They are all NULL unless a row names it. */
+kw_rules aten_pointwise_rules(kw_scope *s, const kw_op *op);
 
 /* The `dtypes` column. */
 enum { COMMON = 0, INEXACT = 1 << 0, TRUTH = 1 << 1, MAGNITUDE = 1 << 2, BOOLS = 1 << 3, ROUNDED = 1 << 4 };
