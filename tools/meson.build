@@ -1,13 +1,30 @@
 # `keyway/` has no meson.build of its own, as its build directory would take the program's name.
 command_sources = files(
+  'keyway/bench.c',
+  'keyway/cases/read.c',
+  'keyway/cases/run.c',
+  'keyway/cases/wrappers.c',
+  'keyway/cases/write.c',
+  'keyway/coverage.c',
+  'keyway/devices.c',
+  'keyway/explain/explain.c',
+  'keyway/explain/key_set.c',
+  'keyway/json.c',
+  'keyway/keys.c',
   'keyway/main.c',
+  'keyway/ops.c',
   'keyway/options.c',
+  'keyway/plugins.c',
+  'keyway/replay.c',
+  'keyway/report.c',
+  'keyway/resolve.c',
 )
 
 keyway_command = executable(
   'keyway',
   command_sources,
   include_directories: 'keyway',
+  implicit_include_directories: false, # Or <keyway/...> would find the command's own headers.
   dependencies: [keyway, jansson],
   install: true,
   install_rpath: '$ORIGIN/..' / get_option('libdir'),

@@ -1,6 +1,7 @@
 /* The frame of the `keyway` program. A command is a row that its own file hands in with COMMAND. */
 #pragma once
 
+#include <keyway/device.h>
 #include <keyway/runtime.h>
 
 typedef struct option_row {
@@ -18,7 +19,7 @@ typedef struct invocation {
     struct given_option {
         const option_row *row;
         const char *value;
-    } *options;
+    } * options;
     int64_t n_options;
 } invocation;
 
@@ -48,6 +49,9 @@ bool option_given(const invocation *line, const char *name);
 const char *option_text(const invocation *line, const char *name, const char *otherwise);
 int64_t option_count(const invocation *line, const char *name, int64_t otherwise);
 kw_names option_values(kw_scope *s, const invocation *line, const char *name);
+
+/* The device named, or else the default one. It is an error, with the backend's reason, if it is absent. */
+kw_device option_device(kw_scope *s, const invocation *line, const char *name);
 
 /* The same as option_values, with each value split at its commas. */
 kw_names option_list(kw_scope *s, const invocation *line, const char *name);

@@ -36,7 +36,8 @@ int64_t choose_name(kw_scope *s, const char *what, const char *word, kw_names ch
     for (int64_t i = 0; i < choices.n; i++) {
         if (strcmp(word, choices.at[i]) == 0) return i;
     }
-    kw_fail(s, KW_INVALID, "unknown %s \"%s\"; the nearest is \"%s\"", what, word, kw_nearest_name(word, choices));
+    const char *hint = choices.n > 0 ? kw_format(s, "; the nearest is \"%s\"", kw_nearest_name(word, choices)) : "";
+    kw_fail(s, KW_INVALID, "unknown %s \"%s\"%s", what, word, hint);
     blame_usage(s);
     return -1;
 }
@@ -76,6 +77,16 @@ kw_names option_values(kw_scope *s, const invocation *line, const char *name) {
         if (strcmp(line->options[i].row->name, name) == 0) values[list.n++] = line->options[i].value;
     }
     return list;
+}
+
+kw_device option_device(kw_scope *s, const invocation *line, const char *name) {
+    if (!kw_ok(s)) return KW_NO_DEVICE;
+    const char *text = option_text(line, name, NULL);
+    kw_device device = text ? kw_parse_device(s, text) : KW_NO_DEVICE;
+    blame_usage(s);
+    device = kw_resolve_device(s, device);
+    kw_storage_new(s, device, 1);
+    return device;
 }
 
 kw_names option_list(kw_scope *s, const invocation *line, const char *name) {

@@ -1,0 +1,85 @@
+/* Cases: small programs in JSON, with their inputs, that run on any device. docs/command.md has the format. */
+#pragma once
+
+#include "json.h"
+
+#include <keyway/op.h>
+#include <keyway/tensor.h>
+
+typedef struct case_storage {
+    kw_storage *storage;
+    kw_dtype dtype;
+} case_storage;
+
+/* A case whose inputs have been made. The scope that read it owns all of it. */
+typedef struct loaded_case {
+    json_t *json;
+    json_t *reply; /* A wrapper adds its own fields, such as "grads". */
+    kw_device device;
+    const case_storage *storages;
+    int64_t n_storages;
+    kw_tensors inputs;
+} loaded_case;
+
+/* Whether tensors and storages with these keys hold any numbers. */
+static inline bool has_values(kw_scope *s, kw_keyset keys) {
+    return !kw_keyset_has(keys, kw_find_key(s, "Meta"));
+}
+
+/* The field that a dtype, layout or memory format is written under. */
+static inline const char *enumeration_field(kw_tag tag) {
+    if (tag == KW_TAG_DTYPE) return "dtype";
+    return tag == KW_TAG_LAYOUT ? "layout" : "memory_format";
+}
+
+/* read.c */
+
+loaded_case load_case(kw_scope *s, json_t *json, kw_device device);
+
+/* {"dtype", "shape", "data"} as a contiguous tensor, or NULL for null. */
+kw_tensor *read_tensor(kw_scope *s, json_t *json, kw_device device);
+
+/* An argument of a step, in which {"value": i} stands for values.at[i] and {"device": "target"} for `target`. */
+kw_value read_argument(kw_scope *s, json_t *json, kw_values values, kw_device target);
+
+/* One of `values`, by its number. */
+kw_value read_reference(kw_scope *s, const json_t *number, kw_values values);
+
+/* write.c. Each returns a new reference, which may be NULL once the scope has failed. */
+
+/* {"dtype", "shape", "data"}. The data is null on Meta. */
+json_t *tensor_json(kw_scope *s, kw_tensor *t);
+
+/* A value of a reply's "outputs", and the data of one of its "storages". */
+json_t *output_json(kw_scope *s, kw_value v, const loaded_case *c);
+json_t *storage_json(kw_scope *s, case_storage stored);
+
+/* run.c */
+
+/* A case's steps, inside some wrappers, as a function from its inputs to its outputs. */
+typedef struct case_function {
+    const loaded_case *c;
+    const struct case_wrapper *wrapper; /* NULL for the bare steps. */
+    const struct case_function *inner;
+} case_function;
+
+/* It may be called any number of times, and with other tensors than the case's own. */
+kw_values call_case(kw_scope *s, const case_function *f, kw_tensors inputs);
+
+/* Runs a case under the layers named, outermost first, and returns a reply that the scope owns. */
+json_t *replay_case(kw_scope *s, json_t *json, kw_device device, kw_names under);
+
+/* wrappers.c */
+
+/* A transform that a field of the case asks for, or a layer that --under does. */
+typedef struct case_wrapper {
+    const char *name;
+    bool is_layer;
+    kw_values (*run)(kw_scope *s, const case_function *inner, kw_tensors inputs);
+} case_wrapper;
+
+/* The names that --under takes. */
+kw_names layer_names(kw_scope *s);
+
+/* The case's steps inside the layers named, inside the transforms that its fields ask for. */
+const case_function *wrap_case(kw_scope *s, const loaded_case *c, kw_names under);

@@ -1,0 +1,47 @@
+/* The transforms and layers that a case's steps can run inside. */
+#include "case.h"
+
+#include <string.h>
+
+/* Transforms nest in this order, the first outermost. One with no function is refused as unsupported. */
+static const case_wrapper wrappers[] = {
+    {"grad_outputs"},
+    {"tangents"},
+    {"vmap"},
+    {"autocast"},
+};
+
+kw_names layer_names(kw_scope *s) {
+    const char **names = kw_alloc(s, KW_COUNT(wrappers), sizeof *names);
+    kw_names list = {names, 0};
+    for (int64_t i = 0; i < KW_COUNT(wrappers) && kw_ok(s); i++) {
+        if (wrappers[i].is_layer) names[list.n++] = wrappers[i].name;
+    }
+    return list;
+}
+
+static const case_function *wrap(kw_scope *s, const loaded_case *c, const case_wrapper *wrapper,
+                                 const case_function *inner) {
+    if (wrapper && !wrapper->run) kw_fail(s, KW_UNSUPPORTED, "cases with \"%s\" are not supported", wrapper->name);
+    case_function *f = kw_alloc(s, 1, sizeof *f);
+    if (f) *f = (case_function){c, wrapper, inner};
+    return f;
+}
+
+static const case_wrapper *find_layer(kw_scope *s, const char *name) {
+    for (int64_t i = 0; i < KW_COUNT(wrappers); i++) {
+        if (wrappers[i].is_layer && strcmp(wrappers[i].name, name) == 0) return &wrappers[i];
+    }
+    kw_fail(s, KW_INVALID, "unknown layer \"%s\"", name);
+    return NULL;
+}
+
+const case_function *wrap_case(kw_scope *s, const loaded_case *c, kw_names under) {
+    const case_function *f = wrap(s, c, NULL, NULL);
+    for (int64_t i = under.n - 1; i >= 0; i--) f = wrap(s, c, find_layer(s, under.at[i]), f);
+    for (int64_t i = KW_COUNT(wrappers) - 1; i >= 0; i--) {
+        const json_t *field = json_object_get(c->json, wrappers[i].name);
+        if (!wrappers[i].is_layer && field && !json_is_null(field)) f = wrap(s, c, &wrappers[i], f);
+    }
+    return f;
+}
