@@ -57,7 +57,7 @@ kw_tensor *aten_resize_out(kw_scope *s, kw_tensor *out, kw_ints sizes, const int
     return out;
 }
 
-static double largest_float(kw_dtype dtype) {
+double aten_largest_float(kw_dtype dtype) {
     switch (kw_real_dtype(dtype)) {
     case KW_FLOAT16: return 65504;
     case KW_BFLOAT16: return 0x1.fep127;
@@ -67,7 +67,7 @@ static double largest_float(kw_dtype dtype) {
 }
 
 static bool fits_float(double x, kw_dtype dtype) {
-    return !isfinite(x) || fabs(x) <= largest_float(dtype);
+    return !isfinite(x) || fabs(x) <= aten_largest_float(dtype);
 }
 
 /* An unsigned dtype takes a negative integer, which wraps around, but no negative float. */

@@ -20,5 +20,8 @@ void aten_restride(kw_scope *s, kw_tensor *t, kw_ints sizes, const int64_t *stri
 /* The same, unless `out` has the sizes already. Returns `out`. */
 kw_tensor *aten_resize_out(kw_scope *s, kw_tensor *out, kw_ints sizes, const int64_t *strides);
 
+/* The largest finite number of a float dtype, or of a complex one's parts. */
+double aten_largest_float(kw_dtype dtype);
+
 /* Refuses a number that PyTorch will not convert to `dtype`, such as 300 to int8 or 1i to float32. */
 bool aten_check_fits(kw_scope *s, kw_value number, kw_dtype dtype);

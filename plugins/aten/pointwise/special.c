@@ -2,7 +2,6 @@
 #include "make.h"
 #include "pointwise.h"
 
-#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -201,20 +200,11 @@ static void bitwise_not(kw_call *c, pointwise_plan *plan) {
     if (plan->common == KW_BOOL) plan->expression = KW_EXPR_LOGICAL_NOT;
 }
 
-static double largest_finite(kw_dtype dtype) {
-    switch (kw_real_dtype(dtype)) {
-    case KW_FLOAT16: return kw_float16_to_float(0x7bff);
-    case KW_BFLOAT16: return kw_bfloat16_to_float(0x7f7f);
-    case KW_FLOAT32: return FLT_MAX;
-    default: return DBL_MAX;
-    }
-}
-
 static void nan_to_num(kw_call *c, pointwise_plan *plan) {
     if (!kw_is_inexact(plan->common)) plan->expression = KW_EXPR_COPY;
     if (!kw_arg_given(c, 1)) plan->operands[1] = kw_float(0);
-    if (!kw_arg_given(c, 2)) plan->operands[2] = kw_float(largest_finite(plan->common));
-    if (!kw_arg_given(c, 3)) plan->operands[3] = kw_float(-largest_finite(plan->common));
+    if (!kw_arg_given(c, 2)) plan->operands[2] = kw_float(aten_largest_float(plan->common));
+    if (!kw_arg_given(c, 3)) plan->operands[3] = kw_float(-aten_largest_float(plan->common));
 }
 
 /* The parameters are the bounds to clamp to. */

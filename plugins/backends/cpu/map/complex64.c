@@ -2,3 +2,5 @@
 typedef float R;
 #define LOOPS cpu_complex64_loops
 #include "complex_kind.h"
+
+#include "loops.h"

@@ -66,5 +66,3 @@ static T c_log1p(T z) {
     if (u - 1 == z || !(c_abs(z) < 1)) return c_log(u);
     return c_mul(c_log(u), c_div(z, u - 1));
 }
-
-#include "loops.h"

@@ -1,6 +1,7 @@
 /* The loops of prim::map in float64. */
-#include <stdbool.h>
 
 typedef double T;
 #define LOOPS CPU_VARIANT(cpu_float64_loops)
 #include "real_kind.h"
+
+#include "loops.h"

@@ -1,4 +1,6 @@
 /* The helpers of the integer column, for the type T. No divisor is 0: the kernel has checked. */
+#include "map.h"
+
 #define COLUMN(integer, real, complex_) integer
 #define BITS ((T)sizeof(T) * 8)
 
@@ -35,5 +37,3 @@ static inline T power(T base, T exponent) {
     }
     return result;
 }
-
-#include "loops.h"

@@ -1,6 +1,8 @@
 /* The helpers of the real column, for the type T. */
 #include <tgmath.h>
 
+#include "map.h"
+
 #define COLUMN(integer, real, complex_) real
 
 /* libsleefgnuabi has these under the names of the vector ABI, so the compiler may call it from a loop. Its
@@ -47,5 +49,3 @@ static inline T floor_quotient(T a, T b) {
     T below = floor(near_integer);
     return near_integer - below > (T)0.5 ? below + 1 : below;
 }
-
-#include "loops.h"

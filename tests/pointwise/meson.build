@@ -1,0 +1,1 @@
+suites += {'name': 'pointwise', 'sources': files('loops.c', 'rules.c', 'targets.c')}
