@@ -14,7 +14,10 @@ subdir('control')
 subdir('copies')
 subdir('factories')
 subdir('pointwise')
+subdir('linalg')
+subdir('nn')
 subdir('variants')
 subdir('views')
+subdir('windows')
 
 plugins += {'name': 'aten', 'sources': [aten_sources, aten_schemas], 'include_directories': include_directories('.')}

@@ -1,0 +1,6 @@
+aten_sources += files(
+  'einsum.c',
+  'fourier.c',
+  'matmul.c',
+  'products.c',
+)

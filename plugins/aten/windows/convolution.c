@@ -1,0 +1,204 @@
+/* convolution and its gradients, each as one batched product over the groups.
+ *
+ * A plain convolution maps an image to features, with a weight of [features, channels / groups, kernel...].
+ * A transposed one is its adjoint, from features to an image, so three products serve both and their gradients. */
+#include "aten.h"
+#include "formula.h"
+#include "window.h"
+
+typedef struct convolution {
+    aten_window w;
+    kw_tensor *input, *weight;
+    bool transposed;
+    int64_t batch, groups;
+    int64_t channels, features; /* Both count all groups. */
+    aten_extents output_sizes;
+} convolution;
+
+static void place_transposed(kw_scope *s, aten_window *w, kw_ints count, const int64_t *output_padding) {
+    for (int i = 0; i < w->rank; i++) {
+        w->count[i] = count.at[i];
+        w->image[i] = (count.at[i] - 1) * w->stride[i] + aten_window_span(w, i) - 2 * w->padding[i] + output_padding[i];
+        (void)KW_CHECK(s, output_padding[i] < w->stride[i] || output_padding[i] < w->dilation[i],
+                       "output_padding %" PRId64 " must be less than the stride %" PRId64 " or the dilation %" PRId64,
+                       output_padding[i], w->stride[i], w->dilation[i]);
+        (void)KW_CHECK(s, w->image[i] > 0, "with padding %s, an input of %s leaves an output of size %" PRId64,
+                       kw_ints_text(s, WINDOW_INTS(w, padding)), kw_ints_text(s, count), w->image[i]);
+    }
+}
+
+static bool check_operands(kw_scope *s, const convolution *v) {
+    const kw_tensor *x = v->input;
+    const kw_tensor *weight = v->weight;
+    if (!KW_CHECK(s, weight->dim >= 3 && weight->dim <= 2 + MAX_WINDOW_RANK && x->dim == weight->dim,
+                  "the input %s and the weight %s must both be 3-D, 4-D or 5-D", kw_tensor_text(s, x),
+                  kw_tensor_text(s, weight)) ||
+        !KW_CHECK(s, v->groups > 0 && weight->sizes[0] >= v->groups && weight->sizes[0] % v->groups == 0,
+                  "the weight %s cannot be split into %" PRId64 " groups", kw_tensor_text(s, weight), v->groups)) {
+        return false;
+    }
+    int64_t expected = v->transposed ? weight->sizes[0] : weight->sizes[1] * v->groups;
+    (void)KW_CHECK(s, x->sizes[1] == expected,
+                   "the weight %s in %" PRId64 " groups takes %" PRId64 " channels, but the input is %s",
+                   kw_tensor_text(s, weight), v->groups, expected, kw_tensor_text(s, x));
+    (void)KW_CHECK(s, x->numel > 0 || x->sizes[0] == 0 || x->sizes[1] == 0,
+                   "only the batch and the channels may be empty, but the input is %s", kw_tensor_text(s, x));
+    (void)KW_CHECK(s, x->dtype != KW_BOOL && kw_dtype_kind(x->dtype) != KW_KIND_COMPLEX,
+                   "the input must be of real numbers, but is %s", kw_tensor_text(s, x));
+    return aten_expect_dtype(s, weight, "the weight", x->dtype);
+}
+
+/* Reads (input, weight, _, stride, padding, dilation, transposed, output_padding, groups) from the argument `at`. */
+static bool read_convolution(kw_call *c, int at, convolution *v) {
+    kw_scope *s = kw_call_scope(c);
+    v->input = kw_arg_tensor(c, at);
+    v->weight = kw_arg_tensor(c, at + 1);
+    v->transposed = kw_arg_bool(c, at + 6);
+    v->groups = kw_arg_int(c, at + 8);
+    if (!check_operands(s, v)) return false;
+    v->batch = v->input->sizes[0];
+    v->features = v->weight->sizes[0];
+    v->channels = v->weight->sizes[1] * v->groups;
+
+    aten_window *w = &v->w;
+    w->rank = v->weight->dim - 2;
+    int64_t output_padding[MAX_WINDOW_RANK];
+    aten_window_read(s, w, w->kernel, aten_last_sizes(v->weight, w->rank), "the kernel's size", 1);
+    aten_window_read(s, w, w->stride, kw_arg_ints(c, at + 3), "stride", 1);
+    aten_window_read(s, w, w->padding, kw_arg_ints(c, at + 4), "padding", 0);
+    aten_window_read(s, w, w->dilation, kw_arg_ints(c, at + 5), "dilation", 1);
+    aten_window_read(s, w, output_padding, kw_arg_ints(c, at + 7), "output_padding", 0);
+    if (!kw_ok(s)) return false;
+    if (v->transposed) {
+        place_transposed(s, w, aten_last_sizes(v->input, w->rank), output_padding);
+        aten_join(&v->output_sizes, KW_INTS(v->batch, v->channels), WINDOW_INTS(w, image));
+    } else if (aten_window_place(s, w, aten_last_sizes(v->input, w->rank), false)) {
+        /* PyTorch gives no features for no channels. */
+        aten_join(&v->output_sizes, KW_INTS(v->batch, v->channels ? v->features : 0), WINDOW_INTS(w, count));
+    }
+    return kw_ok(s);
+}
+
+static kw_memory_format result_format(const convolution *v) {
+    kw_memory_format format = kw_suggested_format(v->input);
+    return format == KW_CONTIGUOUS_FORMAT ? kw_suggested_format(v->weight) : format;
+}
+
+/* The operands as matrices, one for each group. A tap is a channel at one place in the kernel. */
+
+static int64_t n_taps(const convolution *v) {
+    return v->channels / v->groups * aten_volume(WINDOW_INTS(&v->w, kernel));
+}
+
+static int64_t n_places(const convolution *v) {
+    return v->batch * aten_volume(WINDOW_INTS(&v->w, count));
+}
+
+/* [groups, features, taps] */
+static kw_tensor *weight_matrices(kw_scope *s, const convolution *v) {
+    return kw_reshape(s, aten_widen(s, v->weight), KW_INTS(v->groups, v->features / v->groups, n_taps(v)));
+}
+
+/* [groups, taps, places] */
+static kw_tensor *image_matrices(kw_scope *s, const convolution *v, kw_tensor *image) {
+    int rank = v->w.rank;
+    aten_extents order = {1, {1}};
+    aten_extend_range(&order, 2 + rank, 2 + 2 * rank);
+    aten_push(&order, 0);
+    aten_extend_range(&order, 2, 2 + rank);
+    kw_tensor *windows = aten_unfold(s, &v->w, aten_widen(s, image), kw_int(0));
+    return kw_reshape(s, kw_permute(s, windows, aten_ints(&order)), KW_INTS(v->groups, n_taps(v), n_places(v)));
+}
+
+/* [groups, features, places] */
+static kw_tensor *feature_matrices(kw_scope *s, const convolution *v, kw_tensor *features) {
+    kw_tensor *batch_inside = kw_transpose(s, aten_widen(s, features), 0, 1);
+    return kw_reshape(s, batch_inside, KW_INTS(v->groups, v->features / v->groups, n_places(v)));
+}
+
+static kw_tensor *features_of(kw_scope *s, const convolution *v, kw_tensor *image_columns) {
+    kw_tensor *product = kw_bmm(s, weight_matrices(s, v), image_columns);
+    aten_extents sizes;
+    aten_join(&sizes, KW_INTS(v->features, v->batch), WINDOW_INTS(&v->w, count));
+    return kw_transpose(s, kw_view(s, product, aten_ints(&sizes)), 0, 1);
+}
+
+static kw_tensor *image_of(kw_scope *s, const convolution *v, kw_tensor *feature_columns) {
+    int64_t kernel = aten_volume(WINDOW_INTS(&v->w, kernel));
+    int64_t count = aten_volume(WINDOW_INTS(&v->w, count));
+    kw_tensor *adjoint = kw_transpose(s, weight_matrices(s, v), 1, 2);
+    kw_tensor *product = kw_view(s, kw_bmm(s, adjoint, feature_columns), KW_INTS(v->channels, kernel, v->batch, count));
+    kw_tensor *batch_first = kw_movedim(s, product, 2, 0);
+    return aten_fold(s, &v->w, kw_reshape(s, batch_first, KW_INTS(v->batch, v->channels, kernel * count)));
+}
+
+static void convolve(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    convolution v;
+    if (!read_convolution(c, 0, &v)) return;
+    kw_tensor *x = v.input;
+    kw_tensor *bias = kw_arg_tensor(c, 2);
+    int64_t n_outputs = v.transposed ? v.channels : v.features;
+    aten_expect_sizes(s, bias, "the bias", KW_INTS(n_outputs));
+    aten_expect_dtype(s, bias, "the bias", x->dtype);
+    kw_ints sizes = aten_ints(&v.output_sizes);
+    if (c->shape_only) {
+        kw_return(c, aten_empty(s, x, x->dtype, sizes, result_format(&v)));
+        return;
+    }
+    kw_tensor *y =
+        v.transposed ? image_of(s, &v, feature_matrices(s, &v, x)) : features_of(s, &v, image_matrices(s, &v, x));
+    if (bias) y = kw_add(s, y, kw_view(s, bias, (kw_ints){(int64_t[]){n_outputs, 1, 1, 1}, 1 + v.w.rank}));
+    if (sizes.at[1] != n_outputs) y = kw_narrow(s, y, 1, 0, 0);
+    kw_return(c, aten_finish(s, y, x->dtype, result_format(&v)));
+}
+
+enum { INPUT_GRADIENT, WEIGHT_GRADIENT, BIAS_GRADIENT, N_GRADIENTS };
+
+static void compute_gradients(kw_scope *s, const convolution *v, kw_tensor *grad, const int64_t *wanted,
+                              kw_tensor **grads) {
+    kw_tensor *image = NULL, *features = NULL;
+    if (wanted[WEIGHT_GRADIENT] || (wanted[INPUT_GRADIENT] && v->transposed)) {
+        image = image_matrices(s, v, v->transposed ? grad : v->input);
+    }
+    if (wanted[WEIGHT_GRADIENT] || (wanted[INPUT_GRADIENT] && !v->transposed)) {
+        features = feature_matrices(s, v, v->transposed ? v->input : grad);
+    }
+    if (wanted[INPUT_GRADIENT])
+        grads[INPUT_GRADIENT] = v->transposed ? features_of(s, v, image) : image_of(s, v, features);
+    if (wanted[WEIGHT_GRADIENT]) {
+        kw_tensor *product = kw_bmm(s, features, kw_transpose(s, image, 1, 2));
+        grads[WEIGHT_GRADIENT] = kw_view(s, product, kw_sizes(v->weight));
+    }
+    if (wanted[BIAS_GRADIENT]) {
+        grads[BIAS_GRADIENT] = kw_sum_dim_intlist(s, grad, (kw_ints){(int64_t[]){0, 2, 3, 4}, 1 + v->w.rank});
+    }
+}
+
+static void convolve_backward(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    convolution v;
+    if (!read_convolution(c, 1, &v)) return;
+    kw_tensor *grad = kw_arg_tensor(c, 0);
+    kw_dtype dtype = v.input->dtype;
+    aten_expect_sizes(s, grad, "grad_output", aten_ints(&v.output_sizes));
+    aten_expect_dtype(s, grad, "grad_output", dtype);
+    kw_ints wanted = kw_arg_ints(c, 10);
+    if (!KW_CHECK(s, wanted.n == N_GRADIENTS, "output_mask must have 3 items, not %" PRId64, wanted.n)) return;
+
+    const kw_ints sizes[] = {kw_sizes(v.input), kw_sizes(v.weight), KW_INTS(v.transposed ? v.channels : v.features)};
+    kw_tensor *grads[N_GRADIENTS] = {0};
+    if (!c->shape_only && grad->numel > 0) compute_gradients(s, &v, grad, wanted.at, grads);
+    for (int i = 0; i < N_GRADIENTS; i++) {
+        kw_memory_format format = i == BIAS_GRADIENT ? KW_CONTIGUOUS_FORMAT : result_format(&v);
+        if (!wanted.at[i]) {
+            kw_return(c, NULL);
+        } else if (c->shape_only) {
+            kw_return(c, aten_empty(s, grad, dtype, sizes[i], format));
+        } else {
+            kw_return(c, aten_finish(s, grads[i] ? grads[i] : kw_new_zeros(s, grad, sizes[i]), dtype, format));
+        }
+    }
+}
+
+ATEN_RULES(SHAPED("convolution", convolve), SHAPED("convolution_backward", convolve_backward));

@@ -1,0 +1,10 @@
+aten_sources += files(
+  'adaptive.c',
+  'conv_layers.c',
+  'convolution.c',
+  'grid_sample.c',
+  'pooling.c',
+  'taps.c',
+  'upsample.c',
+  'window.c',
+)
