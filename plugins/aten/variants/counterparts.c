@@ -98,7 +98,6 @@ static void classify(kw_scope *s, op_list ops, const kw_op *op) {
     }
     if (!found.source) return;
     found.is_pointwise = kw_op_has_tag(found.source, "pointwise");
-    found.mixes_devices = kw_op_has_tag(op, "mixed_devices") || kw_op_has_tag(op, "copy");
     variants[n_variants++] = found;
 }
 

@@ -61,7 +61,7 @@ static void compute_then_copy(kw_call *c) {
     int n_targets = kw_op_schema(v->source)->n_results;
     kw_values inputs = {c->args, v->kind == VARIANT_OUT ? c->n_args - n_targets : c->n_args};
     const kw_value *targets = v->kind == VARIANT_OUT ? c->args + inputs.n : c->args;
-    if (!v->mixes_devices) kw_call_device(c);
+    kw_call_device(c); /* Refuses a target on another device, which copy_ would take. */
     for (int i = 0; i < n_targets; i++) check_overlaps(s, v, targets[i].tensor, inputs);
 
     kw_value args[KW_MAX_ARGS];
@@ -88,17 +88,11 @@ static void compute_then_copy(kw_call *c) {
 
 /* The view's own rule runs on this call, whose arguments are the same, so no layer sees a second operator. */
 static void view_in_place(kw_call *c) {
-    kw_scope *s = kw_call_scope(c);
     const kw_rules *view = kw_op_rules(aten_variant_of(c->op)->source);
-    kw_call as_view = *c;
-    kw_value result = kw_none();
-    as_view.scope = kw_scope_within(s);
-    as_view.data = view->data;
-    as_view.results = &result;
-    view->lowering(&as_view);
-    kw_tensor_rebind(&as_view.scope, kw_arg_tensor(c, 0), kw_result(&as_view, 0));
-    kw_scope_close(&as_view.scope);
-    kw_return(c, kw_arg_tensor(c, 0));
+    c->data = view->data;
+    view->lowering(c);
+    kw_tensor_rebind(kw_call_scope(c), kw_arg_tensor(c, 0), kw_result(c, 0));
+    c->results[0] = c->args[0];
 }
 
 static kw_tensor *contiguous_copy(kw_scope *s, kw_tensor *t, void *unused) {

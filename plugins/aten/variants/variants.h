@@ -18,7 +18,6 @@ typedef struct variant {
      * that have defaults. For VARIANT_EACH it takes one item of each list. */
     const kw_op *source;
     bool is_pointwise;
-    bool mixes_devices;
 } variant;
 
 /* Finds the variants among `ops`, and registers each one's "functional" property. Once, when the plugin loads. */
