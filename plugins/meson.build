@@ -2,6 +2,7 @@
 # include_directories. They are all built here, so that the build tree has one plugin directory.
 plugins = []
 subdir('aten')
+subdir('formats')
 subdir('backends/cpu')
 
 plugin_modules = []

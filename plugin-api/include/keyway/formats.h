@@ -1,0 +1,124 @@
+/* Models that torch.export saved, and files of tensors. The plugin "formats" serves these calls.
+ * The scope owns every result. To keep a model or a session longer, use kw_object_retain. */
+#pragma once
+
+#include <keyway/graph.h>
+#include <keyway/runtime.h>
+#include <keyway/tensor.h>
+#include <string.h>
+
+typedef struct kw_named_tensor {
+    const char *name; /* NULL if it has none. */
+    kw_tensor *tensor;
+} kw_named_tensor;
+
+/* Empty after a failure. */
+typedef struct kw_dict {
+    const kw_named_tensor *at;
+    int64_t n;
+} kw_dict;
+
+/* A literal, in C: KW_DICT({"input_ids", ids}, {"attention_mask", mask}). */
+#define KW_DICT(...) KW_ARRAY_OF(kw_dict, const kw_named_tensor, __VA_ARGS__)
+
+/* What a model takes from its caller. An integer input is given as a 0-dim int64 tensor. */
+typedef struct kw_input {
+    const char *name;
+    const char *text; /* For people: "int64[s1, 128] with s1 <= 16". */
+    kw_ints sizes;    /* Those of the sample that it was exported with. */
+    kw_dtype dtype;
+    bool is_dynamic; /* Other sizes may do too. */
+} kw_input;
+
+/* Read-only, and only the library makes one. Any number of threads may run it at once. */
+typedef struct kw_model {
+    kw_object object;
+    kw_device device;
+    kw_dict parameters; /* Tied ones are the same tensor. */
+    kw_dict buffers;    /* As saved: a run writes to its session's copies. */
+    kw_dict constants;
+    const kw_input *inputs;
+    int64_t n_inputs;
+
+    /* Takes the four lists above, in order, and returns the outputs. It may write to what it takes. */
+    const kw_graph *graph;
+} kw_model;
+
+/* What carries over from one run of a model to the next, for one thread at a time. It has its own copy of
+ * each tensor that the graph writes to, and shares the rest with the model. Read-only. */
+typedef struct kw_session {
+    kw_object object;
+    const kw_model *model;
+    kw_dict parameters;
+    kw_dict buffers;
+} kw_session;
+
+typedef struct kw_formats_service {
+    size_t struct_size;
+    kw_dict (*read_tensors)(kw_scope *s, const char *path);
+    void (*write_tensors)(kw_scope *s, const char *path, kw_dict tensors);
+    kw_model *(*model_load)(kw_scope *s, const char *path, kw_device device);
+    kw_session *(*session_new)(kw_scope *s, const kw_model *model);
+    kw_dict (*session_run)(kw_scope *s, kw_session *session, kw_dict inputs);
+    void (*session_reset)(kw_scope *s, kw_session *session);
+} kw_formats_service;
+
+/* NULL once the scope has failed. */
+static inline const kw_formats_service *kw_formats(kw_scope *s) {
+    if (!kw_ok(s)) return NULL;
+    return (const kw_formats_service *)kw_service(s, "formats", sizeof(kw_formats_service), "formats");
+}
+
+/* The tensor called `name`. Without one, the scope fails and the result is the placeholder. */
+static inline kw_tensor *kw_dict_get(kw_scope *s, kw_dict dict, const char *name) {
+    for (int64_t i = 0; i < dict.n; i++) {
+        if (dict.at[i].name && strcmp(dict.at[i].name, name) == 0) return dict.at[i].tensor;
+    }
+    kw_fail(s, KW_INVALID, "none of the %" PRId64 " tensors is called \"%s\"", dict.n, name);
+    return kw_placeholder();
+}
+
+/* The contiguous host tensors of a safetensors file, or the one nameless tensor of a .npy file. */
+static inline kw_dict kw_read_tensors(kw_scope *s, const char *path) {
+    const kw_formats_service *formats = kw_formats(s);
+    kw_dict none = {NULL, 0};
+    return formats ? formats->read_tensors(s, path) : none;
+}
+
+/* Writes one tensor if `path` ends in .npy, and otherwise safetensors. NULL tensors are left out.
+ * After a failure, a file that was there is as it was. */
+static inline void kw_write_tensors(kw_scope *s, const char *path, kw_dict tensors) {
+    const kw_formats_service *formats = kw_formats(s);
+    if (formats) formats->write_tensors(s, path, tensors);
+}
+
+/* Loads a .pt2 file to run on `device`, which is the default one for KW_NO_DEVICE. NULL on failure. */
+static inline kw_model *kw_model_load(kw_scope *s, const char *path, kw_device device) {
+    const kw_formats_service *formats = kw_formats(s);
+    return formats ? formats->model_load(s, path, device) : NULL;
+}
+
+/* It retains the model. NULL on failure. */
+static inline kw_session *kw_session_new(kw_scope *s, const kw_model *model) {
+    const kw_formats_service *formats = kw_formats(s);
+    return formats ? formats->session_new(s, model) : NULL;
+}
+
+/* Inputs are matched by name, nameless ones take the places left in order, and all are moved to the model's
+ * device. The outputs are output_0, output_1 and so on: a number is a 0-dim tensor, and None is NULL. */
+static inline kw_dict kw_session_run(kw_scope *s, kw_session *session, kw_dict inputs) {
+    const kw_formats_service *formats = kw_formats(s);
+    kw_dict none = {NULL, 0};
+    return formats ? formats->session_run(s, session, inputs) : none;
+}
+
+/* Gives the session's own tensors the model's values again. */
+static inline void kw_session_reset(kw_scope *s, kw_session *session) {
+    const kw_formats_service *formats = kw_formats(s);
+    if (formats) formats->session_reset(s, session);
+}
+
+/* One run, in a session of its own. */
+static inline kw_dict kw_model_run(kw_scope *s, const kw_model *model, kw_dict inputs) {
+    return kw_session_run(s, kw_session_new(s, model), inputs);
+}

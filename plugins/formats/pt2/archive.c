@@ -1,0 +1,194 @@
+#include "archive.h"
+#include "file.h"
+
+#include <ctype.h>
+#include <string.h>
+#include <zip.h>
+
+enum { WEIGHT_ALIGNMENT = 64 };
+
+struct archive {
+    kw_storage *file;
+    zip_t *zip;
+    const char *folder; /* With its slash, or "". */
+    const char *program;
+    zip_error_t error;
+    uint64_t position;
+    uint64_t last_read; /* libzip does not tell where a member's data starts, but shows it by reading there. */
+};
+
+static zip_int64_t read_mapped(archive *a, void *data, uint64_t wanted) {
+    uint64_t left = a->file->bytes - a->position;
+    uint64_t n = wanted < left ? wanted : left;
+    memcpy(data, (const char *)a->file->memory + a->position, n);
+    a->last_read = a->position;
+    a->position += n;
+    return (zip_int64_t)n;
+}
+
+/* A zip_source over the mapped file. */
+static zip_int64_t serve_mapped(void *state, void *data, zip_uint64_t length, zip_source_cmd_t command) {
+    archive *a = state;
+    switch (command) {
+    case ZIP_SOURCE_SUPPORTS: return ZIP_SOURCE_SUPPORTS_SEEKABLE;
+    case ZIP_SOURCE_READ: return read_mapped(a, data, length);
+    case ZIP_SOURCE_TELL: return (zip_int64_t)a->position;
+    case ZIP_SOURCE_ERROR: return zip_error_to_data(&a->error, data, length);
+    case ZIP_SOURCE_SEEK: {
+        zip_int64_t to = zip_source_seek_compute_offset(a->position, a->file->bytes, data, length, &a->error);
+        if (to < 0) return -1;
+        a->position = to;
+        return 0;
+    }
+    case ZIP_SOURCE_STAT: {
+        zip_stat_t *status = data;
+        status->size = a->file->bytes;
+        status->valid |= ZIP_STAT_SIZE;
+        return sizeof *status;
+    }
+    default: return 0; /* Opening, closing and freeing have nothing to do. */
+    }
+}
+
+static void close_zip(void *zip) {
+    zip_discard(zip);
+}
+
+static void open_zip(kw_scope *s, archive *a) {
+    zip_source_t *source = zip_source_function_create(serve_mapped, a, &a->error);
+    a->zip = source ? zip_open_from_source(source, ZIP_RDONLY, &a->error) : NULL;
+    if (a->zip) {
+        kw_defer(s, close_zip, a->zip);
+        return;
+    }
+    zip_source_free(source);
+    KW_CHECK(s, file_starts_with(a->file, "PK"), "it is not a zip archive, so torch.export.save did not write it");
+    kw_fail(s, KW_INVALID, "the archive is damaged or cut short (%s)", zip_error_strerror(&a->error));
+    zip_error_fini(&a->error);
+}
+
+static zip_stat_t find_member(kw_scope *s, const archive *a, const char *member) {
+    zip_stat_t status = {0};
+    const char *path = kw_format(s, "%s%s", a->folder, member);
+    KW_CHECK(s, zip_stat(a->zip, path, 0, &status) == 0, "the archive has no %s", member);
+    return status;
+}
+
+bool archive_has(kw_scope *s, const archive *a, const char *member) {
+    return zip_name_locate(a->zip, kw_format(s, "%s%s", a->folder, member), 0) >= 0;
+}
+
+size_t archive_size(kw_scope *s, const archive *a, const char *member) {
+    return find_member(s, a, member).size;
+}
+
+static kw_storage *map_stored(kw_scope *s, archive *a, zip_file_t *stream, size_t bytes) {
+    char first;
+    if (bytes == 0) return kw_storage_new(s, kw_host_device(), 0);
+    KW_CHECK(s, zip_fread(stream, &first, 1) == 1, "%s", zip_file_strerror(stream));
+    return file_range(s, a->file, a->last_read, bytes, WEIGHT_ALIGNMENT);
+}
+
+static kw_storage *unpack(kw_scope *s, zip_file_t *stream, size_t bytes) {
+    kw_storage *storage = kw_storage_new(s, kw_host_device(), bytes);
+    if (!storage || bytes == 0) return storage;
+    char extra; /* libzip compares the checksum only once it meets the end. */
+    bool whole = zip_fread(stream, storage->memory, bytes) == (zip_int64_t)bytes && zip_fread(stream, &extra, 1) == 0;
+    return KW_CHECK(s, whole, "it does not unpack to %zu bytes (%s)", bytes, zip_file_strerror(stream)) ? storage
+                                                                                                        : NULL;
+}
+
+kw_storage *archive_read(kw_scope *s, archive *a, const char *member) {
+    zip_stat_t status = find_member(s, a, member);
+    if (!kw_ok(s)) return NULL;
+    zip_file_t *stream = zip_fopen_index(a->zip, status.index, 0);
+    kw_storage *storage = NULL;
+    if (KW_CHECK(s, stream, "%s", zip_strerror(a->zip))) {
+        bool is_stored = status.comp_method == ZIP_CM_STORE && status.comp_size == status.size;
+        storage = is_stored ? map_stored(s, a, stream, status.size) : unpack(s, stream, status.size);
+        zip_fclose(stream);
+    }
+    kw_error_context(s, "%s", member);
+    return storage;
+}
+
+json_t *archive_json(kw_scope *s, archive *a, const char *member) {
+    kw_storage *text = archive_read(s, a, member);
+    if (!text) return NULL;
+    json_t *json = parse_json(s, text->memory, text->bytes);
+    kw_error_context(s, "%s", member);
+    return json;
+}
+
+/* The rest of the name of the first member that starts with `start` and ends with `end`, or NULL. */
+static const char *first_member(kw_scope *s, const archive *a, const char *start, const char *end) {
+    const char *prefix = kw_format(s, "%s%s", a->folder, start);
+    for (zip_int64_t i = 0; i < zip_get_num_entries(a->zip, 0); i++) {
+        const char *name = zip_get_name(a->zip, i, 0);
+        if (!name || strncmp(name, prefix, strlen(prefix)) != 0) continue;
+        name += strlen(prefix);
+        int length = (int)strlen(name) - (int)strlen(end);
+        if (length >= 0 && strcmp(name + length, end) == 0) return kw_format(s, "%.*s", length, name);
+    }
+    return NULL;
+}
+
+/* Zipping an archive again can add members, or add or remove a folder, so this goes by the one sure member. */
+static void find_folder(kw_scope *s, archive *a) {
+    zip_int64_t marker = zip_name_locate(a->zip, "archive_format", ZIP_FL_NODIR);
+    const char *name = marker < 0 ? NULL : zip_get_name(a->zip, marker, 0);
+    if (name) {
+        a->folder = kw_format(s, "%.*s", (int)(strlen(name) - strlen("archive_format")), name);
+    } else if (zip_name_locate(a->zip, "serialized_exported_program.json", ZIP_FL_NODIR) >= 0) {
+        kw_fail(s, KW_UNSUPPORTED,
+                "PyTorch 2.7 or earlier exported it, with pickled weights, and Keyway never "
+                "unpickles; export it again with a current PyTorch");
+    } else if (zip_name_locate(a->zip, "data.pkl", ZIP_FL_NODIR) >= 0) {
+        kw_fail(s, KW_UNSUPPORTED,
+                "it is a torch.save or TorchScript file, not an export; write one with "
+                "torch.export.save");
+    } else {
+        kw_fail(s, KW_INVALID, "the zip archive has no archive_format, so torch.export.save did not write it");
+    }
+}
+
+static void expect_word(kw_scope *s, archive *a, const char *member, const char *word) {
+    enum { LONGEST_SHOWN = 40 };
+    kw_storage *text = archive_read(s, a, member);
+    if (!text) return;
+    const char *found = text->bytes ? text->memory : "";
+    int length = text->bytes < LONGEST_SHOWN ? (int)text->bytes : LONGEST_SHOWN;
+    while (length > 0 && isspace((unsigned char)found[length - 1])) length--;
+    if (strcmp(kw_format(s, "%.*s", length, found), word) != 0) {
+        kw_fail(s, KW_UNSUPPORTED, "its %s is \"%.*s\", and Keyway reads only \"%s\"", member, length, found, word);
+    }
+}
+
+static void find_program(kw_scope *s, archive *a) {
+    a->program = archive_has(s, a, "models/model.json") ? "model" : first_member(s, a, "models/", ".json");
+    if (!a->program && first_member(s, a, "data/aotinductor/", "")) {
+        kw_fail(s, KW_UNSUPPORTED,
+                "it holds only libraries that AOTInductor compiled, and no graph to run; save the "
+                "program with torch.export.save");
+    }
+    KW_CHECK(s, a->program, "the archive has no models/model.json");
+}
+
+archive *archive_open(kw_scope *s, const char *path) {
+    kw_storage *file = file_map(s, path);
+    archive *a = kw_alloc(s, 1, sizeof *a);
+    if (!a) return NULL;
+    a->file = file;
+    open_zip(s, a);
+    if (kw_ok(s)) find_folder(s, a);
+    if (!kw_ok(s)) return NULL;
+    expect_word(s, a, "archive_format", "pt2");
+    expect_word(s, a, "archive_version", "0");
+    expect_word(s, a, "byteorder", "little");
+    if (kw_ok(s)) find_program(s, a);
+    return kw_ok(s) ? a : NULL;
+}
+
+const char *archive_program(const archive *a) {
+    return a->program;
+}

@@ -1,0 +1,148 @@
+/* Makes a model of an exported program. Its signature says what each input and output of the graph is. */
+#include "pt2.h"
+
+enum { SCHEMA_MAJOR = 8 };
+
+typedef struct loader {
+    model *model;
+    weights *weights;
+    graph_reader reader;
+    json_t *graph;
+    json_t *input_specs;
+    json_t *output_specs;
+} loader;
+
+static bool is_one_of(const char *word, kw_names words) {
+    for (int64_t i = 0; i < words.n; i++) {
+        if (strcmp(word, words.at[i]) == 0) return true;
+    }
+    return false;
+}
+
+static json_t *read_specs(kw_scope *s, json_t *signature, const char *key, json_t *arguments, kw_names known) {
+    json_t *specs = array_field(s, signature, key);
+    KW_CHECK(s, json_array_size(specs) == json_array_size(arguments), "the signature has %zu %s for the graph's %zu",
+             json_array_size(specs), key, json_array_size(arguments));
+    for (size_t i = 0; i < json_array_size(specs) && kw_ok(s); i++) {
+        const char *kind = expect_variant(s, json_array_get(specs, i), key).kind;
+        if (!is_one_of(kind, known))
+            kw_fail(s, KW_UNSUPPORTED, "Keyway does not run a graph with \"%s\" in its %s", kind, key);
+    }
+    return specs;
+}
+
+/* Loads the tensors of one kind, and makes them the graph's next inputs. */
+static kw_dict add_state(kw_scope *s, loader *l, const char *kind, const char *name_key) {
+    model *m = l->model;
+    int64_t first = m->n_state;
+    for (size_t i = 0; i < json_array_size(l->input_specs) && kw_ok(s); i++) {
+        json_t *spec = json_object_get(json_array_get(l->input_specs, i), kind);
+        if (!spec) continue;
+        const char *name = model_text(s, m, string_field(s, spec, name_key));
+        m->state[m->n_state++] = (kw_named_tensor){name, kw_retain(weights_get(s, l->weights, name))};
+        graph_add_input(s, &l->reader, name_in(json_object_get(spec, "arg")));
+    }
+    return (kw_dict){m->state + first, m->n_state - first};
+}
+
+/* Inputs that were fixed at export have no name, and no node refers to them. */
+static void add_user_inputs(kw_scope *s, loader *l, json_t *ranges) {
+    json_t *arguments = adopt_json(s, json_array());
+    for (size_t i = 0; i < json_array_size(l->input_specs) && kw_ok(s); i++) {
+        json_t *argument = json_object_get(json_object_get(json_array_get(l->input_specs, i), "user_input"), "arg");
+        if (!name_in(argument)) continue;
+        graph_add_input(s, &l->reader, name_in(argument));
+        if (json_array_append(arguments, argument) != 0) kw_fail(s, KW_OUT_OF_MEMORY, "out of memory for the inputs");
+    }
+    read_input_rules(s, l->model, l->graph, ranges, arguments);
+}
+
+/* The input of the graph that a buffer_mutation, parameter_mutation or user_input_mutation names. */
+static kw_value mutated_input(kw_scope *s, const loader *l, variant spec) {
+    const model *m = l->model;
+    int subject_length = (int)(strlen(spec.kind) - strlen("_mutation"));
+    const char *name = string_field(s, spec.value, kw_format(s, "%.*s_name", subject_length, spec.kind));
+    bool is_user_input = strcmp(spec.kind, "user_input_mutation") == 0;
+    int64_t n = is_user_input ? m->head.n_inputs : m->n_state;
+    for (int64_t i = 0; i < n; i++) {
+        if (strcmp(name, is_user_input ? m->head.inputs[i].name : m->state[i].name) != 0) continue;
+        return kw_ref(kw_graph_inputs(l->reader.graph).at[is_user_input ? m->n_state + i : i]);
+    }
+    kw_fail(s, KW_INVALID, "the graph has a %s of \"%s\", which it does not take", spec.kind, name);
+    return kw_none();
+}
+
+/* A functional graph returns the new values of what it changes. Storing them in nodes of its own makes it behave
+ * like the graph that it came from, so that whoever runs it need not tell the two apart. */
+static void add_outputs(kw_scope *s, loader *l) {
+    json_t *outputs = array_field(s, l->graph, "outputs");
+    kw_value *returned = kw_alloc(s, json_array_size(outputs), sizeof *returned);
+    int64_t n = 0;
+    for (size_t i = 0; i < json_array_size(outputs) && kw_ok(s); i++) {
+        variant spec = expect_variant(s, json_array_get(l->output_specs, i), "output_specs");
+        kw_value value = read_argument(s, &l->reader, json_array_get(outputs, i));
+        if (strstr(spec.kind, "_mutation")) {
+            kw_value target = mutated_input(s, l, spec);
+            kw_graph_add_node(s, l->reader.graph, kw_find_op(s, "aten::copy_"), KW_VALUES(target, value), NULL, 1);
+        } else {
+            returned[n++] = value;
+        }
+    }
+    kw_graph_finish(s, l->reader.graph, (kw_values){returned, n});
+}
+
+static void read_signature(kw_scope *s, loader *l, json_t *signature) {
+    kw_names inputs = KW_NAMES("parameter", "buffer", "tensor_constant", "user_input", "constant_input");
+    kw_names outputs =
+        KW_NAMES("user_output", "loss_output", "buffer_mutation", "parameter_mutation", "user_input_mutation");
+    l->input_specs = read_specs(s, signature, "input_specs", array_field(s, l->graph, "inputs"), inputs);
+    l->output_specs = read_specs(s, signature, "output_specs", array_field(s, l->graph, "outputs"), outputs);
+}
+
+static json_t *read_program(kw_scope *s, archive *a) {
+    json_t *program = archive_json(s, a, kw_format(s, "models/%s.json", archive_program(a)));
+    int64_t major = int_field(s, object_field(s, program, "schema_version"), "major");
+    if (major != SCHEMA_MAJOR) {
+        kw_fail(s, KW_UNSUPPORTED, "its schema version is %" PRId64 ", and Keyway reads version %d", major,
+                SCHEMA_MAJOR);
+    }
+    return program;
+}
+
+static void read_model(kw_scope *s, model *m, archive *a) {
+    json_t *program = read_program(s, a);
+    json_t *module = object_field(s, program, "graph_module");
+    loader l = {m, .graph = object_field(s, module, "graph")};
+    l.weights = weights_open(s, a, m->head.device);
+    require_operators(s, l.graph);
+    read_signature(s, &l, object_field(s, module, "signature"));
+    l.reader = graph_begin(s, m->head.device);
+    m->state = model_alloc(s, m, json_array_size(l.input_specs), sizeof *m->state);
+    if (!kw_ok(s)) return;
+
+    m->head.parameters = add_state(s, &l, "parameter", "parameter_name");
+    m->head.buffers = add_state(s, &l, "buffer", "buffer_name");
+    m->head.constants = add_state(s, &l, "tensor_constant", "tensor_constant_name");
+    add_user_inputs(s, &l, json_object_get(program, "range_constraints"));
+    graph_add_nodes(s, &l.reader, l.graph);
+    add_outputs(s, &l);
+
+    bool *written = model_alloc(s, m, m->n_state + m->head.n_inputs, sizeof *written);
+    if (!written) return;
+    find_written_inputs(s, l.reader.graph, written);
+    m->written = written;
+    m->head.graph = kw_object_retain(l.reader.graph);
+}
+
+kw_model *pt2_load(kw_scope *s, const char *path, kw_device device) {
+    device = kw_resolve_device(s, device);
+    kw_storage_new(s, device, 0); /* A device that is absent is no fault of the file, so it fails first. */
+    model *m = model_new(s, device);
+    if (!m) return NULL;
+    kw_scope reading = kw_scope_within(s);
+    archive *a = archive_open(&reading, path);
+    if (a) read_model(&reading, m, a);
+    kw_error_context(&reading, "%s", path);
+    kw_scope_close(&reading);
+    return kw_ok(s) ? &m->head : NULL;
+}

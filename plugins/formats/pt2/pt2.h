@@ -1,0 +1,49 @@
+/* The parts of the .pt2 reader. PyTorch defines the format in torch/_export/serde/schema.py. */
+#pragma once
+
+#include "archive.h"
+#include "model/model.h"
+
+kw_model *pt2_load(kw_scope *s, const char *path, kw_device device);
+
+/* weights.c */
+
+typedef struct weights weights;
+
+/* The scope owns the result, and every tensor that it gives. NULL on failure. */
+weights *weights_open(kw_scope *s, archive *a, kw_device device);
+kw_tensor *weights_get(kw_scope *s, weights *w, const char *name);
+
+/* graph.c */
+
+/* One graph in the making. A subgraph has another, as names repeat between graphs. */
+typedef struct graph_reader {
+    kw_graph *graph;
+    kw_device device; /* Stands in for each device that the file names. */
+    json_t *values;   /* The number of each name defined so far. */
+} graph_reader;
+
+/* Refuses a graph with operators that Keyway lacks, listing them all. */
+void require_operators(kw_scope *s, json_t *graph);
+
+graph_reader graph_begin(kw_scope *s, kw_device device);
+int64_t graph_add_input(kw_scope *s, graph_reader *reader, const char *name);
+void graph_add_nodes(kw_scope *s, graph_reader *reader, json_t *graph);
+kw_graph *read_subgraph(kw_scope *s, json_t *graph, kw_device device);
+
+/* arguments.c */
+
+kw_value read_argument(kw_scope *s, const graph_reader *reader, json_t *argument);
+
+/* The name of the value that an argument or an item of a list stands for, or NULL for a literal. */
+const char *name_in(json_t *argument);
+
+kw_dtype pt2_dtype(kw_scope *s, int64_t code);
+
+/* Refuses the description of a tensor whose layout is not strided. */
+void require_strided(kw_scope *s, json_t *tensor_meta);
+
+/* input_rules.c */
+
+/* Sets the model's inputs and their rules from `arguments`, a list of the graph's inputs that the caller supplies. */
+void read_input_rules(kw_scope *s, model *m, json_t *graph, json_t *ranges, json_t *arguments);

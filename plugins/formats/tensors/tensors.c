@@ -1,0 +1,47 @@
+/* Chooses the format: by content to read, by name to write. */
+#include "tensors.h"
+#include "file.h"
+
+#include <keyway/kit.h>
+
+static kw_dict read_mapped(kw_scope *s, kw_storage *file) {
+    if (file_starts_with(file, NPY_MAGIC)) {
+        kw_named_tensor *only = kw_alloc(s, 1, sizeof *only);
+        if (only) only->tensor = npy_read(s, file);
+        return (kw_dict){only, 1};
+    }
+    KW_CHECK(s, !file_starts_with(file, "PK\3\4"),
+             "it is a zip archive, such as a .npz or torch.save file; save the tensors as safetensors or .npy");
+    return safetensors_read(s, file);
+}
+
+kw_dict read_tensors(kw_scope *s, const char *path) {
+    kw_storage *file = file_map(s, path);
+    kw_dict tensors = file ? read_mapped(s, file) : (kw_dict){0};
+    kw_error_context(s, "%s", path);
+    return kw_ok(s) ? tensors : (kw_dict){0};
+}
+
+static kw_dict on_host(kw_scope *s, kw_dict tensors) {
+    kw_named_tensor *moved = kw_alloc(s, tensors.n, sizeof *moved);
+    int64_t n = 0;
+    for (int64_t i = 0; i < tensors.n && kw_ok(s); i++) {
+        if (tensors.at[i].tensor)
+            moved[n++] = (kw_named_tensor){tensors.at[i].name, kw_to_host(s, tensors.at[i].tensor)};
+    }
+    return (kw_dict){moved, n};
+}
+
+void write_tensors(kw_scope *s, const char *path, kw_dict tensors) {
+    kw_scope inner = kw_scope_within(s);
+    kw_dict host = on_host(&inner, tensors);
+    const char *extension = strrchr(path, '.');
+    if (!extension || strcasecmp(extension, ".npy") != 0) {
+        safetensors_write(&inner, path, host);
+    } else if (KW_CHECK(&inner, host.n == 1, "a .npy file holds one tensor, not %" PRId64 "; use safetensors",
+                        host.n)) {
+        npy_write(&inner, path, host.at[0].tensor);
+    }
+    kw_error_context(&inner, "%s", path);
+    kw_scope_close(&inner);
+}
