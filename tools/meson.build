@@ -18,6 +18,9 @@ command_sources = files(
   'keyway/replay.c',
   'keyway/report.c',
   'keyway/resolve.c',
+  'keyway/run.c',
+  'keyway/run_inputs.c',
+  'keyway/run_outputs.c',
 )
 
 keyway_command = executable(

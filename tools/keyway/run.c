@@ -1,0 +1,105 @@
+/* `keyway run`: runs an exported model. */
+#include "run.h"
+
+#include <keyway/keyway.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+static double milliseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return 1e3 * (double)now.tv_sec + 1e-6 * (double)now.tv_nsec;
+}
+
+/* A model may write to its inputs, so each run gets its own. */
+static kw_dict copy_inputs(kw_scope *s, kw_dict inputs) {
+    kw_named_tensor *copies = kw_alloc(s, inputs.n, sizeof *copies);
+    for (int64_t i = 0; i < inputs.n && kw_ok(s); i++) {
+        copies[i] = (kw_named_tensor){inputs.at[i].name, kw_clone(s, inputs.at[i].tensor)};
+    }
+    return (kw_dict){copies, kw_ok(s) ? inputs.n : 0};
+}
+
+/* The time includes bringing the outputs to the host, which is what waits for a device to finish. */
+static kw_dict timed_run(kw_scope *s, kw_session *session, kw_dict inputs, double *time) {
+    kw_session_reset(s, session);
+    inputs = copy_inputs(s, inputs);
+    double start = milliseconds();
+    kw_dict outputs = kw_session_run(s, session, inputs);
+    kw_named_tensor *on_host = kw_alloc(s, outputs.n, sizeof *on_host);
+    for (int64_t i = 0; i < outputs.n && kw_ok(s); i++) {
+        kw_tensor *t = outputs.at[i].tensor;
+        on_host[i] = (kw_named_tensor){outputs.at[i].name, t ? kw_to_host(s, t) : NULL};
+    }
+    *time = milliseconds() - start;
+    return (kw_dict){on_host, kw_ok(s) ? outputs.n : 0};
+}
+
+/* Every run starts from the saved model and the same inputs. Returns the outputs of the last. */
+static kw_dict repeat_runs(kw_scope *s, const kw_model *model, kw_dict inputs, double *times, int64_t n_runs) {
+    kw_session *session = kw_session_new(s, model);
+    kw_scope turn = kw_scope_within(s);
+    for (int64_t i = 0; i < n_runs - 1 && kw_ok(&turn); i++) {
+        timed_run(&turn, session, inputs, &times[i]);
+        kw_scope_reset(&turn);
+    }
+    kw_scope_close(&turn);
+    return timed_run(s, session, inputs, &times[n_runs - 1]);
+}
+
+static int compare_times(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static void print_times(double loading, double *times, int64_t n) {
+    printf("Loaded in %.1f ms. ", loading);
+    if (n == 1) {
+        printf("Ran in %.3f ms.\n", times[0]);
+        return;
+    }
+    double first = times[0];
+    qsort(times, n, sizeof *times, compare_times);
+    double median = (times[(n - 1) / 2] + times[n / 2]) / 2;
+    printf("%" PRId64 " runs: median %.3f ms, fastest %.3f ms, first %.3f ms.\n", n, median, times[0], first);
+}
+
+static void run_for_values(kw_scope *s, const invocation *line, kw_device device) {
+    double start = milliseconds();
+    const kw_model *model = kw_model_load(s, line->operands.at[0], device);
+    double loading = milliseconds() - start;
+    kw_dict inputs = read_inputs(s, option_values(s, line, "input"));
+    int64_t n_runs = option_count(line, "repeat", 1);
+    double *times = kw_alloc(s, n_runs, sizeof *times);
+    if (!kw_ok(s)) return;
+    if (!option_given(line, "input")) require_no_inputs(s, model);
+
+    kw_dict outputs = repeat_runs(s, model, inputs, times, n_runs);
+    const char *path = option_text(line, "output", NULL);
+    if (path) {
+        write_outputs(s, path, outputs);
+    } else {
+        print_outputs(s, outputs);
+    }
+    if (kw_ok(s) && (!path || option_given(line, "repeat"))) print_times(loading, times, n_runs);
+}
+
+static void run(kw_scope *s, const invocation *line) {
+    kw_set_inference_mode(s, true);
+    run_for_values(s, line, option_device(s, line, "device"));
+}
+
+static const option_row options[] = {
+    {"device", "DEVICE", "Where to run: cpu, cuda:1, or meta for shapes and peak memory alone"},
+    {"input", "[NAME=]FILE", "A safetensors or .npy file; give it once for each file"},
+    {"output", "FILE", "Write the results as safetensors, or as .npy if the name ends so"},
+    {"repeat", "N", "Run N times, and report the median time", .is_count = true},
+    {"threads", "N", "Use N threads on the CPU", .is_count = true, .setting = "runtime.threads"},
+};
+
+COMMAND(.name = "run", .operands = "MODEL.pt2", .summary = "Run a model that torch.export saved",
+        .details = "Tensors of a safetensors file go to the inputs of the same name. A .npy file goes to the input\n"
+                   "NAME, or to the next one in order. Without --input, the model's inputs are listed.\n"
+                   "The results are called output_0, output_1 and so on. Several results for out.npy go to\n"
+                   "out_0.npy, out_1.npy and so on. Without --output, each is summarized.",
+        OPTIONS(options), .run = run);
