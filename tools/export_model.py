@@ -1,0 +1,141 @@
+#!/usr/bin/env python3
+"""Exports a Hugging Face model for `keyway run`, with sample inputs and PyTorch's outputs.
+
+Writes model.pt2, inputs.safetensors and expected.safetensors to a folder. Operators that `keyway ops` does not
+list are decomposed. Needs torch, transformers and safetensors.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors.torch import save_file
+
+Inputs = dict[str, torch.Tensor]
+
+
+class FirstOutput(torch.nn.Module):
+    """Returns only the logits or the last hidden state, as a plain tensor that needs no Python class to read."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, **inputs: torch.Tensor) -> Any:
+        return self.model(**inputs)[0]
+
+
+def load_model(name: str, random_weights: bool) -> Any:
+    """A language model or image classifier keeps its head. Of an encoder and decoder, the encoder is taken."""
+    transformers.logging.disable_progress_bar()
+    config = transformers.AutoConfig.from_pretrained(name)
+    config.use_cache = False
+    architecture = (config.architectures or [""])[0]
+    loader: Any = transformers.AutoModel
+    if architecture.endswith(("ForCausalLM", "LMHeadModel")):
+        loader = transformers.AutoModelForCausalLM
+    elif architecture.endswith("ForImageClassification"):
+        loader = transformers.AutoModelForImageClassification
+    model = loader.from_config(config) if random_weights else loader.from_pretrained(name, config=config)
+    if config.is_encoder_decoder:
+        model = model.get_encoder()
+    return model.float().eval()
+
+
+def sample_inputs(model: Any, batch: int, tokens: int) -> Inputs:
+    config = model.config
+    if hasattr(config, "num_mel_bins"):
+        return {"input_features": torch.randn(batch, config.num_mel_bins, 2 * config.max_source_positions)}
+    if model.main_input_name == "pixel_values":
+        size = getattr(config, "image_size", 224)
+        height, width = (size, size) if isinstance(size, int) else size
+        return {"pixel_values": torch.randn(batch, getattr(config, "num_channels", 3), height, width)}
+    if model.main_input_name == "input_ids":
+        ids = torch.randint(config.vocab_size, (batch, tokens))
+        return {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+    sys.exit(f"cannot make a sample of the input {model.main_input_name}; text, image and mel inputs are known")
+
+
+def dynamic_shapes(inputs: Inputs) -> Any:
+    """Frees the batch size, and the length of a text."""
+    shapes = torch.export.ShapesCollection()
+    for tensor in inputs.values():
+        free = [0] if tensor.is_floating_point() else [0, 1]
+        shapes[tensor] = dict.fromkeys(free, torch.export.Dim.AUTO)
+    return shapes
+
+
+def keyway_operators(keyway: str) -> set[str]:
+    try:
+        listing = subprocess.run([keyway, "ops", "--json"], check=True, stdout=subprocess.PIPE)
+    except (OSError, subprocess.CalledProcessError) as error:
+        sys.exit(f"cannot list Keyway's operators ({error}); give the command's path with --keyway")
+    return {operator["name"] for operator in json.loads(listing.stdout)["operators"]}
+
+
+def all_nodes(program: torch.export.ExportedProgram) -> list[torch.fx.Node]:
+    modules = [module for module in program.graph_module.modules() if isinstance(module, torch.fx.GraphModule)]
+    return [node for module in modules for node in module.graph.nodes]
+
+
+def missing_operators(program: torch.export.ExportedProgram, known: set[str]) -> list[Any]:
+    called = {node.target for node in all_nodes(program) if isinstance(node.target, torch._ops.OpOverload)}
+    return sorted((op for op in called if op.name() not in known), key=str)
+
+
+def decompose(program: torch.export.ExportedProgram, known: set[str]) -> torch.export.ExportedProgram:
+    """Leaves whole every operator that Keyway has, as it may have a fused kernel for it."""
+    missing = missing_operators(program, known)
+    if not missing:
+        return program
+    print("decomposing", *(op.name() for op in missing))
+    table = dict(torch._decomp.get_decompositions(missing)) | torch.export.default_decompositions().materialize()
+    return program.run_decompositions({op: rule for op, rule in table.items() if op.name() not in known})
+
+
+def save(program: torch.export.ExportedProgram, path: Path) -> None:
+    for node in all_nodes(program):
+        node.meta.pop("stack_trace", None)  # It names files of this machine.
+    torch.export.save(program, path)
+
+
+def parse_arguments(argv: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("model", help="a name on the Hugging Face Hub, or a folder")
+    parser.add_argument("folder", type=Path, help="where to write")
+    parser.add_argument("--batch", type=int, default=1, help="samples in the inputs (default: 1)")
+    parser.add_argument("--tokens", type=int, default=128, help="length of a text input (default: 128)")
+    parser.add_argument("--dynamic", action="store_true", help="accept other lengths, and batch sizes if --batch > 1")
+    parser.add_argument("--random-weights", action="store_true", help="read only the model's configuration")
+    parser.add_argument("--keyway", default="keyway", help="the keyway command (default: the one on PATH)")
+    return parser.parse_args(argv)
+
+
+def main(argv: list[str]) -> None:
+    args = parse_arguments(argv)
+    known = keyway_operators(args.keyway)
+    torch.manual_seed(0)
+    model = load_model(args.model, args.random_weights)
+    inputs = sample_inputs(model, args.batch, args.tokens)
+    module = FirstOutput(model)
+    with torch.no_grad():
+        expected = module(**inputs)
+        shapes = dynamic_shapes(inputs) if args.dynamic else None
+        program = decompose(torch.export.export(module, (), inputs, dynamic_shapes=shapes), known)
+    if missing := missing_operators(program, known):
+        sys.exit("Keyway lacks these, and PyTorch cannot decompose them: " + ", ".join(op.name() for op in missing))
+
+    args.folder.mkdir(parents=True, exist_ok=True)
+    save(program, args.folder / "model.pt2")
+    save_file(inputs, args.folder / "inputs.safetensors")
+    save_file({"output_0": expected.contiguous()}, args.folder / "expected.safetensors")
+    print(f"keyway run {args.folder / 'model.pt2'} --input {args.folder / 'inputs.safetensors'}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
