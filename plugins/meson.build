@@ -15,7 +15,7 @@ foreach plugin : plugins
     c_args: plugin.get('c_args', []),
     link_with: plugin.get('link_with', []),
     include_directories: plugin.get('include_directories', []),
-    dependencies: [keyway, plugin.get('dependencies', [])],
+    dependencies: [plugin.get('dependencies', []), keyway], # A plugin's own libraries come before libm.
     gnu_symbol_visibility: 'hidden',
     install: true,
     install_dir: get_option('libdir') / 'keyway',

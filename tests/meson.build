@@ -12,6 +12,7 @@ support = declare_dependency(
 # Each folder adds rows to `suites`: a name, sources, and optionally c_args, dependencies and depends.
 suites = []
 subdir('aten_views')
+subdir('pointwise')
 
 # Tests see no configuration and no plugins but the build's own.
 test_env = environment({

@@ -1,6 +1,7 @@
 /* The CPU's prim::map under each instruction set, against scalar code. */
 #include "support.h"
 
+#include <keyway/primitives.h>
 #include <math.h>
 #include <string.h>
 
@@ -29,9 +30,11 @@ static const struct {
     kw_expression expression;
     double (*reference)(double);
     double absolute; /* The error that is allowed on top of 4 float32 roundings. */
-} functions[] = {{KW_EXPR_EXP, exp, 1e-44},   {KW_EXPR_LOG, log},     {KW_EXPR_TANH, tanh},  {KW_EXPR_ERF, erf},
-                 {KW_EXPR_SIN, sin},          {KW_EXPR_SQRT, sqrt},   {KW_EXPR_ROUND, rint}, {KW_EXPR_ASINH, asinh},
-                 {KW_EXPR_GELU, gelu, 5e-7},  {KW_EXPR_SIGMOID, sigmoid, 1e-38}};
+} functions[] = {{KW_EXPR_EXP, exp, 1e-44},  {KW_EXPR_LOG, log},
+                 {KW_EXPR_TANH, tanh},       {KW_EXPR_ERF, erf},
+                 {KW_EXPR_SIN, sin},         {KW_EXPR_SQRT, sqrt},
+                 {KW_EXPR_ROUND, rint},      {KW_EXPR_ASINH, asinh},
+                 {KW_EXPR_GELU, gelu, 5e-7}, {KW_EXPR_SIGMOID, sigmoid, 1e-38}};
 
 static void check_functions(void) {
     enum { N = 20011 };
@@ -53,7 +56,8 @@ static void check_functions(void) {
             kw_tensor *part = kw_tensor_view(s, x, KW_FLOAT32, KW_INTS(37), &step, 9001);
             const float *again = kw_data(mapped(functions[f].expression, part, KW_FLOAT32));
             for (int i = 0; i < 37; i++) {
-                cr_assert_eq(kw_float_to_bits(again[i]), kw_float_to_bits(got[9001 + i * step]), "function %" PRId64, f);
+                cr_assert_eq(kw_float_to_bits(again[i]), kw_float_to_bits(got[9001 + i * step]), "function %" PRId64,
+                             f);
             }
         }
     }
@@ -129,7 +133,8 @@ static void check_half_types(void) {
         cr_expect_eq(wrong, 0);
     }
     kw_tensor *ties = VECTOR(2049, 2051, 65519, 65520, 0x1p-25, 0x1.8p-24, NAN, -INFINITY, 2049);
-    EXPECT_NUMBERS(mapped(KW_EXPR_COPY, ties, KW_FLOAT16), 2048, 2052, 65504, INFINITY, 0, 0x1p-23, NAN, -INFINITY, 2048);
+    EXPECT_NUMBERS(mapped(KW_EXPR_COPY, ties, KW_FLOAT16), 2048, 2052, 65504, INFINITY, 0, 0x1p-23, NAN, -INFINITY,
+                   2048);
     EXPECT_NUMBERS(mapped(KW_EXPR_COPY, VECTOR(257, 259, NAN), KW_BFLOAT16), 256, 260, NAN);
     EXPECT_NUMBERS(mapped(KW_EXPR_COPY, VECTOR(-1.9, 0.5, 257, NAN), KW_UINT8), 255, 0, 1, 0);
     EXPECT_NUMBERS(mapped(KW_EXPR_COPY, VECTOR(-0.0, 0.5, 256, NAN), KW_BOOL), 0, 1, 1, 1);

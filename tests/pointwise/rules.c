@@ -2,6 +2,8 @@
 #include "support.h"
 
 #include <keyway/inspect.h>
+#include <keyway/primitives.h>
+#include <keyway/shapes.h>
 #include <math.h>
 
 TestSuite(pointwise, .init = start_runtime, .fini = close_scope);
@@ -51,7 +53,8 @@ Test(pointwise, every_operator_has_rules) {
         n_pointwise++;
         const kw_rules *rules = kw_op_rules(ops[i]);
         cr_assert_not_null(rules, "%s has no row", kw_op_name(ops[i]));
-        cr_expect(rules->decomposition || !kw_op_schema(ops[i])->writes, "layers cannot see into %s", kw_op_name(ops[i]));
+        cr_expect(rules->decomposition || !kw_op_schema(ops[i])->writes, "layers cannot see into %s",
+                  kw_op_name(ops[i]));
     }
     cr_expect_gt(n_pointwise, 0);
 }

@@ -207,6 +207,11 @@ static void nan_to_num(kw_call *c, pointwise_plan *plan) {
     if (!kw_arg_given(c, 3)) plan->operands[3] = kw_float(-aten_largest_float(plan->common));
 }
 
+static void log_sigmoid(kw_call *c, pointwise_plan *plan) {
+    (void)c;
+    plan->contiguous = true;
+}
+
 /* The parameters are the bounds to clamp to. */
 static void logit(kw_call *c, pointwise_plan *plan) {
     double eps = kw_arg_given(c, 1) && kw_arg_float(c, 1) >= 0 ? kw_arg_float(c, 1) : -INFINITY;
@@ -246,6 +251,7 @@ static const struct {
     {"gelu_backward", gelu},
     {"hardtanh", hardtanh},
     {"lerp", lerp},
+    {"log_sigmoid", log_sigmoid},
     {"logit", logit},
     {"masked_fill", masked_fill},
     {"nan_to_num", nan_to_num},

@@ -28,7 +28,8 @@ endif
 
 cpu_include = include_directories('.')
 sleef = dependency('sleef')
-cpu_dependencies = [sleef, threads, dependency('openmp'), dependency('hwloc', version: '>=2.5')]
+vector_math = cc.find_library('sleefgnuabi')
+cpu_dependencies = [vector_math, sleef, threads, dependency('openmp'), dependency('hwloc', version: '>=2.5')]
 
 foreach isa : range(cpu_isa_sources.length() > 0 ? cpu_isas.length() : 0)
   loops = static_library(
