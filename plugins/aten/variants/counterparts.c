@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Sorted by name, so the overloads of an operator are neighbours. */
 typedef struct op_list {
     const kw_op *const *at;
     int64_t n;
@@ -45,13 +46,26 @@ static bool takes_inputs_of(const kw_schema *candidate, const kw_schema *schema,
     return candidate->n_args >= n;
 }
 
+static int64_t first_not_before(op_list ops, const char *name) {
+    int64_t low = 0;
+    for (int64_t high = ops.n; low < high;) {
+        int64_t middle = (low + high) / 2;
+        if (strcmp(kw_op_name(ops.at[middle]), name) < 0) {
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
+    }
+    return low;
+}
+
 /* The overload of `base` that takes the inputs of `op`, and the fewest others. */
 static const kw_op *overload_for(op_list ops, const char *base, const kw_op *op, bool by_item) {
     size_t length = strlen(base);
     const kw_op *best = NULL;
-    for (int64_t i = 0; i < ops.n; i++) {
+    for (int64_t i = first_not_before(ops, base); i < ops.n; i++) {
         const char *name = kw_op_name(ops.at[i]);
-        if (strncmp(name, base, length) != 0 || (name[length] != '\0' && name[length] != '.')) continue;
+        if (strncmp(name, base, length) != 0 || (name[length] != '\0' && name[length] != '.')) break;
         const kw_schema *candidate = kw_op_schema(ops.at[i]);
         if (!takes_inputs_of(candidate, kw_op_schema(op), by_item)) continue;
         if (!best || candidate->n_args < kw_op_schema(best)->n_args) best = ops.at[i];
@@ -107,7 +121,13 @@ static int by_address(const void *a, const void *b) {
     return (left > right) - (left < right);
 }
 
-void aten_find_variants(kw_scope *s, const kw_op *const *ops, int64_t n_ops) {
+static int by_name(const void *a, const void *b) {
+    return strcmp(kw_op_name(*(const kw_op *const *)a), kw_op_name(*(const kw_op *const *)b));
+}
+
+void aten_find_variants(kw_scope *s, const kw_op **ops, int64_t n_ops) {
+    if (!kw_ok(s)) return;
+    qsort(ops, n_ops, sizeof *ops, by_name);
     variants = calloc(n_ops, sizeof *variants);
     if (!variants) return kw_fail(s, KW_OUT_OF_MEMORY, "no memory for the table of variants");
     for (int64_t i = 0; i < n_ops && kw_ok(s); i++) classify(s, (op_list){ops, n_ops}, ops[i]);

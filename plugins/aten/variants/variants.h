@@ -20,8 +20,8 @@ typedef struct variant {
     bool is_pointwise;
 } variant;
 
-/* Finds the variants among `ops`, and registers each one's "functional" property. Once, when the plugin loads. */
-void aten_find_variants(kw_scope *s, const kw_op *const *ops, int64_t n_ops);
+/* Sorts `ops`, finds the variants among them, and registers their "functional" property. Once, at load. */
+void aten_find_variants(kw_scope *s, const kw_op **ops, int64_t n_ops);
 
 /* NULL if the operator is no variant. */
 const variant *aten_variant_of(const kw_op *op);

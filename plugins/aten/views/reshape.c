@@ -4,7 +4,8 @@
 #include <keyway/ops.h>
 
 /* Copies `wanted` to `sizes`, with a -1 replaced by whatever makes `numel` elements. */
-static inline bool infer_sizes(kw_scope *s, kw_ints wanted, int64_t numel, int64_t *sizes) {
+static inline __attribute__((always_inline)) bool infer_sizes(kw_scope *s, kw_ints wanted, int64_t numel,
+                                                              int64_t *sizes) {
     if (!check_rank_fits(s, wanted.n)) return false;
     int64_t known = 1;
     int64_t open = -1;
@@ -68,6 +69,9 @@ static void view(kw_call *c) {
     g.dim = wanted.n;
     g.offset = self->offset;
     if (!infer_sizes(s, wanted, self->numel, g.sizes)) return;
+    if (kw_is_contiguous(self) && self->numel > 1 && self->strides[self->dim - 1] == 1) {
+        return kw_return(c, kw_tensor_view(s, self, self->dtype, (kw_ints){g.sizes, g.dim}, NULL, g.offset));
+    }
     if (!KW_CHECK(s, find_strides(self, &g), "%s with the strides %s cannot be viewed as %s; use reshape, which copies",
                   kw_tensor_text(s, self), kw_ints_text(s, kw_strides(self)), kw_ints_text(s, wanted))) {
         return;
@@ -103,12 +107,12 @@ static void flatten(kw_call *c) {
     if (!KW_CHECK(s, first <= last, "start_dim %" PRId64 " comes after end_dim %" PRId64, first, last)) return;
     if (self->dim == 0) return kw_return(c, kw_reshape(s, self, KW_INTS(1)));
     if (first == last) return kw_return(c, self);
-    int64_t sizes[KW_MAX_DIMS];
+    int64_t sizes[KW_MAX_DIMS] = {0};
     int64_t n = 0;
     for (int64_t d = 0; d < self->dim; d++) {
-        if (d <= first || d > last) sizes[n++] = 1;
-        sizes[n - 1] *= self->sizes[d];
+        if (d <= first || d > last) sizes[n++] = self->sizes[d];
     }
+    for (int64_t d = first + 1; d <= last; d++) sizes[first] *= self->sizes[d];
     kw_return(c, kw_reshape(s, self, (kw_ints){sizes, n}));
 }
 
