@@ -11,7 +11,8 @@
 enum { ROUNDS = 15 };
 
 typedef struct stopwatch {
-    kw_scope *s;
+    kw_scope *s;   /* Owns the inputs. */
+    kw_scope turn; /* Owns the results of one call. */
     int64_t calls; /* In each round. */
     int64_t calls_left;
     int rounds_begun;
@@ -26,15 +27,22 @@ static double nanoseconds_now(void) {
 }
 
 static bool next_round(stopwatch *w) {
-    if (w->rounds_begun > 0) w->best = fmin(w->best, (nanoseconds_now() - w->round_start) / (double)w->calls);
+    if (w->rounds_begun > 0) {
+        kw_scope_close(&w->turn);
+        w->best = fmin(w->best, (nanoseconds_now() - w->round_start) / (double)w->calls);
+    }
+    if (w->rounds_begun++ == ROUNDS || !kw_ok(w->s)) return false;
+    w->turn = kw_scope_within(w->s);
     w->calls_left = w->calls - 1;
     w->round_start = nanoseconds_now();
-    return w->rounds_begun++ < ROUNDS && kw_ok(w->s);
+    return true;
 }
 
-/* True for as long as another call is to be timed. */
+/* Releases the last call's results. True for as long as another call is to be timed. */
 static inline bool timing(stopwatch *w) {
-    return w->calls_left-- > 0 || next_round(w);
+    if (w->calls_left-- == 0) return next_round(w);
+    kw_scope_reset(&w->turn);
+    return true;
 }
 
 static const char *const layers[] = {"BenchOuter", "BenchMiddle", "BenchInner"};
@@ -72,8 +80,7 @@ static void time_identity(kw_scope *s, stopwatch *w, const char *name) {
     kw_tensor *x = one(s);
     while (timing(w)) {
         kw_value argument = kw_tensor_value(x), result;
-        kw_dispatch(s, op, &argument, 1, &result, 1);
-        kw_drop(s, result.tensor);
+        kw_dispatch(&w->turn, op, &argument, 1, &result, 1);
     }
 }
 
@@ -87,22 +94,23 @@ static void time_noop_3_layers(kw_scope *s, stopwatch *w) {
 }
 
 static void time_empty(kw_scope *s, stopwatch *w) {
-    while (timing(w)) kw_drop(s, kw_empty(s, KW_INTS(4, 4)));
+    (void)s;
+    while (timing(w)) kw_empty(&w->turn, KW_INTS(4, 4));
 }
 
 static void time_view(kw_scope *s, stopwatch *w) {
     kw_tensor *square = kw_tensor_new(s, kw_host_device(), KW_FLOAT32, KW_INTS(4, 4), NULL);
-    while (timing(w)) kw_drop(s, kw_view(s, square, KW_INTS(16)));
+    while (timing(w)) kw_view(&w->turn, square, KW_INTS(16));
 }
 
 static void time_add_1(kw_scope *s, stopwatch *w) {
     kw_tensor *x = one(s);
-    while (timing(w)) kw_drop(s, kw_add(s, x, x));
+    while (timing(w)) kw_add(&w->turn, x, x);
 }
 
 static void time_add_meta(kw_scope *s, stopwatch *w) {
     kw_tensor *x = kw_tensor_new(s, kw_parse_device(s, "meta"), KW_FLOAT32, KW_INTS(4, 4), NULL);
-    while (timing(w)) kw_drop(s, kw_add(s, x, x));
+    while (timing(w)) kw_add(&w->turn, x, x);
 }
 
 static const struct benchmark {

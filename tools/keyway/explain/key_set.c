@@ -87,7 +87,7 @@ static const char *placement_source(kw_scope *s, const kw_op *op, const kw_value
     for (int i = 0; i < kw_op_schema(op)->n_args; i++) {
         if (args[i].tag != KW_TAG_DEVICE && args[i].tag != KW_TAG_LAYOUT) continue;
         const char *name = kw_op_schema(op)->args[i].name;
-        source = source ? kw_format(s, "%s and %s", source, name) : kw_format(s, "the argument %s", name);
+        source = source ? kw_format(s, "%s and the argument %s", source, name) : kw_format(s, "the argument %s", name);
     }
     return source ? source : "the default device";
 }
