@@ -1,5 +1,5 @@
 /* Storages: memory that a backend gives, or that somebody else owns. */
-#include "keytable.h"
+#include "registry.h"
 
 #include <string.h>
 
@@ -78,6 +78,23 @@ void kw_storage_grow(kw_scope *s, kw_storage *shared, size_t bytes) {
         larger->from_backend = false;
     }
     kw_scope_close(&inner);
+}
+
+/* Memory from a backend passes to a second storage, which then owns it as it would own wrapped memory. */
+kw_object *kw_storage_keep(kw_scope *s, kw_storage *shared) {
+    if (!kw_ok(s)) return NULL;
+    storage *kept = (storage *)shared;
+    lock_registry(); /* Several threads may share a tensor that none of them changes. */
+    storage *keeper = kept->from_backend ? bare_storage(s, shared->device, shared->bytes) : NULL;
+    if (keeper) {
+        keeper->shared.memory = shared->memory;
+        keeper->from_backend = true;
+        kept->from_backend = false;
+        kept->owner = &keeper->shared.object;
+    }
+    kw_object *owner = kept->owner ? kept->owner : &shared->object;
+    unlock_registry();
+    return kw_ok(s) && push(s, kw_object_value(kw_object_retain(owner))) ? owner : NULL;
 }
 
 static bool check_range(kw_scope *s, const kw_storage *memory, size_t offset, size_t bytes) {

@@ -27,8 +27,10 @@ plugin_api = declare_dependency(include_directories: 'include', sources: ops_h)
 
 kit_sources = files(
   'kit/dense.c',
+  'kit/dlpack.c',
   'kit/host.c',
   'kit/overlap.c',
+  'kit/print.c',
   'kit/promotion.c',
   'kit/strides.c',
 )

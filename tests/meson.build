@@ -11,6 +11,8 @@ support = declare_dependency(
 
 # Each folder adds rows to `suites`: a name, sources, and optionally c_args, dependencies and depends.
 suites = []
+subdir('command')
+subdir('kit')
 subdir('aten_views')
 subdir('pointwise')
 

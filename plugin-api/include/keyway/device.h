@@ -43,6 +43,10 @@ KW_API kw_storage *kw_storage_wrap(kw_scope *s, kw_device device, void *memory, 
 /* Makes a storage at least `bytes` long, and keeps its contents. */
 KW_API void kw_storage_grow(kw_scope *s, kw_storage *storage, size_t bytes);
 
+/* An object that keeps the storage's present memory valid, even if the storage grows or is released. The scope
+ * owns a reference. NULL on failure. */
+KW_API kw_object *kw_storage_keep(kw_scope *s, kw_storage *storage);
+
 /* Copies bytes between any two devices; between different backends, through the host. */
 KW_API void kw_storage_copy(kw_scope *s, kw_storage *to, size_t to_offset, const kw_storage *from, size_t from_offset,
                             size_t bytes);

@@ -1,6 +1,7 @@
 /* Everything that a program needs to call operators. Plugins include <keyway/plugin.h>. */
 #pragma once
 
+#include <keyway/dlpack.h>
 #include <keyway/graph.h>
 #include <keyway/kit.h>
 #include <keyway/ops.h>

@@ -1,0 +1,172 @@
+#include <dlpack/dlpack.h>
+#include <keyway/dlpack.h>
+#include <keyway/shapes.h>
+#include <stdlib.h>
+
+enum { DL_BOOL = 6 }; /* kDLBool, which headers before DLPack 0.8 lack. */
+
+static DLDataType dlpack_dtype(kw_dtype dtype) {
+    static const uint8_t codes[] = {
+        [KW_KIND_BOOL] = DL_BOOL,
+        [KW_KIND_INTEGER] = kDLInt,
+        [KW_KIND_FLOAT] = kDLFloat,
+        [KW_KIND_COMPLEX] = kDLComplex,
+    };
+    DLDataType type = {codes[kw_dtype_kind(dtype)], 8 * kw_dtype_size(dtype), .lanes = 1};
+    if (type.code == kDLInt && !kw_dtypes[dtype].is_signed) type.code = kDLUInt;
+    if (dtype == KW_BFLOAT16) type.code = kDLBfloat;
+    return type;
+}
+
+static kw_dtype keyway_dtype(kw_scope *s, DLDataType wanted) {
+    for (kw_dtype dtype = 0; dtype < (kw_dtype)KW_MAX_DTYPES && wanted.lanes == 1; dtype++) {
+        if (!kw_dtype_exists(dtype) || kw_dtype_kind(dtype) == KW_KIND_OPAQUE) continue;
+        DLDataType type = dlpack_dtype(dtype);
+        if (type.code == wanted.code && type.bits == wanted.bits) return dtype;
+    }
+    kw_fail(s, KW_UNSUPPORTED, "no dtype matches DLPack's type code %d with %d bits and %d lanes", wanted.code,
+            wanted.bits, wanted.lanes);
+    return KW_UINT8;
+}
+
+/* Keys under which the stored numbers are not the tensor's values, and the operator that makes them so. */
+static const struct {
+    const char *key, *remedy;
+} lazy_keys[] = {{"Conjugate", "resolve_conj"}, {"Negative", "resolve_neg"}, {"ZeroTensor", "clone"}};
+
+static bool check_exportable(kw_scope *s, const kw_tensor *t) {
+    if (!KW_CHECK(s, t, "DLPack cannot hold an undefined tensor")) return false;
+    KW_CHECK(s, t->layout == KW_STRIDED, "DLPack holds only strided tensors, not %s ones; call to_dense first",
+             kw_value_text(s, kw_layout_value(t->layout)));
+    KW_CHECK(s, kw_dtype_kind(t->dtype) != KW_KIND_OPAQUE, "DLPack has no type for %s", kw_dtype_name(t->dtype));
+    for (int64_t i = 0; i < KW_COUNT(lazy_keys); i++) {
+        KW_CHECK(s, !kw_keyset_has(t->keys, kw_find_key(s, lazy_keys[i].key)),
+                 "DLPack cannot hold a tensor with the lazy %s key; call %s first", lazy_keys[i].key,
+                 lazy_keys[i].remedy);
+    }
+    if (kw_ok(s) && !(t->flags & KW_IS_HOST)) {
+        kw_fail(s, KW_UNSUPPORTED,
+                "DLPack takes only tensors with host memory of their own, and this one on %s has none",
+                kw_device_text(s, t->device));
+    }
+    return kw_ok(s);
+}
+
+/* The sizes and strides are copies, as the tensor's own may change. */
+typedef struct export {
+    DLManagedTensor managed;
+    int64_t sizes_then_strides[];
+}
+export;
+
+static void delete_export(DLManagedTensor *managed) {
+    kw_object_release(managed->manager_ctx);
+    free(managed);
+}
+
+DLManagedTensor *kw_to_dlpack(kw_scope *s, const kw_tensor *t) {
+    if (!check_exportable(s, t)) return NULL;
+    kw_object *keeper = kw_storage_keep(s, t->storage);
+    export *made = keeper ? malloc(sizeof *made + 2 * sizeof(int64_t) * t->dim) : NULL;
+    if (!made) {
+        kw_fail(s, KW_OUT_OF_MEMORY, "out of memory for a DLPack tensor");
+        return NULL;
+    }
+    int64_t *sizes = made->sizes_then_strides, *strides = sizes + t->dim;
+    for (int d = 0; d < t->dim; d++) {
+        sizes[d] = t->sizes[d];
+        strides[d] = t->strides[d];
+    }
+    /* The offset is in the address, because several consumers ignore byte_offset. */
+    DLTensor described = {.data = t->numel > 0 ? kw_data(t) : NULL,
+                          .device = {kDLCPU, 0},
+                          .ndim = t->dim,
+                          .dtype = dlpack_dtype(t->dtype),
+                          .shape = sizes,
+                          .strides = strides};
+    made->managed = (DLManagedTensor){described, kw_object_retain(keeper), delete_export};
+    return &made->managed;
+}
+
+typedef struct import {
+    kw_object object;
+    DLManagedTensor *managed;
+} import;
+
+static void destroy_import(kw_object *object) {
+    DLManagedTensor *managed = ((import *)object)->managed;
+    if (managed && managed->deleter) managed->deleter(managed);
+}
+
+static const kw_type import_type = {"DLManagedTensor", destroy_import};
+
+static bool check_importable(kw_scope *s, const DLTensor *from) {
+    DLDeviceType device = from->device.device_type;
+    if (device != kDLCPU && device != kDLCUDAHost && device != kDLROCMHost) {
+        kw_fail(s, KW_UNSUPPORTED, "only host memory can come through DLPack, not that of its device type %d", device);
+    }
+    KW_CHECK(s, from->ndim >= 0 && from->ndim <= KW_MAX_DIMS, "a tensor has 0 to %d dimensions, not %d", KW_MAX_DIMS,
+             from->ndim);
+    KW_CHECK(s, from->shape || from->ndim == 0, "a DLPack tensor of %d dimensions has no shape", from->ndim);
+    for (int d = 0; d < from->ndim && kw_ok(s); d++) {
+        KW_CHECK(s, from->shape[d] >= 0, "the DLPack tensor has the negative size %" PRId64, from->shape[d]);
+    }
+    return kw_ok(s);
+}
+
+static bool is_empty(kw_ints sizes) {
+    for (int64_t d = 0; d < sizes.n; d++) {
+        if (sizes.at[d] == 0) return true;
+    }
+    return false;
+}
+
+/* A negative stride that is never stepped along is harmless, so it gives way to the contiguous one. */
+static void import_strides(kw_scope *s, kw_ints sizes, const int64_t *given, int64_t strides[KW_MAX_DIMS]) {
+    kw_format_strides(s, sizes, KW_CONTIGUOUS_FORMAT, strides);
+    for (int64_t d = 0; given && d < sizes.n; d++) {
+        KW_CHECK(s, given[d] >= 0 || sizes.at[d] == 1 || is_empty(sizes),
+                 "the DLPack tensor has the strides %s, and none may be negative; export a copy of it",
+                 kw_ints_text(s, (kw_ints){given, sizes.n}));
+        if (given[d] >= 0) strides[d] = given[d];
+    }
+}
+
+/* From the first element to the end of the last. */
+static int64_t bytes_spanned(kw_scope *s, kw_ints sizes, const int64_t *strides, kw_dtype dtype) {
+    if (!kw_ok(s) || is_empty(sizes)) return 0;
+    int64_t span = 1;
+    bool overflows = false;
+    for (int64_t d = 0; d < sizes.n; d++) {
+        int64_t reach;
+        overflows |= __builtin_mul_overflow(sizes.at[d] - 1, strides[d], &reach);
+        overflows |= __builtin_add_overflow(span, reach, &span);
+    }
+    overflows |= __builtin_mul_overflow(span, kw_dtype_size(dtype), &span);
+    KW_CHECK(s, !overflows, "the DLPack tensor of sizes %s is larger than any memory", kw_ints_text(s, sizes));
+    return span;
+}
+
+kw_tensor *kw_from_dlpack(kw_scope *s, DLManagedTensor *managed) {
+    if (!KW_CHECK(s, managed, "the DLPack tensor is NULL")) return kw_placeholder();
+    const DLTensor *from = &managed->dl_tensor;
+    if (!check_importable(s, from)) return kw_placeholder();
+    kw_dtype dtype = keyway_dtype(s, from->dtype);
+    kw_ints sizes = {from->shape, from->ndim};
+    int64_t strides[KW_MAX_DIMS];
+    import_strides(s, sizes, from->strides, strides);
+    int64_t bytes = bytes_spanned(s, sizes, strides, dtype);
+    char *memory = from->data && bytes > 0 ? (char *)from->data + from->byte_offset : NULL;
+    KW_CHECK(s, memory || bytes == 0, "the DLPack tensor of sizes %s has no data", kw_ints_text(s, sizes));
+    KW_CHECK(s, (uintptr_t)memory % kw_dtype_size(kw_real_dtype(dtype)) == 0,
+             "the DLPack tensor's address %p is not aligned for %s; export a copy of it", memory, kw_dtype_name(dtype));
+
+    /* The scope keeps only the tensor, so that dropping it is enough to free the memory. */
+    kw_scope scratch = kw_scope_within(s);
+    import *owner = kw_object_new(&scratch, &import_type, sizeof *owner);
+    kw_storage *storage = kw_storage_wrap(&scratch, kw_host_device(), memory, bytes, owner);
+    kw_tensor *t = kw_tensor_on(&scratch, storage, dtype, sizes, strides, 0);
+    if (kw_ok(&scratch)) owner->managed = managed;
+    kw_scope_close_keeping(&scratch, KW_TENSORS(t));
+    return t;
+}
