@@ -1,0 +1,158 @@
+/* Rows of a table, looked up by number: embeddings, their bags, and one-hot rows. */
+#include "indices.h"
+
+static bool check_lookup(kw_scope *s, const kw_tensor *weight, const kw_tensor *indices) {
+    return KW_CHECK(s, weight->dim == 2, "weight must be a matrix, got %s", kw_tensor_text(s, weight)) &&
+           aten_check_index_dtype(s, indices, true);
+}
+
+static void embedding(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *weight = kw_arg_tensor(c, 0);
+    kw_tensor *indices = kw_arg_tensor(c, 1);
+    if (!check_lookup(s, weight, indices)) return;
+    aten_sizes sizes = aten_spliced(s, kw_sizes(weight), 0, 1, kw_sizes(indices));
+    kw_tensor *rows = kw_index_select(s, weight, 0, aten_flat(s, indices));
+    kw_return(c, aten_reshaped(s, rows, aten_ints(&sizes)));
+}
+
+/* Row i of the result is the sum of the rows whose group is i. */
+static kw_tensor *group_sums(kw_scope *s, kw_tensor *rows, kw_tensor *groups, int64_t n_groups) {
+    aten_sizes sizes = aten_sizes_with(s, rows, 0, n_groups);
+    return kw_index_add(s, aten_constant(s, rows, rows->dtype, aten_ints(&sizes), kw_int(0)), 0, groups, rows);
+}
+
+static kw_tensor *group_sizes(kw_scope *s, kw_tensor *groups, int64_t n_groups) {
+    return group_sums(s, aten_constant(s, groups, KW_INT64, kw_sizes(groups), kw_int(1)), groups, n_groups);
+}
+
+static void embedding_dense_backward(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *grad = kw_arg_tensor(c, 0);
+    int64_t n_weights = kw_arg_int(c, 2);
+    int64_t padding = kw_arg_int(c, 3);
+    if (!aten_check_index_dtype(s, kw_arg_tensor(c, 1), true)) return;
+    kw_tensor *indices = aten_flat(s, kw_arg_tensor(c, 1));
+    kw_tensor *rows = aten_reshaped(s, grad, KW_INTS(indices->numel, kw_size(s, grad, -1)));
+    if (kw_arg_bool(c, 4)) {
+        kw_tensor *frequencies = kw_gather(s, group_sizes(s, indices, n_weights), 0, indices);
+        rows = kw_div(s, rows, kw_unsqueeze(s, frequencies, 1));
+    }
+    if (padding >= 0) {
+        kw_tensor *is_padding = kw_eq_scalar(s, indices, kw_int(padding));
+        rows = kw_masked_fill(s, rows, kw_unsqueeze(s, is_padding, 1), kw_int(0));
+    }
+    kw_return(c, group_sums(s, rows, indices, n_weights));
+}
+
+enum { BAG_SUM, BAG_MEAN, BAG_MAX };
+
+static bool check_bags(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *weight = kw_arg_tensor(c, 0);
+    kw_tensor *indices = kw_arg_tensor(c, 1);
+    kw_tensor *offsets = kw_arg_tensor(c, 2);
+    int64_t mode = kw_arg_int(c, 4);
+    kw_tensor *scales = kw_arg_tensor(c, 6);
+    return check_lookup(s, weight, indices) && aten_check_index_dtype(s, offsets, true) &&
+           KW_CHECK(s, kw_dtype_kind(weight->dtype) == KW_KIND_FLOAT, "weight must be floating-point, got %s",
+                    kw_tensor_text(s, weight)) &&
+           KW_CHECK(s, indices->dim == 1 && offsets->dim == 1, "indices and offsets must be vectors, got %s and %s",
+                    kw_tensor_text(s, indices), kw_tensor_text(s, offsets)) &&
+           KW_CHECK(s, offsets->numel > 0 || !kw_arg_bool(c, 7), "include_last_offset needs at least one offset") &&
+           KW_CHECK(s, mode >= BAG_SUM && mode <= BAG_MAX, "mode must be 0, 1 or 2, got %" PRId64, mode) &&
+           KW_CHECK(s, !scales || mode == BAG_SUM, "per_sample_weights needs mode 0 (sum), got %" PRId64, mode) &&
+           KW_CHECK(s, !scales || (scales->dtype == weight->dtype && kw_same_ints(kw_sizes(scales), kw_sizes(indices))),
+                    "per_sample_weights must be %s with one for each of %" PRId64 " indices, got %s",
+                    kw_dtype_name(weight->dtype), indices->numel, kw_tensor_text(s, scales));
+}
+
+/* The bag of each of n indices: one less than the number of offsets up to it. */
+static kw_tensor *bags_from_offsets(kw_scope *s, kw_tensor *offsets, int64_t n) {
+    if (offsets->numel == 0) return aten_constant(s, offsets, KW_INT64, KW_INTS(n), kw_int(0));
+    kw_tensor *starts = kw_narrow(s, group_sizes(s, offsets, n + 1), 0, 0, n);
+    aten_check_index_range(s, aten_cast(s, kw_select(s, offsets, 0, 0), KW_INT64), 1);
+    kw_error_context(s, "offsets must start at 0 and not pass %" PRId64 ", the number of indices", n);
+    return kw_sub_scalar(s, kw_cumsum(s, starts, 0), kw_int(1));
+}
+
+/* The largest of each bag and column, and the first index that gives it. Both are 0 for an empty bag. */
+static kw_tuple bag_maxima(kw_scope *s, kw_tensor *rows, kw_tensor *indices, kw_tensor *bags, int64_t n_bags) {
+    int64_t n = indices->numel;
+    kw_ints sizes = KW_INTS(n_bags, kw_size(s, rows, 1));
+    kw_tensor *targets = aten_slice_indices(s, bags, rows, 0);
+    kw_tensor *zeros = aten_constant(s, rows, rows->dtype, sizes, kw_int(0));
+    kw_tensor *maxima = kw_scatter_reduce_ex(s, zeros, 0, targets, rows, "amax", false);
+    kw_tensor *loses = kw_lt(s, rows, kw_gather(s, maxima, 0, targets));
+    kw_tensor *positions = aten_slice_indices(s, aten_range(s, rows, 0, n), rows, 0);
+    kw_tensor *nowhere = aten_constant(s, rows, KW_INT64, sizes, kw_int(n));
+    kw_tensor *first =
+        kw_scatter_reduce(s, nowhere, 0, targets, kw_masked_fill(s, positions, loses, kw_int(n)), "amin");
+    return (kw_tuple){{maxima, kw_take(s, kw_constant_pad_nd(s, indices, KW_INTS(0, 1)), first)}};
+}
+
+/* Returns the bags' rows, the bag of each index, the size of each bag, and the indices of the maxima (for other
+ * modes, the sizes again). Padding, and whatever follows the last bag, goes to one more bag that is dropped. */
+static void embedding_bag_parts(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *weight = kw_arg_tensor(c, 0);
+    kw_tensor *indices = kw_arg_tensor(c, 1);
+    kw_tensor *offsets = kw_arg_tensor(c, 2);
+    int64_t mode = kw_arg_int(c, 4);
+    kw_tensor *scales = kw_arg_tensor(c, 6);
+    if (!check_bags(c)) return;
+    int64_t n_bags = offsets->numel - kw_arg_bool(c, 7);
+    kw_tensor *bag_of_index = bags_from_offsets(s, offsets, indices->numel);
+    kw_tensor *bags = kw_masked_fill(s, bag_of_index, kw_eq_scalar(s, indices, c->args[8]), kw_int(n_bags));
+    kw_tensor *counts = group_sizes(s, bags, n_bags + 1);
+    kw_tensor *rows = aten_cast(s, kw_index_select(s, weight, 0, indices), kw_compute_dtype(weight->dtype));
+    if (scales) rows = kw_mul(s, rows, kw_unsqueeze(s, scales, 1));
+    if (!kw_ok(s)) return;
+    kw_tuple reduced = mode == BAG_MAX ? bag_maxima(s, rows, indices, bags, n_bags + 1)
+                                       : (kw_tuple){{group_sums(s, rows, bags, n_bags + 1), kw_clone(s, counts)}};
+    if (mode == BAG_MEAN) {
+        kw_tensor *divisors = kw_unsqueeze(s, kw_clamp_min(s, counts, kw_int(1)), 1);
+        reduced.at[0] = kw_div(s, reduced.at[0], divisors);
+    }
+    kw_dtype index_dtype = kw_promote_types(indices->dtype, offsets->dtype);
+    kw_return(c, aten_cast(s, kw_narrow(s, reduced.at[0], 0, 0, n_bags), weight->dtype));
+    kw_return(c, aten_cast(s, bag_of_index, index_dtype));
+    kw_return(c, aten_cast(s, kw_narrow(s, counts, 0, 0, n_bags), index_dtype));
+    kw_return(c, aten_cast(s, kw_narrow(s, reduced.at[1], 0, 0, n_bags), index_dtype));
+}
+
+static void embedding_bag(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *weight = kw_arg_tensor(c, 0);
+    int64_t padding = -1;
+    if (kw_arg_given(c, 8)) {
+        int64_t n = kw_size(s, weight, 0);
+        padding = kw_arg_int(c, 8);
+        (void)KW_CHECK(s, padding >= -n && padding < n, "padding_idx %" PRId64 " is not one of the %" PRId64 " rows",
+                       padding, n);
+        if (padding < 0) padding += n;
+    }
+    kw_tuple parts =
+        kw__embedding_bag_ex(s, weight, kw_arg_tensor(c, 1), kw_arg_tensor(c, 2), kw_arg_bool(c, 3), kw_arg_int(c, 4),
+                             kw_arg_bool(c, 5), kw_arg_tensor(c, 6), kw_arg_bool(c, 7), padding);
+    for (int i = 0; i < 4; i++) kw_return(c, parts.at[i]);
+}
+
+static void one_hot(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *self = kw_arg_tensor(c, 0);
+    int64_t n_classes = kw_arg_int(c, 1);
+    if (!aten_check_index_dtype(s, self, false)) return;
+    if (n_classes == -1 && self->numel > 0) n_classes = aten_checked_sum(s, kw_item(s, kw_max(s, self)).i, 1);
+    if (!KW_CHECK(s, n_classes > 0, "the number of classes is %" PRId64 " for %s; it must be positive", n_classes,
+                  kw_tensor_text(s, self)))
+        return;
+    aten_sizes sizes = aten_spliced(s, kw_sizes(self), self->dim, self->dim, KW_INTS(n_classes));
+    kw_tensor *zeros = aten_constant(s, self, KW_INT64, aten_ints(&sizes), kw_int(0));
+    kw_return(c, kw_scatter_value(s, zeros, -1, kw_unsqueeze(s, self, -1), kw_int(1)));
+}
+
+ATEN_RULES(DECOMPOSED("embedding", embedding), DECOMPOSED("embedding_dense_backward", embedding_dense_backward),
+           DECOMPOSED("_embedding_bag", embedding_bag_parts),
+           DECOMPOSED("_embedding_bag_forward_only", embedding_bag_parts),
+           DECOMPOSED("embedding_bag.padding_idx", embedding_bag), DECOMPOSED("one_hot", one_hot));

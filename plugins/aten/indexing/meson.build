@@ -1,0 +1,8 @@
+aten_sources += files(
+  'advanced.c',
+  'elements.c',
+  'embedding.c',
+  'indices.c',
+  'masks.c',
+  'slices.c',
+)

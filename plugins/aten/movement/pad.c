@@ -1,0 +1,181 @@
+/* Padding. A list of amounts holds (before, after) pairs from the last dimension back; a negative one crops. */
+#include "arrange.h"
+#include "aten.h"
+#include "make.h"
+
+#include <string.h>
+
+static int64_t padded_dim(const kw_tensor *self, int64_t pair) {
+    return self->dim - 1 - pair;
+}
+
+static aten_sizes padded_sizes(kw_scope *s, const kw_tensor *self, kw_ints amounts) {
+    aten_sizes sizes = aten_spliced(s, kw_sizes(self), 0, 0, KW_NO_INTS);
+    (void)KW_CHECK(s, amounts.n % 2 == 0 && amounts.n / 2 <= self->dim,
+                   "the padding %s must be pairs, at most one for each dimension of %s", kw_ints_text(s, amounts),
+                   kw_tensor_text(s, self));
+    for (int64_t pair = 0; pair < amounts.n / 2 && kw_ok(s); pair++) {
+        int64_t *size = &sizes.at[padded_dim(self, pair)];
+        *size = aten_checked_sum(s, *size, aten_checked_sum(s, amounts.at[2 * pair], amounts.at[2 * pair + 1]));
+        (void)KW_CHECK(s, *size >= 0, "the padding %s crops more than there is of %s", kw_ints_text(s, amounts),
+                       kw_tensor_text(s, self));
+    }
+    return sizes;
+}
+
+/* `t` without the ends whose amounts have the sign given: -1 crops an input, and 1 finds its place in a result. */
+static kw_tensor *without_ends(kw_scope *s, kw_tensor *t, kw_ints amounts, int sign) {
+    for (int64_t i = 0; i < amounts.n && kw_ok(s); i++) {
+        int64_t dim = padded_dim(t, i / 2);
+        int64_t cut = aten_checked_product(s, amounts.at[i], sign);
+        if (cut > 0 &&
+            KW_CHECK(s, cut <= t->sizes[dim], "the padding %s crops more than there is in dimension %" PRId64,
+                     kw_ints_text(s, amounts), dim)) {
+            t = kw_narrow(s, t, dim, i % 2 == 0 ? cut : 0, t->sizes[dim] - cut);
+        }
+    }
+    return t;
+}
+
+static void constant_pad(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *self = kw_arg_tensor(c, 0);
+    kw_ints amounts = kw_arg_ints(c, 1);
+    aten_sizes sizes = padded_sizes(s, self, amounts);
+    kw_tensor *kept = without_ends(s, self, amounts, -1);
+    bool grows = !kw_same_ints(kw_sizes(kept), aten_ints(&sizes));
+    kw_tensor *out =
+        grows ? aten_empty(s, self, self->dtype, aten_ints(&sizes), kw_suggested_format(self)) : kw_empty_like(s, kept);
+    kw_return(c, out);
+    if (c->shape_only) return;
+    if (grows) kw_fill_(s, out, c->args[2]);
+    kw_copy_(s, without_ends(s, out, amounts, 1), kept);
+}
+
+/* Where along a dimension of `size` the elements come from, given their `positions` relative to its start. */
+typedef kw_tensor *source_of(kw_scope *s, kw_tensor *positions, int64_t size);
+
+/* last - |last - |i||: a fold at each end. */
+static kw_tensor *reflected(kw_scope *s, kw_tensor *positions, int64_t size) {
+    kw_value last = kw_int(size - 1);
+    kw_tensor *from_last = kw_rsub(s, kw_abs(s, positions), last);
+    return kw_rsub(s, kw_abs(s, from_last), last);
+}
+
+static kw_tensor *replicated(kw_scope *s, kw_tensor *positions, int64_t size) {
+    return kw_clamp_ex(s, positions, kw_int(0), kw_int(size - 1));
+}
+
+static kw_tensor *wrapped_around(kw_scope *s, kw_tensor *positions, int64_t size) {
+    return kw_remainder_scalar(s, positions, kw_int(size));
+}
+
+static kw_tensor *pad_by_index(kw_scope *s, kw_tensor *x, kw_ints amounts, source_of *source) {
+    for (int64_t pair = 0; pair < amounts.n / 2 && kw_ok(s); pair++) {
+        int64_t dim = padded_dim(x, pair);
+        int64_t size = x->sizes[dim];
+        kw_tensor *positions = aten_range(s, x, -amounts.at[2 * pair], size + amounts.at[2 * pair + 1]);
+        x = kw_index_select(s, x, dim, source(s, positions, size));
+    }
+    return x;
+}
+
+/* Refuses an amount over the size of its dimension less `margin`. */
+static bool check_reach(kw_scope *s, const kw_tensor *self, kw_ints amounts, int64_t margin) {
+    for (int64_t i = 0; i < amounts.n; i++) {
+        int64_t dim = padded_dim(self, i / 2);
+        (void)KW_CHECK(s, amounts.at[i] <= self->sizes[dim] - margin,
+                       "cannot pad dimension %" PRId64 " of %s by %" PRId64 "; the most is %" PRId64, dim,
+                       kw_tensor_text(s, self), amounts.at[i], self->sizes[dim] - margin);
+    }
+    return kw_ok(s);
+}
+
+typedef struct edge_padding {
+    source_of *source;
+    int64_t n_dims;
+} edge_padding;
+
+static bool check_image(kw_scope *s, const kw_tensor *self, kw_ints amounts, int64_t n_dims) {
+    if (!KW_CHECK(s, amounts.n == 2 * n_dims, "expected %" PRId64 " amounts of padding, got %s", 2 * n_dims,
+                  kw_ints_text(s, amounts)) ||
+        !KW_CHECK(s, self->dim == n_dims + 1 || self->dim == n_dims + 2,
+                  "expected %" PRId64 " or %" PRId64 " dimensions, got %s", n_dims + 1, n_dims + 2,
+                  kw_tensor_text(s, self)))
+        return false;
+    kw_ints sample = aten_ints_between(kw_sizes(self), self->dim - n_dims - 1, self->dim);
+    return KW_CHECK(s, aten_element_count(s, sample) > 0, "only the batch may be empty, got %s",
+                    kw_tensor_text(s, self));
+}
+
+static void pad_edges(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    const edge_padding *kind = c->data;
+    kw_tensor *self = kw_arg_tensor(c, 0);
+    kw_ints amounts = kw_arg_ints(c, 1);
+    if (!check_image(s, self, amounts, kind->n_dims)) return;
+    if (kind->source == reflected && !check_reach(s, self, amounts, 1)) return;
+    aten_sizes sizes = padded_sizes(s, self, amounts);
+    bool leaves_some = false;
+    for (int64_t pair = 0; pair < kind->n_dims; pair++) leaves_some |= sizes.at[padded_dim(self, pair)] > 0;
+    if (!KW_CHECK(s, leaves_some, "the padding %s leaves nothing of %s", kw_ints_text(s, amounts),
+                  kw_tensor_text(s, self)) ||
+        !KW_CHECK(s, self->dtype != KW_BOOL, "bool is not supported; convert to uint8 first"))
+        return;
+    kw_memory_format format = self->dim == kind->n_dims + 2 ? kw_suggested_format(self) : KW_CONTIGUOUS_FORMAT;
+    kw_return(c, kw_contiguous_ex(s, pad_by_index(s, self, amounts, kind->source), format));
+}
+
+/* What wraps around is what cropping leaves. */
+static void pad_circular(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *self = kw_arg_tensor(c, 0);
+    kw_ints amounts = kw_arg_ints(c, 1);
+    int64_t n_leading = self->dim - amounts.n / 2;
+    if (!KW_CHECK(s, amounts.n > 0 && amounts.n % 2 == 0 && (n_leading == 1 || n_leading == 2),
+                  "the padding %s must be pairs for all but one or two dimensions of %s", kw_ints_text(s, amounts),
+                  kw_tensor_text(s, self)) ||
+        !check_reach(s, self, amounts, 0))
+        return;
+    aten_sizes growth = {0};
+    for (int64_t i = 0; i < amounts.n; i++) aten_append(s, &growth, amounts.at[i] > 0 ? amounts.at[i] : 0);
+    kw_return(c, pad_by_index(s, without_ends(s, self, amounts, -1), aten_ints(&growth), wrapped_around));
+}
+
+static void pad(kw_call *c) {
+    static const struct {
+        const char *name;
+        kw_tensor *(*by_pairs[3])(kw_scope *s, kw_tensor *self, kw_ints amounts);
+    } modes[] = {
+        {"reflect", {kw_reflection_pad1d, kw_reflection_pad2d, kw_reflection_pad3d}},
+        {"replicate", {kw_replication_pad1d, kw_replication_pad2d, kw_replication_pad3d}},
+        {"circular", {kw__pad_circular, kw__pad_circular, kw__pad_circular}},
+    };
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *self = kw_arg_tensor(c, 0);
+    kw_ints amounts = kw_arg_ints(c, 1);
+    const char *mode = kw_arg_string(c, 2);
+    double value = kw_arg_float(c, 3);
+    if (strcmp(mode, "constant") == 0) {
+        kw_return(c, kw_constant_pad_nd_ex(s, self, amounts, kw_float(value)));
+        return;
+    }
+    int64_t i = 0;
+    while (i < KW_COUNT(modes) && strcmp(mode, modes[i].name) != 0) i++;
+    if (KW_CHECK(s, i < KW_COUNT(modes), "mode must be constant, reflect, replicate or circular, got \"%s\"", mode) &&
+        KW_CHECK(s, value == 0, "mode \"%s\" takes no value, got %g", mode, value) &&
+        KW_CHECK(s, amounts.n >= 2 && amounts.n <= 6, "mode \"%s\" pads 1 to 3 dimensions, got the padding %s", mode,
+                 kw_ints_text(s, amounts))) {
+        kw_return(c, modes[i].by_pairs[amounts.n / 2 - 1](s, self, amounts));
+    }
+}
+
+#define EDGES(source, n_dims) (&(const edge_padding){source, n_dims})
+
+ATEN_RULES(LOWERED("constant_pad_nd", constant_pad), DECOMPOSED("reflection_pad1d", pad_edges, EDGES(reflected, 1)),
+           DECOMPOSED("reflection_pad2d", pad_edges, EDGES(reflected, 2)),
+           DECOMPOSED("reflection_pad3d", pad_edges, EDGES(reflected, 3)),
+           DECOMPOSED("replication_pad1d", pad_edges, EDGES(replicated, 1)),
+           DECOMPOSED("replication_pad2d", pad_edges, EDGES(replicated, 2)),
+           DECOMPOSED("replication_pad3d", pad_edges, EDGES(replicated, 3)), DECOMPOSED("_pad_circular", pad_circular),
+           DECOMPOSED("pad", pad));
