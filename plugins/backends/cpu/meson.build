@@ -1,13 +1,21 @@
 cpu_sources = files(
   'convert.c',
+  'lanes.c',
   'map/complex128.c',
   'map/complex64.c',
   'map/map.c',
   'map/tiles.c',
-  'walk.c',
   'memory.c',
   'plugin.c',
+  'primitives/gather.c',
+  'primitives/reduce.c',
+  'primitives/scan.c',
+  'primitives/sort.c',
+  'products/blas.c',
+  'products/matmul.c',
+  'stage.c',
   'threads.c',
+  'walk.c',
 )
 
 # The hot loops, which are compiled once for each instruction set. See cpu.h.
@@ -17,6 +25,9 @@ cpu_isa_sources = files(
   'map/float64.c',
   'map/int32.c',
   'map/int64.c',
+  'primitives/folds.c',
+  'primitives/sequences.c',
+  'products/sgemm.c',
 )
 
 # The flags of each instruction set, in the order of cpu.h.
@@ -30,8 +41,9 @@ cpu_include = include_directories('.')
 sleef = dependency('sleef')
 vector_math = cc.find_library('sleefgnuabi')
 cpu_dependencies = [vector_math, sleef, threads, dependency('openmp'), dependency('hwloc', version: '>=2.5')]
+cpu_dependencies = [sleef, threads, dependency('dl'), dependency('openmp'), dependency('hwloc', version: '>=2.5')]
 
-foreach isa : range(cpu_isa_sources.length() > 0 ? cpu_isas.length() : 0)
+foreach isa : range(cpu_isas.length())
   loops = static_library(
     'cpu_isa@0@'.format(isa),
     cpu_isa_sources,

@@ -1,5 +1,6 @@
 /* Claims the CPU backend, picks the instruction set and registers the kernels. */
 #include "cpu.h"
+#include "products/blas.h"
 
 #include <keyway/plugin.h>
 #include <string.h>
@@ -53,6 +54,7 @@ static void init(kw_scope *s) {
     cpu_isa = (int)cpu_min(processor_isa(), highest);
     cpu_memory_init(s);
     cpu_threads_init(s);
+    cpu_blas_init(s);
 
     kw_key key =
         kw_claim_backend(s, &(kw_backend){sizeof(kw_backend), .name = "cpu", .key = "CPU", .count = count_devices,

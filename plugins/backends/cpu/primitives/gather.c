@@ -1,0 +1,141 @@
+/* prim::gather and prim::scatter. They differ in which side of the copy the index applies to. */
+#include "folds.h"
+#include "stage.h"
+#include "walk.h"
+
+#include <string.h>
+
+/* Every index is checked before anything is written, so a failed scatter leaves its target as it was. */
+static bool check_indices(kw_scope *s, kw_tensor *index, int64_t dim, int64_t size) {
+    int64_t distinct[KW_MAX_DIMS];
+    for (int32_t d = 0; d < index->dim; d++) distinct[d] = index->strides[d] == 0 ? 1 : index->sizes[d];
+    cpu_walk walk;
+    cpu_walk_init(&walk, (kw_ints){distinct, index->dim}, KW_TENSORS(index));
+    cpu_cursor row;
+    cpu_walk_seek(&walk, 1, &row, 0);
+    for (int64_t rows = cpu_walk_count(&walk, 1); rows > 0; rows--, cpu_walk_next(&walk, 1, &row)) {
+        for (int64_t i = 0; i < walk.sizes[0]; i++) {
+            int64_t value = *(const int64_t *)(row.at[0] + i * walk.strides[0][0]);
+            if ((uint64_t)value < (uint64_t)size) continue;
+            kw_fail(s, KW_INVALID, "index %" PRId64 " is out of range for dimension %" PRId64 " of size %" PRId64,
+                    value, dim, size);
+            return false;
+        }
+    }
+    return true;
+}
+
+static inline __attribute__((always_inline)) void copy_elements(cpu_index_row r, size_t size) {
+    for (int64_t i = 0; i < r.n; i++) {
+        int64_t index = r.index[i * r.index_stride];
+        memcpy(cpu_indexed_at(r.to, i, index), cpu_indexed_at(r.from, i, index), size);
+    }
+}
+
+/* A constant size makes each copy one instruction. */
+static void copy_row(const cpu_index_row *row, int64_t size) {
+    switch (size) {
+    case 1: copy_elements(*row, 1); break;
+    case 2: copy_elements(*row, 2); break;
+    case 4: copy_elements(*row, 4); break;
+    case 8: copy_elements(*row, 8); break;
+    default: copy_elements(*row, size); break;
+    }
+}
+
+typedef struct transfer {
+    const kw_tensor *direct;  /* Has the sizes of `index`. */
+    const kw_tensor *indexed; /* The index chooses its position along `dim`. */
+    const kw_tensor *index;
+    int64_t dim;
+    bool is_scatter;
+    const cpu_folds *folds; /* NULL to overwrite. */
+    int64_t shared_dim;     /* The one that threads divide, or -1. */
+} transfer;
+
+static void transfer_row(const transfer *t, const cpu_index_row *row) {
+    int64_t size = (int64_t)kw_dtype_size(t->direct->dtype);
+    if (row->index_stride != 0 || row->to.stride != size || row->from.stride != size) {
+        t->folds ? t->folds->scatter(row) : copy_row(row, size);
+        return;
+    }
+    char *to = cpu_indexed_at(row->to, 0, *row->index), *from = cpu_indexed_at(row->from, 0, *row->index);
+    if (t->folds) {
+        t->folds->combine(to, from, row->n);
+    } else {
+        memcpy(to, from, row->n * size);
+    }
+}
+
+/* Whatever order the walk puts the dimensions in, it goes forwards along each, as scatter needs. */
+static void transfer_part(void *context, int64_t begin, int64_t end) {
+    enum { DIRECT, INDEXED, INDEX };
+    const transfer *t = context;
+    int64_t sizes[KW_MAX_DIMS], strides[KW_MAX_DIMS];
+    for (int32_t d = 0; d < t->index->dim; d++) {
+        sizes[d] = d == t->shared_dim ? end - begin : t->index->sizes[d];
+        strides[d] = d == t->dim ? 0 : t->indexed->strides[d];
+    }
+    kw_tensor parts[] = {*t->direct, *t->indexed, *t->index};
+    parts[INDEXED].strides = strides;
+    for (int k = 0; k < KW_COUNT(parts) && begin > 0; k++) parts[k].offset += begin * parts[k].strides[t->shared_dim];
+    cpu_walk walk;
+    cpu_walk_init(&walk, (kw_ints){sizes, t->index->dim}, KW_TENSORS(&parts[DIRECT], &parts[INDEXED], &parts[INDEX]));
+
+    int64_t step = t->indexed->strides[t->dim] * (int64_t)kw_dtype_size(t->indexed->dtype);
+    cpu_cursor cursor;
+    cpu_walk_seek(&walk, 1, &cursor, 0);
+    for (int64_t rows = cpu_walk_count(&walk, 1); rows > 0; rows--, cpu_walk_next(&walk, 1, &cursor)) {
+        cpu_indexed direct = {cursor.at[DIRECT], walk.strides[0][DIRECT], 0};
+        cpu_indexed indexed = {cursor.at[INDEXED], walk.strides[0][INDEXED], step};
+        cpu_index_row row = {t->is_scatter ? indexed : direct, t->is_scatter ? direct : indexed,
+                             (const int64_t *)cursor.at[INDEX], walk.strides[0][INDEX] / (int64_t)sizeof(int64_t),
+                             walk.sizes[0]};
+        transfer_row(t, &row);
+    }
+}
+
+/* The outermost dimension that is long enough to divide evenly, or else the longest. Threads that divided a
+ * scatter's own would write to the same places. */
+static int64_t dim_to_share(const transfer *t) {
+    enum { LONG_ENOUGH = 64 };
+    int64_t best = -1, best_size = 1;
+    for (int32_t d = 0; d < t->index->dim && best_size < LONG_ENOUGH; d++) {
+        if ((t->is_scatter && d == t->dim) || t->index->sizes[d] <= best_size) continue;
+        best = d;
+        best_size = t->index->sizes[d];
+    }
+    return best;
+}
+
+static void run_transfer(transfer *t) {
+    t->shared_dim = dim_to_share(t);
+    int64_t n = t->shared_dim < 0 ? 1 : t->index->sizes[t->shared_dim];
+    cpu_parallel_for(n, cpu_grain_for(t->index->numel / n), transfer_part, t);
+}
+
+static void gather(kw_call *c) {
+    kw_tensor *out = kw_arg_tensor(c, 0), *input = kw_arg_tensor(c, 1), *index = kw_arg_tensor(c, 3);
+    int64_t dim = kw_arg_int(c, 2);
+    if (index->numel == 0 || !check_indices(kw_call_scope(c), index, dim, input->sizes[dim])) return;
+    run_transfer(&(transfer){out, input, index, dim});
+}
+
+static void scatter(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *out = kw_arg_tensor(c, 0), *source = kw_arg_tensor(c, 2), *index = kw_arg_tensor(c, 4);
+    int64_t reduction = kw_arg_int(c, 1), dim = kw_arg_int(c, 3);
+    const cpu_folds *folds = cpu_folds_for(out->dtype, reduction);
+    if (!folds && reduction != KW_REDUCE_REPLACE) {
+        kw_decline(c);
+        return;
+    }
+    if (index->numel == 0 || !check_indices(s, index, dim, out->sizes[dim])) return;
+    /* A bool's byte is 0 or 1, which the uint8 loops keep so. */
+    kw_dtype dtype = folds && out->dtype != KW_BOOL ? folds->dtype : out->dtype;
+    const kw_tensor *totals = cpu_with_dtype(s, out, dtype), *addends = cpu_with_dtype(s, source, dtype);
+    if (kw_ok(s)) run_transfer(&(transfer){addends, totals, index, dim, .is_scatter = true, folds});
+    cpu_assign(s, out, totals);
+}
+
+CPU_KERNELS({"prim::gather", gather}, {"prim::scatter", scatter});

@@ -1,0 +1,35 @@
+/* Copies that bring a kernel's tensors to the dtype and order that its loops take. They call no operator, so no
+ * layer sees them. The scope owns what they make; test it before using the data. */
+#pragma once
+
+#include "cpu.h"
+
+/* to = from, broadcast and converted. */
+void cpu_assign(kw_scope *s, const kw_tensor *to, const kw_tensor *from);
+
+/* `t` if it is NULL or has the dtype, or else a copy that has it. */
+const kw_tensor *cpu_with_dtype(kw_scope *s, const kw_tensor *t, kw_dtype dtype);
+
+/* The same, and contiguous. */
+const kw_tensor *cpu_contiguous(kw_scope *s, const kw_tensor *t, kw_dtype dtype);
+
+/* The elements of such a float32 copy. NULL for NULL, and once the scope has failed. */
+const float *cpu_floats(kw_scope *s, const kw_tensor *t);
+
+/* Where to compute `out`: itself if it has the dtype and its strides `suit` the kernel, or else a new contiguous
+ * tensor. cpu_assign then brings the result home, and does nothing if it is there already. */
+const kw_tensor *cpu_target(kw_scope *s, const kw_tensor *out, kw_dtype dtype, bool suit);
+
+/* Whether the fused kernels take `t`: it is computed in float32, and is not empty. */
+static inline bool cpu_is_fusable(const kw_tensor *t) {
+    return kw_compute_dtype(t->dtype) == KW_FLOAT32 && t->numel > 0;
+}
+
+/* The size and stride of the dimension `back` from the end, where 1 is the last, as broadcasting sees them. */
+static inline int64_t cpu_size_back(const kw_tensor *t, int back) {
+    return back <= t->dim ? t->sizes[t->dim - back] : 1;
+}
+
+static inline int64_t cpu_stride_back(const kw_tensor *t, int back) {
+    return cpu_size_back(t, back) == 1 ? 0 : t->strides[t->dim - back];
+}
