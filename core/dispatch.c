@@ -1,8 +1,11 @@
 /* The call path: from arguments to a key set, to a kernel, and back with the results. */
 #include "registry.h"
 
-/* In kw_call's internal_flags: its hops go through watched_hop. */
-enum { WATCHED = 1 };
+/* kw_call's internal_flags. */
+enum {
+    WATCHED = 1,   /* Its hops go through watched_hop. */
+    NOT_TAKEN = 2, /* The backend's kernel has declined it, so no layer stands aside. */
+};
 
 static kw_keyset keys_within(kw_value v) {
     kw_keyset found = 0;
@@ -238,10 +241,28 @@ void kw_fallthrough(kw_call *c) {
     kw_redispatch(c);
 }
 
+bool kw_backend_takes_key(const kw_call *c) {
+    const kw_entry *running = c->internal_entry;
+    kw_keyset rest = c->keys & running->below;
+    if (c->internal_flags & NOT_TAKEN || rest & keys.layers) return false;
+    const kw_entry *backend = running->table->by_rank[top_rank(rest & keys.layouts)];
+    return (backend->takes & keys.functionalities[id_of(running->key)].bit) != 0;
+}
+
+/* What a kernel shadows may not take the tensors that it does, so the layers that stood aside come first. */
+static COLD const kw_entry *after_taker(kw_call *c, const kw_entry *taker) {
+    kw_keyset passed = kw_argument_keys(&c->scope, c->op, c->args) & taker->takes & taker->table->live;
+    if (!passed || c->internal_flags & NOT_TAKEN) return (const kw_entry *)taker->info.next;
+    c->internal_flags |= NOT_TAKEN;
+    c->keys |= passed;
+    return taker->table->by_rank[top_rank(c->keys)];
+}
+
 void kw_decline(kw_call *c) {
     if (!kw_ok(&c->scope)) return;
     frame before = enter(c);
-    run_entry(c, (const kw_entry *)before.entry->info.next, KW_HOP_DECLINE);
+    const kw_entry *next = (const kw_entry *)before.entry->info.next;
+    run_entry(c, unlikely(before.entry->takes) ? after_taker(c, before.entry) : next, KW_HOP_DECLINE);
     leave(c, before);
 }
 
@@ -269,8 +290,15 @@ static inline const kw_rules *rules_of(const kw_call *c) {
     return LOAD(c->op->rules) ?: &none;
 }
 
+static COLD const kw_rules *default_rules(const kw_rules *otherwise) {
+    const kw_registration *r = newest_registration(RULES);
+    while (r && !in_force(r)) r = r->older;
+    return r ? &r->rules : otherwise;
+}
+
 bool kw_allocate_results(kw_call *c) {
     const kw_rules *rules = rules_of(c);
+    if (unlikely(!rules->shape)) rules = default_rules(rules);
     run_rule(c, rules, rules->shape, keys.layers, true);
     return kw_ok(&c->scope);
 }

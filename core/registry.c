@@ -115,7 +115,7 @@ static kw_registration *add(kw_scope *s, const char *op_name, kw_registration wh
     const kw_registration *rival = noun ? standing(list, what.kind, what.name) : NULL;
     if (rival) {
         kw_fail(s, KW_INVALID, "\"%s\" has already given the %s of %s", rival->owner->info.name, noun,
-                op_name ?: what.name);
+                op_name ?: what.name ?: "all other operators");
     }
     kw_registration *made = add_registration(s, &what);
     unlock_registry();
@@ -138,6 +138,18 @@ kw_registration *kw_define(kw_scope *s, const char *schema, const char *tags) {
     return made;
 }
 
+static uint64_t taken_layers(kw_scope *s, const char *names) {
+    uint64_t ids = 0;
+    for (const char *name; (name = next_word(s, &names));) {
+        int id = id_of(kw_find_key(s, name));
+        if (KW_CHECK(s, keys.functionalities[id].traits & INTRINSIC,
+                     "%s is no part of a tensor's value, so a kernel cannot take it", name)) {
+            ids |= UINT64_C(1) << id;
+        }
+    }
+    return ids;
+}
+
 kw_registration *kw_register(kw_scope *s, const kw_kernel_spec *given) {
     kw_kernel_spec spec;
     read_sized(&spec, sizeof spec, given, sizeof(kw_kernel_spec));
@@ -147,7 +159,9 @@ kw_registration *kw_register(kw_scope *s, const kw_kernel_spec *given) {
         !KW_CHECK(s, spec.op || !is_composite(id_of(spec.key)), "%s cannot have a fallback", kw_key_name(spec.key))) {
         return NULL;
     }
-    return add(s, spec.op, (kw_registration){KERNEL, .key = spec.key, .name = spec.overrides, .spec = spec}, NULL);
+    kw_registration what = {KERNEL, .key = spec.key, .name = spec.overrides, .spec = spec};
+    what.taken = taken_layers(s, spec.takes);
+    return add(s, spec.op, what, NULL);
 }
 
 kw_registration *kw_register_kernel(kw_scope *s, const char *op, kw_key key, kw_kernel kernel) {

@@ -51,6 +51,7 @@ struct kw_registration {
     kw_key key;
     const char *name; /* Of a property or service; for a kernel, the plugin that it overrides. */
     const void *data;
+    uint64_t taken; /* For a kernel: a bit for the id of each layer that it `takes`. */
     union {
         kw_kernel_spec spec;
         kw_rules rules;
@@ -78,6 +79,7 @@ typedef struct kw_entry {
     kw_kernel kernel;
     const void *data;
     kw_keyset below; /* What is left of a key set for a redispatch. */
+    kw_keyset takes; /* The layers that may stand aside for it. */
     const struct table *table;
     const owner *owner;
     kw_key key;

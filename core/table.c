@@ -87,6 +87,7 @@ static void append_from(slot *at, const kw_registration *list, kw_key key) {
         entry->info =
             (kw_entry_info){outcome, key, !next->registration->op, entry->owner->info.name, next->choice.label};
         entry->data = next->choice.data;
+        FOR_EACH_BIT(id, next->registration->taken) entry->takes |= keys.functionalities[id].bit;
         if (outcome != KW_CONFLICTS) entry->kernel = next->choice.kernel;
     }
 }

@@ -102,6 +102,9 @@ KW_API void kw_decompose(kw_call *c);
 /* Runs the operator's lowering, or else its decomposition, out of the layers' sight. For dense backends. */
 KW_API void kw_lower(kw_call *c);
 
+/* For a layer that can stand aside: whether the call goes next to a backend's kernel that `takes` its key. */
+KW_API bool kw_backend_takes_key(const kw_call *c);
+
 /* For a layer that has work to do on this call. Fails, naming both keys, if the call has yet to visit a
  * layer that must be above it. */
 KW_API bool kw_check_order(kw_call *c);

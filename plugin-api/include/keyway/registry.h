@@ -34,6 +34,10 @@ typedef struct kw_kernel_spec {
     /* In place of `kernel`: asked once for each operator and runtime key as its table is made, so that
      * calls pay nothing for the decision. It may read the registry, but not change it or call operators. */
     kw_choice (*choose)(const kw_op *op, kw_key key, const void *data);
+
+    /* For a backend's kernel: layers, such as "Conjugate Negative", whose tensors it takes as they are. If it
+     * declines a call with such tensors, those layers run after all, and it is asked again. */
+    const char *takes;
 } kw_kernel_spec;
 
 KW_API kw_registration *kw_register(kw_scope *s, const kw_kernel_spec *spec);
@@ -51,6 +55,7 @@ typedef struct kw_rules {
     bool metadata_only; /* The lowering computes nothing, as for a view, so it suits any device. */
 } kw_rules;
 
+/* With NULL for `op`, the shape rule serves kw_allocate_results for every operator that has none. */
 KW_API kw_registration *kw_register_rules(kw_scope *s, const char *op, const kw_rules *rules);
 KW_API const kw_rules *kw_op_rules(const kw_op *op); /* NULL if it has none. */
 
