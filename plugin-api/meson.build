@@ -16,6 +16,7 @@ schemas = files(
 
 # Operators that a plugin other than `aten` defines. They get wrappers too.
 other_schemas = files(
+  'aten/named.schemas',
 )
 
 generate_wrappers = find_program('../tools/generate/wrappers.py')

@@ -4,6 +4,8 @@ plugins = []
 subdir('aten')
 subdir('formats')
 subdir('backends/cpu')
+subdir('backends/meta')
+subdir('layers')
 
 plugin_modules = []
 foreach plugin : plugins

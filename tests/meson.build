@@ -13,6 +13,9 @@ support = declare_dependency(
 suites = []
 subdir('command')
 subdir('kit')
+subdir('layers')
+subdir('meta')
+subdir('random')
 subdir('aten_views')
 subdir('pointwise')
 

@@ -1,6 +1,7 @@
 /* Defines the operators and registers their rules. */
 #include "aten.h"
 #include "pointwise/pointwise.h"
+#include "random/generator.h"
 #include "variants/variants.h"
 #include <string.h>
 
@@ -20,6 +21,16 @@ static const kw_op *define(kw_scope *s, const char *schema, const char *tags) {
     return kw_find_op(s, kw_format(s, "%.*s", (int)strcspn(schema, "("), schema));
 }
 
+/* The operators that a `keeps_names` one is made of cannot carry names, so the Named layer must see it whole,
+ * even where an autograd key above would take it apart. */
+static void decompose_unless_named(kw_call *c) {
+    if (kw_keyset_has(c->keys, aten_keys.named)) {
+        kw_redispatch(c);
+    } else {
+        kw_op_rules(c->op)->decomposition(c);
+    }
+}
+
 static void register_rules(kw_scope *s, const kw_op *op, kw_rules rules) {
     if (!kw_ok(s)) return;
     aten_derive_rules(op, &rules);
@@ -27,15 +38,18 @@ static void register_rules(kw_scope *s, const kw_op *op, kw_rules rules) {
     kw_register_rules(s, kw_op_name(op), &rules);
     if (!kw_op_has_tag(op, "implicit")) return;
     kw_key implicit = kw_find_key(s, "CompositeImplicitAutograd");
-    kw_register(s, &(kw_kernel_spec){sizeof(kw_kernel_spec), .op = kw_op_name(op), .key = implicit,
-                                     .kernel = rules.decomposition, .data = rules.data});
+    kw_kernel kernel = kw_op_has_tag(op, "keeps_names") ? decompose_unless_named : rules.decomposition;
+    kw_register(s, &(kw_kernel_spec){sizeof(kw_kernel_spec), .op = kw_op_name(op), .key = implicit, .kernel = kernel,
+                                     .data = rules.data});
 }
 
 static void init(kw_scope *s) {
     aten_keys = (struct aten_keys){.meta = kw_find_key(s, "Meta"),
                                    .conjugate = kw_find_key(s, "Conjugate"),
                                    .negative = kw_find_key(s, "Negative"),
-                                   .zero_tensor = kw_find_key(s, "ZeroTensor")};
+                                   .zero_tensor = kw_find_key(s, "ZeroTensor"),
+                                   .named = kw_find_key(s, "Named")};
+    kw_provide(s, "random", &aten_random_service);
     const kw_op *ops[KW_COUNT(definitions)];
     for (int64_t i = 0; i < KW_COUNT(ops); i++) ops[i] = define(s, definitions[i].schema, definitions[i].tags);
     aten_find_variants(s, ops, KW_COUNT(ops));

@@ -91,7 +91,9 @@ static variant functional_counterpart(kw_scope *s, op_list ops, const kw_op *op,
         return (variant){op, VARIANT_OUT, source && kw_op_schema(source)->n_results == n_outs ? source : NULL};
     }
     if (schema->writes && schema->args[0].written && name_out_of_place(s, base)) {
-        const kw_op *source = overload_for(ops, name_out_of_place(s, base), op, false);
+        /* Where the plain name means something else, as `normal` does, PyTorch appends "functional". */
+        const kw_op *source = overload_for(ops, kw_format(s, "%sfunctional", base), op, false);
+        if (!source) source = overload_for(ops, name_out_of_place(s, base), op, false);
         return (variant){op, kw_op_has_tag(op, "inplace_view") ? VARIANT_IN_PLACE_VIEW : VARIANT_IN_PLACE, source};
     }
     if (ends_with(base, "_copy")) {

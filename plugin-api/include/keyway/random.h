@@ -1,0 +1,50 @@
+/* Generators for the random operators. A generator belongs to no device, and threads may share one.
+ * Wherever one is taken, NULL means the process's default generator. */
+#pragma once
+
+#include <keyway/object.h>
+#include <keyway/runtime.h>
+
+/* All of a generator's state: the arguments of its next prim::random. */
+typedef struct kw_random_state {
+    uint64_t seed;
+    uint64_t offset; /* Counts Philox blocks of 128 bits. */
+} kw_random_state;
+
+typedef struct kw_random_service {
+    size_t struct_size;
+    kw_object *(*generator_new)(kw_scope *s, uint64_t seed);
+    void (*set_state)(kw_scope *s, kw_object *generator, kw_random_state state);
+    kw_random_state (*advance)(kw_scope *s, kw_object *generator, uint64_t blocks);
+} kw_random_service;
+
+static inline const kw_random_service *kw_random_table(kw_scope *s) {
+    return (const kw_random_service *)kw_service(s, "random", sizeof(kw_random_service), "aten");
+}
+
+/* An object for a Generator argument. The scope owns it; it is NULL once the scope has failed. */
+static inline kw_object *kw_generator_new(kw_scope *s, uint64_t seed) {
+    const kw_random_service *table = kw_random_table(s);
+    return table ? table->generator_new(s, seed) : NULL;
+}
+
+/* For a kernel that draws its own numbers: reserves `blocks`, and returns the state at the first of them. */
+static inline kw_random_state kw_generator_advance(kw_scope *s, kw_object *generator, uint64_t blocks) {
+    const kw_random_service *table = kw_random_table(s);
+    kw_random_state none = {0, 0};
+    return table ? table->advance(s, generator, blocks) : none;
+}
+
+static inline kw_random_state kw_generator_state(kw_scope *s, kw_object *generator) {
+    return kw_generator_advance(s, generator, 0);
+}
+
+static inline void kw_generator_set_state(kw_scope *s, kw_object *generator, kw_random_state state) {
+    const kw_random_service *table = kw_random_table(s);
+    if (table) table->set_state(s, generator, state);
+}
+
+static inline void kw_generator_seed(kw_scope *s, kw_object *generator, uint64_t seed) {
+    kw_random_state start = {seed, 0};
+    kw_generator_set_state(s, generator, start);
+}

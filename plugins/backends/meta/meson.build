@@ -1,0 +1,1 @@
+plugins += {'name': 'meta', 'sources': files('memory.c', 'meta.c')}

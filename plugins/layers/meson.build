@@ -1,0 +1,5 @@
+subdir('lazy')
+subdir('conjugate')
+subdir('named')
+subdir('negative')
+subdir('zerotensor')

@@ -1,0 +1,4 @@
+suites += {
+  'name': 'layers',
+  'sources': files('bits.c', 'named.c', 'switched_off.c', 'zerotensor.c'),
+}

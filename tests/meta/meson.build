@@ -1,0 +1,1 @@
+suites += {'name': 'meta', 'sources': files('meta.c')}

@@ -1,0 +1,1 @@
+suites += {'name': 'random', 'sources': files('distributions.c', 'generator.c')}
