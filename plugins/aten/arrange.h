@@ -1,7 +1,7 @@
 /* Steps that decompositions share to line tensors up with each other. All are made of functional operators. */
 #pragma once
 
-#include "sizes.h"
+#include "extents.h"
 
 #include <keyway/ops.h>
 #include <keyway/shapes.h>
@@ -39,7 +39,7 @@ static inline kw_tensor *aten_flat(kw_scope *s, kw_tensor *t) {
 
 /* A vector as a tensor of `rank` dimensions that runs along `dim`. */
 static inline kw_tensor *aten_along(kw_scope *s, kw_tensor *vector, int64_t dim, int64_t rank) {
-    aten_sizes sizes = aten_ones(rank);
+    aten_extents sizes = aten_ones(rank);
     sizes.at[dim] = vector->numel;
     return aten_reshaped(s, vector, aten_ints(&sizes));
 }

@@ -1,5 +1,6 @@
 /* Moving elements from one tensor to another, on one device or between two. */
 #include "aten.h"
+#include "extents.h"
 #include "make.h"
 #include <keyway/ops.h>
 
@@ -84,13 +85,6 @@ static void copy_(kw_call *c) {
     }
 }
 
-static bool repeats_elements(const kw_tensor *t) {
-    for (int64_t d = 0; d < t->dim; d++) {
-        if (t->sizes[d] > 1 && t->strides[d] == 0) return true;
-    }
-    return false;
-}
-
 static void return_filled(kw_call *c, kw_tensor *result, kw_tensor *from) {
     kw_return(c, c->shape_only ? result : kw_copy_(kw_call_scope(c), result, from));
 }
@@ -101,8 +95,9 @@ static void copy(kw_call *c) {
     const kw_tensor *self = kw_arg_tensor(c, 0);
     kw_tensor *from = kw_arg_tensor(c, 1);
     if (!check_broadcasts_to(s, from, self)) return;
-    kw_tensor *result = repeats_elements(self) ? aten_empty(s, self, self->dtype, kw_sizes(self), KW_PRESERVE_FORMAT)
-                                               : twin_on(s, self->device, self);
+    kw_tensor *result = aten_repeats_elements(self)
+                            ? aten_empty(s, self, self->dtype, kw_sizes(self), KW_PRESERVE_FORMAT)
+                            : twin_on(s, self->device, self);
     return_filled(c, result, from);
 }
 

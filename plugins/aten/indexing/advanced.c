@@ -4,11 +4,11 @@
 
 typedef struct selection {
     kw_tensor *self;                 /* Permuted, if that is needed to put the indexed dimensions side by side. */
-    aten_sizes order;                /* That permutation; empty if there is none. */
+    aten_extents order;              /* That permutation; empty if there is none. */
     int64_t begin, end;              /* The indexed dimensions of `self`. */
     kw_tensor *indices[KW_MAX_DIMS]; /* One for each of them: int64, on self's device. */
-    aten_sizes index_sizes;          /* What the indices broadcast to. */
-    aten_sizes sizes;                /* Of what is selected: self's, with index_sizes for the indexed dimensions. */
+    aten_extents index_sizes;        /* What the indices broadcast to. */
+    aten_extents sizes;              /* Of what is selected: self's, with index_sizes for the indexed dimensions. */
 } selection;
 
 static bool is_mask(const kw_tensor *index) {
@@ -45,7 +45,7 @@ static void assign_dims(kw_scope *s, const kw_tensor *self, kw_tensors given, kw
 /* Indexed dimensions that others separate move to the front, as the result has them. */
 static void bring_together(kw_scope *s, selection *chosen, kw_tensor *const by_dim[KW_MAX_DIMS]) {
     int64_t rank = chosen->self->dim;
-    aten_sizes *order = &chosen->order;
+    aten_extents *order = &chosen->order;
     for (int64_t d = 0; d < rank; d++) {
         if (!by_dim[d]) continue;
         chosen->indices[order->n] = by_dim[d];
@@ -76,12 +76,12 @@ static bool select_from(kw_scope *s, kw_tensor *self, kw_tensors given, selectio
     assign_dims(s, self, given, by_dim);
     bring_together(s, chosen, by_dim);
     if (!kw_ok(s)) return false;
-    aten_sizes *broadcast = &chosen->index_sizes;
+    aten_extents *broadcast = &chosen->index_sizes;
     for (int64_t i = 0; i < chosen->end - chosen->begin; i++) {
         broadcast->n = kw_broadcast_sizes(s, aten_ints(broadcast), kw_sizes(chosen->indices[i]), broadcast->at).n;
     }
     kw_error_context(s, "the index tensors");
-    chosen->sizes = aten_spliced(s, kw_sizes(chosen->self), chosen->begin, chosen->end, aten_ints(broadcast));
+    chosen->sizes = aten_spliced(kw_sizes(chosen->self), chosen->begin, chosen->end, aten_ints(broadcast));
     return kw_ok(s);
 }
 
@@ -89,7 +89,7 @@ static bool select_from(kw_scope *s, kw_tensor *self, kw_tensors given, selectio
  * range could pass for another element, so those are checked here. */
 static kw_tensor *merged_index(kw_scope *s, const selection *chosen, kw_ints weights) {
     if (weights.n == 1) return aten_flat(s, chosen->indices[0]);
-    bool selects_any = aten_element_count(s, aten_ints(&chosen->index_sizes)) > 0;
+    bool selects_any = aten_volume(aten_ints(&chosen->index_sizes)) > 0;
     kw_tensor *sum = NULL;
     for (int64_t i = 0; i < weights.n; i++) {
         kw_tensor *index = chosen->indices[i];
@@ -105,8 +105,8 @@ static kw_tuple merge_by_reshaping(kw_scope *s, const selection *chosen) {
     kw_ints indexed = indexed_part(chosen, kw_sizes(chosen->self));
     int64_t weights[KW_MAX_DIMS];
     kw_format_strides(s, indexed, KW_CONTIGUOUS_FORMAT, weights);
-    int64_t count = aten_element_count(s, indexed);
-    aten_sizes sizes = aten_spliced(s, kw_sizes(chosen->self), chosen->begin, chosen->end, KW_INTS(count));
+    int64_t count = aten_volume(indexed);
+    aten_extents sizes = aten_spliced(kw_sizes(chosen->self), chosen->begin, chosen->end, KW_INTS(count));
     kw_tensor *merged = aten_reshaped(s, chosen->self, aten_ints(&sizes));
     return (kw_tuple){{merged, merged_index(s, chosen, (kw_ints){weights, indexed.n})}};
 }
@@ -120,8 +120,8 @@ static kw_tuple merge_in_storage(kw_scope *s, const selection *chosen) {
     if (indexed.n == 1 || self->numel == 0) return merge_by_reshaping(s, chosen);
     int64_t extent = 1;
     for (int64_t i = 0; i < indexed.n; i++) extent += (indexed.at[i] - 1) * weights.at[i];
-    aten_sizes sizes = aten_spliced(s, kw_sizes(self), chosen->begin, chosen->end, KW_INTS(extent));
-    aten_sizes strides = aten_spliced(s, kw_strides(self), chosen->begin, chosen->end, KW_INTS(1));
+    aten_extents sizes = aten_spliced(kw_sizes(self), chosen->begin, chosen->end, KW_INTS(extent));
+    aten_extents strides = aten_spliced(kw_strides(self), chosen->begin, chosen->end, KW_INTS(1));
     kw_tensor *merged = kw_tensor_view(s, self, self->dtype, aten_ints(&sizes), strides.at, self->offset);
     return (kw_tuple){{merged, merged_index(s, chosen, weights)}};
 }
@@ -137,9 +137,10 @@ static void index_tensor(kw_call *c) {
 
 /* The values, broadcast to the selection and laid out for a scatter by `index`. */
 static kw_tensor *values_for(kw_scope *s, const selection *chosen, kw_tensor *values, const kw_tensor *index) {
-    if (!aten_check_source_dtype(s, chosen->self, values)) return values;
+    if (!aten_expect_dtype(s, values, "values", chosen->self->dtype) ||
+        !aten_expect_expandable(s, values, "values", aten_ints(&chosen->sizes)))
+        return values;
     kw_tensor *broadcast = kw_expand(s, aten_moved(s, values, chosen->self, values->dtype), aten_ints(&chosen->sizes));
-    kw_error_context(s, "the values do not fit the indexed elements");
     return aten_reshaped(s, broadcast, kw_sizes(index));
 }
 
@@ -157,17 +158,16 @@ static kw_tensor *filled_by_mask(kw_call *c) {
     if (dim < 0 || given.n > self->dim || values->numel != 1 || kw_arg_bool(c, 3)) return NULL;
     kw_tensor *mask = given.at[dim];
     if (!check_mask(s, mask, self, dim)) return self;
-    aten_sizes ones = aten_ones(self->dim);
-    aten_sizes sizes = aten_spliced(s, aten_ints(&ones), dim, dim + mask->dim, kw_sizes(mask));
+    aten_extents ones = aten_ones(self->dim);
+    aten_extents sizes = aten_spliced(aten_ints(&ones), dim, dim + mask->dim, kw_sizes(mask));
     kw_tensor *where = aten_reshaped(s, aten_moved(s, mask, self, KW_BOOL), aten_ints(&sizes));
     return kw_where(s, where, aten_moved(s, aten_reshaped(s, values, KW_NO_INTS), self, self->dtype), self);
 }
 
-static kw_tensor *unpermuted(kw_scope *s, kw_tensor *t, const aten_sizes *order) {
+static kw_tensor *unpermuted(kw_scope *s, kw_tensor *t, const aten_extents *order) {
     if (order->n == 0) return t;
-    aten_sizes inverse = {.n = order->n};
-    for (int64_t d = 0; d < order->n; d++) inverse.at[order->at[d]] = d;
-    return kw_permute(s, t, aten_ints(&inverse));
+    aten_extents inverse;
+    return kw_permute(s, t, aten_invert(&inverse, aten_ints(order)));
 }
 
 static kw_tensor *with_values_put(kw_call *c) {

@@ -49,7 +49,7 @@ static kw_tensor *begin_scatter(kw_call *c, int64_t *dim) {
     kw_tensor *index = kw_arg_tensor(c, 2);
     kw_tensor *src = kw_arg_tensor(c, 3);
     *dim = check_index(c);
-    if (!aten_check_source_dtype(s, self, src) ||
+    if (!aten_expect_dtype(s, src, "src", self->dtype) ||
         !KW_CHECK(s, index->numel == 0 || fits_within(s, index, src, NO_DIM),
                   "the index %s must have the rank of the source, %s, and be no larger", kw_tensor_text(s, index),
                   kw_tensor_text(s, src)))
@@ -158,8 +158,8 @@ static void take_along_dim(kw_call *c) {
                   kw_tensor_text(s, self)))
         return;
     int64_t size = kw_size(s, self, dim);
-    aten_sizes own = aten_sizes_with(s, self, dim, 1);
-    aten_sizes sizes = own;
+    aten_extents own = aten_sizes_with(self, dim, 1);
+    aten_extents sizes = own;
     sizes.n = kw_broadcast_sizes(s, aten_ints(&own), kw_sizes(index), sizes.at).n;
     kw_tensor *positions = kw_expand(s, aten_wrap_indices(s, index, size), aten_ints(&sizes));
     sizes.at[dim] = size;

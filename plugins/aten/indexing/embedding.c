@@ -11,14 +11,14 @@ static void embedding(kw_call *c) {
     kw_tensor *weight = kw_arg_tensor(c, 0);
     kw_tensor *indices = kw_arg_tensor(c, 1);
     if (!check_lookup(s, weight, indices)) return;
-    aten_sizes sizes = aten_spliced(s, kw_sizes(weight), 0, 1, kw_sizes(indices));
+    aten_extents sizes = aten_spliced(kw_sizes(weight), 0, 1, kw_sizes(indices));
     kw_tensor *rows = kw_index_select(s, weight, 0, aten_flat(s, indices));
     kw_return(c, aten_reshaped(s, rows, aten_ints(&sizes)));
 }
 
 /* Row i of the result is the sum of the rows whose group is i. */
 static kw_tensor *group_sums(kw_scope *s, kw_tensor *rows, kw_tensor *groups, int64_t n_groups) {
-    aten_sizes sizes = aten_sizes_with(s, rows, 0, n_groups);
+    aten_extents sizes = aten_sizes_with(rows, 0, n_groups);
     return kw_index_add(s, aten_constant(s, rows, rows->dtype, aten_ints(&sizes), kw_int(0)), 0, groups, rows);
 }
 
@@ -55,16 +55,14 @@ static bool check_bags(kw_call *c) {
     int64_t mode = kw_arg_int(c, 4);
     kw_tensor *scales = kw_arg_tensor(c, 6);
     return check_lookup(s, weight, indices) && aten_check_index_dtype(s, offsets, true) &&
-           KW_CHECK(s, kw_dtype_kind(weight->dtype) == KW_KIND_FLOAT, "weight must be floating-point, got %s",
-                    kw_tensor_text(s, weight)) &&
+           aten_expect_float(s, weight, "weight") &&
            KW_CHECK(s, indices->dim == 1 && offsets->dim == 1, "indices and offsets must be vectors, got %s and %s",
                     kw_tensor_text(s, indices), kw_tensor_text(s, offsets)) &&
            KW_CHECK(s, offsets->numel > 0 || !kw_arg_bool(c, 7), "include_last_offset needs at least one offset") &&
            KW_CHECK(s, mode >= BAG_SUM && mode <= BAG_MAX, "mode must be 0, 1 or 2, got %" PRId64, mode) &&
            KW_CHECK(s, !scales || mode == BAG_SUM, "per_sample_weights needs mode 0 (sum), got %" PRId64, mode) &&
-           KW_CHECK(s, !scales || (scales->dtype == weight->dtype && kw_same_ints(kw_sizes(scales), kw_sizes(indices))),
-                    "per_sample_weights must be %s with one for each of %" PRId64 " indices, got %s",
-                    kw_dtype_name(weight->dtype), indices->numel, kw_tensor_text(s, scales));
+           aten_expect_dtype(s, scales, "per_sample_weights", weight->dtype) &&
+           aten_expect_sizes(s, scales, "per_sample_weights", kw_sizes(indices));
 }
 
 /* The bag of each of n indices: one less than the number of offsets up to it. */
@@ -105,7 +103,7 @@ static void embedding_bag_parts(kw_call *c) {
     kw_tensor *bag_of_index = bags_from_offsets(s, offsets, indices->numel);
     kw_tensor *bags = kw_masked_fill(s, bag_of_index, kw_eq_scalar(s, indices, c->args[8]), kw_int(n_bags));
     kw_tensor *counts = group_sizes(s, bags, n_bags + 1);
-    kw_tensor *rows = aten_cast(s, kw_index_select(s, weight, 0, indices), kw_compute_dtype(weight->dtype));
+    kw_tensor *rows = aten_widen(s, kw_index_select(s, weight, 0, indices));
     if (scales) rows = kw_mul(s, rows, kw_unsqueeze(s, scales, 1));
     if (!kw_ok(s)) return;
     kw_tuple reduced = mode == BAG_MAX ? bag_maxima(s, rows, indices, bags, n_bags + 1)
@@ -147,7 +145,7 @@ static void one_hot(kw_call *c) {
     if (!KW_CHECK(s, n_classes > 0, "the number of classes is %" PRId64 " for %s; it must be positive", n_classes,
                   kw_tensor_text(s, self)))
         return;
-    aten_sizes sizes = aten_spliced(s, kw_sizes(self), self->dim, self->dim, KW_INTS(n_classes));
+    aten_extents sizes = aten_spliced(kw_sizes(self), self->dim, self->dim, KW_INTS(n_classes));
     kw_tensor *zeros = aten_constant(s, self, KW_INT64, aten_ints(&sizes), kw_int(0));
     kw_return(c, kw_scatter_value(s, zeros, -1, kw_unsqueeze(s, self, -1), kw_int(1)));
 }

@@ -5,11 +5,6 @@ bool aten_check_index_dtype(kw_scope *s, const kw_tensor *index, bool takes_int3
                     "indices must be %s, got %s", takes_int32 ? "int64 or int32" : "int64", kw_tensor_text(s, index));
 }
 
-bool aten_check_source_dtype(kw_scope *s, const kw_tensor *self, const kw_tensor *source) {
-    return KW_CHECK(s, self->dtype == source->dtype, "the source %s must have the dtype of self, %s",
-                    kw_tensor_text(s, source), kw_dtype_name(self->dtype));
-}
-
 kw_tensor *aten_wrap_indices(kw_scope *s, kw_tensor *index, int64_t size) {
     kw_tensor *shifted = kw_add_scalar(s, index, kw_int(size));
     kw_tensor *changed_sign = kw_lt_scalar(s, kw_bitwise_xor(s, index, shifted), kw_int(0));
@@ -22,7 +17,7 @@ void aten_check_index_range(kw_scope *s, kw_tensor *index, int64_t size) {
 }
 
 kw_tensor *aten_slice_indices(kw_scope *s, kw_tensor *index, const kw_tensor *self, int64_t dim) {
-    aten_sizes sizes = aten_sizes_with(s, self, dim, index->numel);
+    aten_extents sizes = aten_sizes_with(self, dim, index->numel);
     kw_tensor *line = aten_along(s, aten_moved(s, index, self, KW_INT64), dim, sizes.n);
     return kw_expand(s, line, aten_ints(&sizes));
 }

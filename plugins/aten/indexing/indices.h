@@ -3,11 +3,10 @@
 
 #include "arrange.h"
 #include "aten.h"
-#include "make.h"
+#include "formula.h"
 
 /* int64, or also int32 where the operator takes it. */
 bool aten_check_index_dtype(kw_scope *s, const kw_tensor *index, bool takes_int32);
-bool aten_check_source_dtype(kw_scope *s, const kw_tensor *self, const kw_tensor *source);
 
 /* Indices that count from the end, counted from the front. One below -size stays, for an error to show. */
 kw_tensor *aten_wrap_indices(kw_scope *s, kw_tensor *index, int64_t size);

@@ -64,7 +64,7 @@ static void masked_scatter(kw_call *c) {
     kw_tensor *self = both.at[0];
     kw_tensor *mask = both.at[1];
     kw_tensor *source = kw_arg_tensor(c, 2);
-    if (!aten_check_source_dtype(s, self, source)) return;
+    if (!aten_expect_dtype(s, source, "source", self->dtype)) return;
     /* The counts start at 1, so the source gets an element in front, for the places before the first true one. */
     kw_tensor *padded = kw_constant_pad_nd(s, aten_flat(s, source), KW_INTS(1, 0));
     kw_tensor *counts = kw_cumsum(s, aten_flat(s, mask), 0);

@@ -31,9 +31,9 @@ static kw_tensor *check_slices(kw_call *c, bool takes_int32) {
     kw_tensor *index = kw_arg_tensor(c, 2);
     kw_tensor *source = kw_arg_tensor(c, 3);
     int64_t dim = check_index_vector(c, takes_int32);
-    aten_sizes wanted = aten_sizes_with(s, self, dim, index->numel);
+    aten_extents wanted = aten_sizes_with(self, dim, index->numel);
     kw_ints given = source->dim > 0 ? kw_sizes(source) : KW_INTS(1);
-    aten_check_source_dtype(s, self, source);
+    aten_expect_dtype(s, source, "source", self->dtype);
     (void)KW_CHECK(s, kw_same_ints(given, aten_ints(&wanted)),
                    "%" PRId64 " indices into dimension %" PRId64 " of %s need a source of sizes %s, got %s",
                    index->numel, dim, kw_tensor_text(s, self), kw_ints_text(s, aten_ints(&wanted)),

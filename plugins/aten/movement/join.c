@@ -55,7 +55,7 @@ static void cat(kw_call *c) {
     const kw_tensor *first = check_list(s, tensors);
     if (!first) return;
     int64_t dim = is_skipped(first) ? 0 : kw_wrap_dim(s, kw_arg_int(c, 1), first->dim);
-    aten_sizes sizes = aten_sizes_with(s, first, dim, joined_length(s, tensors, first, dim));
+    aten_extents sizes = aten_sizes_with(first, dim, joined_length(s, tensors, first, dim));
     kw_dtype dtype = kw_result_type(KW_VALUES(c->args[0]));
     kw_tensor *out = aten_empty(s, first, dtype, aten_ints(&sizes), shared_format(tensors));
     kw_return(c, out);
@@ -67,19 +67,6 @@ static void cat(kw_call *c) {
         kw_copy_(s, kw_tensor_view(s, out, dtype, kw_sizes(t), out->strides, offset), t);
         offset += t->sizes[dim] * out->strides[dim];
     }
-}
-
-/* Unlike most out= variants, this one refuses an `out` that is one of the inputs. */
-static void cat_out(kw_call *c) {
-    kw_scope *s = kw_call_scope(c);
-    kw_tensor *out = kw_arg_tensor(c, 2);
-    kw_tensor *joined = kw_cat_ex(s, kw_arg_tensors(c, 0), kw_arg_int(c, 1));
-    if (!KW_CHECK(s, kw_can_cast(joined->dtype, out->dtype), "the result %s cannot be cast to out, %s",
-                  kw_tensor_text(s, joined), kw_tensor_text(s, out)) ||
-        !kw_check_writable(s, out, KW_VALUES(c->args[0]), false))
-        return;
-    aten_resize_out(s, out, kw_sizes(joined), joined->strides);
-    kw_return(c, kw_copy_(s, out, joined));
 }
 
 static void concat(kw_call *c) {
@@ -106,7 +93,7 @@ static void stack(kw_call *c) {
         kw_value columns = kw_map_tensors(s, c->args[0], with_new_last_dim, NULL);
         tensors = (kw_tensors){columns.tensors, columns.n};
     }
-    aten_sizes sizes = aten_spliced(s, kw_sizes(first), dim, dim, KW_INTS(tensors.n));
+    aten_extents sizes = aten_spliced(kw_sizes(first), dim, dim, KW_INTS(tensors.n));
     kw_return(c, aten_reshaped(s, kw_cat_ex(s, tensors, dim), aten_ints(&sizes)));
 }
 
@@ -167,6 +154,5 @@ static void diff(kw_call *c) {
     kw_return(c, x == self ? kw_clone(s, self) : x);
 }
 
-ATEN_RULES(LOWERED("cat", cat), DECOMPOSED("cat.out", cat_out), DECOMPOSED("concat", concat),
-           DECOMPOSED("concatenate", concat), DECOMPOSED("stack", stack), DECOMPOSED("roll", roll),
-           DECOMPOSED("diff", diff));
+ATEN_RULES(LOWERED("cat", cat), DECOMPOSED("concat", concat), DECOMPOSED("concatenate", concat),
+           DECOMPOSED("stack", stack), DECOMPOSED("roll", roll), DECOMPOSED("diff", diff));

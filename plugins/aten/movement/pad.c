@@ -9,8 +9,8 @@ static int64_t padded_dim(const kw_tensor *self, int64_t pair) {
     return self->dim - 1 - pair;
 }
 
-static aten_sizes padded_sizes(kw_scope *s, const kw_tensor *self, kw_ints amounts) {
-    aten_sizes sizes = aten_spliced(s, kw_sizes(self), 0, 0, KW_NO_INTS);
+static aten_extents padded_sizes(kw_scope *s, const kw_tensor *self, kw_ints amounts) {
+    aten_extents sizes = aten_spliced(kw_sizes(self), 0, 0, KW_NO_INTS);
     (void)KW_CHECK(s, amounts.n % 2 == 0 && amounts.n / 2 <= self->dim,
                    "the padding %s must be pairs, at most one for each dimension of %s", kw_ints_text(s, amounts),
                    kw_tensor_text(s, self));
@@ -41,7 +41,7 @@ static void constant_pad(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     kw_tensor *self = kw_arg_tensor(c, 0);
     kw_ints amounts = kw_arg_ints(c, 1);
-    aten_sizes sizes = padded_sizes(s, self, amounts);
+    aten_extents sizes = padded_sizes(s, self, amounts);
     kw_tensor *kept = without_ends(s, self, amounts, -1);
     bool grows = !kw_same_ints(kw_sizes(kept), aten_ints(&sizes));
     kw_tensor *out =
@@ -103,9 +103,8 @@ static bool check_image(kw_scope *s, const kw_tensor *self, kw_ints amounts, int
                   "expected %" PRId64 " or %" PRId64 " dimensions, got %s", n_dims + 1, n_dims + 2,
                   kw_tensor_text(s, self)))
         return false;
-    kw_ints sample = aten_ints_between(kw_sizes(self), self->dim - n_dims - 1, self->dim);
-    return KW_CHECK(s, aten_element_count(s, sample) > 0, "only the batch may be empty, got %s",
-                    kw_tensor_text(s, self));
+    kw_ints sample = aten_last_sizes(self, n_dims + 1);
+    return KW_CHECK(s, aten_volume(sample) > 0, "only the batch may be empty, got %s", kw_tensor_text(s, self));
 }
 
 static void pad_edges(kw_call *c) {
@@ -115,7 +114,7 @@ static void pad_edges(kw_call *c) {
     kw_ints amounts = kw_arg_ints(c, 1);
     if (!check_image(s, self, amounts, kind->n_dims)) return;
     if (kind->source == reflected && !check_reach(s, self, amounts, 1)) return;
-    aten_sizes sizes = padded_sizes(s, self, amounts);
+    aten_extents sizes = padded_sizes(s, self, amounts);
     bool leaves_some = false;
     for (int64_t pair = 0; pair < kind->n_dims; pair++) leaves_some |= sizes.at[padded_dim(self, pair)] > 0;
     if (!KW_CHECK(s, leaves_some, "the padding %s leaves nothing of %s", kw_ints_text(s, amounts),
@@ -137,8 +136,8 @@ static void pad_circular(kw_call *c) {
                   kw_tensor_text(s, self)) ||
         !check_reach(s, self, amounts, 0))
         return;
-    aten_sizes growth = {0};
-    for (int64_t i = 0; i < amounts.n; i++) aten_append(s, &growth, amounts.at[i] > 0 ? amounts.at[i] : 0);
+    aten_extents growth = {0};
+    for (int64_t i = 0; i < amounts.n; i++) aten_push(&growth, amounts.at[i] > 0 ? amounts.at[i] : 0);
     kw_return(c, pad_by_index(s, without_ends(s, self, amounts, -1), aten_ints(&growth), wrapped_around));
 }
 

@@ -15,16 +15,16 @@ static void repeat(kw_call *c) {
     if (!KW_CHECK(s, n_new >= 0, "the repeats %s are fewer than the dimensions of %s", kw_ints_text(s, repeats),
                   kw_tensor_text(s, self)))
         return;
-    aten_sizes spaced = {0}, expanded = {0}, sizes = {0};
+    aten_extents spaced = {0}, expanded = {0}, sizes = {0};
     for (int64_t d = 0; d < repeats.n; d++) {
         int64_t times = repeats.at[d];
         int64_t size = d < n_new ? 1 : self->sizes[d - n_new];
         if (!KW_CHECK(s, times >= 0, "the repeats %s must not be negative", kw_ints_text(s, repeats))) return;
-        aten_append(s, &sizes, aten_checked_product(s, times, size));
-        if (times != 1) aten_append(s, &spaced, 1);
-        if (times != 1) aten_append(s, &expanded, times);
-        if (size != 1) aten_append(s, &spaced, size);
-        if (size != 1) aten_append(s, &expanded, size);
+        aten_push(&sizes, aten_checked_product(s, times, size));
+        if (times != 1) aten_push(&spaced, 1);
+        if (times != 1) aten_push(&expanded, times);
+        if (size != 1) aten_push(&spaced, size);
+        if (size != 1) aten_push(&expanded, size);
     }
     kw_tensor *tiles = kw_expand(s, aten_reshaped(s, self, aten_ints(&spaced)), aten_ints(&expanded));
     kw_return(c, aten_reshaped(s, kw_clone_ex(s, tiles, KW_CONTIGUOUS_FORMAT), aten_ints(&sizes)));
@@ -34,8 +34,8 @@ static void tile(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     kw_tensor *self = kw_arg_tensor(c, 0);
     kw_ints given = kw_arg_ints(c, 1);
-    aten_sizes repeats = aten_ones(self->dim > given.n ? self->dim - given.n : 0);
-    aten_extend(s, &repeats, given);
+    aten_extents repeats = aten_ones(self->dim > given.n ? self->dim - given.n : 0);
+    aten_extend(&repeats, given);
     kw_return(c, kw_repeat(s, self, aten_ints(&repeats)));
 }
 
@@ -57,7 +57,7 @@ static void interleave_evenly(kw_call *c) {
         !KW_CHECK(s, !kw_arg_given(c, 3) || kw_arg_int(c, 3) == length,
                   "output_size is %" PRId64 ", but the repeats give %" PRId64, kw_arg_int(c, 3), length))
         return;
-    aten_sizes expanded = aten_spliced(s, kw_sizes(x), dim + 1, dim + 1, KW_INTS(times));
+    aten_extents expanded = aten_spliced(kw_sizes(x), dim + 1, dim + 1, KW_INTS(times));
     kw_tensor *copies = kw_expand(s, kw_unsqueeze(s, x, dim + 1), aten_ints(&expanded));
     kw_return(c, kw_flatten_ex(s, kw_clone_ex(s, copies, KW_CONTIGUOUS_FORMAT), dim, dim + 1));
 }
@@ -112,7 +112,7 @@ static void meshgrid(kw_call *c) {
         !KW_CHECK(s, vectors.n > 0 && vectors.n <= KW_MAX_DIMS, "expected 1 to %d tensors, got %" PRId64, KW_MAX_DIMS,
                   vectors.n))
         return;
-    aten_sizes sizes = {.n = vectors.n};
+    aten_extents sizes = {.n = vectors.n};
     int64_t dims[KW_MAX_DIMS];
     for (int64_t i = 0; i < vectors.n; i++) {
         const kw_tensor *vector = vectors.at[i];

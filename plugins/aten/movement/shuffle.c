@@ -18,9 +18,9 @@ static void flip(kw_call *c) {
 /* Splits the last three dimensions into `parts`, reorders those, and merges them into `merged`. */
 static kw_tensor *regrouped(kw_scope *s, kw_tensor *self, kw_ints parts, kw_ints order, kw_ints merged) {
     int64_t n_leading = self->dim - 3;
-    int64_t batch = aten_element_count(s, aten_ints_between(kw_sizes(self), 0, n_leading));
-    aten_sizes split = aten_spliced(s, parts, 0, 0, KW_INTS(batch));
-    aten_sizes sizes = aten_spliced(s, kw_sizes(self), n_leading, self->dim, merged);
+    int64_t batch = aten_volume(aten_sizes_but_last(self, 3));
+    aten_extents split = aten_spliced(parts, 0, 0, KW_INTS(batch));
+    aten_extents sizes = aten_spliced(kw_sizes(self), n_leading, self->dim, merged);
     kw_tensor *reordered = kw_permute(s, kw_reshape(s, self, aten_ints(&split)), order);
     kw_tensor *result = kw_view(s, kw_clone_ex(s, reordered, KW_CONTIGUOUS_FORMAT), aten_ints(&sizes));
     return kw_contiguous_ex(s, result, kw_suggested_format(self));

@@ -2,13 +2,6 @@
 #include "arrange.h"
 #include "aten.h"
 
-static bool has_shared_elements(const kw_tensor *t) {
-    for (int64_t d = 0; d < t->dim; d++) {
-        if (t->sizes[d] > 1 && t->strides[d] == 0) return true;
-    }
-    return false;
-}
-
 /* Returns a copy of self with its strides and offset, on a copy of its whole storage, so that any view of self
  * has its twin. A broadcast self is made dense instead. */
 static kw_tensor *return_twin(kw_call *c) {
@@ -16,7 +9,7 @@ static kw_tensor *return_twin(kw_call *c) {
     kw_tensor *self = kw_arg_tensor(c, 0);
     kw_tensor *original = self;
     kw_tensor *copy = NULL, *twin = NULL;
-    if (has_shared_elements(self)) {
+    if (aten_repeats_elements(self)) {
         twin = copy = kw_empty_like(s, self);
     } else {
         kw_ints whole = KW_INTS(self->storage->bytes / kw_dtype_size(self->dtype));
@@ -108,9 +101,9 @@ static void diag_embed(kw_call *c) {
     if (!KW_CHECK(s, dim1 != dim2, "dim1 and dim2 are both %" PRId64, dim1)) return;
     int64_t distance = aten_checked_product(s, offset, offset < 0 ? -1 : 1);
     int64_t side = aten_checked_sum(s, kw_size(s, self, -1), distance);
-    aten_sizes sizes = {0};
+    aten_extents sizes = {0};
     for (int64_t d = 0, next = 0; d <= self->dim; d++) {
-        aten_append(s, &sizes, d == dim1 || d == dim2 ? side : self->sizes[next++]);
+        aten_push(&sizes, d == dim1 || d == dim2 ? side : self->sizes[next++]);
     }
     kw_return(c, kw_diagonal_backward(s, self, aten_ints(&sizes), offset, dim1, dim2));
 }

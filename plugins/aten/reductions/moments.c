@@ -1,6 +1,6 @@
 /* Means, variances and standard deviations. */
 #include "arrange.h"
-#include "make.h"
+#include "formula.h"
 #include "reduction.h"
 
 #include <math.h>
@@ -40,7 +40,7 @@ static void return_spread(kw_call *c, bool takes_root) {
     bool keepdim = kw_arg_bool(c, 3);
     if (!aten_check_inexact(s, self->dtype)) return;
     reduced_dims reduced = aten_reduced_dims(s, self, dims, keepdim);
-    kw_tensor *x = aten_cast(s, self, kw_compute_dtype(self->dtype));
+    kw_tensor *x = aten_widen(s, self);
     kw_tensor *mean = kw_mean_dim_ex(s, x, dims, true, KW_NO_DTYPE);
     kw_tensor *deviation = kw_sub(s, x, mean);
     kw_tensor *sum = kw_sum_dim_intlist_ex(s, squared_magnitude(s, deviation), dims, keepdim, KW_NO_DTYPE);

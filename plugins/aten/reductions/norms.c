@@ -1,6 +1,6 @@
 /* Vector norms, logsumexp, and distances between rows. */
 #include "arrange.h"
-#include "make.h"
+#include "formula.h"
 #include "reduction.h"
 
 #include <math.h>
@@ -70,9 +70,7 @@ static void logsumexp(kw_call *c) {
 
 static bool check_points(kw_scope *s, const kw_tensor *points, double p) {
     return KW_CHECK(s, points->dim >= 2, "expected rows of points, got %s", kw_tensor_text(s, points)) &&
-           KW_CHECK(s, kw_dtype_kind(points->dtype) == KW_KIND_FLOAT, "expected floating-point points, got %s",
-                    kw_tensor_text(s, points)) &&
-           KW_CHECK(s, p >= 0, "p must not be negative, got %g", p);
+           aten_expect_float(s, points, "the points") && KW_CHECK(s, p >= 0, "p must not be negative, got %g", p);
 }
 
 /* The norms of a - b along the last dimension. The differences are released before it returns. */

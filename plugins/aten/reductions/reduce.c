@@ -79,19 +79,6 @@ static void sum_all(kw_call *c) {
     kw_return(c, kw_sum_dim_intlist_ex(kw_call_scope(c), kw_arg_tensor(c, 0), KW_NO_INTS, false, kw_arg_dtype(c, 1)));
 }
 
-/* Unlike most out= variants, this one computes in the dtype of `out`. */
-static void sum_out(kw_call *c) {
-    kw_scope *s = kw_call_scope(c);
-    kw_dtype asked = kw_arg_dtype(c, 3);
-    kw_tensor *out = kw_arg_tensor(c, 4);
-    if (!KW_CHECK(s, asked == KW_NO_DTYPE || asked == out->dtype, "dtype is %s, but out is %s", kw_dtype_name(asked),
-                  kw_tensor_text(s, out)))
-        return;
-    kw_tensor *sum = kw_sum_dim_intlist_ex(s, kw_arg_tensor(c, 0), kw_arg_ints(c, 1), kw_arg_bool(c, 2), out->dtype);
-    aten_resize_out(s, out, kw_sizes(sum), NULL);
-    kw_return(c, kw_copy_(s, out, sum));
-}
-
 static void prod_all(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     kw_return(c, kw_prod_dim_int_ex(s, aten_flat(s, kw_arg_tensor(c, 0)), 0, false, kw_arg_dtype(c, 1)));
@@ -129,7 +116,6 @@ ATEN_RULES(LOWERED("sum.dim_IntList", sum_dims), LOWERED("prod.dim_int", prod_di
            LOWERED("amax", extreme_dims, REDUCTION(MAX)), LOWERED("amin", extreme_dims, REDUCTION(MIN)),
            LOWERED("max.dim", extreme_with_index, REDUCTION(MAX)),
            LOWERED("min.dim", extreme_with_index, REDUCTION(MIN)), DECOMPOSED("sum", sum_all),
-           DECOMPOSED("sum.IntList_out", sum_out), DECOMPOSED("prod", prod_all), DECOMPOSED("max", max_all),
-           DECOMPOSED("min", min_all), DECOMPOSED("aminmax", aminmax),
-           DECOMPOSED("argmax", index_of_extreme, REDUCTION(MAX)),
+           DECOMPOSED("prod", prod_all), DECOMPOSED("max", max_all), DECOMPOSED("min", min_all),
+           DECOMPOSED("aminmax", aminmax), DECOMPOSED("argmax", index_of_extreme, REDUCTION(MAX)),
            DECOMPOSED("argmin", index_of_extreme, REDUCTION(MIN)));

@@ -2,14 +2,14 @@
 #pragma once
 
 #include "aten.h"
-#include "sizes.h"
+#include "extents.h"
 
 /* The dimensions that a call reduces. */
 typedef struct reduced_dims {
     uint64_t mask;
-    int64_t count;     /* How many elements make one result. */
-    aten_sizes kept;   /* The input's sizes, with 1 for each reduced one. */
-    aten_sizes result; /* The same, or without those dimensions. */
+    int64_t count;       /* How many elements make one result. */
+    aten_extents kept;   /* The input's sizes, with 1 for each reduced one. */
+    aten_extents result; /* The same, or without those dimensions. */
 } reduced_dims;
 
 /* An empty list means every dimension. */

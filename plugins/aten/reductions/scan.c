@@ -17,16 +17,4 @@ static void scan(kw_call *c) {
     kw_prim_scan(s, aten_with_a_dim(s, out), aten_row_reduction(c), input, dim);
 }
 
-/* In place, integers keep their dtype. */
-static void cumsum_in_place(kw_call *c) {
-    kw_scope *s = kw_call_scope(c);
-    kw_tensor *self = kw_arg_tensor(c, 0);
-    kw_dtype asked = kw_arg_dtype(c, 2);
-    if (!KW_CHECK(s, asked == KW_NO_DTYPE || asked == self->dtype, "dtype is %s, but self is %s", kw_dtype_name(asked),
-                  kw_tensor_text(s, self)))
-        return;
-    kw_return(c, kw_copy_(s, self, kw_cumsum_ex(s, self, kw_arg_int(c, 1), self->dtype)));
-}
-
-ATEN_RULES(LOWERED("cumsum", scan, REDUCTION(SUM)), LOWERED("cumprod", scan, REDUCTION(PRODUCT)),
-           DECOMPOSED("cumsum_", cumsum_in_place));
+ATEN_RULES(LOWERED("cumsum", scan, REDUCTION(SUM)), LOWERED("cumprod", scan, REDUCTION(PRODUCT)));

@@ -29,7 +29,7 @@ static bool check_searchable(kw_scope *s, kw_dtype dtype) {
 }
 
 static bool have_same_rows(const kw_tensor *a, const kw_tensor *b) {
-    return a->dim == b->dim && kw_same_ints((kw_ints){a->sizes, a->dim - 1}, (kw_ints){b->sizes, b->dim - 1});
+    return a->dim == b->dim && kw_same_ints(aten_sizes_but_last(a, 1), aten_sizes_but_last(b, 1));
 }
 
 static bool searches_from_right(kw_scope *s, bool right, const char *side) {

@@ -48,7 +48,7 @@ static void topk(kw_call *c) {
         !aten_check_ordered(s, self->dtype))
         return;
     if (c->shape_only) {
-        aten_sizes sizes = aten_sizes_with(s, self, dim, k);
+        aten_extents sizes = aten_sizes_with(self, dim, k);
         sizes.n = self->dim;
         kw_return(c, aten_empty(s, self, self->dtype, aten_ints(&sizes), KW_CONTIGUOUS_FORMAT));
         kw_return(c, aten_empty(s, self, KW_INT64, aten_ints(&sizes), KW_CONTIGUOUS_FORMAT));
