@@ -16,6 +16,7 @@ subdir('kit')
 subdir('layers')
 subdir('meta')
 subdir('random')
+subdir('aten_nn')
 subdir('aten_views')
 subdir('pointwise')
 
