@@ -1,6 +1,7 @@
 /* What the formulas of neural networks share: they widen their inputs, compute, and round once. */
 #pragma once
 
+#include "extents.h"
 #include "make.h"
 #include <keyway/ops.h>
 #include <keyway/shapes.h>
@@ -46,6 +47,13 @@ static inline kw_tensor *aten_finish(kw_scope *s, kw_tensor *t, kw_dtype dtype, 
 /* The same, in the dtype and the suggested memory format of `like`. */
 static inline kw_tensor *aten_finish_like(kw_scope *s, kw_tensor *t, const kw_tensor *like) {
     return aten_finish(s, t, like->dtype, kw_suggested_format(like));
+}
+
+/* The same, but dense with its dimensions in `order`, outermost first. */
+static inline kw_tensor *aten_finish_in_order(kw_scope *s, kw_tensor *t, kw_dtype dtype, kw_ints order) {
+    aten_extents inverse;
+    kw_tensor *dense = aten_finish(s, kw_permute(s, t, order), dtype, KW_CONTIGUOUS_FORMAT);
+    return kw_permute(s, dense, aten_invert(&inverse, order));
 }
 
 /* Numbers that the host has computed, as a tensor of the dtype `to` on the device of `like`. */

@@ -36,12 +36,13 @@ Test(products, einsum_of_one_matrix) {
         int64_t n;
         double want[4];
     } cases[] = {
-        {"ii", 1, {5}},         {"ii->i", 2, {1, 4}},     {"ba", 4, {1, 3, 2, 4}},
+        {"ii", 1, {5}},          {"ii->i", 2, {1, 4}},     {"ba", 4, {1, 3, 2, 4}},
         {"aB", 4, {1, 3, 2, 4}}, {"...j->...", 2, {3, 7}}, {" i ... -> ... ", 2, {4, 6}},
     };
     kw_tensor *m = TENSOR(KW_FLOAT32, KW_INTS(2, 2), 1, 2, 3, 4);
     for (int i = 0; i < KW_COUNT(cases); i++) {
-        const char *why = numbers_differ(kw_einsum(s, cases[i].equation, KW_TENSORS(m)), (kw_floats){cases[i].want, cases[i].n}, 0);
+        const char *why =
+            numbers_differ(kw_einsum(s, cases[i].equation, KW_TENSORS(m)), (kw_floats){cases[i].want, cases[i].n}, 0);
         cr_expect_null(why, "%s: %s", cases[i].equation, why);
     }
 }

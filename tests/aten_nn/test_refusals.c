@@ -22,9 +22,9 @@ Test(refusals, einsum) {
     static const struct {
         const char *equation, *word;
     } cases[] = {
-        {"ij", "2 operands"},   {"ij,jk,kl", "2 operands"}, {"i,jk", "rank"},       {"ijk...,jk", "rank"},
-        {"i1,jk", "letters"},   {"i..,jk", "letters"},      {"ij,jk->iz", "'z'"},   {"ij,jk->ii", "'i'"},
-        {"ii,jk", "'i'"},       {"ij,ik", "'i'"},           {"......,jk", "letters"}, {"ij,jk->i->k", "letters"},
+        {"ij", "2 operands"}, {"ij,jk,kl", "2 operands"}, {"i,jk", "rank"},         {"ijk...,jk", "rank"},
+        {"i1,jk", "letters"}, {"i..,jk", "letters"},      {"ij,jk->iz", "'z'"},     {"ij,jk->ii", "'i'"},
+        {"ii,jk", "'i'"},     {"ij,ik", "'i'"},           {"......,jk", "letters"}, {"ij,jk->i->k", "letters"},
     };
     kw_tensors operands = KW_TENSORS(SAMPLE(2, 3), SAMPLE(3, 4));
     for (int i = 0; i < KW_COUNT(cases); i++) EXPECT_REFUSED(kw_einsum(s, cases[i].equation, operands), cases[i].word);

@@ -26,8 +26,8 @@ Test(windows, convolution_backward_is_its_adjoint) {
             kw_ints stride = KW_INTS(2), padding = KW_INTS(1), dilation = KW_INTS(2), extra = KW_INTS(transposed);
             kw_tensor *y = kw_convolution(s, x, w, NULL, stride, padding, dilation, transposed, extra, 2);
             kw_tensor *g = sample(kw_sizes(y));
-            kw_tuple d = kw_convolution_backward(s, g, x, w, KW_NONE_INTS, stride, padding, dilation, transposed, extra, 2,
-                                                 KW_INTS(1, 1, 0));
+            kw_tuple d = kw_convolution_backward(s, g, x, w, KW_NONE_INTS, stride, padding, dilation, transposed, extra,
+                                                 2, KW_INTS(1, 1, 0));
             EXPECT_ADJOINT(g, y, d.at[0], x);
             EXPECT_ADJOINT(g, y, d.at[1], w);
             cr_expect_null(d.at[2]);
@@ -49,13 +49,22 @@ Test(windows, pooling_backward_is_its_adjoint) {
 }
 
 Test(windows, padding_never_wins_a_maximum) {
-    kw_tensor *const lowest[] = {TENSOR(KW_UINT8, KW_INTS(1, 3), 0, 0, 0), TENSOR(KW_INT8, KW_INTS(1, 3), -128, -128, -128),
+    kw_tensor *const lowest[] = {TENSOR(KW_UINT8, KW_INTS(1, 3), 0, 0, 0),
+                                 TENSOR(KW_INT8, KW_INTS(1, 3), -128, -128, -128),
                                  TENSOR(KW_FLOAT32, KW_INTS(1, 3), -INFINITY, -INFINITY, -INFINITY)};
     for (int i = 0; i < KW_COUNT(lowest); i++) {
-        kw_tuple best = kw_max_pool1d_with_indices_ex(s, lowest[i], KW_INTS(3), KW_INTS(1), KW_INTS(1), KW_INTS(1), false);
+        kw_tuple best =
+            kw_max_pool1d_with_indices_ex(s, lowest[i], KW_INTS(3), KW_INTS(1), KW_INTS(1), KW_INTS(1), false);
         EXPECT_TENSOR(best.at[0], lowest[i], 0);
         EXPECT_NUMBERS(best.at[1], 0, 0, 1);
     }
+}
+
+Test(windows, the_first_maximum_wins_but_the_last_nan) {
+    kw_tensor *x = TENSOR(KW_FLOAT32, KW_INTS(2, 4), 1, 7, 7, 2, NAN, 9, NAN, 1);
+    kw_tuple best = kw_max_pool1d_with_indices(s, x, KW_INTS(4));
+    EXPECT_NUMBERS(best.at[0], 7, NAN);
+    EXPECT_NUMBERS(best.at[1], 1, 2);
 }
 
 Test(windows, an_average_counts_padding_but_not_overhang) {
@@ -86,9 +95,13 @@ Test(windows, a_grid_of_pixel_centres_is_an_upsampling) {
 
 Test(windows, channels_last_is_kept) {
     kw_tensor *x = kw_contiguous_ex(s, SAMPLE(2, 3, 4, 4), KW_CHANNELS_LAST);
-    kw_tensor *const results[] = {kw_conv2d(s, x, SAMPLE(2, 3, 2, 2)), kw_max_pool2d(s, x, KW_INTS(2)),
-                                  kw_avg_pool2d(s, x, KW_INTS(2)), kw_adaptive_avg_pool2d(s, x, KW_INTS(3, 3)),
-                                  kw_upsample_nearest2d(s, x, KW_INTS(5, 5)), kw_group_norm(s, x, 3),
+    kw_tensor *const results[] = {kw_conv2d(s, x, SAMPLE(2, 3, 2, 2)),
+                                  kw_max_pool2d(s, x, KW_INTS(2)),
+                                  kw_avg_pool2d(s, x, KW_INTS(2)),
+                                  kw_adaptive_avg_pool2d(s, x, KW_INTS(3, 3)),
+                                  kw_upsample_nearest2d(s, x, KW_INTS(5, 5)),
+                                  kw_group_norm(s, x, 3),
                                   kw_batch_norm(s, x, NULL, NULL, NULL, NULL, true, 0.1, 1e-5, false)};
-    for (int i = 0; i < KW_COUNT(results); i++) cr_expect(kw_is_contiguous_in(results[i], KW_CHANNELS_LAST), "result %d", i);
+    for (int i = 0; i < KW_COUNT(results); i++)
+        cr_expect(kw_is_contiguous_in(results[i], KW_CHANNELS_LAST), "result %d", i);
 }

@@ -4,7 +4,8 @@
 #include "formula.h"
 #include <math.h>
 
-enum { MAX_RADIX = 64, FORWARD = -1, INVERSE = 1 };
+enum { MAX_RADIX = 64, NO_DIM = -1 };
+enum { FORWARD = -1, INVERSE = 1 };
 enum { UNSCALED, BY_ROOT_N, BY_N };
 
 /* exp(2 pi i k / n). Reducing k first keeps the angle accurate however long the signal is. */
@@ -65,23 +66,16 @@ static kw_tensor *transform_rows(kw_scope *s, kw_tensor *x, int sign) {
     return kw_reshape(s, kw_transpose(s, blocks, 1, 2), KW_INTS(rows, n));
 }
 
-/* As in PyTorch, `dim` is innermost in the result's memory, and the other dimensions keep their order. */
-static kw_tensor *transform(kw_scope *s, kw_tensor *x, int64_t dim, int sign) {
-    aten_extents by_stride, inverse, order = {0};
-    aten_stride_order(&by_stride, kw_strides(x));
-    for (int64_t i = 0; i < by_stride.n; i++) {
-        if (by_stride.at[i] != dim) aten_push(&order, by_stride.at[i]);
-    }
-    aten_push(&order, dim);
-    kw_tensor *ordered = kw_permute(s, x, aten_ints(&order));
-    if (!kw_ok(s)) return ordered;
-    kw_tensor *rows = kw_reshape(s, ordered, KW_INTS(aten_volume(aten_sizes_but_last(ordered, 1)), x->sizes[dim]));
-    kw_tensor *spectrum = kw_view(s, transform_rows(s, rows, sign), kw_sizes(ordered));
-    return kw_permute(s, spectrum, aten_invert(&inverse, aten_ints(&order)));
+static kw_tensor *transform_last(kw_scope *s, kw_tensor *x, int sign) {
+    kw_tensor *rows = kw_reshape(s, x, KW_INTS(aten_volume(aten_sizes_but_last(x, 1)), kw_size(s, x, -1)));
+    return kw_view(s, transform_rows(s, rows, sign), kw_sizes(x));
 }
 
 static kw_tensor *transform_each(kw_scope *s, kw_tensor *x, kw_ints dims, int sign) {
-    for (int64_t i = 0; i < dims.n; i++) x = transform(s, x, dims.at[i], sign);
+    for (int64_t i = 0; i < dims.n; i++) {
+        kw_tensor *spectrum = transform_last(s, kw_movedim(s, x, dims.at[i], -1), sign);
+        x = kw_movedim(s, spectrum, -1, dims.at[i]);
+    }
     return x;
 }
 
@@ -105,21 +99,39 @@ static bool check_arguments(kw_call *c, bool is_complex) {
                     "normalization must be 0, 1 or 2, not %" PRId64, normalization);
 }
 
-/* Returns y, normalized for a signal with the sizes of `signal`. The product also makes y dense. */
-static void return_normalized(kw_call *c, kw_tensor *y, const kw_tensor *signal) {
+/* In PyTorch's results the transformed dimensions are inside the others, and both kinds keep the input's order.
+ * The one that a real transform halves is innermost. */
+static kw_ints result_order(kw_scope *s, aten_extents *order, const kw_tensor *x, kw_ints dims, int64_t halved) {
+    uint64_t transformed = kw_dim_mask(s, dims, x->dim);
+    aten_extents by_stride, inner = {0};
+    aten_stride_order(&by_stride, kw_strides(x));
+    order->n = 0;
+    for (int64_t i = 0; i < by_stride.n; i++) {
+        int64_t dim = by_stride.at[i];
+        if (dim != halved) aten_push(transformed >> dim & 1 ? &inner : order, dim);
+    }
+    aten_extend(order, aten_ints(&inner));
+    if (halved != NO_DIM) aten_push(order, halved);
+    return aten_ints(order);
+}
+
+/* Returns y, normalized for a signal with the sizes of `signal`. */
+static void return_normalized(kw_call *c, kw_tensor *y, const kw_tensor *signal, int64_t halved) {
     kw_scope *s = kw_call_scope(c);
     kw_ints dims = kw_arg_ints(c, 1);
     double n = 1;
     for (int64_t i = 0; i < dims.n; i++) n *= (double)kw_size(s, signal, dims.at[i]);
     const double divisors[] = {[UNSCALED] = 1, [BY_ROOT_N] = sqrt(n), [BY_N] = n};
-    kw_return(c, kw_mul_scalar(s, y, kw_float(1 / divisors[kw_arg_int(c, 2)])));
+    kw_tensor *scaled = kw_mul_scalar(s, y, kw_float(1 / divisors[kw_arg_int(c, 2)]));
+    aten_extents order;
+    kw_return(c, aten_finish_in_order(s, scaled, y->dtype, result_order(s, &order, kw_arg_tensor(c, 0), dims, halved)));
 }
 
 static void complex_to_complex(kw_call *c) {
     if (!check_arguments(c, true)) return;
     kw_tensor *x = kw_arg_tensor(c, 0);
     int sign = kw_arg_bool(c, 3) ? FORWARD : INVERSE;
-    return_normalized(c, transform_each(kw_call_scope(c), x, kw_arg_ints(c, 1), sign), x);
+    return_normalized(c, transform_each(kw_call_scope(c), x, kw_arg_ints(c, 1), sign), x, NO_DIM);
 }
 
 static void real_to_complex(kw_call *c) {
@@ -128,9 +140,9 @@ static void real_to_complex(kw_call *c) {
     kw_tensor *x = kw_arg_tensor(c, 0);
     kw_ints dims = kw_arg_ints(c, 1);
     int64_t last = dims.at[dims.n - 1];
-    kw_tensor *y = transform_each(s, aten_cast(s, x, kw_promote_types(x->dtype, KW_COMPLEX64)), dims, FORWARD);
+    kw_tensor *y = transform_each(s, aten_cast(s, x, kw_promote_types(x->dtype, KW_COMPLEX64)), KW_INTS(last), FORWARD);
     if (kw_arg_bool(c, 3)) y = kw_narrow(s, y, last, 0, x->sizes[last] / 2 + 1);
-    return_normalized(c, y, x);
+    return_normalized(c, transform_each(s, y, (kw_ints){dims.at, dims.n - 1}, FORWARD), x, last);
 }
 
 /* The bins above n / 2 are the conjugates of those below, so the signal is the real part of a transform that
@@ -153,8 +165,8 @@ static void complex_to_real(kw_call *c) {
     kw_tensor *weights = aten_table(s, x, counts, KW_FLOAT64, kw_real_dtype(x->dtype), KW_INTS(n_bins));
     kw_tensor *weighted = kw_mul(s, kw_movedim(s, bins, last, -1), weights);
     kw_tensor *padded = kw_constant_pad_nd(s, weighted, KW_INTS(0, n - n_bins));
-    kw_tensor *signal = transform(s, kw_movedim(s, padded, -1, last), last, INVERSE);
-    return_normalized(c, kw_real(s, signal), signal);
+    kw_tensor *signal = kw_movedim(s, transform_last(s, padded, INVERSE), -1, last);
+    return_normalized(c, kw_real(s, signal), signal, last);
 }
 
 ATEN_RULES(DECOMPOSED("_fft_c2c", complex_to_complex), DECOMPOSED("_fft_r2c", real_to_complex),

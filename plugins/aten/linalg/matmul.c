@@ -92,7 +92,7 @@ static void linear(kw_call *c) {
     kw_tensor *transposed = kw_t(s, weight);
     if (bias && x->dim == 2) {
         kw_return(c, kw_addmm(s, bias, x, transposed));
-    } else if (bias && bias->dim == 1 && weight->dim == 2 && kw_is_contiguous(x)) {
+    } else if (bias && bias->dim == 1 && kw_is_contiguous(x)) {
         aten_extents sizes;
         kw_tensor *rows = kw_addmm(s, bias, merge_rows(s, x), transposed);
         kw_return(c, kw_view(s, rows, aten_join(&sizes, aten_sizes_but_last(x, 1), KW_INTS(weight->sizes[0]))));

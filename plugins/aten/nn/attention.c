@@ -54,15 +54,18 @@ static bool check_attention(kw_scope *s, const attention *a, aten_extents *sizes
  */
 static bool follows_query_layout(const attention *a) {
     const kw_tensor *q = a->query;
+    if (a->dropout != 0 || (q->dim != 3 && q->dim != 4)) return false;
     const kw_tensor *const operands[] = {q, a->key, a->value};
+    int64_t heads = q->dim - 3, last = q->dim - 1;
     for (int i = 0; i < KW_COUNT(operands); i++) {
         const kw_tensor *t = operands[i];
-        if (t->dim != 4 || t->numel == 0 || t->strides[3] != 1) return false;
-        if (t->sizes[0] != q->sizes[0] || t->sizes[3] != q->sizes[3]) return false;
-        if (t->sizes[1] != q->sizes[1] && !a->grouped) return false;
+        if (t->dim != q->dim || t->numel == 0 || t->strides[last] != 1 || t->sizes[last] != q->sizes[last])
+            return false;
+        if (q->dim == 4 && t->sizes[0] != q->sizes[0]) return false;
+        if (t->sizes[heads] != q->sizes[heads] && t->sizes[heads] != 1 && !a->grouped) return false;
     }
-    return a->dropout == 0 &&
-           (!a->mask || ((a->mask->dim == 2 || a->mask->dim == 4) && !(a->mask->flags & KW_REQUIRES_GRAD)));
+    const kw_tensor *mask = a->mask;
+    return !mask || ((mask->dim == 2 || mask->dim == q->dim) && !(mask->flags & KW_REQUIRES_GRAD));
 }
 
 static kw_tensor *spread_heads(kw_scope *s, const attention *a, kw_tensor *t) {
@@ -109,11 +112,9 @@ static void scaled_dot_product_attention(kw_call *c) {
         return;
     }
     double scale = kw_arg_given(c, 6) ? kw_arg_float(c, 6) : 1 / sqrt((double)kw_size(s, a.query, -1));
-    aten_extents order, inverse;
+    aten_extents order;
     aten_stride_order(&order, (kw_ints){strides, sizes.n});
-    kw_tensor *in_memory_order = kw_permute(s, attend(s, &a, scale), aten_ints(&order));
-    kw_tensor *y = aten_finish(s, in_memory_order, dtype, KW_CONTIGUOUS_FORMAT);
-    kw_return(c, kw_permute(s, y, aten_invert(&inverse, aten_ints(&order))));
+    kw_return(c, aten_finish_in_order(s, attend(s, &a, scale), dtype, aten_ints(&order)));
 }
 
 ATEN_RULES(SHAPED("scaled_dot_product_attention", scaled_dot_product_attention));

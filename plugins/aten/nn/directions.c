@@ -17,11 +17,11 @@ static void weight_norm(kw_call *c) {
     aten_extents dims = {0};
     aten_extend_range(&dims, 0, kept);
     aten_extend_range(&dims, kept + 1, v->dim);
-    kw_tensor *wide = aten_widen(s, v);
+    kw_tensor *wide = aten_finish(s, v, kw_compute_dtype(v->dtype), KW_CONTIGUOUS_FORMAT);
     kw_tensor *length = dims.n > 0 ? length_along(s, wide, aten_ints(&dims)) : kw_abs(s, wide);
     bool is_flat = !is_whole && (kept == 0 || kept == v->dim - 1) && g->numel == length->numel;
     kw_tensor *scale = kw_div(s, is_flat ? kw_reshape(s, g, kw_sizes(length)) : g, length);
-    kw_tensor *w = kw_mul(s, is_flat ? kw_contiguous(s, wide) : wide, scale);
+    kw_tensor *w = kw_mul(s, wide, scale);
     kw_return(c, aten_cast(s, w, kw_result_type(KW_VALUES(c->args[0], c->args[1]))));
 }
 

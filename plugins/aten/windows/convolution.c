@@ -183,6 +183,11 @@ static void convolve_backward(kw_call *c) {
     kw_dtype dtype = v.input->dtype;
     aten_expect_sizes(s, grad, "grad_output", aten_ints(&v.output_sizes));
     aten_expect_dtype(s, grad, "grad_output", dtype);
+    kw_ints output_padding = kw_arg_ints(c, 8);
+    for (int64_t i = 0; i < output_padding.n && !v.transposed; i++) {
+        (void)KW_CHECK(s, output_padding.at[i] == 0, "output_padding %s needs a transposed convolution",
+                       kw_ints_text(s, output_padding));
+    }
     kw_ints wanted = kw_arg_ints(c, 10);
     if (!KW_CHECK(s, wanted.n == N_GRADIENTS, "output_mask must have 3 items, not %" PRId64, wanted.n)) return;
 

@@ -77,6 +77,14 @@ static kw_tensor *image_positions(kw_scope *s, const aten_window *w, kw_tensor *
     return kw_where(s, kw_eq_scalar(s, found, outside), first, found);
 }
 
+/* Of equal numbers the first wins, but of several NaNs PyTorch takes the last. */
+static kw_tensor *prefer_last_nan(kw_scope *s, kw_tensor *windows, kw_tensor *winners) {
+    if (kw_dtype_kind(windows->dtype) != KW_KIND_FLOAT) return winners;
+    kw_tuple from_end = kw_max_dim(s, kw_flip(s, kw_isnan(s, windows), KW_INTS(-1)), -1);
+    kw_tensor *last = kw_rsub(s, from_end.at[1], kw_int(kw_size(s, windows, -1) - 1));
+    return kw_where(s, from_end.at[0], last, winners);
+}
+
 static void max_pool_with_indices(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     pooling p;
@@ -87,10 +95,11 @@ static void max_pool_with_indices(kw_call *c) {
         kw_return(c, empty_result(s, &p, KW_INT64));
         return;
     }
-    kw_tensor *windows = aten_unfold(s, &p.w, p.input, lowest(dtype));
-    kw_tuple best = kw_max_dim(s, kw_flatten_ex(s, windows, -p.w.rank, -1), -1);
+    kw_tensor *windows = kw_flatten_ex(s, aten_unfold(s, &p.w, p.input, lowest(dtype)), -p.w.rank, -1);
+    kw_tuple best = kw_max_dim(s, windows, -1);
+    kw_tensor *indices = image_positions(s, &p.w, prefer_last_nan(s, windows, best.at[1]));
     kw_return(c, aten_finish(s, best.at[0], dtype, result_format(&p)));
-    kw_return(c, aten_finish(s, image_positions(s, &p.w, best.at[1]), KW_INT64, result_format(&p)));
+    kw_return(c, aten_finish(s, indices, KW_INT64, result_format(&p)));
 }
 
 /* A 1-D pooling is a 2-D one over images of one row. */
