@@ -49,7 +49,7 @@ Test(replay, results_become_values) {
          "'steps': [{'op': 'gadget::same', 'args': [{'value': 0}]}], 'outputs': [1]}",
          "{'outputs': [{'dtype': 'int32', 'shape': [2, 2], 'stride': [1, 3], 'data': [1, 4, 2, 5], 'alias': 0}]}"},
         {"{" VECTOR_INPUT "'steps': [{'op': 'gadget::double_', 'kwargs': {'self': {'value': 0}}}], 'outputs': [1]}",
-         "{'outputs': [null], 'storages': [[0, 1, 2, 3, 4, 5, 0, 1, 2, 3, 4, 5]]}"},
+         "{'outputs': [null], 'storages': [[0, 1, 2, 3, 4, 5]]}"},
         {"{" VECTOR_INPUT "'steps': [{'op': 'gadget::echo.lists', 'args': [[{'value': 0}, {'value': 0}], [8, 9], "
          "[true]]}], 'outputs': [3, 4, 5]}",
          "{'outputs': [8, 9, true]}"},

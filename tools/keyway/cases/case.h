@@ -9,6 +9,7 @@
 typedef struct case_storage {
     kw_storage *storage;
     kw_dtype dtype;
+    int64_t length; /* In elements, as given. Recorded answers leave out whatever resize_ or out= adds to it. */
 } case_storage;
 
 /* A case whose inputs have been made. The scope that read it owns all of it. */

@@ -47,7 +47,7 @@ static case_storage read_data(kw_scope *s, const char *dtype_name, const json_t 
     for (size_t i = 0; i < n && kw_ok(s); i++) {
         kw_store(part, (char *)host->memory + i * size, read_number(s, json_array_get(data, i)));
     }
-    return (case_storage){move_to(s, host, device), dtype};
+    return (case_storage){move_to(s, host, device), dtype, (int64_t)(n * size / kw_dtype_size(dtype))};
 }
 
 kw_tensor *read_tensor(kw_scope *s, json_t *json, kw_device device) {

@@ -76,8 +76,7 @@ json_t *tensor_json(kw_scope *s, kw_tensor *t) {
 }
 
 json_t *storage_json(kw_scope *s, case_storage stored) {
-    int64_t n = stored.storage->bytes / kw_dtype_size(stored.dtype);
-    return data_json(s, kw_tensor_on(s, stored.storage, stored.dtype, KW_INTS(n), NULL, 0));
+    return data_json(s, kw_tensor_on(s, stored.storage, stored.dtype, KW_INTS(stored.length), NULL, 0));
 }
 
 static json_t *alias_json(const kw_tensor *t, const loaded_case *c) {
