@@ -25,7 +25,8 @@ static plugin *add_plugin(kw_scope *s, const char *path) {
         return NULL;
     }
     added->owner.info.path = path ? keep_text(s, path) : NULL;
-    added->owner.info.name = path ? basename(added->owner.info.path) : "a linked plugin";
+    const char *file = path ? basename(path) : "a linked plugin";
+    added->owner.info.name = keep_text(s, kw_format(s, "%.*s", (int)strcspn(file, "."), file));
     *plugins_end = added;
     plugins_end = &added->next;
     return added;

@@ -11,6 +11,8 @@ support = declare_dependency(
 
 # Each folder adds rows to `suites`: a name, sources, and optionally c_args, dependencies and depends.
 suites = []
+subdir('core')
+subdir('loader')
 subdir('command')
 subdir('kit')
 subdir('layers')

@@ -4,7 +4,7 @@
 #include <keyway/call.h>
 
 typedef struct kw_plugin_info {
-    const char *name;    /* The file's name if it was refused before its descriptor was read. */
+    const char *name;    /* The file's stem if it was refused before its descriptor was read. */
     const char *path;    /* NULL if it is linked into the program. */
     const char *refusal; /* Why it was skipped, or NULL if it is loaded. */
 } kw_plugin_info;

@@ -1,0 +1,14 @@
+suites += {
+  'name': 'core',
+  'sources': files(
+    'bind.c',
+    'device.c',
+    'dispatch.c',
+    'fixture.c',
+    'graph.c',
+    'schema.c',
+    'scope.c',
+    'table.c',
+    'tensor.c',
+  ),
+}
