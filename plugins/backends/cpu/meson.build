@@ -21,6 +21,11 @@ cpu_sources = files(
 # The hot loops, which are compiled once for each instruction set. See cpu.h.
 cpu_isa_sources = files(
   'convert_loops.c',
+  'fused/attention.c',
+  'fused/convolution.c',
+  'fused/norms.c',
+  'fused/pooling.c',
+  'fused/softmax.c',
   'map/float32.c',
   'map/float64.c',
   'map/int32.c',

@@ -4,7 +4,6 @@
 #include "cpu.h"
 
 #include <math.h>
-#include <sleef.h>
 #include <string.h>
 
 /* ZIP_LOW and ZIP_HIGH are the lanes that interleave the first, and the second, halves of two vectors. */
@@ -13,17 +12,14 @@
 enum { LANES = 16, VECTOR_REGISTERS = 32 };
 #define ZIP_LOW 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
 #define ZIP_HIGH 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
-#define vec_exp Sleef_expf16_u10avx512f
 #elif defined(__AVX2__)
 enum { LANES = 8, VECTOR_REGISTERS = 16 };
 #define ZIP_LOW 0, 8, 1, 9, 2, 10, 3, 11
 #define ZIP_HIGH 4, 12, 5, 13, 6, 14, 7, 15
-#define vec_exp Sleef_expf8_u10avx2
 #else
 enum { LANES = 4, VECTOR_REGISTERS = 16 };
 #define ZIP_LOW 0, 4, 1, 5
 #define ZIP_HIGH 2, 6, 3, 7
-#define vec_exp Sleef_expf4_u10
 #endif
 
 typedef float vec __attribute__((vector_size(LANES * sizeof(float))));

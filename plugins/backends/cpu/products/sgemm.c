@@ -71,7 +71,7 @@ static cpu_matrix panel_at(workspace *w, int64_t depth, int64_t columns, int64_t
 /* A row of b: where it lies if it is contiguous, or else in `buffer`. */
 static const float *row_of_b(const cpu_product *p, int64_t k, span columns, float *buffer) {
     if (p->read_b) {
-        p->read_b(p->b_context, k, columns.first, columns.n, buffer);
+        p->read_b(p, k, columns.first, columns.n, buffer);
         return buffer;
     }
     const float *row = cpu_submatrix(p->b, k, columns.first).at;
@@ -167,7 +167,7 @@ static void store_block_product(const cpu_product *p, span rows, span depth, spa
 
 /* The general way: b is copied a block at a time into the order in which tiles read it. */
 static void multiply_packed(const cpu_product *p, span rows, span columns, workspace *w) {
-    int64_t depth_step = even_piece(p->k, p->b.row == 1 ? MAX_BLOCK_DEPTH : MAX_BLOCK_DEPTH / 3, LANES);
+    int64_t depth_step = even_piece(p->k, p->b.row == 1 && !p->read_b ? MAX_BLOCK_DEPTH : MAX_BLOCK_DEPTH / 3, LANES);
     int64_t widest = cpu_min(BLOCK_FLOATS / depth_step / LANES * LANES, MAX_BLOCK_COLUMNS);
     int64_t column_step = even_piece(columns.n, widest, TILE_COLUMNS);
     for (int64_t j = 0; j < columns.n; j += column_step) {

@@ -17,8 +17,10 @@ static inline cpu_matrix cpu_transposed(cpu_matrix m) {
     return (cpu_matrix){m.at, m.column, m.row};
 }
 
-/* Writes `n` elements of a row, starting with the one in `column`. */
-typedef void cpu_row_reader(const void *context, int64_t row, int64_t column, int64_t n, float *to);
+struct cpu_product;
+
+/* Writes `n` elements of a row of b, starting with the one in `column`. */
+typedef void cpu_row_reader(const struct cpu_product *product, int64_t row, int64_t column, int64_t n, float *to);
 
 /* out = addend + a b, where a is m x k and b is k x n, and none of these is 0. */
 typedef struct cpu_product {
@@ -26,7 +28,7 @@ typedef struct cpu_product {
     cpu_matrix out; /* One of its strides is 1. */
     cpu_matrix a, b;
     cpu_matrix addend;      /* May be absent, or be `out`. Its stride is 0 or 1 where out's is 1. */
-    cpu_row_reader *read_b; /* If given, it stands for `b`. */
+    cpu_row_reader *read_b; /* If given, nothing else looks at `b`. */
     const void *b_context;
 } cpu_product;
 

@@ -1,0 +1,53 @@
+/* _softmax, _safe_softmax and _log_softmax. */
+#include "softmax.h"
+
+#include "convert.h"
+#include "lanes.h"
+#include "stage.h"
+
+typedef enum variant { PLAIN, SAFE, LOGARITHM } variant;
+static const variant variants[] = {PLAIN, SAFE, LOGARITHM};
+
+static void log_softmax_row(float *y, const float *x, int64_t n) {
+    float peak = row_peak(x, n);
+    float log_sum = logf(exponentiate_row(y, x, n, peak));
+    for (int64_t i = 0; i < n; i++) y[i] = x[i] - peak - log_sum;
+}
+
+/* The scratch memory holds two rows of floats. */
+static void softmax_lane(const void *context, const cpu_lane *lanes, void *scratch) {
+    variant kind = *(const variant *)context;
+    cpu_lane input = lanes[0], out = lanes[1];
+    const float *x = cpu_load(scratch, KW_FLOAT32, input.at, input.dtype, input.stride, input.n);
+    bool is_direct = out.dtype == KW_FLOAT32 && out.stride == sizeof(float);
+    float *y = is_direct ? (float *)out.at : (float *)scratch + input.n;
+    if (kind == LOGARITHM) {
+        log_softmax_row(y, x, input.n);
+    } else {
+        softmax_row(y, x, input.n, kind == SAFE);
+    }
+    cpu_store(out.at, out.dtype, out.stride, y, KW_FLOAT32, out.n);
+}
+
+/* Where lanes are short and lie side by side, the decomposition's vectors run across them, which is faster. */
+static bool suits_lanes(const kw_tensor *x, int64_t dim) {
+    return x->dim > 0 && (x->strides[dim] == 1 || x->sizes[dim] >= LANES || x->numel < CPU_GRAIN / LANES);
+}
+
+/* The third argument is half_to_float, or a dtype to convert to. */
+static void softmax(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *x = kw_arg_tensor(c, 0);
+    int64_t dim = kw_wrap_dim(s, kw_arg_int(c, 1), x->dim);
+    if (!kw_ok(s)) return;
+    bool converts = c->args[2].tag == KW_TAG_DTYPE && kw_arg_dtype(c, 2) != x->dtype;
+    if (!cpu_is_fusable(x) || converts || !suits_lanes(x, dim)) {
+        kw_decline(c);
+    } else if (kw_allocate_results(c)) {
+        size_t scratch_bytes = 2 * x->sizes[dim] * sizeof(float);
+        cpu_for_each_lane(s, KW_TENSORS(x, kw_result(c, 0)), dim, scratch_bytes, softmax_lane, c->data);
+    }
+}
+
+CPU_KERNELS({"aten::_softmax", softmax, &variants[PLAIN]}, {"aten::_safe_softmax", softmax, &variants[SAFE]},
+            {"aten::_log_softmax", softmax, &variants[LOGARITHM]});
