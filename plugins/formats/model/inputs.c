@@ -1,4 +1,5 @@
 /* Matches a caller's tensors to a model's inputs and checks them, which the graph itself does not. */
+#include "listing.h"
 #include "model.h"
 
 #include <keyway/keyway.h>
@@ -66,13 +67,13 @@ static void check_input(kw_scope *s, const kw_input *input, const input_rule *ru
 
 /* Ends the scope's error with all that the model takes, so that one message is enough to put a call right. */
 static void add_expected_inputs(kw_scope *s, const kw_model *m) {
-    kw_scope fault = kw_scope_within(s);
+    kw_scope fault = kw_scope_open();
     kw_error_move(&fault, s);
-    const char *text = kw_format(s, "%s. The model takes%s", kw_error_message(&fault), m->n_inputs ? "" : " nothing");
-    for (int64_t i = 0; i < m->n_inputs; i++) {
-        text = kw_format(s, "%s\n  %s: %s", text, m->inputs[i].name, m->inputs[i].text);
-    }
-    kw_fail(s, kw_error_kind(&fault), "%s", text);
+    const char **lines = kw_alloc(s, m->n_inputs, sizeof *lines);
+    int64_t n = lines ? m->n_inputs : 0;
+    for (int64_t i = 0; i < n; i++) lines[i] = kw_format(s, "%s: %s", m->inputs[i].name, m->inputs[i].text);
+    const char *expected = n > 0 ? listing(s, (kw_names){lines, n}) : " nothing";
+    kw_fail(s, kw_error_kind(&fault), "%s. The model takes%s", kw_error_message(&fault), expected);
     kw_scope_close(&fault);
 }
 

@@ -23,7 +23,9 @@ static const kw_type model_type = {"Model", destroy_model};
 
 model *model_new(kw_scope *s, kw_device device) {
     model *m = kw_object_new(s, &model_type, sizeof *m);
-    if (m) m->head.device = device;
+    if (!m) return NULL;
+    m->head.device = device;
+    m->has_values = device.key != kw_find_key(s, "Meta");
     return m;
 }
 

@@ -26,6 +26,7 @@ typedef struct model {
     const input_rule *rules; /* For each input. */
     int64_t n_symbols;
     const bool *written; /* For each input of the graph. */
+    bool has_values;     /* False on Meta. */
     struct block *blocks;
 } model;
 

@@ -102,11 +102,11 @@ static kw_values run_graph(kw_scope *s, const session *self, kw_dict given) {
     kw_set_default_device(s, m->head.device);
     kw_values outputs = kw_graph_run(s, m->head.graph, (kw_values){args, m->n_state + m->head.n_inputs});
 
-    /* A write to an input reaches the caller's tensor even if the graph had a copy. Meta has no values to give. */
+    /* A write to an input reaches the caller's tensor even if the graph had a copy. */
     for (int64_t i = 0; i < m->head.n_inputs && kw_ok(s); i++) {
         kw_tensor *used = kw_tensor_at(input_args[i], 0);
         bool wrote_copy = m->written[m->n_state + i] && used && used != inputs[i];
-        if (wrote_copy && used->storage->memory) kw_copy_(s, inputs[i], used);
+        if (wrote_copy && m->has_values) kw_copy_(s, inputs[i], used);
     }
     return outputs;
 }

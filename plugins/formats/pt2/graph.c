@@ -1,4 +1,5 @@
 /* Turns the nodes of an exported graph into calls of Keyway's operators. */
+#include "listing.h"
 #include "pt2.h"
 
 static const char operator_prefix[] = "torch.ops.";
@@ -41,18 +42,17 @@ static void collect_targets(kw_scope *s, json_t *graph, json_t *targets) {
 void require_operators(kw_scope *s, json_t *graph) {
     json_t *targets = adopt_json(s, json_object());
     collect_targets(s, graph, targets);
-    const char *missing = "";
+    const char **missing = kw_alloc(s, json_object_size(targets), sizeof *missing);
+    int64_t n = 0;
     for (void *at = json_object_iter(targets); at && kw_ok(s); at = json_object_iter_next(targets, at)) {
         const char *name = operator_name(s, json_object_iter_key(at));
         const kw_op *op = kw_op_named(s, name);
-        if (op && !kw_op_schema(op)) missing = kw_format(s, "%s\n  %s", missing, name);
+        if (op && !kw_op_schema(op)) missing[n++] = name;
     }
-    if (*missing) {
-        kw_fail(s, KW_UNSUPPORTED,
-                "no loaded plugin defines these operators; decompose them when you export, or add "
-                "a plugin that has them:%s",
-                missing);
-    }
+    if (n == 0) return;
+    const char *advice = "decompose them when you export, or add a plugin that has them";
+    kw_fail(s, KW_UNSUPPORTED, "no loaded plugin defines these operators; %s:%s", advice,
+            listing(s, (kw_names){missing, n}));
 }
 
 graph_reader graph_begin(kw_scope *s, kw_device device) {

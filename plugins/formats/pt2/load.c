@@ -113,7 +113,7 @@ static void read_model(kw_scope *s, model *m, archive *a) {
     json_t *program = read_program(s, a);
     json_t *module = object_field(s, program, "graph_module");
     loader l = {m, .graph = object_field(s, module, "graph")};
-    l.weights = weights_open(s, a, m->head.device);
+    l.weights = weights_open(s, a, m);
     require_operators(s, l.graph);
     read_signature(s, &l, object_field(s, module, "signature"));
     l.reader = graph_begin(s, m->head.device);
@@ -134,9 +134,16 @@ static void read_model(kw_scope *s, model *m, archive *a) {
     m->head.graph = kw_object_retain(l.reader.graph);
 }
 
+/* An absent device is no fault of the file, so it must fail first. Using it is what makes its backend say why. */
+static void require_device(kw_scope *s, kw_device device) {
+    kw_scope probe = kw_scope_within(s);
+    kw_storage_new(&probe, device, 0);
+    kw_scope_close(&probe);
+}
+
 kw_model *pt2_load(kw_scope *s, const char *path, kw_device device) {
     device = kw_resolve_device(s, device);
-    kw_storage_new(s, device, 0); /* A device that is absent is no fault of the file, so it fails first. */
+    require_device(s, device);
     model *m = model_new(s, device);
     if (!m) return NULL;
     kw_scope reading = kw_scope_within(s);

@@ -11,7 +11,7 @@ kw_model *pt2_load(kw_scope *s, const char *path, kw_device device);
 typedef struct weights weights;
 
 /* The scope owns the result, and every tensor that it gives. NULL on failure. */
-weights *weights_open(kw_scope *s, archive *a, kw_device device);
+weights *weights_open(kw_scope *s, archive *a, const model *m);
 kw_tensor *weights_get(kw_scope *s, weights *w, const char *name);
 
 /* graph.c */

@@ -45,10 +45,10 @@ static void refuse_pickles(kw_scope *s, json_t *config) {
     }
 }
 
-weights *weights_open(kw_scope *s, archive *a, kw_device device) {
+weights *weights_open(kw_scope *s, archive *a, const model *m) {
     weights *w = kw_alloc(s, 1, sizeof *w);
     if (!w) return NULL;
-    *w = (weights){a, device, .needs_values = device.key != kw_find_key(s, "Meta")};
+    *w = (weights){a, m->head.device, m->has_values};
     size_t n_entries = 0;
     for (int i = 0; i < N_FOLDERS; i++) {
         w->configs[i] = read_config(s, a, folders[i]);
