@@ -2,6 +2,7 @@
 #include "run.h"
 
 #include <keyway/keyway.h>
+#include <keyway/meta.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -64,6 +65,12 @@ static void print_times(double loading, double *times, int64_t n) {
     printf("%" PRId64 " runs: median %.3f ms, fastest %.3f ms, first %.3f ms.\n", n, median, times[0], first);
 }
 
+/* A run that lacks inputs has failed with a list of them. This adds how to give them. */
+static void ask_for_inputs(kw_scope *s, const char *advice) {
+    kw_error_context(s, "%s", advice);
+    blame_usage(s);
+}
+
 static void run_for_values(kw_scope *s, const invocation *line, kw_device device) {
     double start = milliseconds();
     const kw_model *model = kw_model_load(s, line->operands.at[0], device);
@@ -72,9 +79,9 @@ static void run_for_values(kw_scope *s, const invocation *line, kw_device device
     int64_t n_runs = option_count(line, "repeat", 1);
     double *times = kw_alloc(s, n_runs, sizeof *times);
     if (!kw_ok(s)) return;
-    if (!option_given(line, "input")) require_no_inputs(s, model);
 
     kw_dict outputs = repeat_runs(s, model, inputs, times, n_runs);
+    if (!option_given(line, "input") && model->n_inputs > 0) ask_for_inputs(s, "give the inputs with --input");
     const char *path = option_text(line, "output", NULL);
     if (path) {
         write_outputs(s, path, outputs);
@@ -84,9 +91,38 @@ static void run_for_values(kw_scope *s, const invocation *line, kw_device device
     if (kw_ok(s) && (!path || option_given(line, "repeat"))) print_times(loading, times, n_runs);
 }
 
+static const char *bytes_text(kw_scope *s, int64_t bytes) {
+    enum { MEBIBYTE = 1 << 20 };
+    const char *exact = kw_format(s, "%" PRId64 " bytes", bytes);
+    return bytes < MEBIBYTE ? exact : kw_format(s, "%.1f MiB (%s)", (double)bytes / MEBIBYTE, exact);
+}
+
+static void run_for_shapes(kw_scope *s, const invocation *line, kw_device device) {
+    if (option_given(line, "output")) {
+        kw_fail(s, KW_INVALID, "the meta device computes no values, so --output has nothing to write");
+        blame_usage(s);
+    }
+    int64_t before = kw_meta_memory(s).live;
+    const kw_model *model = kw_model_load(s, line->operands.at[0], device);
+    int64_t weights = kw_meta_memory(s).live - before;
+    kw_names files = option_values(s, line, "input");
+    if (!kw_ok(s)) return;
+
+    kw_dict inputs = files.n > 0 ? read_inputs(s, files) : stand_in_inputs(s, model);
+    print_outputs(s, kw_model_run(s, model, inputs));
+    if (files.n == 0 && inputs.n < model->n_inputs) ask_for_inputs(s, "the shapes are not fixed, so give --input");
+    const char *peak = bytes_text(s, kw_meta_memory(s).peak - before);
+    if (kw_ok(s)) printf("Peak memory: %s, of which the weights take %s.\n", peak, bytes_text(s, weights));
+}
+
 static void run(kw_scope *s, const invocation *line) {
     kw_set_inference_mode(s, true);
-    run_for_values(s, line, option_device(s, line, "device"));
+    kw_device device = option_device(s, line, "device");
+    if (device.key == kw_find_key(s, "Meta")) {
+        run_for_shapes(s, line, device);
+    } else {
+        run_for_values(s, line, device);
+    }
 }
 
 static const option_row options[] = {

@@ -8,10 +8,7 @@
 /* The tensors that the --input options name. */
 kw_dict read_inputs(kw_scope *s, kw_names options);
 
-/* A usage error that lists the model's inputs, if it has any. */
-void require_no_inputs(kw_scope *s, const kw_model *model);
-
-/* Uninitialised inputs on the model's device. Where their shapes are not fixed, it is a usage error. */
+/* Uninitialised inputs on the model's device, or none if their shapes are not fixed. */
 kw_dict stand_in_inputs(kw_scope *s, const kw_model *model);
 
 void write_outputs(kw_scope *s, const char *path, kw_dict outputs);

@@ -32,24 +32,11 @@ kw_dict read_inputs(kw_scope *s, kw_names options) {
     return (kw_dict){inputs, n};
 }
 
-static void ask_for_inputs(kw_scope *s, const kw_model *model, const char *why) {
-    const char *list = "";
-    for (int64_t i = 0; i < model->n_inputs; i++) {
-        list = kw_format(s, "%s\n  %s: %s", list, model->inputs[i].name, model->inputs[i].text);
-    }
-    kw_fail(s, KW_INVALID, "%s; give them with --input, as safetensors or .npy files:%s", why, list);
-    blame_usage(s);
-}
-
-void require_no_inputs(kw_scope *s, const kw_model *model) {
-    if (model->n_inputs > 0) ask_for_inputs(s, model, "the model takes inputs");
-}
-
 kw_dict stand_in_inputs(kw_scope *s, const kw_model *model) {
     kw_named_tensor *inputs = kw_alloc(s, model->n_inputs, sizeof *inputs);
     for (int64_t i = 0; i < model->n_inputs && kw_ok(s); i++) {
         const kw_input *input = &model->inputs[i];
-        if (input->is_dynamic) ask_for_inputs(s, model, "the shapes of the model's inputs are not fixed");
+        if (input->is_dynamic) return (kw_dict){0};
         inputs[i].tensor = kw_tensor_new(s, model->device, input->dtype, input->sizes, NULL);
     }
     return (kw_dict){inputs, kw_ok(s) ? model->n_inputs : 0};
