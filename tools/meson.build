@@ -32,3 +32,5 @@ keyway_command = executable(
   install: true,
   install_rpath: '$ORIGIN/..' / get_option('libdir'),
 )
+
+subdir('examples')
