@@ -14,6 +14,7 @@ suites = []
 subdir('core')
 subdir('loader')
 subdir('command')
+subdir('formats')
 subdir('kit')
 subdir('layers')
 subdir('meta')

@@ -1,0 +1,80 @@
+/* `keyway run` and the C example, as a user calls them. */
+#include "builder.h"
+
+TestSuite(run, .init = start_runtime, .fini = close_scope);
+
+#define DIGITS SOURCE_DIR "/tools/examples/digits/"
+
+static const char *run(int status, const char *model, const char *options) {
+    shell_result result = shell("cd %s && " BUILD_DIR "/tools/keyway run %s %s", scratch_path("."), model, options);
+    cr_expect_eq(result.status, status, "%s", result.output);
+    return result.output;
+}
+
+static kw_tensor *first_in(const char *name) {
+    kw_dict file = kw_read_tensors(s, scratch_path(name));
+    EXPECT_OK();
+    return file.at[0].tensor;
+}
+
+Test(run, summarizes_the_results_and_the_time) {
+    const char *printed = run(0, DIGITS "model.pt2", "--input " DIGITS "samples.safetensors --threads 1");
+    EXPECT_TEXT(printed, "output_0: float32[10, 10], min ", "output_1: int64[10]\n  0 1 2 3 4 5 6 7 8 9\n", "Ran in");
+}
+
+Test(run, reads_the_held_out_digits_as_pytorch_does) {
+    run(0, DIGITS "model.pt2", "--input images=" DIGITS "test.safetensors --output read.npy");
+    kw_tensor *labels = kw_dict_get(s, kw_read_tensors(s, DIGITS "test.safetensors"), "labels");
+    EXPECT_NUMBERS(kw_sum(s, kw_eq(s, first_in("read_1.npy"), labels)), 286);
+}
+
+Test(run, takes_npy_files_by_name_or_in_order) {
+    const char *model = write_archive(&(program){.inputs = INPUT(T("x")) INPUT(T("z")),
+                                                 .values = "'x':" PAIR "'z':" PAIR,
+                                                 .nodes = BINARY("sub.Tensor", T("x"), T("z"), "y")});
+    kw_write_tensors(s, scratch_path("a.npy"), KW_DICT({NULL, VECTOR(5, 7)}));
+    kw_write_tensors(s, scratch_path("lr=1.npy"), KW_DICT({NULL, VECTOR(1, 2)}));
+    cr_expect_str_empty(run(0, model, "--input a.npy --input lr=1.npy --output y.npy"));
+    EXPECT_NUMBERS(first_in("y.npy"), 4, 5);
+    run(0, model, "--input z=a.npy --input x=lr=1.npy --output y.safetensors");
+    EXPECT_NUMBERS(output(kw_read_tensors(s, scratch_path("y.safetensors")), 0), -4, -5);
+
+    EXPECT_TEXT(run(1, model, "--input a.npy --output y.npy"), "\"z\" is missing", "x: float32[2]");
+    EXPECT_NUMBERS(first_in("y.npy"), 4, 5);
+    EXPECT_TEXT(run(2, model, ""), "--input", "x: float32[2]\n  z: float32[2]");
+}
+
+Test(run, every_repeat_starts_afresh) {
+    const char *model = write_archive(&(program){.inputs = STATE("buffer", "w") INPUT(T("x")),
+                                                 .nodes = BINARY("mul_.Tensor", T("x"), INT(2), "doubled")
+                                                     BINARY("add_.Tensor", T("w"), T("doubled"), "y")});
+    kw_write_tensors(s, scratch_path("x.npy"), KW_DICT({NULL, VECTOR(10, 20)}));
+    EXPECT_TEXT(run(0, model, "--input x.npy --output y.npy --repeat 3"), "3 runs: median ");
+    EXPECT_NUMBERS(first_in("y.npy"), 21, 42);
+}
+
+Test(run, counts_nans_apart) {
+    const char *model = write_archive(
+        &(program){.values = "'x':" FLOATS(INT(11), INT(1), 0), .nodes = UNARY("sqrt.default", T("x"), "y")});
+    kw_write_tensors(s, scratch_path("x.npy"), KW_DICT({NULL, VECTOR(-1, 1, 1, 1, 1, 1, 9, 9, 9, 9, 9)}));
+    EXPECT_TEXT(run(0, model, "--input x.npy"), "min 1, mean 2, max 3, 1 NaN");
+}
+
+Test(run, meta_gives_shapes_and_peak_memory) {
+    const char *fixed = write_archive(&(program){0});
+    EXPECT_TEXT(run(0, fixed, "--device meta"), "output_0: float32[2]", "Peak memory: 40 bytes", "take 24 bytes");
+    EXPECT_TEXT(run(2, fixed, "--device meta --output y.npy"), "no values");
+    EXPECT_TEXT(run(2, DIGITS "model.pt2", "--device meta"), "not fixed", "images: uint8[");
+    EXPECT_TEXT(run(0, DIGITS "model.pt2", "--device meta --input images=" DIGITS "test.safetensors"), "int64[297]");
+}
+
+Test(run, the_c_example_reads_the_samples) {
+    shell_result result =
+        shell(BUILD_DIR "/tools/examples/run_model " DIGITS "model.pt2 " DIGITS "samples.safetensors");
+    cr_expect_eq(result.status, 0);
+    EXPECT_TEXT(result.output, "output_1", "0, 1, 2, 3, 4, 5, 6, 7, 8, 9");
+
+    result = shell(BUILD_DIR "/tools/examples/run_model " DIGITS "model.pt2 " DIGITS "test.safetensors");
+    cr_expect_eq(result.status, 1);
+    EXPECT_TEXT(result.output, "no input called \"labels\"");
+}
