@@ -22,32 +22,48 @@ static void expect_same_geometry(const char *what, const kw_tensor *got, const k
               kw_ints_text(s, kw_strides(got)), kw_tensor_text(s, want), kw_ints_text(s, kw_strides(want)));
 }
 
-/* Tries every operator that can be called with nothing but the one tensor, as often as it wants one. */
+/* An operand is made with `sizes` and then permuted by `order`. */
+typedef struct operand {
+    kw_dtype dtype;
+    kw_ints sizes, order;
+} operand;
+
+/* Gives an operand for each leading Tensor argument, and leaves the rest to their defaults. */
+static kw_values call_on(kw_device device, const kw_op *op, operand x) {
+    const kw_schema *schema = kw_op_schema(op);
+    kw_value args[KW_MAX_ARGS];
+    int n = 0;
+    for (; n < schema->n_args && schema->args[n].tag == KW_TAG_TENSOR; n++) {
+        args[n] = kw_tensor_value(kw_permute(s, ones_on(device, x.dtype, x.sizes), x.order));
+    }
+    return kw_invoke(s, op, (kw_values){args, n}, NULL);
+}
+
+/* How many results there were to compare: none if the CPU refuses the call. */
+static int compare_results(const kw_op *op, operand x) {
+    kw_values want = call_on(kw_host_device(), op, x);
+    kw_error_clear(s);
+    if (want.n == 0) return 0;
+    kw_values got = call_on(meta(), op, x);
+    EXPECT_OK();
+    int compared = 0;
+    for (int64_t r = 0; r < want.n; r++) {
+        for (int64_t i = 0; i < kw_tensor_count(want.at[r]) && kw_tensor_at(want.at[r], i); i++, compared++) {
+            kw_tensor *t = kw_tensor_at(got.at[r], i);
+            cr_expect(kw_same_device(t->device, meta()), "%s", kw_op_name(op));
+            expect_same_geometry(kw_op_name(op), t, kw_tensor_at(want.at[r], i));
+        }
+    }
+    return compared;
+}
+
 static int compare_operators(kw_dtype dtype, kw_ints sizes, kw_ints order) {
     const kw_op *const *ops;
     int compared = 0;
     for (int64_t i = 0, n = kw_ops(s, &ops); i < n; i++) {
-        const kw_schema *schema = kw_op_schema(ops[i]);
-        if (kw_op_has_tag(ops[i], "data_dependent") || kw_op_has_tag(ops[i], "copy")) continue;
-        kw_values results[2];
-        kw_device devices[] = {kw_host_device(), meta()};
-        for (int side = 0; side < 2 && kw_ok(s); side++) {
-            kw_value args[KW_MAX_ARGS];
-            int n_args = 0;
-            while (n_args < schema->n_args && schema->args[n_args].tag == KW_TAG_TENSOR) {
-                args[n_args++] = kw_tensor_value(kw_permute(s, ones_on(devices[side], dtype, sizes), order));
-            }
-            results[side] = n_args ? kw_invoke(s, ops[i], (kw_values){args, n_args}, NULL) : (kw_values){NULL, 0};
-            if (side == 1) EXPECT_OK();
-        }
-        for (int64_t r = 0; kw_ok(s) && r < results[0].n; r++) {
-            for (int64_t j = 0; j < kw_tensor_count(results[0].at[r]); j++, compared++) {
-                kw_tensor *got = kw_tensor_at(results[1].at[r], j);
-                cr_expect(kw_same_device(got->device, meta()), "%s", kw_op_name(ops[i]));
-                expect_same_geometry(kw_op_name(ops[i]), got, kw_tensor_at(results[0].at[r], j));
-            }
-        }
-        kw_error_clear(s);
+        /* Primitives trust their callers, so they cannot be given just any tensor. */
+        if (kw_op_has_tag(ops[i], "data_dependent") || kw_op_has_tag(ops[i], "primitive")) continue;
+        compared += compare_results(ops[i], (operand){dtype, sizes, order});
     }
     return compared;
 }

@@ -25,10 +25,11 @@ static bool is_zero(const kw_tensor *t) {
     return t && kw_keyset_has(t->keys, zero_key);
 }
 
-/* One stored zero, expanded. */
+/* One stored zero, expanded; which would lose any names. */
 static kw_tensor *resolve(kw_scope *s, kw_tensor *t, void *data) {
     (void)data;
     if (!is_zero(t)) return t;
+    if (kw_keyset_has(t->keys, named_key)) return kw_zeros_like(s, t);
     return kw_expand(s, kw_new_zeros(s, t, KW_NO_INTS), kw_sizes(t));
 }
 
