@@ -1,4 +1,5 @@
 suites += {
   'name': 'layers',
-  'sources': files('bits.c', 'named.c', 'switched_off.c', 'zerotensor.c'),
+  'sources': files('bits.c', 'configuration.c', 'named.c', 'zerotensor.c'),
+  'depends': keyway_command,
 }

@@ -138,6 +138,13 @@ Test(meta, whatever_needs_values_says_so) {
     cr_expect_eq(kw_index(s, x, KW_TENSORS(ones_on(meta(), KW_INT64, KW_INTS(5))))->numel, 5);
 }
 
+Test(meta, a_write_by_mask_needs_no_values) {
+    kw_tensor *x = ones_on(meta(), KW_FLOAT32, KW_INTS(3)), *values = ones_on(meta(), KW_FLOAT32, KW_INTS(2));
+    kw_tensor *mask = ones_on(meta(), KW_BOOL, KW_INTS(3));
+    expect_same_geometry("index_put", kw_index_put(s, x, KW_TENSORS(mask), values), x);
+    cr_expect_eq(kw_index_put_(s, x, KW_TENSORS(mask), values), x);
+}
+
 Test(meta, counts_live_and_peak_bytes) {
     const int64_t terabyte = INT64_C(1) << 40;
     kw_tensor *x = ones_on(meta(), KW_UINT8, KW_INTS(1 << 20, 1 << 20));

@@ -182,8 +182,20 @@ static kw_tensor *with_values_put(kw_call *c) {
     return unpermuted(s, aten_reshaped(s, result, kw_sizes(chosen.self)), &chosen.order);
 }
 
+/* What a mask selects is unknown on Meta, but the result is like self whatever it is. */
+static bool puts_by_meta_mask(const kw_call *c) {
+    kw_tensors given = kw_arg_tensors(c, 1);
+    for (int64_t i = 0; i < given.n; i++) {
+        if (given.at[i] && is_mask(given.at[i]) && given.at[i]->device.key == aten_keys.meta) {
+            return kw_arg_tensor(c, 0)->device.key == aten_keys.meta;
+        }
+    }
+    return false;
+}
+
 static void index_put(kw_call *c) {
     kw_tensor *filled = filled_by_mask(c);
+    if (!filled && puts_by_meta_mask(c)) filled = kw_empty_like(kw_call_scope(c), kw_arg_tensor(c, 0));
     kw_return(c, aten_laid_out_like(kw_call_scope(c), filled ? filled : with_values_put(c), kw_arg_tensor(c, 0)));
 }
 
@@ -198,7 +210,7 @@ static void index_put_in_place(kw_call *c) {
         return;
     }
     selection chosen;
-    if (!kw_check_writable(s, self, KW_VALUES(c->args[1], c->args[2]), false)) return;
+    if (!kw_check_writable(s, self, KW_VALUES(c->args[1], c->args[2]), false) || puts_by_meta_mask(c)) return;
     if (!select_from(s, self, kw_arg_tensors(c, 1), &chosen)) return;
     kw_tuple merged = merge_in_storage(s, &chosen);
     if (!kw_ok(s)) return;
