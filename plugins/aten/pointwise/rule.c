@@ -40,16 +40,16 @@ static dtypes choose_dtypes(kw_scope *s, const pointwise_plan *plan) {
     return chosen;
 }
 
-/* The usual call needs no broadcasting and no choice of device or strides: its tensors are contiguous, on the
- * host, and 0-dim or of one shape. Returns one that has that shape, or NULL for any other call. */
+/* The usual call needs no broadcasting and no choice of device or strides: its tensors are contiguous, on one
+ * device, and 0-dim or of one shape. Returns one that has that shape, or NULL for any other call. */
 static const kw_tensor *usual_model(kw_values inputs) {
-    const uint32_t wanted = KW_IS_CONTIGUOUS | KW_IS_HOST;
     const kw_tensor *model = NULL;
     for (int64_t i = 0; i < inputs.n; i++) {
         if (inputs.at[i].tag != KW_TAG_TENSOR) continue;
         const kw_tensor *t = inputs.at[i].tensor;
-        if ((t->flags & wanted) != wanted) return NULL;
-        if (!model || model->dim == 0) {
+        if (!kw_is_contiguous(t)) return NULL;
+        if (model && !kw_same_device(t->device, model->device) && !(t->flags & KW_IS_WRAPPED_NUMBER)) return NULL;
+        if (!model || (model->dim == 0 && t->dim > 0)) {
             model = t;
         } else if (t->dim > 0 && !kw_same_ints(kw_sizes(t), kw_sizes(model))) {
             return NULL;
@@ -68,7 +68,7 @@ typedef struct geometry {
 static void find_geometry(kw_call *c, const pointwise_plan *plan, const kw_tensor *target, geometry *g) {
     g->strides = NULL;
     const kw_tensor *model = usual_model(plan->inputs);
-    if (model && (!target || (target->flags & KW_IS_HOST))) {
+    if (model && (!target || kw_same_device(target->device, model->device))) {
         g->device = model->device;
         g->sizes = kw_sizes(model);
         return;
