@@ -107,7 +107,7 @@ static bool check_importable(kw_scope *s, const DLTensor *from) {
     }
     KW_CHECK(s, from->ndim >= 0 && from->ndim <= KW_MAX_DIMS, "a tensor has 0 to %d dimensions, not %d", KW_MAX_DIMS,
              from->ndim);
-    KW_CHECK(s, from->shape || from->ndim == 0, "a DLPack tensor of %d dimensions has no shape", from->ndim);
+    if (!from->shape) return KW_CHECK(s, from->ndim == 0, "a DLPack tensor of %d dimensions has no shape", from->ndim);
     for (int d = 0; d < from->ndim && kw_ok(s); d++) {
         KW_CHECK(s, from->shape[d] >= 0, "the DLPack tensor has the negative size %" PRId64, from->shape[d]);
     }

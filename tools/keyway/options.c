@@ -10,10 +10,11 @@
 
 extern const command *const __start_commands[], *const __stop_commands[];
 
+enum { HELP_ROW = 2 };
 static const option_row common_options[] = {
     {"config", "F", "Read this file in place of keyway.conf"},
     {"plugin-dir", "DIR", "Load the plugins in DIR too; may be repeated"},
-    {"help", NULL, "Show this help"},
+    [HELP_ROW] = {"help", NULL, "Show this help"},
     {"version", NULL, "Show the version"},
 };
 
@@ -137,6 +138,8 @@ static void add_option(kw_scope *s, invocation *line, const option_row *row, con
 static void take_option(kw_scope *s, invocation *line, int code, const char *word) {
     if (code >= FIRST_ROW) {
         add_option(s, line, option_at(line->command, code - FIRST_ROW), optarg ? optarg : "");
+    } else if (strcmp(word, "-h") == 0) {
+        add_option(s, line, &common_options[HELP_ROW], "");
     } else if (optopt >= FIRST_ROW) {
         const option_row *row = option_at(line->command, optopt - FIRST_ROW);
         kw_fail(s, KW_INVALID, "--%s %s", row->name, row->value ? "needs a value" : "takes no value");
@@ -166,7 +169,7 @@ static void take_word(kw_scope *s, invocation *line, const char **operands, cons
     if (line->command) {
         operands[line->operands.n++] = word;
     } else if (strcmp(word, "help") == 0) {
-        add_option(s, line, &common_options[2], "");
+        add_option(s, line, &common_options[HELP_ROW], "");
     } else {
         line->command = find_command(s, word);
     }
@@ -175,9 +178,6 @@ static void take_word(kw_scope *s, invocation *line, const char **operands, cons
 invocation parse_command_line(kw_scope *s, int argc, char **argv) {
     const char **operands = kw_alloc(s, argc, sizeof *operands);
     invocation line = {.operands = {operands, 0}, .options = kw_alloc(s, argc, sizeof *line.options)};
-    for (int i = 1; i < argc && strcmp(argv[i], "--") != 0; i++) {
-        if (strcmp(argv[i], "-h") == 0) argv[i] = "--help";
-    }
     while (kw_ok(s)) {
         const struct option *table = getopt_table(s, line.command);
         const char *word = argv[optind];

@@ -30,7 +30,6 @@ static void append_element(kw_scope *s, json_t *data, kw_dtype dtype, const char
 }
 
 static const char *host_bytes(kw_scope *s, const kw_storage *storage) {
-    if (storage->device.key == kw_host_device().key) return storage->memory;
     kw_storage *host = kw_storage_new(s, kw_host_device(), storage->bytes);
     kw_storage_copy(s, host, 0, storage, 0, storage->bytes);
     return kw_ok(s) ? host->memory : NULL;
