@@ -38,12 +38,15 @@ static void echo(kw_call *c) {
     for (int i = 0; i < c->n_results; i++) kw_return_value(c, c->args[i]);
 }
 
-/* Makes the storage twice as long, with its contents repeated. */
-static void double_storage(kw_call *c) {
+/* Swaps the halves of the storage. */
+static void rotate(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
     kw_storage *storage = kw_arg_tensor(c, 0)->storage;
-    size_t bytes = storage->bytes;
-    kw_storage_grow(&c->scope, storage, 2 * bytes);
-    kw_storage_copy(&c->scope, storage, bytes, storage, 0, bytes);
+    size_t half = storage->bytes / 2;
+    kw_storage *first = kw_storage_new(s, storage->device, half);
+    kw_storage_copy(s, first, 0, storage, 0, half);
+    kw_storage_copy(s, storage, 0, storage, half, half);
+    kw_storage_copy(s, storage, half, first, 0, half);
 }
 
 static void define(kw_scope *s, const char *name, const char *signature, kw_kernel kernel) {
@@ -64,7 +67,7 @@ static void init(kw_scope *s) {
     define(s, "gadget::echo.lists", "(Tensor[] a, int[] b, bool[] c) -> (Tensor[], int[], bool[])", echo);
     define(s, "gadget::echo.options",
            "(ScalarType a, *, MemoryFormat b, Device c) -> (ScalarType, MemoryFormat, Device)", echo);
-    define(s, "gadget::double_", "(Tensor(a!) self) -> ()", double_storage);
+    define(s, "gadget::rotate_", "(Tensor(a!) self) -> ()", rotate);
     kw_define(s, "gadget::make(Tensor? like=None, *, Layout? layout=None, Device? device=None) -> Tensor", NULL);
 }
 

@@ -48,8 +48,8 @@ Test(replay, results_become_values) {
         {"{" SIX "'inputs': [{'storage': 0, 'shape': [2, 2], 'stride': [1, 3], 'offset': 1}],"
          "'steps': [{'op': 'gadget::same', 'args': [{'value': 0}]}], 'outputs': [1]}",
          "{'outputs': [{'dtype': 'int32', 'shape': [2, 2], 'stride': [1, 3], 'data': [1, 4, 2, 5], 'alias': 0}]}"},
-        {"{" VECTOR_INPUT "'steps': [{'op': 'gadget::double_', 'kwargs': {'self': {'value': 0}}}], 'outputs': [1]}",
-         "{'outputs': [null], 'storages': [[0, 1, 2, 3, 4, 5]]}"},
+        {"{" VECTOR_INPUT "'steps': [{'op': 'gadget::rotate_', 'kwargs': {'self': {'value': 0}}}], 'outputs': [1]}",
+         "{'outputs': [null], 'storages': [[3, 4, 5, 0, 1, 2]]}"},
         {"{" VECTOR_INPUT "'steps': [{'op': 'gadget::echo.lists', 'args': [[{'value': 0}, {'value': 0}], [8, 9], "
          "[true]]}], 'outputs': [3, 4, 5]}",
          "{'outputs': [8, 9, true]}"},
@@ -79,6 +79,15 @@ Test(replay, lazy_bits_change_the_values_and_not_the_storage) {
                                     "'shape': [], 'conj': true, 'neg': true}], 'steps': [], 'outputs': [0]}");
     EXPECT_FIELDS(reply, "{'storages': [[1.0, 2.0]]}");
     EXPECT_FIELDS(json_array_get(json_object_get(reply, "outputs"), 0), "{'data': [-1.0, 2.0], 'alias': 0}");
+}
+
+Test(replay, a_storage_shows_its_growth_only_in_the_outputs) {
+    json_t *reply = reply_on("cpu", "{'storages': [{'dtype': 'int8', 'data': [3]}, {'dtype': 'int8', 'data': []}],"
+                                    "'inputs': [{'storage': 0, 'shape': [1]}, {'storage': 1, 'shape': [0]}],"
+                                    "'steps': [{'op': 'aten::add.out', 'args': [{'value': 0}, 1], 'kwargs': "
+                                    "{'out': {'value': 1}}}], 'outputs': [2]}");
+    EXPECT_FIELDS(reply, "{'storages': [[3], []]}");
+    EXPECT_FIELDS(json_array_get(json_object_get(reply, "outputs"), 0), "{'data': [4], 'alias': 1}");
 }
 
 Test(replay, meta_has_no_data) {

@@ -18,7 +18,8 @@ static bool is_registration(const kw_entry_info *entry) {
 
 static const char *why_it_wins(kw_scope *s, const kw_entry_info *entry, kw_key key) {
     const char *name = kw_key_name(key);
-    if (entry->is_fallback) return kw_format(s, "no kernel or alias of the operator covers %s", name);
+    if (entry->is_fallback)
+        return kw_format(s, "the operator has no kernel for %s, nor for an alias that covers it", name);
     if (entry->registered_for != key)
         return kw_format(s, "%s has no kernel of its own, and this alias covers it", name);
     const kw_entry_info *next = entry->next;
