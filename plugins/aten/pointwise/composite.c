@@ -67,7 +67,7 @@ static void silu_backward(kw_call *c) {
     kw_tensor *y = kw_sigmoid(s, x);
     kw_tensor *rest = kw_mul(s, x, kw_rsub(s, y, kw_int(1)));
     kw_tensor *slope = kw_mul(s, y, kw_add_scalar(s, rest, kw_int(1)));
-    kw_return(c, aten_cast(s, kw_mul(s, g, kw_conj_physical(s, slope)), dtype));
+    kw_return(c, aten_cast(s, kw_mul(s, g, slope), dtype));
 }
 
 static kw_tensor *is_real_finite(kw_scope *s, kw_tensor *x) {
