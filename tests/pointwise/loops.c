@@ -90,6 +90,8 @@ static void check_layouts(void) {
         {"a number for each long row", {1, 3, 1100}, {0, 1100, 1}, {0, 1100, 1}, {0, 1, 0}},
         {"a number for each short row", {1, 700, 3}, {0, 3, 1}, {0, 3, 1}, {0, 1, 0}},
         {"transposed", {1, 45, 67}, {0, 67, 1}, {0, 1, 45}, {0, 67, 1}},
+        {"transposed in whole squares", {1, 40, 68}, {0, 68, 1}, {0, 1, 40}, {0, 68, 1}},
+        {"long rows with gaps", {2, 3, 130}, {600, 140, 1}, {1000, 150, 1}, {1, 0, 0}},
         {"permuted", {35, 3, 37}, {111, 37, 1}, {1, 35, 105}, {0, 1, 0}},
         {"gaps", {3, 5, 33}, {500, 80, 2}, {600, 100, 3}, {1, 3, 15}},
         {"shared among threads", {1, 260, 301}, {0, 301, 1}, {0, 1, 260}, {0, 0, 1}},
@@ -97,6 +99,7 @@ static void check_layouts(void) {
     static const kw_dtype mixes[][4] = {/* out, compute, a, b */
                                         {KW_FLOAT32, KW_FLOAT32, KW_FLOAT32, KW_FLOAT32},
                                         {KW_BFLOAT16, KW_FLOAT32, KW_BFLOAT16, KW_FLOAT16},
+                                        {KW_BFLOAT16, KW_FLOAT32, KW_BFLOAT16, KW_BFLOAT16},
                                         {KW_INT64, KW_INT16, KW_UINT8, KW_INT16},
                                         {KW_FLOAT64, KW_COMPLEX128, KW_FLOAT64, KW_INT32}};
     for (int64_t l = 0; l < KW_COUNT(layouts); l++) {

@@ -71,6 +71,7 @@ Test(pointwise, half_types_round_a_number_only_to_compare_with_it) {
     kw_tensor *x = TENSOR(KW_FLOAT16, KW_INTS(2), 0.1, 0x1p-10);
     EXPECT_NUMBERS(kw_eq_scalar(s, x, kw_float(0.1)), 1, 0);
     EXPECT_NUMBERS(kw_mul_scalar(s, x, kw_float(0x1p20)), INFINITY, 1024);
+    EXPECT_NUMBERS(kw_sub_scalar(s, TENSOR(KW_BFLOAT16, KW_INTS(2), 256, 258), kw_float(256.5)), -0.5, 1.5);
 }
 
 Test(pointwise, divisions_round_as_named) {

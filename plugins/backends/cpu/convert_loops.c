@@ -101,7 +101,26 @@ __attribute__((always_inline)) static inline void move_sized(cpu_plane to, cpu_p
     }
 }
 
+/* Copies 4-byte elements from rows to columns, in squares of 4 that stay in registers. */
+static void transpose_words(cpu_plane to, cpu_plane from, int64_t rows, int64_t columns) {
+    typedef uint32_t words __attribute__((vector_size(16), aligned(4), may_alias));
+    for (int64_t r = 0; r < rows; r += 4) {
+        for (int64_t i = 0; i < columns; i += 4) {
+            words square[4];
+            for (int k = 0; k < 4; k++) square[k] = *(const words *)(from.at + (r + k) * from.row_stride + 4 * i);
+            for (int k = 0; k < 4; k++) {
+                *(words *)(to.at + (i + k) * to.stride + 4 * r) =
+                    (words){square[0][k], square[1][k], square[2][k], square[3][k]};
+            }
+        }
+    }
+}
+
 static void move(const cpu_plane *to, const cpu_plane *from, size_t size, int64_t rows, int64_t columns) {
+    if (size == 4 && from->stride == 4 && to->row_stride == 4 && rows % 4 == 0 && columns % 4 == 0) {
+        transpose_words(*to, *from, rows, columns);
+        return;
+    }
     switch (size) {
     case 1: move_sized(*to, *from, 1, rows, columns); break;
     case 2: move_sized(*to, *from, 2, rows, columns); break;

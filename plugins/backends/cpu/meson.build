@@ -26,6 +26,8 @@ cpu_isa_sources = files(
   'fused/norms.c',
   'fused/pooling.c',
   'fused/softmax.c',
+  'map/bfloat16.c',
+  'map/bool.c',
   'map/float32.c',
   'map/float64.c',
   'map/int32.c',

@@ -14,8 +14,10 @@ static const struct {
 #undef KW_EXPRESSION
 };
 
-static const cpu_loops *loops_for(kw_dtype wide) {
-    switch (wide) {
+static const cpu_loops *loops_for(kw_dtype element) {
+    switch (element) {
+    case KW_BOOL: return CPU_CHOOSE(cpu_bool_loops);
+    case KW_BFLOAT16: return CPU_CHOOSE(cpu_bfloat16_loops);
     case KW_INT32: return CPU_CHOOSE(cpu_int32_loops);
     case KW_INT64: return CPU_CHOOSE(cpu_int64_loops);
     case KW_FLOAT32: return CPU_CHOOSE(cpu_float32_loops);
@@ -24,6 +26,29 @@ static const cpu_loops *loops_for(kw_dtype wide) {
     case KW_COMPLEX128: return &cpu_complex128_loops;
     default: return NULL;
     }
+}
+
+static bool is_all_bfloat16(const cpu_map *map) {
+    bool all = map->out->dtype == KW_BFLOAT16 && (map->compute == KW_FLOAT32 || map->compute == KW_BFLOAT16);
+    for (int64_t k = 0; all && k < map->operands.n; k++) {
+        const kw_tensor *t = kw_tensor_at(map->operands.at[k], 0);
+        all = !t || t->dim == 0 || t->dtype == KW_BFLOAT16;
+    }
+    return all;
+}
+
+static void choose_loops(cpu_map *map) {
+    map->wide = map->compute == KW_BOOL && map->out->dtype == KW_BOOL ? KW_BOOL : cpu_wide_dtype(map->compute);
+    map->element = is_all_bfloat16(map) ? KW_BFLOAT16 : map->wide;
+    map->loops = loops_for(map->element);
+}
+
+const void *cpu_map_constant(const cpu_map *map, const void *at, kw_dtype dtype, _Complex double *room) {
+    if (map->compute == map->wide) return cpu_load(room, map->wide, at, dtype, 0, 1);
+    int64_t narrow;
+    cpu_convert(&narrow, map->compute, at, dtype, 1);
+    cpu_convert(room, map->wide, &narrow, map->compute, 1);
+    return room;
 }
 
 typedef struct dense_run {
@@ -38,7 +63,7 @@ static bool is_dense_like(const kw_tensor *t, const kw_tensor *out) {
 
 static bool plan_dense(const cpu_map *map, dense_run *run) {
     const kw_tensor *out = map->out;
-    if (out->dtype != map->compute || out->dtype != map->wide || !kw_is_contiguous(out)) return false;
+    if (!cpu_map_takes(map, out->dtype) || !kw_is_contiguous(out)) return false;
     run->map = map;
     run->arrays.n = (int32_t)map->operands.n;
     run->arrays.constant = 0;
@@ -49,7 +74,7 @@ static bool plan_dense(const cpu_map *map, dense_run *run) {
             run->arrays.at[k] = kw_data(t);
         } else if (!t || t->numel == 1) {
             run->arrays.at[k] =
-                cpu_load(&run->constants[k], map->wide, cpu_operand_data(operand), cpu_operand_dtype(operand), 0, 1);
+                cpu_map_constant(map, cpu_operand_data(operand), cpu_operand_dtype(operand), &run->constants[k]);
             run->arrays.constant |= 1U << k;
         } else {
             return false;
@@ -64,7 +89,7 @@ enum { PIECE = 64 };
 static void run_pieces(void *context, int64_t begin, int64_t end) {
     const dense_run *run = context;
     const cpu_map *map = run->map;
-    size_t skipped = begin * PIECE * kw_dtype_size(map->wide);
+    size_t skipped = begin * PIECE * kw_dtype_size(map->element);
     cpu_arrays arrays = run->arrays;
     for (int k = 0; k < arrays.n; k++) {
         if (!(arrays.constant >> k & 1)) arrays.at[k] = (const char *)arrays.at[k] + skipped;
@@ -121,8 +146,7 @@ static void map(kw_call *c) {
                   n_operands, job.operands.n)) {
         return;
     }
-    job.wide = cpu_wide_dtype(job.compute);
-    job.loops = loops_for(job.wide);
+    choose_loops(&job);
     job.grain = expressions[expression].is_long ? CPU_GRAIN / 4 : CPU_GRAIN;
     if (!is_served(&job)) {
         kw_decline(c);

@@ -10,11 +10,11 @@ enum {
     CPU_N_EXPRESSIONS
 };
 
-/* Dense arrays of the type that a loop computes in. */
+/* Dense arrays of a loop's elements. */
 typedef struct cpu_arrays {
     const void *at[KW_MAX_OPERANDS];
     int32_t n;
-    uint32_t constant; /* Bit k is set if at[k] is one element that stands for all. */
+    uint32_t constant; /* Bit k is set if at[k] is one number, of the type that the loop computes in. */
 } cpu_arrays;
 
 /* The expressions for one type. */
@@ -23,8 +23,10 @@ typedef struct cpu_loops {
     bool has[CPU_N_EXPRESSIONS];
 } cpu_loops;
 
+CPU_DECLARE_VARIANTS(const cpu_loops, cpu_bool_loops);
 CPU_DECLARE_VARIANTS(const cpu_loops, cpu_int32_loops);
 CPU_DECLARE_VARIANTS(const cpu_loops, cpu_int64_loops);
+CPU_DECLARE_VARIANTS(const cpu_loops, cpu_bfloat16_loops);
 CPU_DECLARE_VARIANTS(const cpu_loops, cpu_float32_loops);
 CPU_DECLARE_VARIANTS(const cpu_loops, cpu_float64_loops);
 extern const cpu_loops cpu_complex64_loops, cpu_complex128_loops;
@@ -35,7 +37,8 @@ typedef struct cpu_map {
     kw_values operands;
     kw_expression expression;
     kw_dtype compute;
-    kw_dtype wide; /* The type of `loops`. */
+    kw_dtype wide;    /* What the loops compute in. */
+    kw_dtype element; /* What their arrays hold. */
     const cpu_loops *loops;
     int64_t grain; /* How many elements repay another thread. */
 } cpu_map;
@@ -60,6 +63,14 @@ static inline kw_dtype cpu_operand_dtype(const kw_value *operand) {
     default: return KW_COMPLEX128;
     }
 }
+
+/* Whether the loops can use an array of `dtype` as it is. */
+static inline bool cpu_map_takes(const cpu_map *map, kw_dtype dtype) {
+    return dtype == map->element && (dtype == map->compute || dtype != map->wide);
+}
+
+/* One element as a constant of the loops: `at` itself, or `room`, filled. */
+const void *cpu_map_constant(const cpu_map *map, const void *at, kw_dtype dtype, _Complex double *room);
 
 /* Runs a map over any strides and dtypes. */
 void cpu_map_tiles(const cpu_map *map);

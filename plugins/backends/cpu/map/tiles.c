@@ -4,18 +4,7 @@
 #include "map.h"
 #include "walk.h"
 
-enum { BUFFER_BYTES = 8192, TILE_ELEMENTS = 1024, SQUARE_SIDE = 32, CACHE_LINE = 64 };
-
-/* Index 0 is the result, and the operands follow. */
-typedef struct tiling {
-    cpu_map map;
-    cpu_walk tiles; /* Its first two dimensions count tiles. */
-    kw_dtype dtypes[CPU_MAX_WALKED];
-    cpu_plane planes[CPU_MAX_WALKED];
-    int64_t columns, rows;
-    int64_t tile_columns, tile_rows;
-    bool is_plain_move; /* Elements go straight from the operand to the result. */
-} tiling;
+enum { BUFFER_BYTES = 8192, TILE_ELEMENTS = 1024, SQUARE_SIDE = 32, LONG_ROW = 128, CACHE_LINE = 64 };
 
 typedef struct tile {
     cpu_plane plane;
@@ -31,7 +20,19 @@ typedef struct buffer {
 typedef struct workspace {
     buffer of[CPU_MAX_WALKED];
     buffer gathered, narrowed;
+    _Complex double constants[KW_MAX_OPERANDS];
 } workspace;
+
+/* Index 0 is the result, and the operands follow. */
+typedef struct tiling {
+    cpu_map map;
+    cpu_walk tiles; /* Its first two dimensions count tiles. */
+    kw_dtype dtypes[CPU_MAX_WALKED];
+    cpu_plane planes[CPU_MAX_WALKED];
+    int64_t columns, rows;
+    int64_t tile_columns, tile_rows;
+    void (*run)(const struct tiling *plan, workspace *work, const tile *tiles);
+} tiling;
 
 static bool is_dense(const tile *t, int64_t size) {
     return (t->plane.stride == size || t->columns == 1) && (t->rows == 1 || t->plane.row_stride == size * t->columns);
@@ -57,11 +58,11 @@ static void gather(char *to, const tile *from, int64_t size) {
     }
 }
 
-/* The tile of operand `k` as a dense array of the loop's type. */
+/* The tile of operand `k` as a dense array of the loops' elements. */
 static const void *load(const tiling *plan, workspace *work, int k, const tile *from) {
-    kw_dtype dtype = plan->dtypes[k], compute = plan->map.compute, wide = plan->map.wide;
+    kw_dtype dtype = plan->dtypes[k], compute = plan->map.compute, element = plan->map.element;
     int64_t size = (int64_t)kw_dtype_size(dtype), n = from->rows * from->columns;
-    bool is_ready = dtype == compute && dtype == wide, is_adjacent = is_dense(from, size);
+    bool is_ready = cpu_map_takes(&plan->map, dtype), is_adjacent = is_dense(from, size);
     const char *at = from->plane.at;
     if (is_ready && is_adjacent) return at;
 
@@ -74,52 +75,73 @@ static const void *load(const tiling *plan, workspace *work, int k, const tile *
         gather(gathered, from, size);
         at = gathered;
     }
-    if (dtype != compute && compute != wide) {
+    if (!is_ready && dtype != compute && compute != element) {
         cpu_convert(work->narrowed.bytes, compute, at, dtype, n);
         at = work->narrowed.bytes;
         dtype = compute;
     }
-    if (!is_ready) cpu_convert(to->bytes, wide, at, dtype, n);
+    if (!is_ready) cpu_convert(to->bytes, element, at, dtype, n);
     return to->bytes;
 }
 
 static void store(const tiling *plan, workspace *work, const tile *to, const void *values) {
     kw_dtype dtype = plan->dtypes[0];
     int64_t size = (int64_t)kw_dtype_size(dtype);
-    if (dtype != plan->map.wide) {
+    if (dtype != plan->map.element) {
         char *converted = is_dense(to, size) ? to->plane.at : work->gathered.bytes;
-        cpu_convert(converted, dtype, values, plan->map.wide, to->rows * to->columns);
+        cpu_convert(converted, dtype, values, plan->map.element, to->rows * to->columns);
         values = converted;
     }
     if (values == to->plane.at) return;
     cpu_move(&to->plane, &(cpu_plane){(char *)values, size, size * to->columns}, size, to->rows, to->columns);
 }
 
-static void run_tile(const tiling *plan, workspace *work, tile *tiles) {
+static void move_tile(const tiling *plan, workspace *work, const tile *tiles) {
+    (void)work;
+    if (tiles[0].plane.at == tiles[1].plane.at) return;
+    cpu_move(&tiles[0].plane, &tiles[1].plane, kw_dtype_size(plan->dtypes[0]), tiles[0].rows, tiles[0].columns);
+}
+
+static void convert_tile(const tiling *plan, workspace *work, const tile *tiles) {
+    store(plan, work, &tiles[0], load(plan, work, 1, &tiles[1]));
+}
+
+static void compute_tile(const tiling *plan, workspace *work, const tile *tiles) {
     const cpu_map *map = &plan->map;
-    const tile *out = &tiles[0];
-    int64_t out_size = (int64_t)kw_dtype_size(plan->dtypes[0]);
-    if (plan->is_plain_move) {
-        if (out->plane.at != tiles[1].plane.at)
-            cpu_move(&out->plane, &tiles[1].plane, out_size, out->rows, out->columns);
-        return;
-    }
-    if (map->expression == KW_EXPR_COPY) {
-        store(plan, work, out, load(plan, work, 1, &tiles[1]));
-        return;
-    }
     cpu_arrays arrays = {.n = (int32_t)map->operands.n};
     for (int k = 0; k < arrays.n; k++) {
-        tile *operand = &tiles[k + 1];
+        const tile *operand = &tiles[k + 1];
         if (is_constant(operand)) {
             arrays.constant |= 1U << k;
-            operand->rows = operand->columns = 1;
+            arrays.at[k] = cpu_map_constant(map, operand->plane.at, plan->dtypes[k + 1], &work->constants[k]);
+        } else {
+            arrays.at[k] = load(plan, work, k + 1, operand);
         }
-        arrays.at[k] = load(plan, work, k + 1, operand);
     }
-    char *values = plan->dtypes[0] == map->wide && is_dense(out, out_size) ? out->plane.at : work->of[0].bytes;
+    const tile *out = &tiles[0];
+    bool is_direct = plan->dtypes[0] == map->element && is_dense(out, (int64_t)kw_dtype_size(map->element));
+    char *values = is_direct ? out->plane.at : work->of[0].bytes;
     map->loops->run(map->expression, values, &arrays, out->rows * out->columns);
     store(plan, work, out, values);
+}
+
+/* For long rows that need no buffer. */
+static void compute_rows(const tiling *plan, workspace *work, const tile *tiles) {
+    const cpu_map *map = &plan->map;
+    cpu_arrays arrays = {.n = (int32_t)map->operands.n};
+    for (int64_t r = 0; r < tiles[0].rows; r++) {
+        for (int k = 0; k < arrays.n; k++) {
+            const cpu_plane *operand = &tiles[k + 1].plane;
+            const char *row = operand->at + r * operand->row_stride;
+            if (operand->stride != 0) {
+                arrays.at[k] = row;
+            } else if (r == 0 || operand->row_stride != 0) {
+                arrays.constant |= 1U << k;
+                arrays.at[k] = cpu_map_constant(map, row, plan->dtypes[k + 1], &work->constants[k]);
+            }
+        }
+        map->loops->run(map->expression, tiles[0].plane.at + r * tiles[0].plane.row_stride, &arrays, tiles[0].columns);
+    }
 }
 
 static void run_tiles(void *context, int64_t begin, int64_t end) {
@@ -135,7 +157,7 @@ static void run_tiles(void *context, int64_t begin, int64_t end) {
         for (int k = 0; k < plan->tiles.n_tensors; k++) {
             tiles[k] = (tile){{cursor.at[k], plan->planes[k].stride, plan->planes[k].row_stride}, rows, columns};
         }
-        run_tile(plan, &work, tiles);
+        plan->run(plan, &work, tiles);
     }
 }
 
@@ -155,11 +177,33 @@ static bool pair_transposed_dim(cpu_walk *walk) {
     return false;
 }
 
+static bool has_long_direct_rows(const tiling *plan) {
+    int64_t size = (int64_t)kw_dtype_size(plan->map.element);
+    for (int k = 0; k < plan->tiles.n_tensors; k++) {
+        int64_t stride = plan->tiles.strides[0][k];
+        if (stride != 0 && (stride != size || !cpu_map_takes(&plan->map, plan->dtypes[k]))) return false;
+    }
+    return plan->columns >= LONG_ROW;
+}
+
+static void choose_method(tiling *plan, bool is_transposed) {
+    cpu_map *map = &plan->map;
+    if (map->expression != KW_EXPR_COPY) {
+        plan->run = has_long_direct_rows(plan) ? compute_rows : compute_tile;
+        return;
+    }
+    /* A copy by way of either side's dtype needs no conversion but the one that stores it. */
+    bool is_direct = map->compute == plan->dtypes[0] || map->compute == plan->dtypes[1];
+    if (is_direct) map->compute = plan->dtypes[1];
+    map->element = map->wide = map->compute;
+    plan->run = is_direct && plan->dtypes[0] == plan->dtypes[1] && !is_transposed ? move_tile : convert_tile;
+}
+
 static void choose_tile(tiling *plan, bool is_transposed) {
     int64_t widest = (int64_t)kw_dtype_size(plan->map.wide);
     for (int k = 0; k < plan->tiles.n_tensors; k++) widest = cpu_max(widest, (int64_t)kw_dtype_size(plan->dtypes[k]));
     int64_t elements = widest * TILE_ELEMENTS > BUFFER_BYTES ? TILE_ELEMENTS / 2 : TILE_ELEMENTS;
-    if (plan->is_plain_move) elements = CPU_GRAIN / 2;
+    if (plan->run == move_tile || plan->run == compute_rows) elements = plan->map.grain / 2;
     int64_t most_columns = is_transposed ? elements / cpu_min(plan->rows, SQUARE_SIDE) : elements;
     plan->tile_columns = cpu_min(plan->columns, most_columns);
     plan->tile_rows = cpu_min(plan->rows, elements / plan->tile_columns);
@@ -191,13 +235,7 @@ void cpu_map_tiles(const cpu_map *map) {
     bool is_transposed = pair_transposed_dim(&plan.tiles);
     plan.columns = plan.tiles.sizes[0];
     plan.rows = plan.tiles.sizes[1];
-
-    /* A copy by way of either side's dtype needs no conversion but the one that stores it. */
-    bool is_direct =
-        map->expression == KW_EXPR_COPY && (map->compute == plan.dtypes[0] || map->compute == plan.dtypes[1]);
-    if (is_direct) plan.map.compute = plan.map.wide = plan.dtypes[1];
-    plan.is_plain_move = is_direct && plan.dtypes[0] == plan.dtypes[1] && !is_transposed;
-
+    choose_method(&plan, is_transposed);
     choose_tile(&plan, is_transposed);
     cut(&plan);
     int64_t grain = cpu_ceil_div(map->grain, plan.tile_rows * plan.tile_columns);
