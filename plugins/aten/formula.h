@@ -1,7 +1,7 @@
 /* What the formulas of neural networks share: they widen their inputs, compute, and round once. */
 #pragma once
 
-#include "extents.h"
+#include "arrange.h"
 #include "make.h"
 #include <keyway/ops.h>
 #include <keyway/shapes.h>
@@ -60,5 +60,5 @@ static inline kw_tensor *aten_finish_in_order(kw_scope *s, kw_tensor *t, kw_dtyp
 static inline kw_tensor *aten_table(kw_scope *s, const kw_tensor *like, const void *numbers, kw_dtype from, kw_dtype to,
                                     kw_ints sizes) {
     kw_tensor *host = aten_cast(s, kw_tensor_from(s, numbers, from, sizes), to);
-    return kw_to_device(s, host, like->device, to);
+    return aten_moved(s, host, like, to);
 }

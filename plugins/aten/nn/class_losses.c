@@ -103,11 +103,7 @@ static int64_t class_dim(const kw_tensor *x) {
 
 /* -sum over the classes of weight x. */
 static kw_tensor *negated_class_sums(kw_scope *s, kw_tensor *x, kw_tensor *weight) {
-    if (weight) {
-        aten_extents sizes = {1, {weight->numel}};
-        for (int i = 2; i < x->dim; i++) aten_push(&sizes, 1);
-        x = kw_mul(s, x, kw_view(s, weight, aten_ints(&sizes)));
-    }
+    if (weight) x = kw_mul(s, x, aten_along(s, weight, class_dim(x), x->dim));
     return kw_neg(s, kw_sum_dim_intlist(s, x, KW_INTS(class_dim(x))));
 }
 

@@ -14,7 +14,7 @@ kw_dtype aten_parameter_dtype(kw_scope *s, const kw_tensor *input, kw_tensors pa
 }
 
 kw_tensor *aten_norm_operand(kw_scope *s, kw_tensor *t, kw_ints sizes) {
-    return t ? kw_reshape(s, aten_widen(s, t), sizes) : NULL;
+    return t ? aten_reshaped(s, aten_widen(s, t), sizes) : NULL;
 }
 
 static kw_tensor *average(kw_scope *s, const aten_norm *n, kw_tensor *t) {

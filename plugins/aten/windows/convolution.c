@@ -148,7 +148,7 @@ static void convolve(kw_call *c) {
     }
     kw_tensor *y =
         v.transposed ? image_of(s, &v, feature_matrices(s, &v, x)) : features_of(s, &v, image_matrices(s, &v, x));
-    if (bias) y = kw_add(s, y, kw_view(s, bias, (kw_ints){(int64_t[]){n_outputs, 1, 1, 1}, 1 + v.w.rank}));
+    if (bias) y = kw_add(s, y, aten_along(s, bias, 1, x->dim));
     if (sizes.at[1] != n_outputs) y = kw_narrow(s, y, 1, 0, 0);
     kw_return(c, aten_finish(s, y, x->dtype, result_format(&v)));
 }

@@ -70,8 +70,7 @@ kw_tensor *aten_unfold(kw_scope *s, const aten_window *w, kw_tensor *x, kw_value
 }
 
 kw_tensor *aten_positions(kw_scope *s, const kw_tensor *like, kw_ints sizes) {
-    kw_tensor *flat = kw_arange_ex(s, kw_int(aten_volume(sizes)), KW_INT64, KW_NO_LAYOUT, like->device, kw_none());
-    return kw_view(s, flat, sizes);
+    return kw_view(s, aten_range(s, like, 0, aten_volume(sizes)), sizes);
 }
 
 /* [..., count..., kernel...] as [..., kernel..., count...]. */
