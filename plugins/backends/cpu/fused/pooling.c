@@ -15,7 +15,7 @@ ALWAYS_INLINE void offer(float *values, int64_t *indices, int64_t n, const float
 #pragma omp simd
     for (int64_t i = 0; i < n; i++) {
         float x = image[first + i * step];
-        bool wins = (indices[i] == none) | (!(x <= values[i]) & !__builtin_isunordered(values[i], values[i]));
+        bool wins = (indices[i] == none) | (x > values[i]) | __builtin_isunordered(x, x); /* The last NaN wins. */
         values[i] = wins ? x : values[i];
         indices[i] = wins ? first + i * step : indices[i];
     }
