@@ -145,6 +145,30 @@ Test(meta, a_write_by_mask_needs_no_values) {
     cr_expect_eq(kw_index_put_(s, x, KW_TENSORS(mask), values), x);
 }
 
+static kw_graph *graph_calling(const char *op) {
+    kw_graph *g = kw_graph_new(s);
+    kw_value x = kw_ref(kw_graph_add_input(s, g));
+    kw_graph_finish(s, g, KW_VALUES(kw_ref(add_node(g, op, KW_VALUES(x)))));
+    return g;
+}
+
+Test(meta, control_flow_works_if_every_path_gives_the_same_sizes) {
+    kw_graph *negate = graph_calling("aten::neg"), *any = graph_calling("aten::any"), *t = graph_calling("aten::t");
+    kw_tensor *x = ones_on(meta(), KW_FLOAT32, KW_INTS(2, 3));
+    kw_value predicate = kw_tensor_value(kw_any(s, x));
+    kw_values operands = KW_VALUES(kw_tensor_value(x)), none = {NULL, 0};
+    kw_values chosen = kw_higher_order_cond(s, predicate, negate, graph_calling("aten::exp"), operands);
+    kw_values carried = kw_higher_order_while_loop(s, any, negate, operands, none);
+    EXPECT_OK();
+    expect_same_geometry("cond", chosen.at[0].tensor, x);
+    expect_same_geometry("while_loop", carried.at[0].tensor, x);
+
+    kw_higher_order_cond(s, predicate, negate, t, operands);
+    EXPECT_ERROR(KW_INVALID, "[2, 3]", "[3, 2]", "holds no data");
+    kw_higher_order_while_loop(s, any, t, operands, none);
+    EXPECT_ERROR(KW_INVALID, "[2, 3]", "[3, 2]", "holds no data");
+}
+
 Test(meta, counts_live_and_peak_bytes) {
     const int64_t terabyte = INT64_C(1) << 40;
     kw_tensor *x = ones_on(meta(), KW_UINT8, KW_INTS(1 << 20, 1 << 20));

@@ -14,12 +14,38 @@ static bool is_true(kw_scope *s, kw_value predicate) {
            kw_as_float(predicate) != 0;
 }
 
+static bool is_unknown(kw_value predicate) {
+    return predicate.tag == KW_TAG_TENSOR && predicate.tensor->device.key == aten_keys.meta &&
+           predicate.tensor->numel == 1;
+}
+
+static bool are_alike(kw_value a, kw_value b) {
+    if (a.tag != KW_TAG_TENSOR || b.tag != KW_TAG_TENSOR) return a.tag == b.tag && a.i == b.i;
+    return a.tensor->dtype == b.tensor->dtype && kw_same_ints(kw_sizes(a.tensor), kw_sizes(b.tensor));
+}
+
+/* On Meta the path is unknown, so both must give the same dtypes and sizes. */
+static void check_alike(kw_scope *s, kw_values a, kw_values b) {
+    bool alike = a.n == b.n;
+    for (int64_t i = 0; alike && i < a.n; i++) alike = are_alike(a.at[i], b.at[i]);
+    if (alike) return;
+    kw_fail(s, KW_INVALID, "the result is %s or %s, depending on a tensor of the meta device, which holds no data",
+            kw_value_text(s, kw_list_value(a)), kw_value_text(s, kw_list_value(b)));
+}
+
 static void return_outputs(kw_call *c, const kw_graph *graph, kw_values inputs) {
     kw_return_value(c, kw_list_value(kw_graph_run(kw_call_scope(c), graph, inputs)));
 }
 
 static void cond(kw_call *c) {
-    bool holds = is_true(kw_call_scope(c), c->args[0]);
+    kw_scope *s = kw_call_scope(c);
+    if (is_unknown(c->args[0])) {
+        kw_values if_true = kw_graph_run(s, graph_at(c, 1), kw_arg_list(c, 3));
+        check_alike(s, if_true, kw_graph_run(s, graph_at(c, 2), kw_arg_list(c, 3)));
+        kw_return_value(c, kw_list_value(if_true));
+        return;
+    }
+    bool holds = is_true(s, c->args[0]);
     return_outputs(c, graph_at(c, holds ? 1 : 2), kw_arg_list(c, 3));
 }
 
@@ -28,10 +54,12 @@ static void wrap_with_set_grad_enabled(kw_call *c) {
     return_outputs(c, graph_at(c, 1), kw_arg_list(c, 2));
 }
 
-static bool goes_on(kw_scope *s, const kw_graph *test, kw_values inputs) {
+/* Where the answer is unknown, the loop takes one more turn to stand for all the rest. */
+static bool goes_on(kw_scope *s, const kw_graph *test, kw_values inputs, bool *unknown) {
     kw_values outputs = kw_graph_run(s, test, inputs);
-    return KW_CHECK(s, outputs.n == 1, "the test must give one value, but gave %" PRId64, outputs.n) &&
-           is_true(s, outputs.at[0]);
+    if (!KW_CHECK(s, outputs.n == 1, "the test must give one value, but gave %" PRId64, outputs.n)) return false;
+    *unknown = is_unknown(outputs.at[0]);
+    return *unknown || is_true(s, outputs.at[0]);
 }
 
 static kw_tensor *cloned(kw_scope *s, kw_tensor *t, void *unused) {
@@ -51,8 +79,10 @@ static void while_loop(kw_call *c) {
 
     kw_value carried = kw_none();
     kw_scope turn = kw_scope_within(s);
-    while (goes_on(&turn, graph_at(c, 0), all)) {
+    bool unknown = false;
+    while (!unknown && goes_on(&turn, graph_at(c, 0), all, &unknown)) {
         kw_values next = kw_graph_run(&turn, graph_at(c, 1), all);
+        if (unknown) check_alike(&turn, (kw_values){inputs, first.n}, next);
         kw_value kept = kw_value_own(&turn, kw_list_value(next));
         kw_value_release(carried);
         carried = kept;
