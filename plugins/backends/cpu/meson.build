@@ -4,6 +4,7 @@ cpu_sources = files(
   'map/complex128.c',
   'map/complex64.c',
   'map/map.c',
+  'map/small.c',
   'map/tiles.c',
   'memory.c',
   'plugin.c',

@@ -4,29 +4,11 @@
 #include "convert.h"
 #include "walk.h"
 
-static const struct {
-    uint8_t n_operands;
-    bool is_long; /* Its real column is more than a few instructions. */
-} expressions[] = {
-#define KW_EXPRESSION(NAME, operators, dtypes, inputs, parameters, ...)                                                \
-    {(inputs) + (parameters), KW_EXPR_##NAME >= KW_EXPR_POW},
+static const uint8_t operand_counts[] = {
+#define KW_EXPRESSION(NAME, operators, dtypes, inputs, parameters, ...) (inputs) + (parameters),
 #include <keyway/expressions.def>
 #undef KW_EXPRESSION
 };
-
-static const cpu_loops *loops_for(kw_dtype element) {
-    switch (element) {
-    case KW_BOOL: return CPU_CHOOSE(cpu_bool_loops);
-    case KW_BFLOAT16: return CPU_CHOOSE(cpu_bfloat16_loops);
-    case KW_INT32: return CPU_CHOOSE(cpu_int32_loops);
-    case KW_INT64: return CPU_CHOOSE(cpu_int64_loops);
-    case KW_FLOAT32: return CPU_CHOOSE(cpu_float32_loops);
-    case KW_FLOAT64: return CPU_CHOOSE(cpu_float64_loops);
-    case KW_COMPLEX64: return &cpu_complex64_loops;
-    case KW_COMPLEX128: return &cpu_complex128_loops;
-    default: return NULL;
-    }
-}
 
 static bool is_all_bfloat16(const cpu_map *map) {
     bool all = map->out->dtype == KW_BFLOAT16 && (map->compute == KW_FLOAT32 || map->compute == KW_BFLOAT16);
@@ -40,7 +22,7 @@ static bool is_all_bfloat16(const cpu_map *map) {
 static void choose_loops(cpu_map *map) {
     map->wide = map->compute == KW_BOOL && map->out->dtype == KW_BOOL ? KW_BOOL : cpu_wide_dtype(map->compute);
     map->element = is_all_bfloat16(map) ? KW_BFLOAT16 : map->wide;
-    map->loops = loops_for(map->element);
+    map->loops = cpu_loops_for(map->element);
 }
 
 const void *cpu_map_constant(const cpu_map *map, const void *at, kw_dtype dtype, _Complex double *room) {
@@ -141,13 +123,14 @@ static void map(kw_call *c) {
         return;
     }
     cpu_map job = {kw_arg_tensor(c, 0), kw_arg_list(c, 3), (kw_expression)expression, kw_arg_dtype(c, 2)};
-    int n_operands = expressions[expression].n_operands;
+    int n_operands = operand_counts[expression];
     if (!KW_CHECK(s, job.operands.n == n_operands, "expression %" PRId64 " takes %d operands, not %" PRId64, expression,
                   n_operands, job.operands.n)) {
         return;
     }
     choose_loops(&job);
-    job.grain = expressions[expression].is_long ? CPU_GRAIN / 4 : CPU_GRAIN;
+    /* The rows from POW on are mostly transcendental, and several times the work. */
+    job.grain = expression >= KW_EXPR_POW ? CPU_GRAIN / 4 : CPU_GRAIN;
     if (!is_served(&job)) {
         kw_decline(c);
         return;

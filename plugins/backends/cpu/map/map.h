@@ -31,6 +31,21 @@ CPU_DECLARE_VARIANTS(const cpu_loops, cpu_float32_loops);
 CPU_DECLARE_VARIANTS(const cpu_loops, cpu_float64_loops);
 extern const cpu_loops cpu_complex64_loops, cpu_complex128_loops;
 
+/* The loops whose arrays hold `element`, or NULL. */
+static inline const cpu_loops *cpu_loops_for(kw_dtype element) {
+    switch (element) {
+    case KW_BOOL: return CPU_CHOOSE(cpu_bool_loops);
+    case KW_BFLOAT16: return CPU_CHOOSE(cpu_bfloat16_loops);
+    case KW_INT32: return CPU_CHOOSE(cpu_int32_loops);
+    case KW_INT64: return CPU_CHOOSE(cpu_int64_loops);
+    case KW_FLOAT32: return CPU_CHOOSE(cpu_float32_loops);
+    case KW_FLOAT64: return CPU_CHOOSE(cpu_float64_loops);
+    case KW_COMPLEX64: return &cpu_complex64_loops;
+    case KW_COMPLEX128: return &cpu_complex128_loops;
+    default: return NULL;
+    }
+}
+
 /* A checked call of prim::map, with at least one element. */
 typedef struct cpu_map {
     kw_tensor *out;

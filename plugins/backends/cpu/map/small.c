@@ -1,0 +1,31 @@
+/* Kernels for the commonest arithmetic. On small tensors, the generic rule and the call of prim::map would cost
+ * more than the work, so these run the loop themselves where there is nothing to promote, broadcast or check. */
+#include "map.h"
+
+static bool is_plain(const kw_tensor *t) {
+    return (t->flags & (KW_IS_CONTIGUOUS | KW_IS_HOST | KW_IS_WRAPPED_NUMBER)) == (KW_IS_CONTIGUOUS | KW_IS_HOST);
+}
+
+static bool has_no_alpha(const kw_call *c) {
+    return c->n_args == 2 || (c->args[2].tag == KW_TAG_INT && c->args[2].i == 1);
+}
+
+static void binary(kw_call *c) {
+    const kw_tensor *a = kw_arg_tensor(c, 0), *b = kw_arg_tensor(c, 1);
+    kw_dtype dtype = a->dtype;
+    bool is_usual = dtype == KW_FLOAT32 || dtype == KW_INT64 || dtype == KW_FLOAT64 || dtype == KW_BFLOAT16;
+    if (!is_usual || b->dtype != dtype || !is_plain(a) || !is_plain(b) || a->numel == 0 || a->numel > CPU_GRAIN ||
+        !has_no_alpha(c) || !kw_same_ints(kw_sizes(a), kw_sizes(b))) {
+        kw_lower(c);
+        return;
+    }
+    cpu_arrays operands = {{kw_data(a), kw_data(b)}, 2};
+    kw_tensor *out = kw_tensor_new(kw_call_scope(c), a->device, dtype, kw_sizes(a), NULL);
+    kw_return(c, out);
+    if (!kw_ok(kw_call_scope(c))) return;
+    cpu_loops_for(dtype)->run(*(const kw_expression *)c->data, kw_data(out), &operands, a->numel);
+}
+
+CPU_KERNELS({"aten::add.Tensor", binary, &(const kw_expression){KW_EXPR_ADD}},
+            {"aten::sub.Tensor", binary, &(const kw_expression){KW_EXPR_SUB}},
+            {"aten::mul.Tensor", binary, &(const kw_expression){KW_EXPR_MUL}});
