@@ -7,8 +7,10 @@ list are decomposed. Needs torch, transformers and safetensors.
 
 import argparse
 import json
+import operator
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,7 @@ from safetensors.torch import save_file
 Inputs = dict[str, torch.Tensor]
 
 
-class FirstOutput(torch.nn.Module):
+class FirstOutput(torch.nn.Module):  # type: ignore[misc, unused-ignore]
     """Returns only the logits or the last hidden state, as a plain tensor that needs no Python class to read."""
 
     def __init__(self, model: torch.nn.Module) -> None:
@@ -35,6 +37,7 @@ def load_model(name: str, random_weights: bool) -> Any:
     transformers.logging.disable_progress_bar()
     config = transformers.AutoConfig.from_pretrained(name)
     config.use_cache = False
+    config._experts_implementation = "batched_mm"  # The way to mix experts that needs only ordinary operators.
     architecture = (config.architectures or [""])[0]
     loader: Any = transformers.AutoModel
     if architecture.endswith(("ForCausalLM", "LMHeadModel")):
@@ -75,7 +78,7 @@ def keyway_operators(keyway: str) -> set[str]:
         listing = subprocess.run([keyway, "ops", "--json"], check=True, stdout=subprocess.PIPE)
     except (OSError, subprocess.CalledProcessError) as error:
         sys.exit(f"cannot list Keyway's operators ({error}); give the command's path with --keyway")
-    return {operator["name"] for operator in json.loads(listing.stdout)["operators"]}
+    return {row["name"] for row in json.loads(listing.stdout)["operators"]}
 
 
 def all_nodes(program: torch.export.ExportedProgram) -> list[torch.fx.Node]:
@@ -83,9 +86,17 @@ def all_nodes(program: torch.export.ExportedProgram) -> list[torch.fx.Node]:
     return [node for module in modules for node in module.graph.nodes]
 
 
-def missing_operators(program: torch.export.ExportedProgram, known: set[str]) -> list[Any]:
-    called = {node.target for node in all_nodes(program) if isinstance(node.target, torch._ops.OpOverload)}
-    return sorted((op for op in called if op.name() not in known), key=str)
+def keyway_name(target: Any) -> str:
+    if isinstance(target, torch._ops.OpOverload):
+        return str(target.name())
+    space = "higher_order" if isinstance(target, torch._ops.HigherOrderOperator) else "sym"
+    return f"{space}::{target.__name__}"
+
+
+def missing_operators(program: torch.export.ExportedProgram, known: set[str]) -> dict[str, Any]:
+    called = {node.target for node in all_nodes(program) if node.op == "call_function"}
+    called.discard(operator.getitem)  # Saving folds it into the node before.
+    return {keyway_name(target): target for target in called if keyway_name(target) not in known}
 
 
 def decompose(program: torch.export.ExportedProgram, known: set[str]) -> torch.export.ExportedProgram:
@@ -93,15 +104,18 @@ def decompose(program: torch.export.ExportedProgram, known: set[str]) -> torch.e
     missing = missing_operators(program, known)
     if not missing:
         return program
-    print("decomposing", *(op.name() for op in missing))
-    table = dict(torch._decomp.get_decompositions(missing)) | torch.export.default_decompositions().materialize()
-    return program.run_decompositions({op: rule for op, rule in table.items() if op.name() not in known})
+    print("decomposing", *sorted(missing))
+    overloads = [target for target in missing.values() if isinstance(target, torch._ops.OpOverload)]
+    table = torch._decomp.get_decompositions(overloads) | torch.export.default_decompositions().materialize()
+    return program.run_decompositions({op: rule for op, rule in table.items() if keyway_name(op) not in known})
 
 
 def save(program: torch.export.ExportedProgram, path: Path) -> None:
     for node in all_nodes(program):
         node.meta.pop("stack_trace", None)  # It names files of this machine.
-    torch.export.save(program, path)
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:  # A failure must not cost an earlier export.
+        torch.export.save(program, Path(scratch, path.name))
+        Path(scratch, path.name).replace(path)
 
 
 def parse_arguments(argv: list[str]) -> argparse.Namespace:
@@ -128,7 +142,7 @@ def main(argv: list[str]) -> None:
         shapes = dynamic_shapes(inputs) if args.dynamic else None
         program = decompose(torch.export.export(module, (), inputs, dynamic_shapes=shapes), known)
     if missing := missing_operators(program, known):
-        sys.exit("Keyway lacks these, and PyTorch cannot decompose them: " + ", ".join(op.name() for op in missing))
+        sys.exit("Keyway lacks these, and PyTorch cannot decompose them: " + ", ".join(sorted(missing)))
 
     args.folder.mkdir(parents=True, exist_ok=True)
     save(program, args.folder / "model.pt2")

@@ -66,11 +66,11 @@ Test(refusals, name_the_file_and_the_cause) {
 }
 
 Test(refusals, list_every_missing_operator_in_subgraphs_too) {
-    static const char nodes[] = NODE("torch.ops.acme.warp.fast", "", T("a")) UNARY("relu.default", T("x"), "b")
-        HIGHER("map_impl", UNNAMED(GRAPH("", ATEN("unheard_of.default", "", ""), "")), T("y"));
+    static const char nodes[] = NODE("torch.ops.acme.warp.fast", "", T("a")) UNARY("relu.default", T("x"), "b") HIGHER(
+        "map_impl", UNNAMED(GRAPH("", ATEN("unheard_of.default", "", "") NODE("os.getpid", "", ""), "")), T("y"));
     load_program(&(program){.nodes = nodes});
     cr_expect_null(strstr(kw_error_message(s), "relu"));
-    EXPECT_ERROR(KW_UNSUPPORTED, "acme::warp.fast", "higher_order::map_impl", "aten::unheard_of");
+    EXPECT_ERROR(KW_UNSUPPORTED, "acme::warp.fast", "higher_order::map_impl", "aten::unheard_of", "os.getpid");
 }
 
 Test(refusals, tell_what_a_file_is_instead) {

@@ -38,15 +38,15 @@ class Turn:
     output: torch.Tensor
 
 
-@torch.inference_mode()
 def pytorch_turn(module: torch.nn.Module, folder: Path, threads: int, runs: int) -> Turn:
     torch.set_num_threads(threads)
     inputs = load_file(folder / "inputs.safetensors")
     seconds = []
-    for _ in range(runs):
-        start = time.perf_counter()
-        output = module(**inputs)
-        seconds.append(time.perf_counter() - start)
+    with torch.inference_mode():
+        for _ in range(runs):
+            start = time.perf_counter()
+            output = module(**inputs)
+            seconds.append(time.perf_counter() - start)
     return Turn(1000 * statistics.median(seconds), output)
 
 

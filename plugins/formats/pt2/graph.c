@@ -45,9 +45,10 @@ void require_operators(kw_scope *s, json_t *graph) {
     const char **missing = kw_alloc(s, json_object_size(targets), sizeof *missing);
     int64_t n = 0;
     for (void *at = json_object_iter(targets); at && kw_ok(s); at = json_object_iter_next(targets, at)) {
-        const char *name = operator_name(s, json_object_iter_key(at));
+        const char *target = json_object_iter_key(at);
+        const char *name = operator_name(s, target);
         const kw_op *op = kw_op_named(s, name);
-        if (op && !kw_op_schema(op)) missing[n++] = name;
+        if (op && !kw_op_schema(op)) missing[n++] = is_python_function(target) ? target : name;
     }
     if (n == 0) return;
     const char *advice = "decompose them when you export, or add a plugin that has them";

@@ -54,7 +54,7 @@ static void add_entry(kw_scope *s, json_t *header, kw_named_tensor named, size_t
     for (int32_t d = 0; d < t->dim; d++) json_array_append_new(shape, json_integer(t->sizes[d]));
     if (json_array_size(shape) != (size_t)t->dim) kw_fail(s, KW_OUT_OF_MEMORY, "out of memory for JSON");
     const char *dtype = code_of_dtype(s, FORMAT_SAFETENSORS, t->dtype);
-    json_int_t end = (json_int_t)(start + tensor_bytes(t));
+    json_int_t end = (json_int_t)start + (json_int_t)tensor_bytes(t);
     json_t *entry = json_pack("{ss so s[II]}", "dtype", dtype, "shape", shape, "data_offsets", (json_int_t)start, end);
     set_member(s, header, named.name, entry);
 }

@@ -12,7 +12,7 @@ HELD_OUT = 297
 BLACKEST = 16
 
 
-class Digits(torch.nn.Module):
+class Digits(torch.nn.Module):  # type: ignore[misc, unused-ignore]
     """Takes uint8 images of 8 by 8 pixels. Returns a score for each of the ten digits, and the likeliest digit."""
 
     def __init__(self) -> None:
@@ -33,7 +33,8 @@ def train(images: torch.Tensor, labels: torch.Tensor) -> Digits:
         optimizer.zero_grad()
         torch.autograd.backward(torch.nn.functional.cross_entropy(model(images)[0], labels))
         optimizer.step()
-    return model.eval()
+    model.eval()
+    return model
 
 
 def export(model: Digits, sample: torch.Tensor) -> None:
