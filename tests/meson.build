@@ -20,6 +20,7 @@ subdir('layers')
 subdir('meta')
 subdir('random')
 subdir('aten_nn')
+subdir('aten_indexing')
 subdir('aten_views')
 subdir('pointwise')
 

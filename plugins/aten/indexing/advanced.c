@@ -82,38 +82,44 @@ static bool select_from(kw_scope *s, kw_tensor *self, kw_tensors given, selectio
     }
     kw_error_context(s, "the index tensors");
     chosen->sizes = aten_spliced(kw_sizes(chosen->self), chosen->begin, chosen->end, aten_ints(broadcast));
-    return kw_ok(s);
+    bool has_elements = aten_volume(indexed_part(chosen, kw_sizes(chosen->self))) > 0;
+    return KW_CHECK(s, has_elements || aten_volume(aten_ints(broadcast)) == 0, "cannot index an empty dimension of %s",
+                    kw_tensor_text(s, self));
 }
 
 /* The vector sum_i indices[i] * weights[i]. The gather or scatter will check it; but in a sum, one index out of
  * range could pass for another element, so those are checked here. */
 static kw_tensor *merged_index(kw_scope *s, const selection *chosen, kw_ints weights) {
     if (weights.n == 1) return aten_flat(s, chosen->indices[0]);
-    bool selects_any = aten_volume(aten_ints(&chosen->index_sizes)) > 0;
-    kw_tensor *sum = NULL;
-    for (int64_t i = 0; i < weights.n; i++) {
-        kw_tensor *index = chosen->indices[i];
-        kw_value weight = kw_int(weights.at[i]);
-        if (selects_any) aten_check_index_range(s, index, chosen->self->sizes[chosen->begin + i]);
-        sum = sum ? kw_add_ex(s, sum, index, weight) : kw_mul_scalar(s, index, weight);
+    kw_tensor *sum = kw_mul_scalar(s, chosen->indices[0], kw_int(weights.at[0]));
+    for (int64_t i = 1; i < weights.n; i++) sum = kw_add_ex(s, sum, chosen->indices[i], kw_int(weights.at[i]));
+    for (int64_t i = 0; i < weights.n && sum->numel > 0; i++) {
+        int64_t dim = chosen->begin + i;
+        int64_t given_dim = chosen->order.n > 0 ? chosen->order.at[dim] : dim;
+        aten_check_index_range(s, chosen->indices[i], given_dim, chosen->self->sizes[dim]);
     }
     return aten_flat(s, sum);
 }
 
-/* Self with its indexed dimensions merged in row-major order, and the index into that. */
-static kw_tuple merge_by_reshaping(kw_scope *s, const selection *chosen) {
+/* Self with its indexed dimensions merged into one, and the index into that. */
+typedef struct merger {
+    kw_tensor *self, *index;
+} merger;
+
+/* Merges them in row-major order. */
+static merger merge_by_reshaping(kw_scope *s, const selection *chosen) {
     kw_ints indexed = indexed_part(chosen, kw_sizes(chosen->self));
     int64_t weights[KW_MAX_DIMS];
     kw_format_strides(s, indexed, KW_CONTIGUOUS_FORMAT, weights);
     int64_t count = aten_volume(indexed);
     aten_extents sizes = aten_spliced(kw_sizes(chosen->self), chosen->begin, chosen->end, KW_INTS(count));
     kw_tensor *merged = aten_reshaped(s, chosen->self, aten_ints(&sizes));
-    return (kw_tuple){{merged, merged_index(s, chosen, (kw_ints){weights, indexed.n})}};
+    return (merger){merged, merged_index(s, chosen, (kw_ints){weights, indexed.n})};
 }
 
 /* The same without a copy, whatever the strides: the merged dimension steps through the storage one element at a
  * time, and the weights are the strides. Only a lowering may make such a view. */
-static kw_tuple merge_in_storage(kw_scope *s, const selection *chosen) {
+static merger merge_in_storage(kw_scope *s, const selection *chosen) {
     kw_tensor *self = chosen->self;
     kw_ints indexed = indexed_part(chosen, kw_sizes(self));
     kw_ints weights = indexed_part(chosen, kw_strides(self));
@@ -123,16 +129,45 @@ static kw_tuple merge_in_storage(kw_scope *s, const selection *chosen) {
     aten_extents sizes = aten_spliced(kw_sizes(self), chosen->begin, chosen->end, KW_INTS(extent));
     aten_extents strides = aten_spliced(kw_strides(self), chosen->begin, chosen->end, KW_INTS(1));
     kw_tensor *merged = kw_tensor_view(s, self, self->dtype, aten_ints(&sizes), strides.at, self->offset);
-    return (kw_tuple){{merged, merged_index(s, chosen, weights)}};
+    return (merger){merged, merged_index(s, chosen, weights)};
+}
+
+static bool all_contiguous(const selection *chosen) {
+    for (int64_t i = 0; i < chosen->end - chosen->begin; i++) {
+        if (!kw_is_contiguous(chosen->indices[i])) return false;
+    }
+    return kw_is_contiguous(chosen->self);
+}
+
+/* PyTorch lays the result out as if it were an elementwise function of self, with its indexed dimensions
+ * broadcast, and of the indices. That is what keeps channels-last. */
+static kw_tensor *laid_out_like_operands(kw_scope *s, const selection *chosen, kw_tensor *result) {
+    if (result->numel == 0 || all_contiguous(chosen)) return result;
+    kw_value operands[KW_MAX_DIMS + 1];
+    int64_t n = chosen->end - chosen->begin;
+    kw_tensor *rest = chosen->self;
+    aten_extents trailing = aten_ones(rest->dim - chosen->end), sizes;
+    for (int64_t i = 0; i < n; i++) {
+        kw_tensor *index = chosen->indices[i];
+        operands[i + 1] = kw_tensor_value(kw_view(s, index, aten_join(&sizes, kw_sizes(index), aten_ints(&trailing))));
+        rest = kw_select(s, rest, chosen->begin, 0);
+    }
+    for (int64_t i = 0; i < chosen->index_sizes.n; i++) rest = kw_unsqueeze(s, rest, chosen->begin);
+    operands[0] = kw_tensor_value(rest);
+    int64_t strides[KW_MAX_DIMS];
+    kw_strides_like(kw_sizes(result), (kw_values){operands, n + 1}, strides);
+    kw_ints wanted = {strides, result->dim};
+    if (kw_same_ints(kw_strides(result), wanted)) return result;
+    return kw_copy(s, kw_new_empty_strided(s, result, kw_sizes(result), wanted), result);
 }
 
 static void index_tensor(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     selection chosen;
     if (!select_from(s, kw_arg_tensor(c, 0), kw_arg_tensors(c, 1), &chosen)) return;
-    kw_tuple merged = merge_by_reshaping(s, &chosen);
-    kw_tensor *selected = kw_index_select(s, merged.at[0], chosen.begin, merged.at[1]);
-    kw_return(c, aten_reshaped(s, selected, aten_ints(&chosen.sizes)));
+    merger merged = merge_by_reshaping(s, &chosen);
+    kw_tensor *selected = kw_index_select(s, merged.self, chosen.begin, merged.index);
+    kw_return(c, laid_out_like_operands(s, &chosen, aten_reshaped(s, selected, aten_ints(&chosen.sizes))));
 }
 
 /* The values, broadcast to the selection and laid out for a scatter by `index`. */
@@ -174,11 +209,11 @@ static kw_tensor *with_values_put(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     selection chosen;
     if (!select_from(s, kw_arg_tensor(c, 0), kw_arg_tensors(c, 1), &chosen)) return kw_placeholder();
-    kw_tuple merged = merge_by_reshaping(s, &chosen);
+    merger merged = merge_by_reshaping(s, &chosen);
     if (!kw_ok(s)) return kw_placeholder();
-    kw_tensor *index = aten_slice_indices(s, merged.at[1], merged.at[0], chosen.begin);
+    kw_tensor *index = aten_slice_indices(s, merged.index, merged.self, chosen.begin);
     kw_tensor *values = values_for(s, &chosen, kw_arg_tensor(c, 2), index);
-    kw_tensor *result = (kw_arg_bool(c, 3) ? kw_scatter_add : kw_scatter)(s, merged.at[0], chosen.begin, index, values);
+    kw_tensor *result = (kw_arg_bool(c, 3) ? kw_scatter_add : kw_scatter)(s, merged.self, chosen.begin, index, values);
     return unpermuted(s, aten_reshaped(s, result, kw_sizes(chosen.self)), &chosen.order);
 }
 
@@ -212,12 +247,12 @@ static void index_put_in_place(kw_call *c) {
     selection chosen;
     if (!kw_check_writable(s, self, KW_VALUES(c->args[1], c->args[2]), false) || puts_by_meta_mask(c)) return;
     if (!select_from(s, self, kw_arg_tensors(c, 1), &chosen)) return;
-    kw_tuple merged = merge_in_storage(s, &chosen);
+    merger merged = merge_in_storage(s, &chosen);
     if (!kw_ok(s)) return;
-    kw_tensor *index = aten_slice_indices(s, merged.at[1], merged.at[0], chosen.begin);
+    kw_tensor *index = aten_slice_indices(s, merged.index, merged.self, chosen.begin);
     kw_tensor *values = values_for(s, &chosen, kw_arg_tensor(c, 2), index);
     kw_reduction reduction = kw_arg_bool(c, 3) ? KW_REDUCE_SUM : KW_REDUCE_REPLACE;
-    if (!c->shape_only) aten_scatter_into(s, merged.at[0], reduction, chosen.begin, index, values);
+    if (!c->shape_only) aten_scatter_into(s, merged.self, reduction, chosen.begin, index, values);
 }
 
 ATEN_RULES(DECOMPOSED("index.Tensor", index_tensor), DECOMPOSED("_unsafe_index.Tensor", index_tensor),

@@ -146,25 +146,27 @@ static void take(kw_call *c) {
     kw_return(c, kw_contiguous(s, kw_index(s, aten_flat(s, self), KW_TENSORS(index))));
 }
 
-/* gather, after self and the indices are broadcast together in the other dimensions. */
+/* gather, after self and the indices are broadcast together in the other dimensions. With no dim, both are flat. */
 static void take_along_dim(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
-    bool has_dim = kw_arg_given(c, 2);
-    kw_tensor *self = has_dim ? kw_arg_tensor(c, 0) : aten_flat(s, kw_arg_tensor(c, 0));
-    kw_tensor *index = has_dim ? kw_arg_tensor(c, 1) : aten_flat(s, kw_arg_tensor(c, 1));
+    kw_tensor *self = kw_arg_tensor(c, 0);
+    kw_tensor *index = kw_arg_tensor(c, 1);
+    if (!kw_arg_given(c, 2)) {
+        self = aten_flat(s, self);
+        kw_return(c, kw_gather(s, self, 0, aten_flat(s, index)));
+        return;
+    }
     int64_t dim = kw_wrap_dim(s, kw_arg_int(c, 2), self->dim);
     if (!aten_check_index_dtype(s, index, false) ||
-        !KW_CHECK(s, index->dim == self->dim, "the indices %s must have the rank of self, %s", kw_tensor_text(s, index),
+        !KW_CHECK(s, index->dim == self->dim && self->dim > 0,
+                  "the indices %s and self, %s, must have one rank of 1 or more", kw_tensor_text(s, index),
                   kw_tensor_text(s, self)))
         return;
-    int64_t size = kw_size(s, self, dim);
-    aten_extents own = aten_sizes_with(self, dim, 1);
-    aten_extents sizes = own;
-    sizes.n = kw_broadcast_sizes(s, aten_ints(&own), kw_sizes(index), sizes.at).n;
-    kw_tensor *positions = kw_expand(s, aten_wrap_indices(s, index, size), aten_ints(&sizes));
-    sizes.at[dim] = size;
-    kw_tensor *taken = kw_gather(s, kw_expand(s, self, aten_ints(&sizes)), dim, positions);
-    kw_return(c, self->dim > 0 ? taken : kw_squeeze(s, taken));
+    aten_extents sizes = aten_sizes_with(self, dim, 1);
+    kw_broadcast_sizes(s, aten_ints(&sizes), kw_sizes(index), sizes.at);
+    kw_tensor *positions = kw_expand(s, aten_wrap_indices(s, index, self->sizes[dim]), aten_ints(&sizes));
+    sizes.at[dim] = self->sizes[dim];
+    kw_return(c, kw_gather(s, kw_expand(s, self, aten_ints(&sizes)), dim, positions));
 }
 
 ATEN_RULES(LOWERED("gather", gather), LOWERED("scatter.src", scatter), LOWERED("scatter_.src", scatter),

@@ -47,18 +47,13 @@ static void embedding_dense_backward(kw_call *c) {
 
 enum { BAG_SUM, BAG_MEAN, BAG_MAX };
 
-static bool check_bags(kw_call *c) {
-    kw_scope *s = kw_call_scope(c);
-    kw_tensor *weight = kw_arg_tensor(c, 0);
-    kw_tensor *indices = kw_arg_tensor(c, 1);
-    kw_tensor *offsets = kw_arg_tensor(c, 2);
-    int64_t mode = kw_arg_int(c, 4);
-    kw_tensor *scales = kw_arg_tensor(c, 6);
+static bool check_bags(kw_scope *s, const kw_tensor *weight, const kw_tensor *indices, const kw_tensor *offsets,
+                       int64_t mode, const kw_tensor *scales) {
     return check_lookup(s, weight, indices) && aten_check_index_dtype(s, offsets, true) &&
            aten_expect_float(s, weight, "weight") &&
            KW_CHECK(s, indices->dim == 1 && offsets->dim == 1, "indices and offsets must be vectors, got %s and %s",
                     kw_tensor_text(s, indices), kw_tensor_text(s, offsets)) &&
-           KW_CHECK(s, offsets->numel > 0 || !kw_arg_bool(c, 7), "include_last_offset needs at least one offset") &&
+
            KW_CHECK(s, mode >= BAG_SUM && mode <= BAG_MAX, "mode must be 0, 1 or 2, got %" PRId64, mode) &&
            KW_CHECK(s, !scales || mode == BAG_SUM, "per_sample_weights needs mode 0 (sum), got %" PRId64, mode) &&
            aten_expect_dtype(s, scales, "per_sample_weights", weight->dtype) &&
@@ -69,7 +64,7 @@ static bool check_bags(kw_call *c) {
 static kw_tensor *bags_from_offsets(kw_scope *s, kw_tensor *offsets, int64_t n) {
     if (offsets->numel == 0) return aten_constant(s, offsets, KW_INT64, KW_INTS(n), kw_int(0));
     kw_tensor *starts = kw_narrow(s, group_sizes(s, offsets, n + 1), 0, 0, n);
-    aten_check_index_range(s, aten_cast(s, kw_select(s, offsets, 0, 0), KW_INT64), 1);
+    aten_check_index_range(s, kw_select(s, offsets, 0, 0), 0, 1);
     kw_error_context(s, "offsets must start at 0 and not pass %" PRId64 ", the number of indices", n);
     return kw_sub_scalar(s, kw_cumsum(s, starts, 0), kw_int(1));
 }
@@ -98,8 +93,10 @@ static void embedding_bag_parts(kw_call *c) {
     kw_tensor *offsets = kw_arg_tensor(c, 2);
     int64_t mode = kw_arg_int(c, 4);
     kw_tensor *scales = kw_arg_tensor(c, 6);
-    if (!check_bags(c)) return;
     int64_t n_bags = offsets->numel - kw_arg_bool(c, 7);
+    if (!check_bags(s, weight, indices, offsets, mode, scales) ||
+        !KW_CHECK(s, n_bags >= 0, "include_last_offset needs at least one offset"))
+        return;
     kw_tensor *bag_of_index = bags_from_offsets(s, offsets, indices->numel);
     kw_tensor *bags = kw_masked_fill(s, bag_of_index, kw_eq_scalar(s, indices, c->args[8]), kw_int(n_bags));
     kw_tensor *counts = group_sizes(s, bags, n_bags + 1);

@@ -11,9 +11,11 @@ kw_tensor *aten_wrap_indices(kw_scope *s, kw_tensor *index, int64_t size) {
     return kw_where(s, changed_sign, shifted, index);
 }
 
-void aten_check_index_range(kw_scope *s, kw_tensor *index, int64_t size) {
-    kw_tensor *nothing = aten_constant(s, index, KW_BOOL, KW_INTS(size), kw_bool(false));
-    kw_gather(s, nothing, 0, aten_flat(s, index));
+void aten_check_index_range(kw_scope *s, kw_tensor *index, int64_t dim, int64_t size) {
+    aten_extents sizes = aten_ones(dim);
+    aten_push(&sizes, size);
+    kw_tensor *nothing = aten_constant(s, index, KW_BOOL, aten_ints(&sizes), kw_bool(false));
+    kw_gather(s, nothing, dim, aten_along(s, aten_flat(s, index), dim, sizes.n));
 }
 
 kw_tensor *aten_slice_indices(kw_scope *s, kw_tensor *index, const kw_tensor *self, int64_t dim) {

@@ -11,8 +11,8 @@ bool aten_check_index_dtype(kw_scope *s, const kw_tensor *index, bool takes_int3
 /* Indices that count from the end, counted from the front. One below -size stays, for an error to show. */
 kw_tensor *aten_wrap_indices(kw_scope *s, kw_tensor *index, int64_t size);
 
-/* Refuses int64 indices outside [0, size), on any device and without waiting for it. */
-void aten_check_index_range(kw_scope *s, kw_tensor *index, int64_t size);
+/* Refuses indices outside [0, size) by a gather, so without waiting for the device. `dim` is for the message. */
+void aten_check_index_range(kw_scope *s, kw_tensor *index, int64_t dim, int64_t size);
 
 /* A vector of indices for gather or scatter to apply along `dim` to whole slices of `self`: an int64 view with
  * stride 0 in every other dimension. */

@@ -19,7 +19,7 @@ static void index_select(kw_call *c) {
                   kw_tensor_text(s, index)))
         return;
     /* An empty gather looks at no index. */
-    if (self->numel == 0) aten_check_index_range(s, aten_cast(s, index, KW_INT64), self->sizes[dim]);
+    if (self->numel == 0) aten_check_index_range(s, index, dim, self->sizes[dim]);
     kw_tensor *selected = kw_gather(s, self, dim, aten_slice_indices(s, index, self, dim));
     kw_return(c, self->dim > 0 ? selected : kw_squeeze(s, selected));
 }

@@ -67,6 +67,7 @@ static kw_tensor *replicated(kw_scope *s, kw_tensor *positions, int64_t size) {
 }
 
 static kw_tensor *wrapped_around(kw_scope *s, kw_tensor *positions, int64_t size) {
+    (void)KW_CHECK(s, size > 0 || positions->numel == 0, "cropping leaves nothing to wrap around");
     return kw_remainder_scalar(s, positions, kw_int(size));
 }
 
@@ -115,8 +116,10 @@ static void pad_edges(kw_call *c) {
     if (!check_image(s, self, amounts, kind->n_dims)) return;
     if (kind->source == reflected && !check_reach(s, self, amounts, 1)) return;
     aten_extents sizes = padded_sizes(s, self, amounts);
-    bool leaves_some = false;
-    for (int64_t pair = 0; pair < kind->n_dims; pair++) leaves_some |= sizes.at[padded_dim(self, pair)] > 0;
+    int64_t n_emptied = 0;
+    for (int64_t pair = 0; pair < kind->n_dims; pair++) n_emptied += sizes.at[padded_dim(self, pair)] == 0;
+    /* As in PyTorch, reflection may leave all but one of the dimensions empty. */
+    bool leaves_some = kind->source == reflected ? n_emptied < kind->n_dims : n_emptied == 0;
     if (!KW_CHECK(s, leaves_some, "the padding %s leaves nothing of %s", kw_ints_text(s, amounts),
                   kw_tensor_text(s, self)) ||
         !KW_CHECK(s, self->dtype != KW_BOOL, "bool is not supported; convert to uint8 first"))

@@ -1,7 +1,5 @@
 /* Operators that repeat elements. */
-#include "arrange.h"
-#include "aten.h"
-#include "make.h"
+#include "indexing/indices.h"
 
 #include <string.h>
 
@@ -62,25 +60,19 @@ static void interleave_evenly(kw_call *c) {
     kw_return(c, kw_flatten_ex(s, kw_clone_ex(s, copies, KW_CONTIGUOUS_FORMAT), dim, dim + 1));
 }
 
-/* Fails unless the bool tensor is all false. An index out of range is the one failure that every device reports
- * without a wait. */
-static void check_none(kw_scope *s, kw_tensor *faults) {
-    kw_tensor *index = aten_flat(s, aten_cast(s, faults, KW_INT64));
-    kw_gather(s, aten_constant(s, faults, KW_BOOL, KW_INTS(1), kw_bool(false)), 0, index);
-}
-
 /* i, repeats[i] times: the number of runs that end at or before each position. */
 static void interleave_indices(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     kw_tensor *repeats = kw_arg_tensor(c, 0);
-    if (!KW_CHECK(s, repeats->dim == 1 && (repeats->dtype == KW_INT64 || repeats->dtype == KW_INT32),
-                  "repeats must be a vector of int64 or int32, got %s", kw_tensor_text(s, repeats)))
+    if (!KW_CHECK(s, repeats->dim == 1 && kw_dtype_kind(repeats->dtype) == KW_KIND_INTEGER,
+                  "repeats must be a vector of integers, got %s", kw_tensor_text(s, repeats)))
         return;
     kw_tensor *total = kw_sum(s, repeats);
     int64_t length = kw_arg_given(c, 1) ? kw_arg_int(c, 1) : kw_item(s, total).i;
     if (!kw_ok(s)) return;
-    kw_tensor *is_negative = kw_lt_scalar(s, repeats, kw_int(0));
-    check_none(s, kw_logical_or(s, is_negative, kw_ne_scalar(s, total, kw_int(length))));
+    kw_tensor *has_negative = kw_any(s, kw_lt_scalar(s, repeats, kw_int(0)));
+    kw_tensor *is_wrong = kw_logical_or(s, has_negative, kw_ne_scalar(s, total, kw_int(length)));
+    aten_check_index_range(s, aten_cast(s, is_wrong, KW_INT64), 0, 1); /* Reads no data, so it can be traced. */
     kw_error_context(s, "repeats must not be negative, and must add up to %" PRId64, length);
     kw_tensor *ends = kw_cumsum(s, repeats, 0);
     kw_tensor *zeros = aten_constant(s, repeats, KW_INT64, KW_INTS(aten_checked_sum(s, length, 1)), kw_int(0));
@@ -99,7 +91,7 @@ static void interleave_unevenly(kw_call *c) {
                   "repeats must be one number or a vector of %" PRId64 ", got %s", size, kw_tensor_text(s, repeats)))
         return;
     kw_tensor *index = kw_repeat_interleave_tensor_ex(s, kw_expand(s, repeats, KW_INTS(size)), c->args[3]);
-    kw_return(c, kw_index_select(s, x, dim, index));
+    kw_return(c, kw_index_select(s, x, dim, aten_cast(s, index, KW_INT64)));
 }
 
 /* Views of the vectors, each along its own dimension of one grid. "xy" swaps the first two. */

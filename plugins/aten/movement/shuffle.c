@@ -32,33 +32,39 @@ static bool check_shuffle(kw_scope *s, const kw_tensor *self, int64_t factor) {
 }
 
 /* [C r r, H, W] becomes [C, H r, W r]. */
-static void pixel_shuffle(kw_call *c) {
-    kw_scope *s = kw_call_scope(c);
-    kw_tensor *self = kw_arg_tensor(c, 0);
-    int64_t r = kw_arg_int(c, 1);
-    if (!check_shuffle(s, self, r)) return;
-    int64_t block = aten_checked_product(s, r, r);
-    int64_t channels = kw_size(s, self, -3), h = kw_size(s, self, -2), w = kw_size(s, self, -1);
-    if (!KW_CHECK(s, channels % block == 0,
-                  "the %" PRId64 " channels are not a multiple of the factor's square, %" PRId64, channels, block))
-        return;
-    kw_ints merged = KW_INTS(channels / block, aten_checked_product(s, h, r), aten_checked_product(s, w, r));
-    kw_return(c, regrouped(s, self, KW_INTS(channels / block, r, r, h, w), KW_INTS(0, 1, 4, 2, 5, 3), merged));
+static kw_tensor *channels_to_pixels(kw_scope *s, kw_tensor *self, int64_t r, int64_t channels, int64_t h, int64_t w) {
+    if (!KW_CHECK(s, channels % (r * r) == 0,
+                  "the %" PRId64 " channels are not a multiple of the factor's square, %" PRId64, channels, r * r))
+        return kw_placeholder();
+    int64_t n = channels / (r * r);
+    kw_ints merged = KW_INTS(n, aten_checked_product(s, h, r), aten_checked_product(s, w, r));
+    return regrouped(s, self, KW_INTS(n, r, r, h, w), KW_INTS(0, 1, 4, 2, 5, 3), merged);
 }
 
 /* [C, H r, W r] becomes [C r r, H, W]. */
-static void pixel_unshuffle(kw_call *c) {
+static kw_tensor *pixels_to_channels(kw_scope *s, kw_tensor *self, int64_t r, int64_t channels, int64_t h, int64_t w) {
+    if (!KW_CHECK(s, h % r == 0 && w % r == 0, "the height and width of %s are not multiples of the factor, %" PRId64,
+                  kw_tensor_text(s, self), r))
+        return kw_placeholder();
+    kw_ints merged = KW_INTS(aten_checked_product(s, channels, r * r), h / r, w / r);
+    return regrouped(s, self, KW_INTS(channels, h / r, r, w / r, r), KW_INTS(0, 1, 3, 5, 2, 4), merged);
+}
+
+static void shuffle_pixels(kw_call *c, __typeof__(channels_to_pixels) *direction) {
     kw_scope *s = kw_call_scope(c);
     kw_tensor *self = kw_arg_tensor(c, 0);
     int64_t r = kw_arg_int(c, 1);
+    aten_checked_product(s, r, r);
     if (!check_shuffle(s, self, r)) return;
-    int64_t block = aten_checked_product(s, r, r);
-    int64_t channels = kw_size(s, self, -3), h = kw_size(s, self, -2), w = kw_size(s, self, -1);
-    if (!KW_CHECK(s, h % r == 0 && w % r == 0, "the height and width of %s are not multiples of the factor, %" PRId64,
-                  kw_tensor_text(s, self), r))
-        return;
-    kw_ints merged = KW_INTS(aten_checked_product(s, channels, block), h / r, w / r);
-    kw_return(c, regrouped(s, self, KW_INTS(channels, h / r, r, w / r, r), KW_INTS(0, 1, 3, 5, 2, 4), merged));
+    kw_return(c, direction(s, self, r, kw_size(s, self, -3), kw_size(s, self, -2), kw_size(s, self, -1)));
+}
+
+static void pixel_shuffle(kw_call *c) {
+    shuffle_pixels(c, channels_to_pixels);
+}
+
+static void pixel_unshuffle(kw_call *c) {
+    shuffle_pixels(c, pixels_to_channels);
 }
 
 /* The channels, as a matrix with a row for each group, are transposed. */
