@@ -3,11 +3,12 @@
 
 TestSuite(inputs, .init = start_runtime, .fini = close_scope);
 
-/* x is [n, 3] and z is [2n + 1]. */
+#define N_BY_3 FLOATS(EXPR(SYMBOL("s1")) INT(3), INT(3) INT(1), 0)
+#define TWO_N_PLUS_1 FLOATS(EXPR("Add(Mul(Integer(2), " SYMBOL("s1") "), Integer(1))"), INT(1), 0)
+
 static const program two_inputs = {
     .inputs = INPUT(T("x")) INPUT(T("z")),
-    .values = "'x':" FLOATS(EXPR(SYMBOL("s1")) INT(3), INT(3) INT(1),
-                            0) "'z':" FLOATS(EXPR("Add(Mul(Integer(2), " SYMBOL("s1") "), Integer(1))"), INT(1), 0),
+    .values = "'x':" N_BY_3 "'z':" TWO_N_PLUS_1,
     .ranges = "'s1':{'min_val':3,'max_val':8},'2*s1 + 1':{'min_val':7,'max_val':null}",
     .nodes = "",
     .outputs = OUTPUT(T("z")),
