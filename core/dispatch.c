@@ -7,11 +7,14 @@ enum {
     NOT_TAKEN = 2, /* The backend's kernel has declined it, so no layer stands aside. */
 };
 
-static kw_keyset keys_within(kw_value v) {
+static kw_keyset keys_of_list(const kw_value *v) {
     kw_keyset found = 0;
-    if (v.tag == KW_TAG_TENSOR) return v.tensor->keys;
-    for (uint32_t i = 0; v.tag == KW_TAG_TENSORS && i < v.n; i++) found |= v.tensors[i] ? v.tensors[i]->keys : 0;
-    for (uint32_t i = 0; v.tag == KW_TAG_LIST && i < v.n; i++) found |= keys_within(v.list[i]);
+    for (uint32_t i = 0; v->tag == KW_TAG_TENSORS && i < v->n; i++) found |= v->tensors[i] ? v->tensors[i]->keys : 0;
+    for (uint32_t i = 0; v->tag == KW_TAG_LIST && i < v->n; i++) {
+        const kw_value *item = &v->list[i];
+        if (item->tag == KW_TAG_TENSOR) found |= item->tensor->keys;
+        if (unlikely(is_list(*item))) found |= keys_of_list(item);
+    }
     return found;
 }
 
@@ -23,7 +26,7 @@ static kw_keyset layout_bit(int64_t layout) {
 }
 
 /* Adds the keys of optional tensors, lists, and Device and Layout arguments; and the defaults. */
-static kw_keyset complete_keys(const kw_scope *s, const definition *d, const kw_value *args, kw_keyset set) {
+static inline kw_keyset complete_keys(const kw_scope *s, const definition *d, const kw_value *args, kw_keyset set) {
     kw_keyset device = 0;
     kw_keyset layout = 0;
     FOR_EACH_BIT(i, d->other_args) {
@@ -34,7 +37,7 @@ static kw_keyset complete_keys(const kw_scope *s, const definition *d, const kw_
         } else if (v->tag == KW_TAG_LAYOUT) {
             layout = layout_bit(v->i);
         } else {
-            set |= keys_within(*v);
+            set |= v->tag == KW_TAG_TENSOR ? v->tensor->keys : keys_of_list(v);
         }
     }
     if (device && !d->is_copy) set &= ~BACKEND_BITS;
@@ -44,18 +47,19 @@ static kw_keyset complete_keys(const kw_scope *s, const definition *d, const kw_
     return set & keys.layouts ? set : set | DENSE_BIT;
 }
 
-/* 0 if a required tensor is not there. */
-static inline kw_keyset argument_keys(const kw_scope *s, const definition *d, const kw_value *args) {
-    kw_keyset set = 0;
+/* Adds the keys of the required tensors. False if one is not there. */
+static inline bool add_tensor_keys(const definition *d, const kw_value *args, kw_keyset *set) {
     FOR_EACH_BIT(i, d->tensor_args) {
-        if (unlikely(args[i].tag != KW_TAG_TENSOR)) return 0;
-        set |= args[i].tensor->keys;
+        if (unlikely(args[i].tag != KW_TAG_TENSOR)) return false;
+        *set |= args[i].tensor->keys;
     }
-    return likely(!d->other_args && set) ? set : complete_keys(s, d, args, set);
+    return true;
 }
 
 kw_keyset kw_argument_keys(kw_scope *s, const kw_op *op, const kw_value *args) {
-    return kw_ok(s) ? argument_keys(s, LOAD(op->definition), args) : 0;
+    const definition *d = kw_ok(s) ? LOAD(op->definition) : NULL;
+    kw_keyset set = 0;
+    return d && add_tensor_keys(d, args, &set) ? complete_keys(s, d, args, set) : 0;
 }
 
 kw_key kw_call_key(const kw_call *c) {
@@ -126,7 +130,7 @@ static COLD void clear_results(kw_value *results, int64_t n) {
 }
 
 /* Empties the call's scope, and gives the caller the results or the error. */
-static __attribute__((noinline)) void settle(kw_scope *caller, kw_call *c) {
+static __attribute__((noinline)) void settle(kw_call *c) {
     kw_scope *s = &c->scope;
     if (unlikely(c->n_returned != c->n_results)) {
         kw_fail(s, KW_INTERNAL, "the %s kernel of \"%s\" gave %d results, but the schema has %d",
@@ -139,54 +143,65 @@ static __attribute__((noinline)) void settle(kw_scope *caller, kw_call *c) {
     unwind(s->thread, s->mark);
     clear_results(c->results, c->n_results);
     error_leaves_op(s, c->op);
-    kw_error_move(caller, s);
+    kw_error_move(s->parent, s);
 }
 
-static COLD void refuse(kw_scope *s, const kw_op *op, const kw_value *args, int64_t n_args, kw_value *results,
-                        int64_t n_results) {
-    if (KW_CHECK(s, op, "no operator was given")) refuse_arguments(s, op, args, n_args, n_results);
-    clear_results(results, n_results);
+/* Most kernels leave nothing on the stack but their one result, which then changes hands where it lies. */
+static inline bool settle_quickly(kw_call *c) {
+    kw_thread *thread = c->scope.thread;
+    size_t mark = c->scope.mark;
+    if (unlikely(!kw_ok(&c->scope) || c->n_returned != c->n_results)) return false;
+    if (c->n_results != 1 || c->results->tag != KW_TAG_TENSOR) return c->n_results == 0 && thread->top == mark;
+    if (thread->top != mark) return thread->top == mark + 1 && thread->stack[mark].tensor == c->results->tensor;
+    if (unlikely(mark == thread->capacity)) return false;
+    thread->stack[thread->top++] = stack_reference(thread, c->results->tensor);
+    return true;
+}
+
+static inline __attribute__((always_inline)) void call(kw_call *c, const table *found, kw_keyset set) {
+    const uint64_t *switches = c->scope.thread->switches;
+    c->keys = (set | switches[INCLUDED] | LOAD(keys.always_included)) & ~switches[EXCLUDED] & found->live;
+    run_entry(c, found->by_rank[top_rank(c->keys)], KW_HOP_CALL);
+    if (unlikely(!settle_quickly(c))) settle(c);
+}
+
+/* Any call at all: refused, on several devices, observed, or the first to need its table. */
+static __attribute__((noinline)) void call_carefully(kw_call *c, int64_t n_args, int64_t n_results) {
+    kw_scope *s = c->scope.parent;
+    const definition *d = KW_CHECK(s, c->op, "no operator was given") ? LOAD(c->op->definition) : NULL;
+    kw_keyset set = d && d->n_args == n_args && d->n_results == n_results ? kw_argument_keys(s, c->op, c->args) : 0;
+    const table *found = set ? find_table(s, c->op, top_backend(set)) : NULL;
+    if (!found) {
+        if (kw_ok(s)) refuse_arguments(s, c->op, c->args, n_args, n_results);
+        clear_results(c->results, n_results);
+        return;
+    }
+    kw_keyset backends = set & BACKEND_BITS;
+    if (backends & (LOAD(keys.watched) | (backends - 1))) c->internal_flags = WATCHED;
+    call(c, found, set);
 }
 
 void kw_dispatch(kw_scope *s, const kw_op *op, const kw_value *args, int64_t n_args, kw_value *results,
                  int64_t n_results) {
-    const definition *d = likely(kw_ok(s) && op) ? LOAD(op->definition) : NULL;
-    kw_keyset set = likely(d && d->n_args == n_args && d->n_results == n_results) ? argument_keys(s, d, args) : 0;
-    const table *found = likely(set) ? find_table(s, op, top_backend(set)) : NULL;
-    if (unlikely(!found)) {
-        refuse(s, op, args, n_args, results, n_results);
-        return;
-    }
-
-    kw_thread *thread = s->thread;
-    size_t mark = thread->top;
-    kw_keyset backends = set & BACKEND_BITS;
-    bool watched = backends & (LOAD(keys.watched) | (backends - 1));
-    set = (set | thread->switches[INCLUDED] | LOAD(keys.always_included)) & ~thread->switches[EXCLUDED] & found->live;
-    kw_call c = {.scope = {thread, mark, NULL, s},
+    kw_call c = {.scope = {s->thread, s->thread->top, NULL, s},
                  .op = op,
                  .args = args,
                  .results = results,
-                 .keys = set,
                  .n_args = (uint8_t)n_args,
-                 .n_results = (uint8_t)n_results,
-                 .internal_flags = watched ? WATCHED : 0};
-    run_entry(&c, found->by_rank[top_rank(set)], KW_HOP_CALL);
-
-    /* Most kernels leave nothing on the stack but their one result, which then changes hands where it lies. */
-    size_t n_left = thread->top - mark;
-    if (likely(kw_ok(&c.scope) && c.n_returned == n_results)) {
-        if (n_results == 0 && n_left == 0) return;
-        if (n_results == 1 && results->tag == KW_TAG_TENSOR) {
-            if (n_left == 1 && thread->stack[mark].tensor == results->tensor) return;
-            if (n_left == 0 && likely(mark < thread->capacity)) {
-                add_reference(&((tensor *)results->tensor)->refs);
-                thread->stack[thread->top++] = kw_pointing(KW_TAG_TENSOR, results->tensor, 0);
-                return;
-            }
+                 .n_results = (uint8_t)n_results};
+    const definition *d = likely(kw_ok(s) && op) ? LOAD(op->definition) : NULL;
+    kw_keyset set = 0;
+    if (likely(d && d->n_args == n_args && d->n_results == n_results && add_tensor_keys(d, args, &set))) {
+        if (d->other_args) set = complete_keys(s, d, args, set);
+        kw_keyset backends = set & BACKEND_BITS;
+        bool is_plain = backends && !(backends & (LOAD(keys.watched) | (backends - 1)));
+        const table *found = likely(is_plain) ? LOAD(op->tables[__builtin_ctzll(backends) + 1]) : NULL;
+        if (likely(found)) {
+            call(&c, found, set);
+            return;
         }
     }
-    settle(s, &c);
+    call_carefully(&c, n_args, n_results);
 }
 
 /* What a kernel finds as it left it when the code that it passed the call to returns. */
@@ -317,7 +332,7 @@ bool kw_check_order(kw_call *c) {
     const kw_entry *running = c->internal_entry;
     kw_keyset own = keys.functionalities[id_of(running->key)].bit;
     FOR_EACH_BIT(bit, c->keys & running->below & ~(BACKEND_BITS | keys.layouts)) {
-        int id = keys.by_rank[bit - MAX_BACKENDS + 1];
+        int id = keys.by_rank[64 - bit];
         if (likely(!(keys.functionalities[id].must_be_above & own))) continue;
         kw_fail(&c->scope, KW_UNSUPPORTED,
                 "%s and %s cannot be used together in this order: %s must be above; "

@@ -18,13 +18,18 @@ kw_key kw_keyset_highest(kw_keyset set) {
 
 kw_keyset kw_keyset_below(kw_keyset set, kw_key key) {
     kw_keyset bits = kw_keyset_of(key) & ~BACKEND_BITS;
-    return set & ((bits & -bits) - 1);
+    for (int rank = MAX_FUNCTIONALITIES; bits; rank--) {
+        set &= ~bit_of_rank(rank);
+        bits &= ~bit_of_rank(rank);
+    }
+    return set;
 }
 
 const char *kw_keyset_text(kw_scope *s, kw_keyset set) {
     const char *text = "";
-    FOR_EACH_BIT(bit, set & ~BACKEND_BITS) {
-        int id = keys.by_rank[bit - MAX_BACKENDS + 1];
+    for (int rank = 1; rank <= MAX_FUNCTIONALITIES; rank++) {
+        if (!(set & bit_of_rank(rank))) continue;
+        int id = keys.by_rank[rank];
         bool per_backend = keys.functionalities[id].traits & PER_BACKEND && set & BACKEND_BITS;
         FOR_EACH_BIT(b, per_backend ? set & BACKEND_BITS : 1) {
             text = kw_format(s, "%s%s%s", text, *text ? ", " : "", kw_key_name(make_key(id, per_backend ? b + 1 : 0)));

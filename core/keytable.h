@@ -64,9 +64,15 @@ static inline int top_backend(kw_keyset set) {
     return 63 - __builtin_clzll((set & BACKEND_BITS) << 1 | 1);
 }
 
-/* The rank of a set's highest functionality, from 1; 0 if it has none. */
-static inline int top_rank(kw_keyset set) {
-    return 63 - __builtin_clzll(set >> (MAX_BACKENDS - 1) | 1);
+/* Ranks count from 1, the lowest priority, which has the top bit: finding the lowest set bit is the cheaper
+ * instruction on some processors. */
+static inline kw_keyset bit_of_rank(int rank) {
+    return UINT64_C(1) << (64 - rank);
+}
+
+/* The rank of a set's highest functionality; 0 if it has none. */
+static inline size_t top_rank(kw_keyset set) {
+    return MAX_FUNCTIONALITIES - (size_t)__builtin_ctzll(set >> MAX_BACKENDS | UINT64_C(1) << MAX_FUNCTIONALITIES);
 }
 
 typedef struct functionality {
@@ -108,7 +114,7 @@ typedef struct key_table {
 extern key_table keys __attribute__((visibility("hidden")));
 
 /* Dense is always the lowest functionality. */
-#define DENSE_BIT (UINT64_C(1) << MAX_BACKENDS)
+#define DENSE_BIT bit_of_rank(1)
 
 void init_keys(void);
 bool key_exists(kw_key key);

@@ -56,7 +56,7 @@ static void assign_bits(const order *o) {
     for (int rank = 1; rank <= o->n; rank++) {
         keys.by_rank[rank] = o->ids[o->n - rank];
         functionality *row = &keys.functionalities[keys.by_rank[rank]];
-        row->bit = DENSE_BIT << (rank - 1);
+        row->bit = bit_of_rank(rank);
         if (row->traits & LAYOUT) keys.layouts |= row->bit;
         if (!(row->traits & (LAYOUT | INTRINSIC))) keys.layers |= row->bit;
         if (row->traits & AUTOGRAD) keys.autograd |= row->bit;

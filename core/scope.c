@@ -64,7 +64,7 @@ void unwind(kw_thread *thread, size_t mark) {
     while (thread->top > mark) {
         const kw_value *entry = &thread->stack[--thread->top];
         if (likely(entry->tag == KW_TAG_TENSOR)) {
-            release_tensor(thread, entry->tensor);
+            release_stack_reference(thread, entry);
         } else {
             release_entry(thread, *entry);
         }
@@ -81,8 +81,14 @@ kw_scope kw_scope_within(kw_scope *parent) {
     return (kw_scope){parent->thread, parent->thread->top, kw_ok(parent) ? NULL : inherited_error(), parent};
 }
 
+/* Mostly there is one tensor to release, which needs no loop and so no stack frame. */
 void kw_scope_reset(kw_scope *s) {
-    unwind(s->thread, s->mark);
+    kw_thread *thread = s->thread;
+    if (thread->top == s->mark + 1 && thread->stack[s->mark].tag == KW_TAG_TENSOR) {
+        release_stack_reference(thread, &thread->stack[--thread->top]);
+    } else {
+        unwind(thread, s->mark);
+    }
 }
 
 static void hand_over_error(kw_scope *s) {
@@ -118,8 +124,9 @@ void kw_drop(kw_scope *s, const kw_tensor *t) {
     for (size_t i = s->thread->top; i > s->mark; i--) {
         kw_value *entry = &s->thread->stack[i - 1];
         if (entry->tag == KW_TAG_TENSOR && entry->tensor == t) {
+            kw_value dropped = *entry;
             *entry = kw_none();
-            release_tensor(s->thread, (kw_tensor *)t);
+            release_stack_reference(s->thread, &dropped);
             return;
         }
     }

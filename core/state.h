@@ -125,7 +125,7 @@ static inline void *attached(const attachments *to, kw_slot slot) {
     return to->used >> slot & 1 ? to->at[slot] : NULL;
 }
 
-enum { INLINE_BYTES = 128, INLINE_DIMS = 10 };
+enum { INLINE_BYTES = 128, INLINE_DIMS = 9 };
 
 typedef struct storage {
     kw_storage shared;
@@ -139,6 +139,8 @@ typedef struct tensor {
     kw_tensor shared;
     attachments slots;
     uint32_t refs;
+    uint32_t n_at_home; /* Its AT_HOME entries, which share one reference. Only `home` touches this. */
+    kw_thread *home;    /* That made it. */
     int64_t dims[2 * INLINE_DIMS]; /* Sizes, then strides, unless there are too many. */
 } tensor;
 
@@ -161,8 +163,22 @@ static inline storage *bare_storage(kw_scope *s, kw_device device, size_t bytes)
 void give_memory(kw_scope *s, storage *to);
 void free_tensor(kw_thread *thread, tensor *t);
 
-static inline void release_tensor(kw_thread *thread, kw_tensor *t) {
-    if (drop_reference(&((tensor *)t)->refs)) free_tensor(thread, (tensor *)t);
+/* A stack entry for a tensor has this `n` on the thread that made the tensor. Such entries are counted
+ * without locked instructions, as only that thread pushes and pops them. */
+enum { AT_HOME = 1 };
+
+/* A new reference to `t`, as an entry for this thread's stack. */
+static inline kw_value stack_reference(kw_thread *thread, kw_tensor *t) {
+    tensor *whole = (tensor *)t;
+    bool at_home = whole->home == thread;
+    if (unlikely(!at_home || whole->n_at_home++ == 0)) add_reference(&whole->refs);
+    return kw_pointing(KW_TAG_TENSOR, t, at_home ? AT_HOME : 0);
+}
+
+static inline void release_stack_reference(kw_thread *thread, const kw_value *entry) {
+    tensor *t = (tensor *)entry->tensor;
+    if (likely(entry->n == AT_HOME) && --t->n_at_home > 0) return;
+    if (drop_reference(&t->refs)) free_tensor(thread, t);
 }
 
 /* Item `i` of any kind of list. */

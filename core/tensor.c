@@ -75,8 +75,9 @@ shaped_tensor(kw_scope *s, kw_dtype dtype, kw_ints sizes, const int64_t *strides
     t->shared.storage = NULL;
     t->shared.sizes = t->dims;
     t->slots = (attachments){NULL, 0};
-    t->refs = 1;
-    int64_t *dims = push(s, kw_pointing(KW_TAG_TENSOR, t, 0)) ? dims_for(s, t, sizes.n) : NULL;
+    t->refs = t->n_at_home = 1;
+    t->home = s->thread;
+    int64_t *dims = push(s, kw_pointing(KW_TAG_TENSOR, t, AT_HOME)) ? dims_for(s, t, sizes.n) : NULL;
     if (unlikely(!dims)) return NULL;
 
     int64_t dense = 1;    /* The contiguous stride of the dimension at hand. */
