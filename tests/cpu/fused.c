@@ -1,0 +1,148 @@
+/* The fused kernels decline float64, so the same call in float64 is the decomposition's answer. */
+#include "samples.h"
+#include <math.h>
+
+static kw_tensor *as_is(kw_tensor *t) {
+    return t;
+}
+
+static const struct form {
+    const char *what;
+    kw_dtype dtype;
+    kw_tensor *(*arrange)(kw_tensor *t);
+    double tolerance;
+} forms[] = {
+    {"float32", KW_FLOAT32, as_is, 2e-5},
+    {"float32, reversed in memory", KW_FLOAT32, reversed_in_memory, 2e-5},
+    {"float32, with gaps", KW_FLOAT32, with_gaps, 2e-5},
+    {"float16", KW_FLOAT16, as_is, 1e-3},
+    {"bfloat16, with gaps", KW_BFLOAT16, with_gaps, 8e-3},
+};
+
+static kw_tensor *in_form(kw_scope *scope, kw_tensor *t, void *data) {
+    const struct form *form = data;
+    return form->arrange(t->dtype == KW_BOOL ? t : kw_to_dtype(scope, t, form->dtype));
+}
+
+static kw_tensor *in_float64(kw_scope *scope, kw_tensor *t, void *unused) {
+    (void)unused;
+    return kw_dtype_kind(t->dtype) == KW_KIND_FLOAT ? kw_to_dtype(scope, t, KW_FLOAT64) : t;
+}
+
+static void expect_as_decomposed(const char *name, kw_values given) {
+    const kw_op *op = kw_find_op(s, name);
+    for (const struct form *form = forms; form < forms + KW_COUNT(forms); form++) {
+        kw_value args = kw_map_tensors(s, kw_list_value(given), in_form, (void *)form);
+        kw_value wide = kw_map_tensors(s, args, in_float64, NULL);
+        kw_values got = kw_invoke(s, op, (kw_values){args.list, args.n}, NULL);
+        kw_values want = kw_invoke(s, op, (kw_values){wide.list, wide.n}, NULL);
+        EXPECT_OK();
+        for (int64_t i = 0; i < got.n; i++) {
+            const char *why = tensors_differ(in_float64(s, got.at[i].tensor, NULL), want.at[i].tensor, form->tolerance);
+            cr_expect_null(why, "result %" PRId64 " of %s%s: %s", i, name, kw_value_text(s, args), why);
+        }
+    }
+}
+
+#define EXPECT_AS_DECOMPOSED(name, ...) expect_as_decomposed("aten::" name, KW_VALUES(__VA_ARGS__))
+#define NOISE(...) kw_tensor_value(noise(KW_FLOAT32, KW_INTS(__VA_ARGS__)))
+#define INTS(...) kw_ints_value(KW_INTS(__VA_ARGS__))
+
+static kw_value channels_last(kw_value image) {
+    return kw_tensor_value(kw_contiguous_ex(s, image.tensor, KW_CHANNELS_LAST));
+}
+
+TEST_EACH_ISA(fused, softmax) {
+    kw_value extremes = kw_tensor_value(TENSOR(KW_FLOAT32, KW_INTS(5, 3), -INFINITY, -INFINITY, -INFINITY, 1, NAN, 2,
+                                               INFINITY, 0, 1, -INFINITY, 1000, 999, -INFINITY, NAN, -INFINITY));
+    const kw_value inputs[] = {NOISE(3, 1), NOISE(2, 17, 37), NOISE(5, 4099), extremes};
+    for (int i = 0; i < KW_COUNT(inputs); i++) {
+        for (int dim = -2; dim < 0; dim++) {
+            EXPECT_AS_DECOMPOSED("_softmax", inputs[i], kw_int(dim), kw_bool(false));
+            EXPECT_AS_DECOMPOSED("_log_softmax", inputs[i], kw_int(dim), kw_bool(false));
+            EXPECT_AS_DECOMPOSED("_safe_softmax", inputs[i], kw_int(dim));
+        }
+    }
+}
+
+TEST_EACH_ISA(fused, layer_norm) {
+    kw_value eps = kw_float(1e-5);
+    EXPECT_AS_DECOMPOSED("native_layer_norm", NOISE(3, 5, 7), INTS(5, 7), NOISE(5, 7), NOISE(5, 7), eps);
+    EXPECT_AS_DECOMPOSED("native_layer_norm", NOISE(20, 1100), INTS(1100), kw_none(), NOISE(1100), eps);
+    EXPECT_AS_DECOMPOSED("native_layer_norm", NOISE(4, 1), INTS(1), kw_none(), kw_none(), eps);
+}
+
+TEST_EACH_ISA(fused, layer_norm_keeps_a_small_variance_beside_a_large_mean) {
+    kw_tensor *x = VECTOR(100001, 99999, 100001, 99999);
+    EXPECT_NUMBERS(kw_native_layer_norm(s, x, KW_INTS(4), NULL, NULL, 0).at[0], 1, -1, 1, -1);
+}
+
+TEST_EACH_ISA(fused, batch_norm) {
+    kw_value variance = kw_tensor_value(VECTOR(0.5, 1, 2)), momentum = kw_float(0.1), eps = kw_float(1e-5);
+    const kw_value inputs[] = {NOISE(4, 3), NOISE(2, 3, 19), NOISE(2, 3, 5, 7), channels_last(NOISE(2, 3, 5, 7))};
+    for (int i = 0; i < KW_COUNT(inputs); i++) {
+        EXPECT_AS_DECOMPOSED("_native_batch_norm_legit_no_training", inputs[i], NOISE(3), NOISE(3), NOISE(3), variance,
+                             momentum, eps);
+        EXPECT_AS_DECOMPOSED("native_batch_norm", inputs[i], kw_none(), kw_none(), NOISE(3), variance, kw_bool(false),
+                             momentum, eps);
+    }
+}
+
+static void expect_convolution(kw_value x, kw_value weight, kw_value stride, kw_value padding, kw_value dilation,
+                               int groups) {
+    kw_value bias = groups == 2 ? kw_none() : NOISE(weight.tensor->sizes[0]);
+    EXPECT_AS_DECOMPOSED("convolution", x, weight, bias, stride, padding, dilation, kw_bool(false), INTS(0),
+                         kw_int(groups));
+}
+
+TEST_EACH_ISA(fused, convolution) {
+    kw_value one = INTS(1), zero = INTS(0);
+    expect_convolution(NOISE(2, 4, 50), NOISE(6, 2, 3), INTS(3), INTS(2), INTS(2), 2);
+    expect_convolution(NOISE(1, 33, 13, 9), NOISE(21, 33, 3, 3), one, one, one, 1);
+    expect_convolution(NOISE(1, 2, 45, 47), NOISE(3, 2, 3, 3), one, one, one, 1);
+    expect_convolution(NOISE(2, 3, 20, 41), NOISE(5, 3, 7, 3), INTS(1, 2), INTS(3, 0), INTS(1, 2), 1);
+    expect_convolution(NOISE(2, 6, 8, 8), NOISE(12, 1, 3, 3), INTS(2), one, one, 6);
+    expect_convolution(NOISE(2, 40, 7, 7), NOISE(50, 20, 1, 1), one, zero, one, 2);
+    expect_convolution(NOISE(3, 5, 3, 3), NOISE(18, 5, 3, 3), one, zero, one, 1);
+    expect_convolution(channels_last(NOISE(2, 40, 7, 7)), NOISE(51, 40, 1, 1), one, zero, one, 1);
+    expect_convolution(channels_last(NOISE(2, 6, 9, 9)), channels_last(NOISE(51, 2, 3, 3)), one, one, one, 3);
+    expect_convolution(NOISE(1, 2, 5, 6, 7), NOISE(3, 2, 2, 3, 2), INTS(2, 1, 1), INTS(1, 0, 1), INTS(1, 2, 1), 1);
+}
+
+TEST_EACH_ISA(fused, max_pooling) {
+    kw_value ties = kw_tensor_value(kw_to_dtype(s, noise(KW_INT8, KW_INTS(2, 3, 11, 45)), KW_FLOAT32));
+    kw_value extremes = kw_tensor_value(
+        TENSOR(KW_FLOAT32, KW_INTS(1, 2, 4), -INFINITY, -INFINITY, 1, NAN, -INFINITY, -INFINITY, INFINITY, 2));
+    EXPECT_AS_DECOMPOSED("max_pool2d_with_indices", ties, INTS(3), INTS(2), INTS(1));
+    EXPECT_AS_DECOMPOSED("max_pool2d_with_indices", channels_last(ties), INTS(2, 3));
+    EXPECT_AS_DECOMPOSED("max_pool2d_with_indices", ties, INTS(2, 4), INTS(1, 3), INTS(1, 2), INTS(2, 3),
+                         kw_bool(true));
+    EXPECT_AS_DECOMPOSED("max_pool2d_with_indices", extremes, INTS(2));
+}
+
+static void expect_attention(kw_value query, kw_value key, kw_value value, kw_value mask, bool is_causal) {
+    bool is_grouped = query.tensor->dim == 4 && key.tensor->dim == 4;
+    EXPECT_AS_DECOMPOSED("scaled_dot_product_attention", query, key, value, mask, kw_float(0), kw_bool(is_causal),
+                         is_causal ? kw_float(0.7) : kw_none(), kw_bool(is_grouped));
+}
+
+TEST_EACH_ISA(fused, attention) {
+    kw_value some_rows_hidden = kw_tensor_value(noise(KW_BOOL, KW_INTS(100, 1)));
+    kw_value some_keys_hidden = kw_tensor_value(noise(KW_BOOL, KW_INTS(2, 1, 1, 70)));
+    kw_value query = NOISE(2, 4, 100, 9), key = NOISE(2, 2, 70, 9), value = NOISE(2, 2, 70, 20);
+    const kw_value masks[] = {kw_none(), some_rows_hidden, some_keys_hidden, NOISE(4, 100, 70)};
+    for (int i = 0; i < KW_COUNT(masks); i++) expect_attention(query, key, value, masks[i], false);
+    expect_attention(query, key, value, kw_none(), true);
+    expect_attention(NOISE(5, 8), NOISE(9, 8), NOISE(9, 1), kw_none(), true);
+    expect_attention(NOISE(3, 1, 32), NOISE(300, 32), NOISE(2, 1, 300, 32), kw_none(), false);
+}
+
+TEST_EACH_ISA(fused, addmm) {
+    const kw_value addends[] = {NOISE(1), NOISE(50), NOISE(17, 1), NOISE(17, 50)};
+    for (int i = 0; i < KW_COUNT(addends); i++) {
+        kw_value a = NOISE(17, 40), b = NOISE(40, 50);
+        EXPECT_AS_DECOMPOSED("addmm", addends[i], a, b);
+        kw_tensor *want = kw_add(s, kw_mm(s, a.tensor, b.tensor), addends[i].tensor);
+        EXPECT_TENSOR(kw_addmm(s, addends[i].tensor, a.tensor, reversed_in_memory(b.tensor)), want, 1e-5);
+    }
+}
