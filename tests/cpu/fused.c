@@ -21,12 +21,12 @@ static const struct form {
 
 static kw_tensor *in_form(kw_scope *scope, kw_tensor *t, void *data) {
     const struct form *form = data;
-    return form->arrange(t->dtype == KW_BOOL ? t : kw_to_dtype(scope, t, form->dtype));
+    return form->arrange(t->dtype == KW_BOOL ? t : kw_to(scope, t, form->dtype));
 }
 
 static kw_tensor *in_float64(kw_scope *scope, kw_tensor *t, void *unused) {
     (void)unused;
-    return kw_dtype_kind(t->dtype) == KW_KIND_FLOAT ? kw_to_dtype(scope, t, KW_FLOAT64) : t;
+    return kw_dtype_kind(t->dtype) == KW_KIND_FLOAT ? kw_to(scope, t, KW_FLOAT64) : t;
 }
 
 static void expect_as_decomposed(const char *name, kw_values given) {
@@ -110,7 +110,7 @@ TEST_EACH_ISA(fused, convolution) {
 }
 
 TEST_EACH_ISA(fused, max_pooling) {
-    kw_value ties = kw_tensor_value(kw_to_dtype(s, noise(KW_INT8, KW_INTS(2, 3, 11, 45)), KW_FLOAT32));
+    kw_value ties = kw_tensor_value(kw_to(s, noise(KW_INT8, KW_INTS(2, 3, 11, 45)), KW_FLOAT32));
     kw_value extremes = kw_tensor_value(
         TENSOR(KW_FLOAT32, KW_INTS(1, 2, 4), -INFINITY, -INFINITY, 1, NAN, -INFINITY, -INFINITY, INFINITY, 2));
     EXPECT_AS_DECOMPOSED("max_pool2d_with_indices", ties, INTS(3), INTS(2), INTS(1));

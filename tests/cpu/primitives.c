@@ -55,11 +55,11 @@ static kw_tensor *reduced_by_definition(kw_reduction reduction, kw_tensor *input
         for (int d = 0; d < 3; d++) at += i / input->strides[d] % sizes.at[d] * out->strides[d];
         totals[at] = reduction == KW_REDUCE_SUM ? totals[at] + x[i] : fmax(totals[at], x[i]);
     }
-    return kw_to_dtype(s, kw_to_dtype(s, out, KW_INT64), input->dtype);
+    return kw_to(s, kw_to(s, out, KW_INT64), input->dtype);
 }
 
 static void expect_reductions(kw_dtype dtype, kw_ints sizes) {
-    kw_tensor *x = kw_to_dtype(s, noise(KW_INT64, sizes), dtype);
+    kw_tensor *x = kw_to(s, noise(KW_INT64, sizes), dtype);
     kw_tensor *const arranged[] = {x, reversed_in_memory(x), with_gaps(x)};
     for (int dims = 0; dims < 8; dims++) {
         int64_t kept[3];

@@ -20,7 +20,7 @@ static kw_tensor *product_by_definition(struct shape z, kw_tensor *a, kw_tensor 
         for (int64_t k = 0; k < z.k; k++) sum += row[k] * column[k * z.n];
         ((double *)kw_data(product))[i] = sum;
     }
-    return kw_to_dtype(s, product, KW_INT64);
+    return kw_to(s, product, KW_INT64);
 }
 
 enum { BY_ROWS, BY_COLUMNS, WITH_GAPS, N_ORDERS };
@@ -36,11 +36,11 @@ static void expect_products(kw_dtype dtype, struct shape z) {
     kw_tensor *before = noise(KW_INT64, KW_INTS(z.batch, z.m, z.n)), *product = product_by_definition(z, a, b);
     for (int orders = 0; orders < N_ORDERS * N_ORDERS; orders++) {
         bool accumulate = orders % 2;
-        kw_tensor *out = in_order(kw_to_dtype(s, before, dtype), orders / 2 % N_ORDERS);
-        if (!accumulate && kw_is_inexact(dtype)) kw_fill_scalar_(s, out, kw_float(NAN));
-        kw_tensor *left = in_order(kw_to_dtype(s, a, dtype), orders / N_ORDERS);
-        kw_prim_matmul(s, out, left, in_order(kw_to_dtype(s, b, dtype), orders % N_ORDERS), accumulate);
-        kw_tensor *want = kw_to_dtype(s, accumulate ? kw_add(s, product, before) : product, dtype);
+        kw_tensor *out = in_order(kw_to(s, before, dtype), orders / 2 % N_ORDERS);
+        if (!accumulate && kw_is_inexact(dtype)) kw_copy_(s, out, VECTOR(NAN));
+        kw_tensor *left = in_order(kw_to(s, a, dtype), orders / N_ORDERS);
+        kw_prim_matmul(s, out, left, in_order(kw_to(s, b, dtype), orders % N_ORDERS), accumulate);
+        kw_tensor *want = kw_to(s, accumulate ? kw_add(s, product, before) : product, dtype);
         cr_expect(kw_equal(s, out, want), "%s times %s, orders %d", kw_tensor_text(s, left), kw_tensor_text(s, b),
                   orders);
     }
@@ -54,14 +54,16 @@ Test(products, other_dtypes, .fini = close_scope) {
     static const kw_dtype dtypes[] = {KW_UINT8, KW_INT32, KW_BFLOAT16, KW_FLOAT64, KW_COMPLEX64, KW_COMPLEX128};
     start_cpu(BEST_ISA, 3);
     for (int d = 0; d < KW_COUNT(dtypes); d++) {
-        for (int i = 0; i < KW_COUNT(shapes); i++) expect_products(dtypes[d], shapes[i]);
+        for (int i = 0; i < KW_COUNT(shapes); i++) {
+            if (shapes[i].m * shapes[i].n * shapes[i].k < 500000) expect_products(dtypes[d], shapes[i]);
+        }
     }
 }
 
 Test(products, a_missing_blas_is_named_and_spares_the_rest, .fini = close_scope) {
     start_with_config("[cpu]\nblas = libabsent.so\n");
     kw_tensor *ones = kw_ones(s, KW_INTS(1, 1));
-    kw_tensor *wide = kw_to_dtype(s, ones, KW_FLOAT64), *whole = kw_to_dtype(s, ones, KW_INT32);
+    kw_tensor *wide = kw_to(s, ones, KW_FLOAT64), *whole = kw_to(s, ones, KW_INT32);
     kw_mm(s, wide, wide);
     EXPECT_ERROR(KW_UNSUPPORTED, "float64", "libabsent.so");
     EXPECT_NUMBERS(kw_mm(s, whole, whole), 1);

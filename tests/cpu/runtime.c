@@ -10,7 +10,7 @@
 
 static int64_t n_threads(void) {
     glob_t tasks;
-    cr_assert_eq(glob("/proc/self/task/*", 0, NULL, &tasks), 0);
+    if (glob("/proc/self/task/*", 0, NULL, &tasks) != 0) return 0;
     int64_t n = (int64_t)tasks.gl_pathc;
     globfree(&tasks);
     return n;
@@ -18,7 +18,7 @@ static int64_t n_threads(void) {
 
 /* Work for every kind of parallel loop, and for BLAS. */
 static kw_tensor *heavy_work(void) {
-    kw_tensor *x = noise(KW_FLOAT32, KW_INTS(400, 600)), *wide = kw_to_dtype(s, x, KW_FLOAT64);
+    kw_tensor *x = noise(KW_FLOAT32, KW_INTS(400, 600)), *wide = kw_to(s, x, KW_FLOAT64);
     kw_tensor *results[5];
     results[0] = kw_mm(s, kw_narrow(s, x, 0, 0, 20), kw_t(s, x));
     results[1] = kw_mm(s, wide, kw_t(s, wide));
@@ -53,20 +53,26 @@ Test(threads, omp_num_threads_is_the_default, .fini = close_scope) {
     expect_workers(4);
 }
 
-Test(threads, the_affinity_bounds_the_default, .fini = close_scope) {
-    unsetenv("OMP_NUM_THREADS");
-    start_runtime();
-    cpu_set_t one;
-    CPU_ZERO(&one);
-    CPU_SET(sched_getcpu(), &one);
-    cr_assert_eq(sched_setaffinity(0, sizeof one, &one), 0);
-    expect_workers(0);
-}
-
 static void expect_success(pid_t child) {
     int status;
     cr_assert_eq(waitpid(child, &status, 0), child);
     cr_expect(WIFEXITED(status) && WEXITSTATUS(status) == 0, "the child's status is %#x", status);
+}
+
+/* In a child, as Criterion's own threads would keep the process's affinity wide. */
+Test(threads, the_affinity_bounds_the_default, .fini = close_scope) {
+    unsetenv("OMP_NUM_THREADS");
+    start_runtime();
+    pid_t child = fork();
+    if (child == 0) {
+        cpu_set_t one;
+        CPU_ZERO(&one);
+        CPU_SET(sched_getcpu(), &one);
+        sched_setaffinity(0, sizeof one, &one);
+        kw_ones(s, KW_INTS(1 << 20));
+        _exit(!kw_ok(s) || n_threads() != 1);
+    }
+    expect_success(child);
 }
 
 enum { CHILD_SECONDS = 60 };

@@ -23,7 +23,7 @@ kw_tensor *noise(kw_dtype dtype, kw_ints sizes) {
     for (int64_t i = 0; i < t->numel; i++) {
         numbers[i] = is_float ? 2 * erand48(state) - 1 : (double)(nrand48(state) % 9 - 4);
     }
-    return kw_to_dtype(s, is_float ? t : kw_to_dtype(s, t, KW_INT64), dtype);
+    return kw_to(s, is_float ? t : kw_to(s, t, KW_INT64), dtype);
 }
 
 static kw_tensor *with_strides(kw_tensor *t, const int64_t *strides) {

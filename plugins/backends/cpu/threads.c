@@ -38,7 +38,9 @@ static int usable_cores(void) {
  * vector units. */
 static void decide_limit(void) {
     if (thread_limit > 0) return;
-    int cores = getenv("OMP_NUM_THREADS") ? 0 : usable_cores();
+    /* Told to bind threads, OpenMP has already narrowed the process's affinity to the first place. */
+    bool openmp_decides = getenv("OMP_NUM_THREADS") || omp_get_proc_bind() != omp_proc_bind_false;
+    int cores = openmp_decides ? 0 : usable_cores();
     thread_limit = cores > 0 ? cores : omp_get_max_threads();
 }
 

@@ -130,14 +130,14 @@ static void multiply_block(const cpu_product *p, span rows, span depth, int64_t 
         cpu_matrix a = rows_of_a(p, tile_rows, depth, w);
         for (int64_t j = 0; j < columns; j += TILE_COLUMNS) {
             cpu_matrix b = panel_at(w, depth.n, columns, j);
-            tile t = {depth.n,
-                      cpu_min(TILE_COLUMNS, columns - j),
+            tile t = {.depth = depth.n,
+                      .columns = cpu_min(TILE_COLUMNS, columns - j),
                       .out = cpu_submatrix(out, i, j),
                       .a = a,
                       .addend = cpu_submatrix(addend, i, j),
                       .b = b.at,
                       .b_row = b.row,
-                      .b_ahead = 8 * b.row,
+
                       .a_ahead = TILE_ROWS * a.row};
             multiply_rows(&t, tile_rows.n);
         }
@@ -180,12 +180,21 @@ static void multiply_packed(const cpu_product *p, span rows, span columns, works
     }
 }
 
-enum { STREAMED_DEPTH = 32, MAX_STREAMED_ROWS = 32, CACHED_FLOATS = 8 << 10 };
+enum { MAX_STREAMED_ROWS = 128, CACHED_FLOATS = 8 << 10 };
 
-/* For few rows, or a small b, a copy would cost more than it saves. A few rows of b at a time are read from end to
- * end, which is the order in which memory is fastest. */
+/* How many rows of b are read side by side. More of them spread the cost of updating the result, and fewer suit the
+ * memory system, which sets the pace when a has few rows. */
+static int64_t streamed_depth(const cpu_product *p) {
+    if (p->k * p->n <= CACHED_FLOATS) return p->k;
+    return p->m < TILE_ROWS ? 16 : p->m <= 32 ? 32 : 128;
+}
+
+/* For few rows, or a small b, a copy would cost more than it saves. Some rows of b at a time are read from end to end,
+ * while the panel after next is prefetched. */
 static void multiply_streamed(const cpu_product *p, span rows, span columns, workspace *w) {
-    int64_t depth_step = p->k * p->n <= CACHED_FLOATS ? MAX_BLOCK_DEPTH : STREAMED_DEPTH;
+    enum { AHEAD = 2 * TILE_COLUMNS };
+    int64_t depth_step = cpu_min(streamed_depth(p), MAX_BLOCK_DEPTH);
+    int64_t wrap_around = depth_step * p->b.row - round_up(columns.n, TILE_COLUMNS);
     for (int64_t k = 0; k < p->k; k += depth_step) {
         span depth = piece_of((span){0, p->k}, k, depth_step);
         for (int64_t j = 0; j < columns.n; j += TILE_COLUMNS) {
@@ -195,17 +204,14 @@ static void multiply_streamed(const cpu_product *p, span rows, span columns, wor
                 pack_by_rows(p, depth, panel, w);
                 b = panel_at(w, depth.n, panel.n, 0);
             }
-            int64_t ahead = 2 * TILE_COLUMNS;
-            tile t = {depth.n,
-                      panel.n,
+            tile t = {.depth = depth.n,
+                      .columns = panel.n,
                       .out = cpu_submatrix(p->out, rows.first, panel.first),
                       .a = cpu_submatrix(p->a, rows.first, k),
                       .addend = sums_before(p, depth, rows.first, panel.first),
                       .b = b.at,
                       .b_row = b.row,
-                      .b_ahead = j + ahead < columns.n ? ahead
-                                                       : ahead - round_up(columns.n, TILE_COLUMNS) + depth_step * b.row,
-                      .a_ahead = depth_step};
+                      .b_ahead = j + AHEAD < columns.n ? AHEAD : AHEAD + wrap_around};
             multiply_rows(&t, rows.n);
         }
     }
@@ -298,5 +304,6 @@ void CPU_VARIANT(cpu_sgemm)(const cpu_product *product, int part, int n_parts, v
     cpu_product p = cheaper_orientation(product);
     int down = grid_rows(&p, n_parts), across = n_parts / down;
     span rows = share_of(p.m, part / across, down), columns = share_of(p.n, part % across, across);
-    if (rows.n > 0 && columns.n > 0) method_for (&p)(&p, rows, columns, scratch);
+    method *multiply = method_for(&p);
+    if (rows.n > 0 && columns.n > 0) multiply(&p, rows, columns, scratch);
 }

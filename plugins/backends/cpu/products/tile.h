@@ -18,6 +18,11 @@ typedef struct tile {
     int64_t a_ahead; /* The same for a. */
 } tile;
 
+/* Into the second-level cache: rows that are a multiple of a page apart would push each other out of the first. */
+ALWAYS_INLINE void prefetch(const float *at) {
+    __builtin_prefetch(at, 0, 2);
+}
+
 /* The first `n` floats of a row of the addend. */
 ALWAYS_INLINE vec load_addend(const float *from, int64_t stride, int64_t n) {
     return stride == 0 ? vec_splat(*from) : vec_load_first(from, n, 0);
@@ -43,12 +48,12 @@ ALWAYS_INLINE void multiply_tile(const tile *t, int rows, int vectors) {
     }
     const float *a = t->a.at, *b = t->b;
     for (int64_t left = t->depth; left > 0; left -= LINE_FLOATS) {
-        UNROLLED for (int i = 0; i < rows; i++) __builtin_prefetch(a + t->a_ahead + i * t->a.row, 0, 2);
+        UNROLLED for (int i = 0; i < rows; i++) prefetch(a + t->a_ahead + i * t->a.row);
         for (int64_t steps = cpu_min(left, LINE_FLOATS); steps > 0; steps--, a += t->a.column, b += t->b_row) {
             vec row[TILE_VECTORS];
             UNROLLED for (int j = 0; j < vectors; j++) {
                 row[j] = vec_load(b + j * LANES);
-                if (j * LANES % LINE_FLOATS == 0) __builtin_prefetch(b + t->b_ahead + j * LANES);
+                if (j * LANES % LINE_FLOATS == 0) prefetch(b + t->b_ahead + j * LANES);
             }
             UNROLLED for (int i = 0; i < rows; i++) {
                 UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] += a[i * t->a.row] * row[j];
@@ -87,6 +92,7 @@ static inline void multiply_rows(tile *t, int64_t rows) {
             multiply_row_tile(t);
         }
         rows -= done;
+        t->b_ahead = 0; /* The first tile has asked for it. */
         t->a.at += done * t->a.row;
         t->out.at += done * t->out.row;
         if (t->addend.at) t->addend.at += done * t->addend.row;
