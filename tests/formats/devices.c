@@ -6,23 +6,21 @@ static int32_t count(kw_scope *scope) {
     return 2;
 }
 
-/* A handle is the complement of an address, so that reading through one crashes. */
-static void *flip(void *memory) {
-    return (void *)~(uintptr_t)memory; /* NOLINT(performance-no-int-to-ptr,clang-analyzer-unix.Malloc) */
-}
+/* A handle is this far past its address, so that reading through one crashes. */
+static const ptrdiff_t far = (ptrdiff_t)1 << 54;
 
 static void *allocate(kw_scope *scope, int32_t index, size_t bytes) {
     (void)scope, (void)index;
-    return flip(malloc(bytes));
+    return (char *)malloc(bytes) + far;
 }
 
 static void release(int32_t index, void *memory, size_t bytes) {
     (void)index, (void)bytes;
-    free(flip(memory));
+    free((char *)memory - far);
 }
 
 static char *address(kw_place place) {
-    return (char *)(place.index < 0 ? place.memory : flip(place.memory)) + place.offset;
+    return (char *)place.memory - (place.index < 0 ? 0 : far) + place.offset;
 }
 
 static void copy(kw_scope *scope, kw_place to, kw_place from, size_t bytes) {
