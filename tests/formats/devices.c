@@ -11,7 +11,8 @@ static const ptrdiff_t far = (ptrdiff_t)1 << 54;
 
 static void *allocate(kw_scope *scope, int32_t index, size_t bytes) {
     (void)scope, (void)index;
-    return (char *)malloc(bytes) + far;
+    char *memory = malloc(bytes);
+    return memory + far;
 }
 
 static void release(int32_t index, void *memory, size_t bytes) {
