@@ -146,6 +146,12 @@ static __attribute__((noinline)) void settle(kw_call *c) {
     kw_error_move(s->parent, s);
 }
 
+static COLD void refuse(kw_scope *s, const kw_op *op, const kw_value *args, int64_t n_args, kw_value *results,
+                        int64_t n_results) {
+    if (KW_CHECK(s, op, "no operator was given")) refuse_arguments(s, op, args, n_args, n_results);
+    clear_results(results, n_results);
+}
+
 /* Most kernels leave nothing on the stack but their one result, which then changes hands where it lies. */
 static inline bool settle_quickly(kw_call *c) {
     kw_thread *thread = c->scope.thread;
@@ -158,50 +164,68 @@ static inline bool settle_quickly(kw_call *c) {
     return true;
 }
 
-static inline __attribute__((always_inline)) void call(kw_call *c, const table *found, kw_keyset set) {
+static inline __attribute__((always_inline)) void call(kw_call *c, const table *found, kw_keyset set, bool watched) {
     const uint64_t *switches = c->scope.thread->switches;
     c->keys = (set | switches[INCLUDED] | LOAD(keys.always_included)) & ~switches[EXCLUDED] & found->live;
+    c->internal_flags = watched ? WATCHED : 0;
     run_entry(c, found->by_rank[top_rank(c->keys)], KW_HOP_CALL);
     if (unlikely(!settle_quickly(c))) settle(c);
 }
 
-/* Any call at all: refused, on several devices, observed, or the first to need its table. */
-static __attribute__((noinline)) void call_carefully(kw_call *c, int64_t n_args, int64_t n_results) {
-    kw_scope *s = c->scope.parent;
-    const definition *d = KW_CHECK(s, c->op, "no operator was given") ? LOAD(c->op->definition) : NULL;
-    kw_keyset set = d && d->n_args == n_args && d->n_results == n_results ? kw_argument_keys(s, c->op, c->args) : 0;
-    const table *found = set ? find_table(s, c->op, top_backend(set)) : NULL;
-    if (!found) {
-        if (kw_ok(s)) refuse_arguments(s, c->op, c->args, n_args, n_results);
-        clear_results(c->results, n_results);
-        return;
-    }
+/* Whether the set has several backends, or one whose calls must be watched. */
+static inline bool needs_watching(kw_keyset set) {
     kw_keyset backends = set & BACKEND_BITS;
-    if (backends & (LOAD(keys.watched) | (backends - 1))) c->internal_flags = WATCHED;
-    call(c, found, set);
+    return backends & (LOAD(keys.watched) | (backends - 1));
+}
+
+static __attribute__((noinline)) void call_generally(kw_call *c, const definition *d) {
+    kw_scope *s = c->scope.parent;
+    kw_keyset set = 0;
+    const table *found = NULL;
+    if (likely(add_tensor_keys(d, c->args, &set))) {
+        set = complete_keys(s, d, c->args, set);
+        found = find_table(s, c->op, top_backend(set));
+    }
+    if (likely(found)) {
+        call(c, found, set, needs_watching(set));
+    } else {
+        refuse(s, c->op, c->args, c->n_args, c->results, c->n_results);
+    }
+}
+
+/* The table for the usual call, whose keys come from its first arguments and name one backend; else NULL. */
+static inline const table *usual_table(const kw_op *op, int64_t n_leading, const kw_value *args, kw_keyset *set) {
+    for (const kw_value *v = args; v < args + n_leading; v++) {
+        if (unlikely(v->tag != KW_TAG_TENSOR)) return NULL;
+        *set |= v->tensor->keys;
+    }
+    if (unlikely(!(*set & BACKEND_BITS) || needs_watching(*set))) return NULL;
+    return LOAD(op->tables[(size_t)__builtin_ctzll(*set) + 1]);
 }
 
 void kw_dispatch(kw_scope *s, const kw_op *op, const kw_value *args, int64_t n_args, kw_value *results,
                  int64_t n_results) {
-    kw_call c = {.scope = {s->thread, s->thread->top, NULL, s},
-                 .op = op,
-                 .args = args,
-                 .results = results,
-                 .n_args = (uint8_t)n_args,
-                 .n_results = (uint8_t)n_results};
-    const definition *d = likely(kw_ok(s) && op) ? LOAD(op->definition) : NULL;
-    kw_keyset set = 0;
-    if (likely(d && d->n_args == n_args && d->n_results == n_results && add_tensor_keys(d, args, &set))) {
-        if (d->other_args) set = complete_keys(s, d, args, set);
-        kw_keyset backends = set & BACKEND_BITS;
-        bool is_plain = backends && !(backends & (LOAD(keys.watched) | (backends - 1)));
-        const table *found = likely(is_plain) ? LOAD(op->tables[__builtin_ctzll(backends) + 1]) : NULL;
-        if (likely(found)) {
-            call(&c, found, set);
-            return;
-        }
+    if (unlikely(!kw_ok(s) || !op)) return refuse(s, op, args, n_args, results, n_results);
+    const definition *d = LOAD(op->definition);
+    if (unlikely(d->n_args != n_args || d->n_results != n_results)) {
+        return refuse(s, op, args, n_args, results, n_results);
     }
-    call_carefully(&c, n_args, n_results);
+    kw_call c; /* Filled field by field, as clearing it first costs a tenth of the call. */
+    c.scope = (kw_scope){s->thread, s->thread->top, NULL, s};
+    c.op = op;
+    c.args = args;
+    c.results = results;
+    c.n_args = (uint8_t)n_args;
+    c.n_results = (uint8_t)n_results;
+    c.n_returned = 0;
+    c.shape_only = false;
+    kw_keyset set = 0;
+    const table *found = usual_table(op, d->n_leading, args, &set);
+    if (likely(found)) {
+        call(&c, found, set, false);
+    } else {
+        call_generally(&c, d);
+    }
 }
 
 /* What a kernel finds as it left it when the code that it passed the call to returns. */

@@ -150,10 +150,14 @@ static inline kw_device default_device(const kw_thread *thread) {
 
 void prepare_device_slowly(kw_scope *s, kw_device *device);
 
+static inline bool is_ready(kw_device device) {
+    unsigned id = backend_of(device.key);
+    return id <= MAX_BACKENDS && (uint32_t)device.index < (uint32_t)LOAD(keys.backends[id].n_usable);
+}
+
 /* Resolves a device and checks that it can hold tensors. */
 static inline bool prepare_device(kw_scope *s, kw_device *device) {
-    unsigned id = backend_of(device->key);
-    if (likely(id <= MAX_BACKENDS && (uint32_t)device->index < (uint32_t)LOAD(keys.backends[id].n_usable))) return true;
+    if (likely(is_ready(*device))) return true;
     prepare_device_slowly(s, device);
     return kw_ok(s);
 }

@@ -23,7 +23,8 @@ void refuse_owner(owner *plugin, const char *reason); /* Undoes all its registra
 
 /* A schema, and what the dispatcher needs of it, with a bit for each argument. */
 typedef struct definition {
-    int32_t n_args, n_results;
+    int64_t n_args, n_results;
+    int64_t n_leading;    /* If all its keys come from a run of required tensors at the front, how many; else 0. */
     uint64_t tensor_args; /* Exactly one tensor. */
     uint64_t other_args;  /* Anything else that may bring keys. */
     uint64_t written_args;

@@ -261,6 +261,8 @@ static void summarize(definition *d) {
     }
     for (int32_t i = 0; i < schema->n_results; i++) schema->is_view |= (schema->results[i].alias & viewed) != 0;
     schema->writes = d->written_args != 0;
+    bool are_leading = !d->other_args && (d->tensor_args & (d->tensor_args + 1)) == 0;
+    d->n_leading = are_leading ? __builtin_popcountll(d->tensor_args) : 0;
     d->n_args = schema->n_args;
     d->n_results = schema->n_results;
     d->is_copy = has_word(schema->tags, "copy");

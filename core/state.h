@@ -139,8 +139,8 @@ typedef struct tensor {
     kw_tensor shared;
     attachments slots;
     uint32_t refs;
-    uint32_t n_at_home; /* Its AT_HOME entries, which share one reference. Only `home` touches this. */
-    kw_thread *home;    /* That made it. */
+    uint32_t n_at_home;            /* Its AT_HOME entries, which share one reference. Only `home` touches this. */
+    kw_thread *home;               /* That made it. */
     int64_t dims[2 * INLINE_DIMS]; /* Sizes, then strides, unless there are too many. */
 } tensor;
 
@@ -148,15 +148,18 @@ _Static_assert(sizeof(storage) <= BLOCK_BYTES && sizeof(tensor) <= BLOCK_BYTES, 
 
 extern const kw_type storage_type;
 
-/* A storage with one reference and no memory, which no scope owns yet. */
-static inline storage *bare_storage(kw_scope *s, kw_device device, size_t bytes) {
-    storage *made = take_block(s);
-    if (unlikely(!made)) return NULL;
+static inline void clear_storage(storage *made, kw_device device, size_t bytes) {
     made->shared = (kw_storage){{&storage_type, 1, true}, NULL, bytes, device, 0};
     made->slots.at = NULL;
     made->owner = NULL;
     made->slots.used = 0;
     made->from_backend = false;
+}
+
+/* A storage with one reference and no memory, which no scope owns yet. */
+static inline storage *bare_storage(kw_scope *s, kw_device device, size_t bytes) {
+    storage *made = take_block(s);
+    if (likely(made)) clear_storage(made, device, bytes);
     return made;
 }
 

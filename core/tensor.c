@@ -62,6 +62,25 @@ static inline int64_t *dims_for(kw_scope *s, tensor *t, int64_t dim) {
     return dims;
 }
 
+static inline void clear_tensor(tensor *t, kw_thread *home) {
+    t->slots = (attachments){NULL, 0};
+    t->refs = t->n_at_home = 1;
+    t->home = home;
+}
+
+/* The strides follow the sizes in `dims`. */
+static inline void set_geometry(tensor *t, kw_dtype dtype, kw_ints dims, int64_t offset, int64_t numel,
+                                bool contiguous) {
+    t->shared.sizes = dims.at;
+    t->shared.strides = dims.at + dims.n;
+    t->shared.offset = offset;
+    t->shared.numel = numel;
+    t->shared.dtype = dtype;
+    t->shared.layout = KW_STRIDED;
+    t->shared.dim = (int32_t)dims.n;
+    t->shared.flags = contiguous ? KW_IS_CONTIGUOUS : 0;
+}
+
 /* A tensor of the scope's, as yet with no storage, keys or device; NULL on failure. `*bytes` is how long its
  * storage must be. */
 static inline __attribute__((always_inline)) tensor *
@@ -72,11 +91,9 @@ shaped_tensor(kw_scope *s, kw_dtype dtype, kw_ints sizes, const int64_t *strides
     }
     tensor *t = take_block(s);
     if (unlikely(!t)) return NULL;
+    clear_tensor(t, s->thread);
     t->shared.storage = NULL;
     t->shared.sizes = t->dims;
-    t->slots = (attachments){NULL, 0};
-    t->refs = t->n_at_home = 1;
-    t->home = s->thread;
     int64_t *dims = push(s, kw_pointing(KW_TAG_TENSOR, t, AT_HOME)) ? dims_for(s, t, sizes.n) : NULL;
     if (unlikely(!dims)) return NULL;
 
@@ -99,14 +116,7 @@ shaped_tensor(kw_scope *s, kw_dtype dtype, kw_ints sizes, const int64_t *strides
         overflow |= __builtin_mul_overflow(dense, size, &dense);
     }
     overflow |= __builtin_mul_overflow(end + 1, (int64_t)kw_dtype_size(dtype), &end);
-    t->shared.sizes = dims;
-    t->shared.strides = dims + sizes.n;
-    t->shared.offset = offset;
-    t->shared.numel = empty ? 0 : dense;
-    t->shared.dtype = dtype;
-    t->shared.layout = KW_STRIDED;
-    t->shared.dim = (int32_t)sizes.n;
-    t->shared.flags = contiguous || empty ? KW_IS_CONTIGUOUS : 0;
+    set_geometry(t, dtype, (kw_ints){dims, sizes.n}, offset, empty ? 0 : dense, contiguous || empty);
     *bytes = empty ? 0 : end;
     if (likely(signs >= 0 && !overflow && end > 0)) return t;
     refuse_geometry(s, dtype, sizes, strides, offset);
@@ -129,26 +139,64 @@ static inline kw_tensor *place_dense(kw_scope *s, tensor *t, kw_storage *memory)
     return place(s, t, memory, DENSE_BIT | backend_bit(b), LOAD(keys.backends[b].carried));
 }
 
-static inline bool check_device_holds(kw_scope *s, kw_device device, kw_dtype dtype) {
+static inline bool holds(kw_device device, kw_dtype dtype) {
     uint64_t dtypes = keys.backends[backend_of(device.key)].runtime.dtypes;
-    if (likely(dtypes == 0 || dtypes >> dtype & 1)) return true;
+    return kw_dtype_exists(dtype) && (dtypes == 0 || dtypes >> dtype & 1);
+}
+
+static inline bool check_device_holds(kw_scope *s, kw_device device, kw_dtype dtype) {
+    if (likely(holds(device, dtype))) return true;
     kw_fail(s, KW_UNSUPPORTED, "the device %s does not hold %s tensors", kw_device_text(s, device),
             kw_dtype_name(dtype));
     return false;
 }
 
-kw_tensor *kw_tensor_new(kw_scope *s, kw_device device, kw_dtype dtype, kw_ints sizes, const int64_t *strides) {
+static __attribute__((noinline)) kw_tensor *any_new_tensor(kw_scope *s, kw_device device, kw_dtype dtype, kw_ints sizes,
+                                                           const int64_t *strides) {
     size_t bytes;
     tensor *t = kw_ok(s) && prepare_device(s, &device) ? shaped_tensor(s, dtype, sizes, strides, 0, &bytes) : NULL;
     storage *memory = t && check_device_holds(s, device, dtype) ? bare_storage(s, device, bytes) : NULL;
     if (unlikely(!memory)) return kw_placeholder();
-    if (bytes <= INLINE_BYTES && device.key == keys.host.key) {
-        memory->shared.memory = memory->small;
-    } else {
-        give_memory(s, memory);
-    }
+    give_memory(s, memory);
     place_dense(s, t, &memory->shared);
     return kw_ok(s) ? &t->shared : kw_placeholder();
+}
+
+static __attribute__((noinline)) kw_tensor *with_memory(kw_scope *s, tensor *t) {
+    give_memory(s, (storage *)t->shared.storage);
+    return kw_ok(s) ? &t->shared : kw_placeholder();
+}
+
+/* Most new tensors are contiguous, not empty, of few dimensions, and find two blocks and a stack entry waiting.
+ * Then nothing but the memory can fail, and making one is a run of stores. */
+kw_tensor *kw_tensor_new(kw_scope *s, kw_device device, kw_dtype dtype, kw_ints sizes, const int64_t *strides) {
+    kw_thread *thread = s->thread;
+    block *first = thread->spare;
+    if (unlikely(!kw_ok(s) || strides || (uint64_t)sizes.n > INLINE_DIMS || !first || !first->next ||
+                 thread->top == thread->capacity || !is_ready(device) || !holds(device, dtype))) {
+        return any_new_tensor(s, device, dtype, sizes, strides);
+    }
+    tensor *t = (tensor *)first;
+    int64_t numel = 1;
+    for (int64_t d = sizes.n - 1; d >= 0; d--) {
+        t->dims[d] = sizes.at[d];
+        t->dims[sizes.n + d] = numel;
+        if (unlikely(sizes.at[d] <= 0 || __builtin_mul_overflow(numel, sizes.at[d], &numel) || numel >> 56)) {
+            return any_new_tensor(s, device, dtype, sizes, NULL);
+        }
+    }
+    storage *memory = (storage *)first->next;
+    thread->spare = first->next->next;
+    thread->spare_room += 2;
+    thread->stack[thread->top++] = kw_pointing(KW_TAG_TENSOR, t, AT_HOME);
+    clear_storage(memory, device, numel * kw_dtype_size(dtype));
+    clear_tensor(t, thread);
+    set_geometry(t, dtype, (kw_ints){t->dims, sizes.n}, 0, numel, true);
+    if (device.key == keys.host.key) t->shared.flags |= KW_IS_HOST;
+    place_dense(s, t, &memory->shared);
+    if (device.key != keys.host.key || memory->shared.bytes > INLINE_BYTES) return with_memory(s, t);
+    memory->shared.memory = memory->small;
+    return &t->shared;
 }
 
 static inline bool check_fits(kw_scope *s, const kw_tensor *t, size_t bytes, const kw_storage *memory) {
