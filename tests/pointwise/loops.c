@@ -143,6 +143,19 @@ static void check_half_types(void) {
     EXPECT_NUMBERS(mapped(KW_EXPR_COPY, VECTOR(-0.0, 0.5, 256, NAN), KW_BOOL), 0, 1, 1, 1);
 }
 
+static void check_bools(void) {
+    enum { N = 131 };
+    bool a[N], b[N], either[N];
+    for (int i = 0; i < N; i++) {
+        a[i] = i % 2;
+        b[i] = i % 3;
+        either[i] = a[i] || b[i];
+    }
+    kw_tensor *sum = kw_add(s, kw_tensor_from(s, a, KW_BOOL, KW_INTS(N)), kw_tensor_from(s, b, KW_BOOL, KW_INTS(N)));
+    EXPECT_OK();
+    cr_expect_arr_eq(kw_data(sum), either, N);
+}
+
 /* A processor that lacks a set runs the next best. */
 static void check_with(const char *config) {
     start_with_config(config);
@@ -150,6 +163,7 @@ static void check_with(const char *config) {
     check_functions();
     check_layouts();
     check_half_types();
+    check_bools();
 }
 
 TestSuite(loops, .fini = close_scope);

@@ -59,6 +59,15 @@ Test(pointwise, every_operator_has_rules) {
     cr_expect_gt(n_pointwise, 0);
 }
 
+Test(pointwise, small_dense_calls_keep_the_general_rules) {
+    kw_tensor *x = VECTOR(1, 2), *column = TENSOR(KW_FLOAT32, KW_INTS(2, 1), 10, 20);
+    EXPECT_NUMBERS(kw_sub(s, x, VECTOR(5, 5)), -4, -3);
+    EXPECT_NUMBERS(kw_sub_ex(s, x, x, kw_int(3)), -2, -4);
+    EXPECT_NUMBERS(kw_mul(s, x, column), 10, 20, 20, 40);
+    kw_tensor *half = kw_scalar(s, 0.5);
+    cr_expect_eq(kw_add(s, half, half)->dtype, KW_FLOAT32);
+}
+
 Test(pointwise, integers_wrap_in_their_own_dtype) {
     kw_tensor *x = TENSOR(KW_INT8, KW_INTS(2), 127, -128);
     EXPECT_NUMBERS(kw_add(s, x, x), -2, 0);
