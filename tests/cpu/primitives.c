@@ -139,6 +139,14 @@ Test(primitives, scan_carries_a_wide_total_across_blocks) {
     EXPECT_NUMBERS(out, 10, -126, 4);
 }
 
+Test(primitives, lanes_that_lie_side_by_side_give_the_same_as_contiguous_ones) {
+    kw_tensor *x = noise(KW_FLOAT32, KW_INTS(90, 3, 40)), *dense_lanes = reversed_in_memory(x);
+    kw_tensor *got = blank(KW_FLOAT32, kw_sizes(x)), *want = reversed_in_memory(x);
+    kw_prim_scan(s, got, KW_REDUCE_SUM, x, 0);
+    kw_prim_scan(s, want, KW_REDUCE_SUM, dense_lanes, 0);
+    EXPECT_TENSOR(got, want, 0);
+}
+
 Test(primitives, sort_puts_nan_last_and_takes_the_zeros_as_equal) {
     kw_tensor *x = VECTOR(-NAN, 0.0, -INFINITY, -0.0, NAN, INFINITY, -1);
     kw_tensor *values = blank(KW_FLOAT32, KW_INTS(7)), *indices = blank(KW_INT64, KW_INTS(7));

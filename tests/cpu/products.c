@@ -1,6 +1,7 @@
 /* prim::matmul against its definition. Small integers make every sum exact, in whatever order. */
 #include "samples.h"
 #include <math.h>
+#include <sys/mman.h>
 
 /* Between them, these reach each way of multiplying, and the edges of its tiles and blocks. */
 static const struct shape {
@@ -57,6 +58,22 @@ Test(products, other_dtypes, .fini = close_scope) {
         for (int i = 0; i < KW_COUNT(shapes); i++) {
             if (shapes[i].m * shapes[i].n * shapes[i].k < 500000) expect_products(dtypes[d], shapes[i]);
         }
+    }
+}
+
+/* Only the pages that are touched take memory. */
+Test(products, strides_past_32_bits, .fini = close_scope) {
+    start_cpu(BEST_ISA, 1);
+    const int64_t far = ((int64_t)1 << 31) + 8;
+    size_t bytes = (far + 2) * sizeof(double);
+    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (memory == MAP_FAILED) cr_skip_test("the system refuses to overcommit memory");
+    kw_storage *storage = kw_storage_wrap(s, kw_host_device(), memory, bytes, NULL);
+    for (kw_dtype dtype = KW_FLOAT32; dtype <= KW_FLOAT64; dtype++) {
+        kw_tensor *a = kw_tensor_on(s, storage, dtype, KW_INTS(2, 2), (int64_t[]){far, 1}, 0);
+        kw_copy_(s, a, TENSOR(dtype, KW_INTS(2, 2), 1, 2, 3, 4));
+        EXPECT_NUMBERS(kw_mm(s, a, a), 7, 10, 15, 22);
+        EXPECT_NUMBERS(kw_mm(s, a, kw_t(s, a)), 5, 11, 11, 25);
     }
 }
 

@@ -64,6 +64,14 @@ typedef struct cpu_family {
     __attribute__((used, section("cpu_families"))) static const cpu_family family = {                                  \
         family_kernels, KW_COUNT(family_kernels), CPU_ISA}
 
+/* How a fused kernel starts. True if it `suits` the call, whose arguments are then checked and whose results are
+ * allocated. Otherwise the call has failed, or the decomposition has served it. */
+static inline bool cpu_accept(kw_call *c, bool suits) {
+    if (suits) return kw_allocate_results(c);
+    kw_decline(c);
+    return false;
+}
+
 /* Host memory, aligned to CPU_ALIGNMENT. It is given back with the size that was asked for. */
 enum { CPU_ALIGNMENT = 64 };
 void cpu_memory_init(kw_scope *s);

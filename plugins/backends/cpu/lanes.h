@@ -13,9 +13,7 @@ typedef struct cpu_lane {
 /* Works on the lanes that several tensors have at one position. Like any task, it runs on any thread. */
 typedef void cpu_lane_task(const void *context, const cpu_lane *lanes, void *scratch);
 
-/* Runs `task` at each position. The tensors differ in size only along `dim`, and the first is the longest there. */
+/* Runs `task` at each position. It reads the first tensor and fills the others, which have its sizes, or 1 along
+ * `dim`. */
 void cpu_for_each_lane(kw_scope *s, kw_tensors tensors, int64_t dim, size_t scratch_bytes, cpu_lane_task *task,
                        const void *context);
-
-/* The sizes of `t`, with 1 along `dim`, in `sizes`. */
-kw_ints cpu_sizes_without(const kw_tensor *t, int64_t dim, int64_t sizes[KW_MAX_DIMS]);

@@ -119,11 +119,8 @@ static void attend(kw_scope *s, attention *a) {
 static void scaled_dot_product_attention(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     const kw_tensor *query = kw_arg_tensor(c, 0), *key = kw_arg_tensor(c, 1), *value = kw_arg_tensor(c, 2);
-    if (!cpu_is_fusable(query) || !cpu_is_fusable(key) || !cpu_is_fusable(value) || kw_arg_float(c, 4) != 0) {
-        kw_decline(c);
-        return;
-    }
-    if (!kw_allocate_results(c)) return;
+    bool drops = kw_arg_float(c, 4) != 0;
+    if (!cpu_accept(c, cpu_is_fusable(query) && cpu_is_fusable(key) && cpu_is_fusable(value) && !drops)) return;
     const kw_tensor *out = kw_result(c, 0);
     attention a = {.mask = kw_arg_tensor(c, 3),
                    .is_causal = kw_arg_bool(c, 5),

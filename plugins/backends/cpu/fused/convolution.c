@@ -106,11 +106,8 @@ static bool is_pointwise(const convolution *v, const kw_tensor *x) {
 static void convolve(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     const kw_tensor *x = kw_arg_tensor(c, 0), *weight = kw_arg_tensor(c, 1);
-    if (!cpu_is_fusable(x) || !cpu_is_fusable(weight) || kw_arg_bool(c, 6)) {
-        kw_decline(c);
-        return;
-    }
-    if (!kw_allocate_results(c)) return;
+    bool is_transposed = kw_arg_bool(c, 6);
+    if (!cpu_accept(c, cpu_is_fusable(x) && cpu_is_fusable(weight) && !is_transposed)) return;
     const kw_tensor *out = kw_result(c, 0);
     convolution v = {.out = cpu_target(s, out, KW_FLOAT32, true), .groups = kw_arg_int(c, 8)};
     window_lists lists = {kw_sizes(weight), kw_arg_ints(c, 3), kw_arg_ints(c, 4), kw_arg_ints(c, 5)};

@@ -78,11 +78,7 @@ static void native_layer_norm(kw_call *c) {
     enum { ELEMENT_COST = 4 };
     kw_scope *s = kw_call_scope(c);
     const kw_tensor *x = kw_arg_tensor(c, 0);
-    if (!cpu_is_fusable(x)) {
-        kw_decline(c);
-        return;
-    }
-    if (!kw_allocate_results(c)) return;
+    if (!cpu_accept(c, cpu_is_fusable(x))) return;
     layer_norm job = {.means = kw_result(c, 1), .rstds = kw_result(c, 2), .eps = kw_arg_float(c, 4)};
     int64_t n_rows = job.means->numel, n = x->numel / n_rows;
     job.rows = (rows){cpu_contiguous(s, x, x->dtype), kw_result(c, 0), n};
@@ -135,11 +131,7 @@ static void native_batch_norm(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     const kw_tensor *x = kw_arg_tensor(c, 0);
     bool is_training = c->args[5].tag == KW_TAG_BOOL && kw_arg_bool(c, 5);
-    if (!cpu_is_fusable(x) || is_training) {
-        kw_decline(c);
-        return;
-    }
-    if (!kw_allocate_results(c)) return;
+    if (!cpu_accept(c, cpu_is_fusable(x) && !is_training)) return;
     const kw_tensor *out = kw_result(c, 0);
     if (!kw_same_ints(kw_strides(x), kw_strides(out))) {
         cpu_assign(s, out, x);

@@ -59,11 +59,7 @@ static void pool_rows(void *context, int64_t begin, int64_t end) {
 static void max_pool2d_with_indices(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     const kw_tensor *x = kw_arg_tensor(c, 0);
-    if (!cpu_is_fusable(x)) {
-        kw_decline(c);
-        return;
-    }
-    if (!kw_allocate_results(c)) return;
+    if (!cpu_accept(c, cpu_is_fusable(x))) return;
     const kw_tensor *values = cpu_target(s, kw_result(c, 0), KW_FLOAT32, kw_is_contiguous(kw_result(c, 0)));
     const kw_tensor *indices = cpu_target(s, kw_result(c, 1), KW_INT64, kw_is_contiguous(kw_result(c, 1)));
     const float *input = cpu_floats(s, x);

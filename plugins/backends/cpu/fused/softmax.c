@@ -29,9 +29,9 @@ static void softmax_lane(const void *context, const cpu_lane *lanes, void *scrat
     cpu_store(out.at, out.dtype, out.stride, y, KW_FLOAT32, out.n);
 }
 
-/* Where lanes are short and lie side by side, the decomposition's vectors run across them, which is faster. */
+/* Where many lanes lie side by side, the decomposition's vectors run across them, which is faster. */
 static bool suits_lanes(const kw_tensor *x, int64_t dim) {
-    return x->dim > 0 && (x->strides[dim] == 1 || x->sizes[dim] >= LANES || x->numel < CPU_GRAIN / LANES);
+    return x->dim > 0 && (x->strides[dim] == 1 || x->numel < CPU_GRAIN / LANES);
 }
 
 /* The third argument is half_to_float, or a dtype to convert to. */
@@ -41,12 +41,9 @@ static void softmax(kw_call *c) {
     int64_t dim = kw_wrap_dim(s, kw_arg_int(c, 1), x->dim);
     if (!kw_ok(s)) return;
     bool converts = c->args[2].tag == KW_TAG_DTYPE && kw_arg_dtype(c, 2) != x->dtype;
-    if (!cpu_is_fusable(x) || converts || !suits_lanes(x, dim)) {
-        kw_decline(c);
-    } else if (kw_allocate_results(c)) {
-        size_t scratch_bytes = 2 * x->sizes[dim] * sizeof(float);
-        cpu_for_each_lane(s, KW_TENSORS(x, kw_result(c, 0)), dim, scratch_bytes, softmax_lane, c->data);
-    }
+    if (!cpu_accept(c, cpu_is_fusable(x) && !converts && suits_lanes(x, dim))) return;
+    size_t scratch_bytes = 2 * x->sizes[dim] * sizeof(float);
+    cpu_for_each_lane(s, KW_TENSORS(x, kw_result(c, 0)), dim, scratch_bytes, softmax_lane, c->data);
 }
 
 CPU_KERNELS({"aten::_softmax", softmax, &variants[PLAIN]}, {"aten::_safe_softmax", softmax, &variants[SAFE]},

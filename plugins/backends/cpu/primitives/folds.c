@@ -8,8 +8,8 @@
 
 #define SUM(a, x, is_nan) ((a) + (x))
 #define PRODUCT(a, x, is_nan) ((a) * (x))
-#define MAX(a, x, is_nan) (((x) > (a)) | is_nan(x) ? (x) : (a))
-#define MIN(a, x, is_nan) (((x) < (a)) | is_nan(x) ? (x) : (a))
+#define MAX(a, x, is_nan) (is_nan(x) ? (x) : (x) > (a) ? (x) : (a))
+#define MIN(a, x, is_nan) (is_nan(x) ? (x) : (x) < (a) ? (x) : (a))
 
 /* `fold` keeps this many bytes of separate totals, which lets it use vectors without reordering anything, and so gives
  * one answer on every instruction set. It then joins them pairwise. */

@@ -128,12 +128,9 @@ static bool is_one(kw_value number) {
 }
 
 static void addmm(kw_call *c) {
-    if (!is_one(c->args[3]) || !is_one(c->args[4])) {
-        kw_decline(c);
-    } else if (kw_allocate_results(c)) {
-        multiply(kw_call_scope(c),
-                 (operands){kw_result(c, 0), kw_arg_tensor(c, 1), kw_arg_tensor(c, 2), kw_arg_tensor(c, 0)});
-    }
+    if (!cpu_accept(c, is_one(c->args[3]) && is_one(c->args[4]))) return;
+    multiply(kw_call_scope(c),
+             (operands){kw_result(c, 0), kw_arg_tensor(c, 1), kw_arg_tensor(c, 2), kw_arg_tensor(c, 0)});
 }
 
 CPU_KERNELS({"prim::matmul", matmul}, {"aten::addmm", addmm});

@@ -267,7 +267,7 @@ static double cost_of(const cpu_product *p) {
     if (method_for(p) == multiply_by_dots) return m * (double)round_up(p->n, DOTS) * (k / LANES + TRANSPOSE);
     double packing = p->b.column == 1 ? COPY : p->b.row == 1 ? TRANSPOSE : LANES;
     double storing = p->out.column == 1 ? 0 : TRANSPOSE;
-    double gathering = p->a.column == 1 ? 0 : m * k / 2;
+    double gathering = p->a.column == 1 ? 0 : m * k;
     return vectors * (m * k + k * packing + m * storing) + gathering;
 }
 
