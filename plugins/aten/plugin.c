@@ -49,7 +49,7 @@ static void init(kw_scope *s) {
                                    .negative = kw_find_key(s, "Negative"),
                                    .zero_tensor = kw_find_key(s, "ZeroTensor"),
                                    .named = kw_find_key(s, "Named")};
-    kw_provide(s, "random", &aten_random_service);
+    aten_provide_generators(s);
     const kw_op *ops[KW_COUNT(definitions)];
     for (int64_t i = 0; i < KW_COUNT(ops); i++) ops[i] = define(s, definitions[i].schema, definitions[i].tags);
     aten_find_variants(s, ops, KW_COUNT(ops));

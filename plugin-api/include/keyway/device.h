@@ -21,6 +21,9 @@ KW_API int32_t kw_device_count(kw_key backend);
 /* The device that is meant: the default one for no device, the current one for index -1. */
 KW_API kw_device kw_resolve_device(const kw_scope *s, kw_device device);
 
+/* The same, but it fails, with the reason, unless the device is there to use. */
+KW_API kw_device kw_require_device(kw_scope *s, kw_device device);
+
 /* Guards: the current device of a backend, and where factories make tensors unless told. */
 KW_API void kw_set_current_device(kw_scope *s, kw_device device);
 KW_API void kw_set_default_device(kw_scope *s, kw_device device);
@@ -47,7 +50,8 @@ KW_API void kw_storage_grow(kw_scope *s, kw_storage *storage, size_t bytes);
  * owns a reference. NULL on failure. */
 KW_API kw_object *kw_storage_keep(kw_scope *s, kw_storage *storage);
 
-/* Copies bytes between any two devices; between different backends, through the host. */
+/* Copies bytes between any two devices; between different backends, through the host. Within one device the copy is
+ * queued on the current stream, and otherwise it has ended on return. */
 KW_API void kw_storage_copy(kw_scope *s, kw_storage *to, size_t to_offset, const kw_storage *from, size_t from_offset,
                             size_t bytes);
 

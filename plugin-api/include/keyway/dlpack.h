@@ -1,4 +1,5 @@
-/* Exchanging tensors with other libraries through DLPack, with no copy. Only host memory is exchanged.
+/* Exchanging tensors with other libraries through DLPack, with no copy. A device's memory is exchanged if its
+ * backend has a `dlpack_type`; an export first waits for the current stream.
  * Include <dlpack/dlpack.h> to look inside the struct. */
 #pragma once
 

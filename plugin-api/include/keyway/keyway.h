@@ -7,4 +7,6 @@
 #include <keyway/ops.h>
 #include <keyway/registry.h>
 #include <keyway/runtime.h>
+#include <keyway/stream.h>
 #include <keyway/thread.h>
+#include <keyway/usage.h>

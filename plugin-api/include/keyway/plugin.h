@@ -39,9 +39,11 @@ typedef struct kw_place {
     int32_t index;
     void *memory;
     size_t offset; /* In bytes. */
+    void *stream;  /* The handle of its device's current stream. NULL for the host, or without streams. */
 } kw_place;
 
-/* A device runtime. Its functions may be called from any thread, and report errors with kw_fail. */
+/* A device runtime. Only name, count, allocate, free and copy are required. Its functions may be called from any
+ * thread, until the process has ended, and report errors with kw_fail. */
 typedef struct kw_backend {
     size_t struct_size;
     const char *name; /* Of its devices: "acme", as in "acme:0". */
@@ -54,11 +56,51 @@ typedef struct kw_backend {
     /* The handle is opaque: nothing but the backend looks into it or adds to it. `bytes` is never 0. */
     void *(*allocate)(kw_scope *s, int32_t index, size_t bytes);
     void (*free)(int32_t index, void *memory, size_t bytes);
+
+    /* Either side may be the host, or any of the backend's devices. With streams it may just be queued, on to.stream,
+     * or on from.stream if `to` is the host: Keyway waits for it, or keeps the host memory alive. */
     void (*copy)(kw_scope *s, kw_place to, kw_place from, size_t bytes);
+
+    /* Streams: both or neither. Keyway opens each one, the default stream too, and closes none. A kernel queues its
+     * work on kw_current_stream(s, device)->handle. Work that fails later is reported by the next `synchronize`. */
+    void *(*open_stream)(kw_scope *s, int32_t index);
+    void (*synchronize)(kw_scope *s, void *stream);
+
+    /* Events: the first three or none. Without them, recording one waits for the stream. */
+    void *(*record_event)(kw_scope *s, void *stream);
+    bool (*reached_event)(kw_scope *s, void *event, bool wait);
+    void (*free_event)(void *event);                            /* It may not have been reached yet. */
+    void (*queue_wait)(kw_scope *s, void *stream, void *event); /* Of one device. Without it, the host waits. */
+    double (*elapsed)(kw_scope *s, void *start, void *end);     /* Milliseconds between two that were reached. */
+
+    /* Host memory that the devices reach directly: both or neither. */
+    void *(*allocate_pinned)(kw_scope *s, size_t bytes);
+    void (*free_pinned)(void *memory, size_t bytes);
+
+    int32_t dlpack_type; /* The DLDeviceType whose `data` its handles are, or 0. */
+    bool lost_in_fork;   /* Once `count` has run, the child of a fork gets an error, and calls none of these. */
+
+    const struct kw_device_hooks *internal_hooks;
 } kw_backend;
 
-/* Returns the backend's dense key. The descriptor is copied. */
+/* Claims a backend, and returns its dense key, for which it may then register kernels. The descriptor is copied.
+ * The backend gets:
+ *   - a caching allocator, which calls `free` only when the device is idle;
+ *   - every operator: lowered to the primitives if it has a kernel for any of them, and else run on the CPU, as is a
+ *     primitive that it lacks or declines;
+ *   - the settings `fallback` and `narrow`, in the section that has the backend's name. With `narrow`, the
+ *     primitives get int32 and float32 wherever their contract says int64 or float64 and `dtypes` lacks it. */
+KW_API kw_key kw_add_backend(kw_scope *s, const kw_backend *backend);
+
+/* For a kernel that is not a primitive, under `narrow`: the int32 or float32 tensor that has the memory of an int64
+ * or float64 one, such as the indices among its results. Any other tensor comes back as it is. */
+KW_API kw_tensor *kw_narrowed(kw_scope *s, kw_tensor *t);
+
+/* kw_add_backend with none of that, for a backend that serves operators in its own way. */
 KW_API kw_key kw_claim_backend(kw_scope *s, const kw_backend *backend);
+
+/* A backend's copy of its descriptor, or NULL if no plugin has claimed it. It starts no driver. */
+KW_API const kw_backend *kw_backend_of(kw_key backend);
 
 /* Offers a table of functions to kw_service. It starts with its size, and only ever grows at the end. */
 KW_API void kw_provide(kw_scope *s, const char *name, const void *table);

@@ -1,8 +1,8 @@
 /* Generators for the random operators. A generator belongs to no device, and threads may share one.
- * Wherever one is taken, NULL means the process's default generator. */
+ * Each device has a default one. NULL means that of an operator's device, and in the functions below the host's. */
 #pragma once
 
-#include <keyway/object.h>
+#include <keyway/device.h>
 #include <keyway/runtime.h>
 
 /* All of a generator's state: the arguments of its next prim::random. */
@@ -16,6 +16,9 @@ typedef struct kw_random_service {
     kw_object *(*generator_new)(kw_scope *s, uint64_t seed);
     void (*set_state)(kw_scope *s, kw_object *generator, kw_random_state state);
     kw_random_state (*advance)(kw_scope *s, kw_object *generator, uint64_t blocks);
+    kw_object *(*default_generator)(kw_scope *s, kw_device device);
+    void (*set_default)(kw_scope *s, kw_object *generator);
+    void (*seed)(kw_scope *s, kw_object *generator, uint64_t seed);
 } kw_random_service;
 
 static inline const kw_random_service *kw_random_table(kw_scope *s) {
@@ -44,7 +47,20 @@ static inline void kw_generator_set_state(kw_scope *s, kw_object *generator, kw_
     if (table) table->set_state(s, generator, state);
 }
 
+/* With NULL it seeds the default generator of every device, as torch.manual_seed does. */
 static inline void kw_generator_seed(kw_scope *s, kw_object *generator, uint64_t seed) {
-    kw_random_state start = {seed, 0};
-    kw_generator_set_state(s, generator, start);
+    const kw_random_service *table = kw_random_table(s);
+    if (table) table->seed(s, generator, seed);
+}
+
+/* It lives as long as the process. NULL once the scope has failed. */
+static inline kw_object *kw_default_generator(kw_scope *s, kw_device device) {
+    const kw_random_service *table = kw_random_table(s);
+    return table ? table->default_generator(s, device) : NULL;
+}
+
+/* A guard: on this thread, `generator` stands in for the default one of every device. */
+static inline void kw_set_default_generator(kw_scope *s, kw_object *generator) {
+    const kw_random_service *table = kw_random_table(s);
+    if (table) table->set_default(s, generator);
 }

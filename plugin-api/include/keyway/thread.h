@@ -13,6 +13,7 @@ KW_API kw_keyset kw_excluded(const kw_scope *s);
 
 KW_API void kw_below_autograd(kw_scope *s);
 KW_API void kw_below_inplace_or_view(kw_scope *s); /* Also below autograd. */
+KW_API void kw_below_layers(kw_scope *s);          /* All but those that are part of a tensor's value. */
 
 KW_API void kw_set_grad_enabled(kw_scope *s, bool enabled);
 KW_API bool kw_grad_enabled(const kw_scope *s);

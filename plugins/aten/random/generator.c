@@ -1,6 +1,8 @@
 #include "generator.h"
 
+#include <keyway/plugin.h>
 #include <pthread.h>
+#include <stdlib.h>
 
 typedef struct generator {
     kw_object object;
@@ -9,8 +11,19 @@ typedef struct generator {
 
 static const kw_type generator_type = {"Generator"};
 
-/* The seed is libtorch's default. A program that never seeds draws the same numbers on every run. */
-static generator default_generator = {.state.seed = 67280421310721};
+typedef struct device_default {
+    generator generator;
+    kw_device device;
+    struct device_default *next;
+} device_default;
+
+static device_default *defaults;
+
+/* What a device's generator starts from. It is libtorch's default, so a program that never seeds draws the same
+ * numbers on every run. */
+static uint64_t default_seed = 67280421310721;
+
+static kw_slot stand_in_slot;
 
 /* One lock serves all generators: it is held for two words, and fork has only this one to take. */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -33,13 +46,30 @@ static void lock(void) {
     lock_mutex();
 }
 
+static kw_object *default_generator(kw_scope *s, kw_device device) {
+    if (!kw_ok(s)) return NULL;
+    kw_object *stand_in = kw_thread_get(s, stand_in_slot);
+    if (stand_in) return stand_in;
+    device = kw_resolve_device(s, device);
+    lock();
+    device_default *found = defaults;
+    while (found && !kw_same_device(found->device, device)) found = found->next;
+    if (!found && (found = malloc(sizeof *found))) {
+        *found = (device_default){{{&generator_type, .refs = 1}, {default_seed}}, device, defaults};
+        defaults = found;
+    }
+    unlock();
+    if (!found) kw_fail(s, KW_OUT_OF_MEMORY, "out of memory for a generator");
+    return found ? &found->generator.object : NULL;
+}
+
 /* NULL once the scope has failed. */
 static generator *as_generator(kw_scope *s, kw_object *object) {
     if (!KW_CHECK(s, !object || object->type == &generator_type, "expected a Generator, not a %s",
                   object->type->name)) {
         return NULL;
     }
-    return object ? (generator *)object : &default_generator;
+    return (generator *)(object ?: default_generator(s, kw_host_device()));
 }
 
 static kw_object *generator_new(kw_scope *s, uint64_t seed) {
@@ -67,4 +97,24 @@ static kw_random_state advance(kw_scope *s, kw_object *object, uint64_t blocks) 
     return first;
 }
 
-const kw_random_service aten_random_service = {sizeof(kw_random_service), generator_new, set_state, advance};
+static void set_default(kw_scope *s, kw_object *object) {
+    if (as_generator(s, object)) kw_thread_set(s, stand_in_slot, object);
+}
+
+static void seed_generator(kw_scope *s, kw_object *object, uint64_t seed) {
+    set_state(s, object, (kw_random_state){seed});
+    if (object || !kw_ok(s)) return;
+    lock();
+    default_seed = seed;
+    for (device_default *each = defaults; each; each = each->next) each->generator.state = (kw_random_state){seed};
+    unlock();
+}
+
+const kw_random_service aten_random_service = {
+    sizeof(kw_random_service), generator_new, set_state, advance, default_generator, set_default, seed_generator,
+};
+
+void aten_provide_generators(kw_scope *s) {
+    stand_in_slot = kw_find_slot(s, "default generator");
+    kw_provide(s, "random", &aten_random_service);
+}

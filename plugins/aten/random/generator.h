@@ -4,3 +4,5 @@
 #include <keyway/random.h>
 
 extern const kw_random_service aten_random_service;
+
+void aten_provide_generators(kw_scope *s);

@@ -16,7 +16,8 @@ kw_tensor *aten_random_bits(kw_scope *s, aten_stream stream, kw_dtype dtype, kw_
     for (int64_t d = 0; d < sizes.n; d++) bytes *= sizes.at[d];
     int64_t blocks = (bytes + BLOCK_BYTES - 1) / BLOCK_BYTES;
     kw_tensor *words = kw_tensor_new(s, stream.device, KW_INT64, KW_INTS(2 * blocks), NULL);
-    kw_random_state state = aten_random_service.advance(s, stream.generator, (uint64_t)blocks);
+    kw_object *generator = stream.generator ?: aten_random_service.default_generator(s, stream.device);
+    kw_random_state state = aten_random_service.advance(s, generator, (uint64_t)blocks);
     kw_prim_random(s, words, (int64_t)state.seed, (int64_t)state.offset);
     return kw_tensor_view(s, words, dtype, sizes, NULL, 0);
 }
