@@ -10,7 +10,8 @@ enum {
     KW_IS_WRAPPED_NUMBER = 1 << 1, /* A number in a Tensor argument, which promotes as a scalar. */
     KW_IS_HOST = 1 << 2,           /* kw_data is an address that the process can read. */
     KW_IS_INFERENCE = 1 << 3,      /* Made in inference mode, or a view of such a tensor. */
-    KW_REQUIRES_GRAD = 1 << 4      /* Kept by the autograd layer. */
+    KW_REQUIRES_GRAD = 1 << 4,     /* Kept by the autograd layer, */
+    KW_IS_VIEW = 1 << 5            /* as is this: the layer knows the base that it is a view of. */
 };
 
 /* The read-only start of a tensor; only the library makes one. Strides and the offset count elements. */

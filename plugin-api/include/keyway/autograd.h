@@ -1,0 +1,199 @@
+/* Reverse-mode differentiation, from the `autograd` plugin. The scope owns what these return. The guards for no-grad,
+ * inference mode and running below autograd are in thread.h. */
+#pragma once
+
+#include <keyway/registry.h>
+#include <keyway/runtime.h>
+
+typedef struct kw_backward_options {
+    size_t struct_size;
+    kw_tensors grad_outputs; /* One for each output, or none. NULL stands for 1, if the output has one element. */
+    bool retain_graph;       /* Saved tensors stay, for another pass. */
+    bool create_graph;       /* The gradients have history, for higher orders. It implies retain_graph. */
+    bool allow_unused;       /* An input that the outputs do not depend on gets NULL, not an error. */
+} kw_backward_options;
+
+/* Gives the gradient to go on with, or NULL to leave it as it is. It must not write to `grad`. */
+typedef kw_tensor *(*kw_grad_hook)(kw_scope *s, kw_tensor *grad, kw_object *state);
+
+/* What the two halves of a custom function share. Forward sets the lists, in memory of its scope. */
+typedef struct kw_function_context {
+    kw_object *state;
+    const bool *needs_grad;        /* For each input. */
+    kw_tensors saved;              /* Backward finds them here again, checked for writes. */
+    kw_tensors dirty;              /* Inputs that forward wrote to. They must be among its outputs. */
+    kw_tensors non_differentiable; /* Outputs that get no history. */
+    bool keeps_null_grads;         /* Backward gets NULL, not zeros, for an output with no gradient. */
+} kw_function_context;
+
+/* Forward runs with gradients off. Backward gives a gradient or NULL for each input. Any list may hold NULLs. */
+typedef struct kw_function {
+    size_t struct_size;
+    const char *name;
+    kw_tensors (*forward)(kw_scope *s, kw_function_context *context, kw_tensors inputs);
+    kw_tensors (*backward)(kw_scope *s, kw_function_context *context, kw_tensors grad_outputs);
+} kw_function;
+
+/* A tensor argument or result, as a formula sees it. */
+typedef struct kw_operand {
+    kw_tensor *value; /* NULL unless the formula reads it. */
+    kw_tensor *grad;  /* Given for a result, where NULL is zero. The formula sets it for an input. */
+    kw_ints sizes;
+    const int64_t *strides; /* With `offset`, only for an input of a formula that reads "strides". */
+    int64_t offset;
+    kw_device device;
+    kw_dtype dtype; /* KW_NO_DTYPE where there was no tensor. */
+    bool needs_grad;
+} kw_operand;
+
+/* One call of an operator, to be differentiated. */
+typedef struct kw_backward_call {
+    const kw_op *op;
+    const kw_value *args;      /* Tensors that the formula does not read are None, or NULL in a list. */
+    kw_operand *const *inputs; /* One for each argument; for a list, the first of a run. */
+    const kw_operand *results; /* Lists flattened. */
+    int64_t n_results;
+    kw_tensor *grad; /* That of the first result. */
+    const void *data;
+} kw_backward_call;
+
+typedef struct kw_derivative {
+    size_t struct_size;
+
+    /* Sets the `grad` of each input that needs one. It is then summed over the dimensions that the input was broadcast
+     * along, and converted to the input's dtype and device. NULL differentiates the operator's decomposition. */
+    void (*formula)(kw_scope *s, const kw_backward_call *b);
+
+    /* What to save, separated by spaces: arguments by name, "result", "result1" and so on, and "strides". "a:b" saves b
+     * only if a needs a gradient, and "!a:b" only if the bool a is false. */
+    const char *reads;
+
+    const void *data;
+    bool first_result_only; /* The other results are not differentiable. */
+} kw_derivative;
+
+/* Gives an operator its derivative, which must outlive the registration. A plugin's init may call this. */
+static inline kw_registration *kw_register_derivative(kw_scope *s, const char *op, const kw_derivative *derivative) {
+    return kw_register_property(s, op, "derivative", derivative);
+}
+
+/* The functions below wrap this table. */
+typedef struct kw_autograd_service {
+    size_t struct_size;
+    bool (*requires_grad)(kw_scope *s, kw_tensor *t);
+    void (*set_requires_grad)(kw_scope *s, kw_tensor *t, bool required);
+    const char *(*grad_fn_name)(kw_scope *s, kw_tensor *t);
+    kw_tensor *(*tensor_grad)(kw_scope *s, kw_tensor *t);
+    void (*set_tensor_grad)(kw_scope *s, kw_tensor *t, kw_tensor *grad);
+    void (*retain_grad)(kw_scope *s, kw_tensor *t);
+    kw_object *(*add_grad_hook)(kw_scope *s, kw_tensor *t, kw_grad_hook hook, kw_object *state);
+    void (*remove_grad_hook)(kw_scope *s, kw_object *handle);
+    void (*backward)(kw_scope *s, kw_tensors outputs, kw_tensors inputs, const kw_backward_options *options);
+    kw_tensors (*gradients)(kw_scope *s, kw_tensors outputs, kw_tensors inputs, const kw_backward_options *options);
+    kw_tensors (*apply_function)(kw_scope *s, const kw_function *function, kw_object *state, kw_tensors inputs);
+    void (*record_call)(kw_call *c, kw_kernel below);
+    bool (*has_formula)(kw_scope *s, const kw_op *op);
+    kw_tensors (*call_vjp)(kw_scope *s, const kw_op *op, const kw_value *args, kw_tensors results, kw_tensors grads,
+                           const bool *needs_grad);
+} kw_autograd_service;
+
+/* NULL once the scope has failed. */
+static inline const kw_autograd_service *kw_autograd(kw_scope *s) {
+    static const void *found;
+    const void *table = __atomic_load_n(&found, __ATOMIC_ACQUIRE);
+    if (!table) {
+        table = kw_service(s, "autograd", sizeof(kw_autograd_service), "autograd");
+        __atomic_store_n(&found, table, __ATOMIC_RELEASE);
+    }
+    return kw_ok(s) ? (const kw_autograd_service *)table : NULL;
+}
+
+/* KW_REQUIRES_GRAD alone lags for a view whose base has since been given history. */
+static inline bool kw_requires_grad(kw_scope *s, kw_tensor *t) {
+    if ((t->flags & KW_REQUIRES_GRAD) || !(t->flags & KW_IS_VIEW)) return (t->flags & KW_REQUIRES_GRAD) != 0;
+    return kw_autograd(s) && kw_autograd(s)->requires_grad(s, t);
+}
+
+/* Makes a float or complex tensor with no history a leaf, or a leaf a plain tensor again. Returns `t`. */
+static inline kw_tensor *kw_set_requires_grad(kw_scope *s, kw_tensor *t, bool required) {
+    if (kw_autograd(s)) kw_autograd(s)->set_requires_grad(s, t, required);
+    return t;
+}
+
+/* The operator or function that made `t`; NULL for a leaf, and for a tensor with no history. */
+static inline const char *kw_grad_fn_name(kw_scope *s, kw_tensor *t) {
+    return kw_autograd(s) ? kw_autograd(s)->grad_fn_name(s, t) : NULL;
+}
+
+/* PyTorch's `.grad`: the sum of what kw_backward has given `t`, or NULL. */
+static inline kw_tensor *kw_tensor_grad(kw_scope *s, kw_tensor *t) {
+    return kw_autograd(s) ? kw_autograd(s)->tensor_grad(s, t) : NULL;
+}
+
+/* NULL clears it. */
+static inline void kw_set_tensor_grad(kw_scope *s, kw_tensor *t, kw_tensor *grad) {
+    if (kw_autograd(s)) kw_autograd(s)->set_tensor_grad(s, t, grad);
+}
+
+/* Makes kw_backward fill the `.grad` of a tensor that is not a leaf. */
+static inline void kw_retain_grad(kw_scope *s, kw_tensor *t) {
+    if (kw_autograd(s)) kw_autograd(s)->retain_grad(s, t);
+}
+
+/* Hooks run in the order given, once the gradient of `t` is whole. `state` may be NULL, and is retained. The result is
+ * a handle for kw_remove_grad_hook. Neither may be called while another thread runs backward through `t`. */
+static inline kw_object *kw_add_grad_hook(kw_scope *s, kw_tensor *t, kw_grad_hook hook, kw_object *state) {
+    return kw_autograd(s) ? kw_autograd(s)->add_grad_hook(s, t, hook, state) : NULL;
+}
+
+static inline void kw_remove_grad_hook(kw_scope *s, kw_object *handle) {
+    if (kw_autograd(s)) kw_autograd(s)->remove_grad_hook(s, handle);
+}
+
+/* Adds the gradients to the `.grad` of `inputs`, or with none, of every leaf. `options` may be NULL. */
+static inline void kw_backward_ex(kw_scope *s, kw_tensors outputs, kw_tensors inputs,
+                                  const kw_backward_options *options) {
+    if (kw_autograd(s)) kw_autograd(s)->backward(s, outputs, inputs, options);
+}
+
+static inline void kw_backward(kw_scope *s, kw_tensor *loss) {
+    kw_tensors outputs = {&loss, 1}, every_leaf = {NULL, 0};
+    kw_backward_ex(s, outputs, every_leaf, NULL);
+}
+
+/* torch.autograd.grad: one gradient for each input, and none after a failure. No `.grad` changes. */
+static inline kw_tensors kw_gradients(kw_scope *s, kw_tensors outputs, kw_tensors inputs,
+                                      const kw_backward_options *options) {
+    kw_tensors none = {NULL, 0};
+    return kw_autograd(s) ? kw_autograd(s)->gradients(s, outputs, inputs, options) : none;
+}
+
+/* Runs a custom function, and gives its outputs history. The history retains `state`, which may be NULL; `function`
+ * must live as long as that does. No outputs after a failure. */
+static inline kw_tensors kw_apply_function(kw_scope *s, const kw_function *function, kw_object *state,
+                                           kw_tensors inputs) {
+    kw_tensors none = {NULL, 0};
+    return kw_autograd(s) ? kw_autograd(s)->apply_function(s, function, state, inputs) : none;
+}
+
+/* For a transform that keeps history on wrappers of its own. Does for `c` all that the Autograd and ADInplaceOrView
+ * kernels do, with `below` in place of the redispatch; `below` gives a written argument back as the same tensor. An
+ * operator with no formula goes through kw_decompose instead, if there is anything to record. This, and backward,
+ * call `alias` and `clone` on wrappers, and need wrappers of the same level back. */
+static inline void kw_record_call(kw_call *c, kw_kernel below) {
+    if (kw_autograd(&c->scope)) kw_autograd(&c->scope)->record_call(c, below);
+}
+
+/* Whether the operator, or its functional counterpart, is differentiated without its decomposition. */
+static inline bool kw_has_formula(kw_scope *s, const kw_op *op) {
+    return kw_autograd(s) && kw_autograd(s)->has_formula(s, op);
+}
+
+/* The vector-Jacobian product of one call that writes nothing. `results` and `grads` have an item for each tensor
+ * result; `needs_grad` and the answer have one for each tensor in `args` as kw_tensor_count counts them, so none for a
+ * None. NULL is a zero gradient. A formula only calls operators, so the tensors need no history. */
+static inline kw_tensors kw_call_vjp(kw_scope *s, const kw_op *op, const kw_value *args, kw_tensors results,
+                                     kw_tensors grads, const bool *needs_grad) {
+    kw_tensors none = {NULL, 0};
+    return kw_autograd(s) ? kw_autograd(s)->call_vjp(s, op, args, results, grads, needs_grad) : none;
+}
