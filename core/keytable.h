@@ -133,7 +133,7 @@ void refresh_keys(void);
 void release_claim(const struct kw_registration *claim);
 
 /* The configuration's say. `setting` must live for good. Key 0 stands for all of them. */
-void switch_key(kw_key key, bool enabled, const char *setting);
+void switch_key(kw_key general, bool enabled, const char *setting);
 
 /* Orders the functionalities by a preset, or by the default one if `name` is NULL. False if there is no such
  * preset. A new layer whose neighbour is missing has its plugin refused. */

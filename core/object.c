@@ -14,7 +14,7 @@ void *kw_object_new(kw_scope *s, const kw_type *type, size_t bytes) {
     }
     memset(object, 0, bytes);
     *object = (kw_object){type, 1, is_block};
-    return push(s, kw_object_value(object)) ? object : NULL;
+    return push(s, kw_object_value(object)) ? object : NULL; /* NOLINT(clang-analyzer-unix.Malloc): push releases it. */
 }
 
 void *kw_object_retain(void *object) {

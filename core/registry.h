@@ -117,4 +117,4 @@ void refuse_arguments(kw_scope *s, const kw_op *op, const kw_value *args, int64_
 /* Where plugins were looked for, for the errors that a missing one causes. The loader sets it. */
 extern const char *plugin_search_note;
 
-void print_hop(kw_call *c, kw_hop hop, const kw_entry_info *entry, void *stream);
+void print_hop(kw_call *c, kw_hop hop, const kw_entry_info *info, void *stream);

@@ -292,7 +292,7 @@ static kw_value take_temporaries(kw_scope *s) {
     }
     memcpy(taken, &s->thread->stack[s->mark], n * sizeof *taken);
     s->thread->top = s->mark;
-    return kw_list_value((kw_values){taken, (int64_t)n});
+    return (kw_value){KW_TAG_LIST, (uint32_t)n, .list = taken};
 }
 
 const definition *parse_definition(kw_scope *s, const char *text, const char *tags) {

@@ -16,7 +16,7 @@
 
 /* Runs the body with `i` at each set bit of `mask`, lowest first. */
 #define FOR_EACH_BIT(i, mask)                                                                                          \
-    for (uint64_t i##_left = (mask), i; i##_left && (i = __builtin_ctzll(i##_left), 1); i##_left &= i##_left - 1)
+    for (uint64_t i##_left = (mask), (i); i##_left && ((i) = __builtin_ctzll(i##_left), 1); i##_left &= i##_left - 1)
 
 enum { MAX_BACKENDS = 28, MAX_SLOTS = 32, BLOCK_BYTES = 256 };
 

@@ -71,20 +71,27 @@ typedef struct reader {
     int line;
 } reader;
 
-/* Gives inih a line with no indent, which it would take for the rest of the value before. */
+/* Gives inih a line, however it ends. It has no indent, which inih would take for the rest of the value before,
+ * and the no-break spaces of text pasted from a web page are plain ones. */
 static char *read_line(char *buffer, int size, void *from) {
     reader *r = from;
-    char *line = NULL;
-    size_t capacity;
-    ssize_t length = getline(&line, &capacity, r->file);
+    int length = 0;
+    int byte;
     r->line++;
-    bool usable =
-        length >= 0 &&
-        KW_CHECK(r->s, !memchr(line, '\0', length), "%s is not UTF-8 text; save it as UTF-8", config_path) &&
-        KW_CHECK(r->s, length + 1 < size, "%s:%d: the line is over %d bytes long", config_path, r->line, size);
-    if (usable) snprintf(buffer, size, "%s", line + strspn(line, " \t"));
-    free(line);
-    return usable ? buffer : NULL;
+    while ((byte = getc(r->file)) != EOF && byte != '\n' && byte != '\r') {
+        if (!KW_CHECK(r->s, byte, "%s is not UTF-8 text; save it as UTF-8", config_path) ||
+            !KW_CHECK(r->s, length + 2 < size, "%s:%d: the line is over %d bytes long", config_path, r->line, size)) {
+            return NULL;
+        }
+        if (byte == 0xa0 && length > 0 && buffer[length - 1] == '\xc2') {
+            length--;
+            byte = ' ';
+        }
+        if (length > 0 || (byte != ' ' && byte != '\t')) buffer[length++] = (char)byte;
+    }
+    if (byte == '\r' && (byte = getc(r->file)) != '\n') ungetc(byte, r->file);
+    buffer[length] = '\0';
+    return byte == EOF && length == 0 ? NULL : buffer;
 }
 
 static int take_line(void *from, const char *section, const char *name, const char *value) {

@@ -86,7 +86,8 @@ Test(config, the_narrower_name_wins_and_enable_switches_a_new_layer_on) {
 
 Test(config, a_file_as_people_save_it_reads_like_a_clean_one) {
     start("\xef\xbb\xbf; mine\r\n\r\n[ Keys ]\r\n  Disable=  \"GOOD_TOO ,\"  # for now\r\n\tENABLE =\r\n"
-          "[Runtime]\r\ndefault_device = Good\r\n[good]\r\nlanes = 4 ; of 8\r\n   gear: HIGH\r\n[newer]\r\nanything = "
+          "[Runtime]\rdefault_device\xc2\xa0= Good\r\n[good]\r\nlanes = 4 ; of 8\r\n   gear: "
+          "HIGH\r\n[newer]\r\nanything = "
           "1\r");
     EXPECT_OK();
     cr_expect_not_null(kw_describe_key(s, kw_find_key(s, "good_too"))->disabled_by);
