@@ -3,8 +3,9 @@
 
 /* kw_call's internal_flags. */
 enum {
-    WATCHED = 1,   /* Its hops go through watched_hop. */
-    NOT_TAKEN = 2, /* The backend's kernel has declined it, so no layer stands aside. */
+    WATCHED = 1,     /* Its hops go through watched_hop. */
+    NOT_TAKEN = 2,   /* The backend's kernel has declined it, so no layer stands aside. */
+    INTERCEPTED = 4, /* It has an internal_interceptor. */
 };
 
 static kw_keyset keys_of_list(const kw_value *v) {
@@ -100,6 +101,14 @@ static void notify(kw_call *c, kw_hop hop, const kw_entry *entry) {
     }
 }
 
+static void run_kernel(kw_call *c, kw_kernel kernel) {
+    if (c->internal_flags & INTERCEPTED) {
+        c->internal_interceptor->hop(c, kernel, c->internal_interceptor);
+    } else {
+        kernel(c);
+    }
+}
+
 /* For calls that are observed or may involve several devices. A backend's kernel is spared checking that its
  * tensors share a device, and runs with that one current. */
 static __attribute__((noinline)) void watched_hop(kw_call *c, kw_hop hop) {
@@ -111,7 +120,7 @@ static __attribute__((noinline)) void watched_hop(kw_call *c, kw_hop hop) {
             set_switch(&c->scope, CURRENT_DEVICE + entry->table->backend - 1, device.index);
         }
     }
-    if (kw_ok(&c->scope)) entry->kernel(c);
+    if (kw_ok(&c->scope)) run_kernel(c, entry->kernel);
     notify(c, KW_HOP_RETURN, entry);
 }
 
@@ -274,6 +283,16 @@ void kw_redispatch_with(kw_call *c, const kw_value *args, kw_keyset excluded) {
     kw_redispatch(c);
     c->args = args_before;
     switches[EXCLUDED] = excluded_before;
+}
+
+void kw_redispatch_through(kw_call *c, kw_interceptor *interceptor) {
+    uint32_t flags_before = c->internal_flags;
+    kw_interceptor *before = flags_before & INTERCEPTED ? c->internal_interceptor : NULL;
+    c->internal_flags |= WATCHED | INTERCEPTED;
+    c->internal_interceptor = interceptor;
+    kw_redispatch(c);
+    c->internal_flags = flags_before;
+    c->internal_interceptor = before;
 }
 
 void kw_fallthrough(kw_call *c) {

@@ -50,6 +50,11 @@ kw_keyset kw_excluded(const kw_scope *s) {
     return s->thread->switches[EXCLUDED];
 }
 
+void kw_set_thread_keys(kw_scope *s, kw_keyset included, kw_keyset excluded) {
+    set_switch(s, INCLUDED, included & ~(BACKEND_BITS | LOAD(keys.always_included)));
+    set_switch(s, EXCLUDED, excluded & ~BACKEND_BITS);
+}
+
 void kw_below_autograd(kw_scope *s) {
     set_keys(s, EXCLUDED, keys.autograd, true);
 }

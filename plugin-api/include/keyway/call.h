@@ -20,6 +20,7 @@ struct kw_call {
     bool shape_only; /* A rule is asked for its checks and uninitialised results, and no values. */
     uint32_t internal_flags;
     const struct kw_entry *internal_entry;
+    struct kw_interceptor *internal_interceptor;
 };
 
 static inline kw_scope *kw_call_scope(kw_call *c) {
@@ -84,6 +85,14 @@ KW_API void kw_redispatch(kw_call *c);
 
 /* The same, with other arguments (unless NULL), and with `excluded` off for the calls made under it. */
 KW_API void kw_redispatch_with(kw_call *c, const kw_value *args, kw_keyset excluded);
+
+/* Stands in for kernels. It may run `kernel`, once or not at all. */
+typedef struct kw_interceptor {
+    void (*hop)(kw_call *c, kw_kernel kernel, struct kw_interceptor *self);
+} kw_interceptor;
+
+/* kw_redispatch, with every later hop of this call going through the interceptor. */
+KW_API void kw_redispatch_through(kw_call *c, kw_interceptor *interceptor);
 
 /* Passes the call to what the running kernel shadows: the kernel that it overrides, an alias, the
  * fallback. KW_UNSUPPORTED if there is nothing. */

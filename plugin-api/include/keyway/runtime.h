@@ -24,4 +24,14 @@ KW_API void kw_load_plugin(kw_scope *s, const char *path);
  * The headers of the services wrap this. */
 KW_API const void *kw_service(kw_scope *s, const char *name, size_t min_size, const char *plugin);
 
+/* The same for a service that has its plugin's name, remembered in `*cache`. NULL once the scope has failed. */
+static inline const void *kw_service_cached(kw_scope *s, const void **cache, const char *name, size_t min_size) {
+    const void *table = __atomic_load_n(cache, __ATOMIC_ACQUIRE);
+    if (__builtin_expect(table == NULL, 0)) {
+        table = kw_service(s, name, min_size, name);
+        if (table) __atomic_store_n(cache, table, __ATOMIC_RELEASE);
+    }
+    return kw_ok(s) ? table : NULL;
+}
+
 KW_API const char *kw_version(void);

@@ -10,6 +10,7 @@ KW_API void kw_include(kw_scope *s, kw_key key, bool included);
 KW_API void kw_exclude(kw_scope *s, kw_key key, bool excluded);
 KW_API kw_keyset kw_included(const kw_scope *s);
 KW_API kw_keyset kw_excluded(const kw_scope *s);
+KW_API void kw_set_thread_keys(kw_scope *s, kw_keyset included, kw_keyset excluded); /* Both sets, whole. */
 
 KW_API void kw_below_autograd(kw_scope *s);
 KW_API void kw_below_inplace_or_view(kw_scope *s); /* Also below autograd. */
