@@ -31,7 +31,7 @@ test_env = environment({
   'KEYWAY_PLUGIN_PATH': '',
   'XDG_CONFIG_HOME': meson.current_build_dir(),
   'XDG_CONFIG_DIRS': meson.current_build_dir(),
-  'ASAN_OPTIONS': 'abort_on_error=1',
+  'ASAN_OPTIONS': 'abort_on_error=1:allocator_may_return_null=1',
   'UBSAN_OPTIONS': 'halt_on_error=1:abort_on_error=1',
 })
 
