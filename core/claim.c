@@ -92,6 +92,22 @@ static bool check_device_name(kw_scope *s, const char *name, int own) {
     return kw_ok(s);
 }
 
+static bool check_optional_parts(kw_scope *s, const kw_backend *b) {
+    const struct {
+        bool is_whole;
+        const char *parts;
+    } groups[] = {
+        {!b->open_stream == !b->synchronize, "open_stream and synchronize"},
+        {!b->record_event == !b->reached_event && !b->record_event == !b->free_event,
+         "record_event, reached_event and free_event"},
+        {!b->allocate_pinned == !b->free_pinned, "allocate_pinned and free_pinned"},
+    };
+    for (int i = 0; i < KW_COUNT(groups); i++) {
+        KW_CHECK(s, groups[i].is_whole, "the backend \"%s\" must give %s, or none of them", b->name, groups[i].parts);
+    }
+    return kw_ok(s);
+}
+
 kw_key kw_claim_backend(kw_scope *s, const kw_backend *given) {
     kw_backend runtime;
     read_sized(&runtime, sizeof runtime, given, sizeof(kw_backend));
@@ -100,6 +116,7 @@ kw_key kw_claim_backend(kw_scope *s, const kw_backend *given) {
                   "the backend \"%s\" must give count, allocate, free and copy", runtime.name)) {
         return 0;
     }
+    if (!check_optional_parts(s, &runtime)) return 0;
     lock_registry();
     int b = backend_id(s, &runtime);
     backend *row = &keys.backends[b];

@@ -99,6 +99,41 @@ int32_t kw_device_count(kw_key key) {
     return row->n_usable;
 }
 
+const kw_backend *kw_backend_of(kw_key key) {
+    return is_backend(key) && key_claim(key) ? &keys.backends[backend_of(key)].runtime : NULL;
+}
+
+kw_device kw_require_device(kw_scope *s, kw_device device) {
+    return kw_ok(s) && prepare_device(s, &device) ? device : KW_NO_DEVICE;
+}
+
+static void leak_memory(int32_t index, void *memory, size_t bytes) {
+    (void)index, (void)memory, (void)bytes;
+}
+
+static void leak_pinned(void *memory, size_t bytes) {
+    (void)memory, (void)bytes;
+}
+
+static void leak_event(void *event) {
+    (void)event;
+}
+
+/* Every other way into a driver checks its device first. */
+void lose_started_backends(void) {
+    for (backend *row = &keys.backends[1]; row <= &keys.backends[MAX_BACKENDS]; row++) {
+        if (!row->runtime.lost_in_fork || row->n_usable == 0) continue;
+        row->n_usable = 0;
+        row->lost = true;
+        row->absence = "its driver had started when the process forked, and cannot survive a fork; "
+                       "fork before using it, or start a new program";
+        row->runtime.free = leak_memory;
+        row->runtime.free_pinned = leak_pinned;
+        row->runtime.free_event = leak_event;
+        refresh_keys();
+    }
+}
+
 void prepare_device_slowly(kw_scope *s, kw_device *device) {
     *device = kw_resolve_device(s, *device);
     if (!check_backend(s, *device) || !kw_require_key(s, device->key)) return;

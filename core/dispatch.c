@@ -101,6 +101,16 @@ static void notify(kw_call *c, kw_hop hop, const kw_entry *entry) {
     }
 }
 
+static void run_narrowed(kw_call *c) {
+    const kw_entry *entry = c->internal_entry;
+    keys.backends[entry->table->backend].runtime.internal_hooks->run_kernel(c, entry->kernel);
+}
+
+static bool is_narrowing_kernel(const kw_entry *entry) {
+    int b = entry->table->backend;
+    return narrowed_dtypes(b) && entry->info.registered_for == make_key(ID_Dense, b) && !entry->info.is_fallback;
+}
+
 static void run_kernel(kw_call *c, kw_kernel kernel) {
     if (c->internal_flags & INTERCEPTED) {
         c->internal_interceptor->hop(c, kernel, c->internal_interceptor);
@@ -117,10 +127,11 @@ static __attribute__((noinline)) void watched_hop(kw_call *c, kw_hop hop) {
     if (keys.functionalities[id_of(entry->key)].traits & LAYOUT) {
         kw_device device = kw_call_device(c);
         if (backend_of(device.key) == entry->table->backend) {
+            if (keys.backends[entry->table->backend].lost) kw_require_device(&c->scope, device);
             set_switch(&c->scope, CURRENT_DEVICE + entry->table->backend - 1, device.index);
         }
     }
-    if (kw_ok(&c->scope)) run_kernel(c, entry->kernel);
+    if (kw_ok(&c->scope)) run_kernel(c, is_narrowing_kernel(entry) ? run_narrowed : entry->kernel);
     notify(c, KW_HOP_RETURN, entry);
 }
 

@@ -167,7 +167,7 @@ void refresh_keys(void) {
     kw_keyset watched = 0;
     for (int b = 1; b <= MAX_BACKENDS; b++) {
         STORE(keys.backends[b].carried, carried_keys(make_key(ID_Dense, b)));
-        if (keys.backends[b].n_usable > 1) watched |= backend_bit(b);
+        if (keys.backends[b].n_usable > 1 || keys.backends[b].lost || narrowed_dtypes(b)) watched |= backend_bit(b);
     }
     for (const kw_registration *r = newest_registration(OBSERVER); r; r = r->older) {
         if (in_force(r)) watched = BACKEND_BITS;

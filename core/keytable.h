@@ -1,6 +1,7 @@
 /* The keys that the process knows: the rows of keys.def, and those that plugins have added. */
 #pragma once
 
+#include "../plugin-api/kit/device/hooks.h"
 #include "state.h"
 
 #include <keyway/plugin.h>
@@ -95,7 +96,8 @@ typedef struct backend {
     char name[MAX_KEY_NAME + 1];
     const struct kw_registration *claim;
     bool counted;
-    char *absence; /* Why it has no device. */
+    bool lost;           /* In a fork. */
+    const char *absence; /* Why it has no device. */
 } backend;
 
 typedef struct key_table {
@@ -147,6 +149,15 @@ static inline kw_device default_device(const kw_thread *thread) {
     uint64_t chosen = thread->switches[DEFAULT_DEVICE];
     return chosen ? kw_int((int64_t)chosen).device : keys.default_device;
 }
+
+/* The dtypes that a backend takes although it does not list them. */
+static inline uint64_t narrowed_dtypes(int backend) {
+    const struct kw_device_hooks *hooks = keys.backends[backend].runtime.internal_hooks;
+    return hooks ? hooks->narrowed_dtypes : 0;
+}
+
+/* In the child of a fork. */
+void lose_started_backends(void);
 
 void prepare_device_slowly(kw_scope *s, kw_device *device);
 

@@ -18,12 +18,13 @@ void unlock_registry(void) {
 }
 
 /* A recursive mutex belongs to a thread id, which changes in the child, so it cannot be unlocked there. */
-static void renew_lock(void) {
+static void enter_child(void) {
     lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+    lose_started_backends();
 }
 
 void guard_registry_across_fork(void) {
-    pthread_atfork(lock_registry, unlock_registry, renew_lock);
+    pthread_atfork(lock_registry, unlock_registry, enter_child);
 }
 
 void read_sized(void *to, size_t size, const void *from, size_t first_size) {

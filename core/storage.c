@@ -29,6 +29,8 @@ void give_memory(kw_scope *s, storage *to) {
     kw_storage *shared = &to->shared;
     if (is_host(shared) && shared->bytes <= INLINE_BYTES) {
         shared->memory = to->small;
+    } else if (shared->bytes > 0 && runtime_of(shared)->internal_hooks) {
+        to->owner = runtime_of(shared)->internal_hooks->lend(s, shared->device, shared->bytes, &shared->memory);
     } else if (shared->bytes > 0) {
         shared->memory = runtime_of(shared)->allocate(s, shared->device.index, shared->bytes);
         to->from_backend = shared->memory != NULL;
@@ -71,11 +73,13 @@ void kw_storage_grow(kw_scope *s, kw_storage *shared, size_t bytes) {
     if (larger) kw_storage_copy(&inner, &larger->shared, 0, shared, 0, shared->bytes);
     if (larger && kw_ok(&inner)) {
         give_up_memory(grown);
-        grown->owner = NULL;
+        grown->owner = larger->owner;
         grown->from_backend = larger->from_backend;
-        shared->memory = larger->from_backend ? larger->shared.memory : memcpy(grown->small, larger->small, bytes);
+        bool is_small = larger->shared.memory == larger->small;
+        shared->memory = is_small ? memcpy(grown->small, larger->small, bytes) : larger->shared.memory;
         shared->bytes = bytes;
         larger->from_backend = false;
+        larger->owner = NULL;
     }
     kw_scope_close(&inner);
 }
@@ -95,30 +99,6 @@ kw_object *kw_storage_keep(kw_scope *s, kw_storage *shared) {
     kw_object *owner = kept->owner ? kept->owner : &shared->object;
     unlock_registry();
     return kw_ok(s) && push(s, kw_object_value(kw_object_retain(owner))) ? owner : NULL;
-}
-
-static bool check_range(kw_scope *s, const kw_storage *memory, size_t offset, size_t bytes) {
-    return KW_CHECK(s, offset <= memory->bytes && bytes <= memory->bytes - offset,
-                    "%zu bytes at offset %zu do not fit a storage of %zu", bytes, offset, memory->bytes) &&
-           KW_CHECK(s, memory->memory, "the tensor has no memory of its own to copy");
-}
-
-static kw_place place_in(const kw_storage *memory, size_t offset) {
-    return (kw_place){is_host(memory) ? -1 : memory->device.index, memory->memory, offset};
-}
-
-void kw_storage_copy(kw_scope *s, kw_storage *to, size_t to_offset, const kw_storage *from, size_t from_offset,
-                     size_t bytes) {
-    if (bytes == 0 || !check_range(s, to, to_offset, bytes) || !check_range(s, from, from_offset, bytes)) return;
-    if (is_host(to) || is_host(from) || to->device.key == from->device.key) {
-        runtime_of(is_host(to) ? from : to)->copy(s, place_in(to, to_offset), place_in(from, from_offset), bytes);
-        return;
-    }
-    kw_scope inner = kw_scope_within(s);
-    kw_storage *staged = kw_storage_new(&inner, keys.host, bytes);
-    kw_storage_copy(&inner, staged, 0, from, from_offset, bytes);
-    kw_storage_copy(&inner, to, to_offset, staged, 0, bytes);
-    kw_scope_close(&inner);
 }
 
 void kw_storage_changed(kw_storage *shared) {

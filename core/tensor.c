@@ -144,11 +144,26 @@ static inline bool holds(kw_device device, kw_dtype dtype) {
     return kw_dtype_exists(dtype) && (dtypes == 0 || dtypes >> dtype & 1);
 }
 
+static COLD const char *narrowing_advice(kw_scope *s, kw_device device, kw_dtype dtype) {
+    const kw_backend *runtime = &keys.backends[backend_of(device.key)].runtime;
+    if (!runtime->internal_hooks || !(runtime->internal_hooks->narrowable_dtypes >> dtype & 1)) return "";
+    return kw_format(s, "; `narrow = true` under [%s] in keyway.conf stores them in 32 bits", runtime->name);
+}
+
 static inline bool check_device_holds(kw_scope *s, kw_device device, kw_dtype dtype) {
-    if (likely(holds(device, dtype))) return true;
-    kw_fail(s, KW_UNSUPPORTED, "the device %s does not hold %s tensors", kw_device_text(s, device),
-            kw_dtype_name(dtype));
+    if (likely(holds(device, dtype)) || narrowed_dtypes(backend_of(device.key)) >> dtype & 1) return true;
+    kw_fail(s, KW_UNSUPPORTED, "the device %s does not hold %s tensors%s", kw_device_text(s, device),
+            kw_dtype_name(dtype), narrowing_advice(s, device, dtype));
     return false;
+}
+
+/* Whether `memory` can be read as the dtype, once the backend has narrowed it if it must. */
+static bool prepare_storage(kw_scope *s, kw_storage *memory, kw_dtype dtype) {
+    int b = backend_of(memory->device.key);
+    if (check_device_holds(s, memory->device, dtype) && narrowed_dtypes(b)) {
+        keys.backends[b].runtime.internal_hooks->prepare_storage(s, memory, dtype);
+    }
+    return kw_ok(s);
 }
 
 static __attribute__((noinline)) kw_tensor *any_new_tensor(kw_scope *s, kw_device device, kw_dtype dtype, kw_ints sizes,
@@ -157,7 +172,11 @@ static __attribute__((noinline)) kw_tensor *any_new_tensor(kw_scope *s, kw_devic
     tensor *t = kw_ok(s) && prepare_device(s, &device) ? shaped_tensor(s, dtype, sizes, strides, 0, &bytes) : NULL;
     storage *memory = t && check_device_holds(s, device, dtype) ? bare_storage(s, device, bytes) : NULL;
     if (unlikely(!memory)) return kw_placeholder();
-    give_memory(s, memory);
+    if (likely(holds(device, dtype))) {
+        give_memory(s, memory);
+    } else {
+        prepare_storage(s, &memory->shared, dtype);
+    }
     place_dense(s, t, &memory->shared);
     return kw_ok(s) ? &t->shared : kw_placeholder();
 }
@@ -212,10 +231,16 @@ kw_tensor *kw_tensor_on(kw_scope *s, kw_storage *memory, kw_dtype dtype, kw_ints
     size_t bytes;
     tensor *t =
         KW_CHECK(s, memory, "no storage was given") ? shaped_tensor(s, dtype, sizes, strides, offset, &bytes) : NULL;
-    if (!t || !check_fits(s, &t->shared, bytes, memory) || !check_device_holds(s, memory->device, dtype)) {
-        return kw_placeholder();
-    }
+    if (!t || !check_fits(s, &t->shared, bytes, memory) || !prepare_storage(s, memory, dtype)) return kw_placeholder();
     return place_dense(s, t, kw_object_retain(memory));
+}
+
+static bool check_reinterpretable(kw_scope *s, const kw_tensor *base, kw_dtype dtype) {
+    if (!check_device_holds(s, base->device, dtype)) return false;
+    if (holds(base->device, dtype) && holds(base->device, base->dtype)) return true;
+    kw_fail(s, KW_UNSUPPORTED, "%s cannot view the bytes of %s as %s, since it narrows one of them",
+            kw_device_text(s, base->device), kw_dtype_name(base->dtype), kw_dtype_name(dtype));
+    return false;
 }
 
 kw_tensor *kw_tensor_view(kw_scope *s, const kw_tensor *base, kw_dtype dtype, kw_ints sizes, const int64_t *strides,
@@ -223,6 +248,7 @@ kw_tensor *kw_tensor_view(kw_scope *s, const kw_tensor *base, kw_dtype dtype, kw
     size_t bytes;
     tensor *t = kw_ok(s) ? shaped_tensor(s, dtype, sizes, strides, offset, &bytes) : NULL;
     if (unlikely(!t) || !check_fits(s, &t->shared, bytes, base->storage)) return kw_placeholder();
+    if (unlikely(dtype != base->dtype) && !check_reinterpretable(s, base, dtype)) return kw_placeholder();
     add_reference(&base->storage->object.refs);
     t->shared.storage = base->storage;
     t->shared.keys = base->keys;

@@ -63,6 +63,10 @@ void kw_below_inplace_or_view(kw_scope *s) {
     set_keys(s, EXCLUDED, keys.autograd | keys.functionalities[ID_ADInplaceOrView].bit, true);
 }
 
+void kw_below_layers(kw_scope *s) {
+    set_keys(s, EXCLUDED, keys.layers, true);
+}
+
 void kw_set_grad_enabled(kw_scope *s, bool enabled) {
     set_switch(s, NO_GRAD, !enabled);
 }

@@ -28,6 +28,16 @@ plugin_api = declare_dependency(include_directories: 'include', sources: ops_h)
 
 kit_sources = files(
   'kit/dense.c',
+  'kit/device/backend.c',
+  'kit/device/cache.c',
+  'kit/device/devices.c',
+  'kit/device/events.c',
+  'kit/device/fallback.c',
+  'kit/device/mirror.c',
+  'kit/device/narrow.c',
+  'kit/device/pinned.c',
+  'kit/device/streams.c',
+  'kit/device/transfer.c',
   'kit/dlpack.c',
   'kit/host.c',
   'kit/overlap.c',

@@ -1,5 +1,6 @@
 #include <dlpack/dlpack.h>
-#include <keyway/dlpack.h>
+#include <keyway/inspect.h>
+#include <keyway/plugin.h>
 #include <keyway/shapes.h>
 #include <stdlib.h>
 
@@ -34,6 +35,22 @@ static const struct {
     const char *key, *remedy;
 } lazy_keys[] = {{"Conjugate", "resolve_conj"}, {"Negative", "resolve_neg"}, {"ZeroTensor", "clone"}};
 
+static int32_t dlpack_type(kw_key key) {
+    const kw_backend *backend = kw_backend_of(key);
+    return backend ? backend->dlpack_type : 0;
+}
+
+static bool has_exportable_handle(const kw_tensor *t) {
+    return dlpack_type(t->device.key) && (t->storage->memory || t->storage->bytes == 0);
+}
+
+/* On the host the offset is in the address, because several consumers ignore byte_offset. A handle is opaque. */
+static DLTensor located(const kw_tensor *t) {
+    if (t->flags & KW_IS_HOST) return (DLTensor){t->numel > 0 ? kw_data(t) : NULL, {kDLCPU, 0}};
+    DLDevice device = {(DLDeviceType)dlpack_type(t->device.key), t->device.index};
+    return (DLTensor){t->storage->memory, device, .byte_offset = kw_byte_offset(t)};
+}
+
 static bool check_exportable(kw_scope *s, const kw_tensor *t) {
     if (!KW_CHECK(s, t, "DLPack cannot hold an undefined tensor")) return false;
     KW_CHECK(s, t->layout == KW_STRIDED, "DLPack holds only strided tensors, not %s ones; call to_dense first",
@@ -44,9 +61,10 @@ static bool check_exportable(kw_scope *s, const kw_tensor *t) {
                  "DLPack cannot hold a tensor with the lazy %s key; call %s first", lazy_keys[i].key,
                  lazy_keys[i].remedy);
     }
-    if (kw_ok(s) && !(t->flags & KW_IS_HOST)) {
+    if (kw_ok(s) && !(t->flags & KW_IS_HOST) && !has_exportable_handle(t)) {
         kw_fail(s, KW_UNSUPPORTED,
-                "DLPack takes only tensors with host memory of their own, and this one on %s has none",
+                "DLPack takes only tensors with host memory of their own, or on a device that has a DLPack type; not "
+                "this one on %s",
                 kw_device_text(s, t->device));
     }
     return kw_ok(s);
@@ -66,6 +84,7 @@ static void delete_export(DLManagedTensor *managed) {
 
 DLManagedTensor *kw_to_dlpack(kw_scope *s, const kw_tensor *t) {
     if (!check_exportable(s, t)) return NULL;
+    if (!(t->flags & KW_IS_HOST)) kw_stream_synchronize(s, kw_current_stream(s, t->device));
     kw_object *keeper = kw_storage_keep(s, t->storage);
     export *made = keeper ? malloc(sizeof *made + 2 * sizeof(int64_t) * t->dim) : NULL;
     if (!made) {
@@ -77,13 +96,11 @@ DLManagedTensor *kw_to_dlpack(kw_scope *s, const kw_tensor *t) {
         sizes[d] = t->sizes[d];
         strides[d] = t->strides[d];
     }
-    /* The offset is in the address, because several consumers ignore byte_offset. */
-    DLTensor described = {.data = t->numel > 0 ? kw_data(t) : NULL,
-                          .device = {kDLCPU, 0},
-                          .ndim = t->dim,
-                          .dtype = dlpack_dtype(t->dtype),
-                          .shape = sizes,
-                          .strides = strides};
+    DLTensor described = located(t);
+    described.ndim = t->dim;
+    described.dtype = dlpack_dtype(t->dtype);
+    described.shape = sizes;
+    described.strides = strides;
     made->managed = (DLManagedTensor){described, kw_object_retain(keeper), delete_export};
     return &made->managed;
 }
@@ -100,11 +117,19 @@ static void destroy_import(kw_object *object) {
 
 static const kw_type import_type = {"DLManagedTensor", destroy_import};
 
-static bool check_importable(kw_scope *s, const DLTensor *from) {
-    DLDeviceType device = from->device.device_type;
-    if (device != kDLCPU && device != kDLCUDAHost && device != kDLROCMHost) {
-        kw_fail(s, KW_UNSUPPORTED, "only host memory can come through DLPack, not that of its device type %d", device);
+static kw_device keyway_device(kw_scope *s, DLDevice device) {
+    DLDeviceType type = device.device_type;
+    if (type == kDLCPU || type == kDLCUDAHost || type == kDLROCMHost) return kw_host_device();
+    const kw_key *keys;
+    for (int64_t i = kw_keys(s, &keys) - 1; i >= 0 && type != 0; i--) {
+        if (dlpack_type(keys[i]) == (int32_t)type) return (kw_device){keys[i], device.device_id};
     }
+    kw_fail(s, KW_UNSUPPORTED, "the DLPack tensor is not in host memory, and no loaded backend has its device type %d",
+            type);
+    return KW_NO_DEVICE;
+}
+
+static bool check_importable(kw_scope *s, const DLTensor *from) {
     KW_CHECK(s, from->ndim >= 0 && from->ndim <= KW_MAX_DIMS, "a tensor has 0 to %d dimensions, not %d", KW_MAX_DIMS,
              from->ndim);
     if (!from->shape) return KW_CHECK(s, from->ndim == 0, "a DLPack tensor of %d dimensions has no shape", from->ndim);
@@ -150,22 +175,27 @@ static int64_t bytes_spanned(kw_scope *s, kw_ints sizes, const int64_t *strides,
 kw_tensor *kw_from_dlpack(kw_scope *s, DLManagedTensor *managed) {
     if (!KW_CHECK(s, managed, "the DLPack tensor is NULL")) return kw_placeholder();
     const DLTensor *from = &managed->dl_tensor;
+    kw_device device = keyway_device(s, from->device);
     if (!check_importable(s, from)) return kw_placeholder();
     kw_dtype dtype = keyway_dtype(s, from->dtype);
     kw_ints sizes = {from->shape, from->ndim};
     int64_t strides[KW_MAX_DIMS];
     import_strides(s, sizes, from->strides, strides);
     int64_t bytes = bytes_spanned(s, sizes, strides, dtype);
-    char *memory = from->data && bytes > 0 ? (char *)from->data + from->byte_offset : NULL;
+    bool on_host = kw_same_device(device, kw_host_device());
+    size_t skipped = on_host || bytes == 0 ? 0 : from->byte_offset; /* Nothing may be added to a handle. */
+    char *memory = from->data && bytes > 0 ? (char *)from->data + (from->byte_offset - skipped) : NULL;
+    KW_CHECK(s, skipped % kw_dtype_size(dtype) == 0, "the DLPack tensor's offset of %zu bytes is not aligned for %s",
+             skipped, kw_dtype_name(dtype));
     KW_CHECK(s, memory || bytes == 0, "the DLPack tensor of sizes %s has no data", kw_ints_text(s, sizes));
-    KW_CHECK(s, (uintptr_t)memory % kw_dtype_size(kw_real_dtype(dtype)) == 0,
+    KW_CHECK(s, !on_host || (uintptr_t)memory % kw_dtype_size(kw_real_dtype(dtype)) == 0,
              "the DLPack tensor's address %p is not aligned for %s; export a copy of it", memory, kw_dtype_name(dtype));
 
     /* The scope keeps only the tensor, so that dropping it is enough to free the memory. */
     kw_scope scratch = kw_scope_within(s);
     import *owner = kw_object_new(&scratch, &import_type, sizeof *owner);
-    kw_storage *storage = kw_storage_wrap(&scratch, kw_host_device(), memory, bytes, owner);
-    kw_tensor *t = kw_tensor_on(&scratch, storage, dtype, sizes, strides, 0);
+    kw_storage *storage = kw_storage_wrap(&scratch, device, memory, skipped + bytes, owner);
+    kw_tensor *t = kw_tensor_on(&scratch, storage, dtype, sizes, strides, (int64_t)(skipped / kw_dtype_size(dtype)));
     if (kw_ok(&scratch)) owner->managed = managed;
     kw_scope_close_keeping(&scratch, KW_TENSORS(t));
     return t;

@@ -2,7 +2,7 @@
 #include "aten.h"
 #include <keyway/ops.h>
 
-/* The arguments of to.dtype_layout after the tensor, less pin_memory. */
+/* The arguments of to.dtype_layout after the tensor. */
 typedef struct conversion {
     kw_dtype dtype;
     kw_layout layout;
@@ -10,10 +10,12 @@ typedef struct conversion {
     bool non_blocking;
     bool always_copies;
     kw_memory_format format;
+    kw_value pin_memory;
 } conversion;
 
-static bool changes_nothing(const kw_scope *s, const kw_tensor *t, conversion to) {
+static bool changes_nothing(kw_scope *s, const kw_tensor *t, conversion to) {
     if (to.always_copies || (to.dtype != KW_NO_DTYPE && to.dtype != t->dtype)) return false;
+    if (to.pin_memory.i && !kw_storage_is_pinned(s, t->storage)) return false;
     if (to.layout != KW_NO_LAYOUT && to.layout != t->layout) return false;
     if (to.device.key && !kw_same_device(kw_resolve_device(s, to.device), t->device)) return false;
     return to.format == KW_NO_FORMAT || to.format == KW_PRESERVE_FORMAT || to.format == kw_suggested_format(t);
@@ -23,7 +25,7 @@ static void return_converted(kw_call *c, conversion to) {
     kw_scope *s = kw_call_scope(c);
     kw_tensor *self = kw_arg_tensor(c, 0);
     if (changes_nothing(s, self, to)) return kw_return(c, self);
-    kw_return(c, kw__to_copy_ex(s, self, to.dtype, to.layout, to.device, kw_none(), to.non_blocking, to.format));
+    kw_return(c, kw__to_copy_ex(s, self, to.dtype, to.layout, to.device, to.pin_memory, to.non_blocking, to.format));
 }
 
 static void follow(conversion *to, const kw_tensor *other) {
@@ -45,6 +47,7 @@ static void convert(kw_call *c) {
         if (c->args[i].tag == KW_TAG_DTYPE) to.dtype = kw_arg_dtype(c, i);
         if (c->args[i].tag == KW_TAG_LAYOUT) to.layout = kw_arg_layout(c, i);
         if (c->args[i].tag == KW_TAG_DEVICE) to.device = kw_arg_device(c, i);
+        if (c->args[i].tag == KW_TAG_BOOL) to.pin_memory = c->args[i];
         if (c->args[i].tag == KW_TAG_TENSOR) follow(&to, kw_arg_tensor(c, i));
     }
     return_converted(c, to);

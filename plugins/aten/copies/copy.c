@@ -26,14 +26,22 @@ static bool is_byte_copy(const kw_tensor *to, const kw_tensor *from) {
     return same_arrangement(to, from) && kw_is_dense(to);
 }
 
+static size_t bytes_of(const kw_tensor *t) {
+    return (size_t)t->numel * kw_dtype_size(t->dtype);
+}
+
 /* A byte copy, which may cross devices; or else a map, which may not. */
 static void move(kw_scope *s, kw_tensor *to, kw_tensor *from) {
     if (is_byte_copy(to, from)) {
-        size_t bytes = (size_t)to->numel * kw_dtype_size(to->dtype);
-        kw_storage_copy(s, to->storage, kw_byte_offset(to), from->storage, kw_byte_offset(from), bytes);
+        kw_storage_copy(s, to->storage, kw_byte_offset(to), from->storage, kw_byte_offset(from), bytes_of(to));
     } else {
         kw_prim_map(s, to, KW_EXPR_COPY, to->dtype, KW_VALUES(kw_tensor_value(from)));
     }
+}
+
+static void send(kw_scope *s, kw_tensor *to, kw_tensor *from, bool non_blocking) {
+    if (!non_blocking || !is_byte_copy(to, from)) return move(s, to, from);
+    kw_storage_copy_async(s, to->storage, kw_byte_offset(to), from->storage, kw_byte_offset(from), bytes_of(to));
 }
 
 static kw_tensor *twin_on(kw_scope *s, kw_device device, const kw_tensor *t) {
@@ -42,8 +50,8 @@ static kw_tensor *twin_on(kw_scope *s, kw_device device, const kw_tensor *t) {
 
 /* Only dense bytes cross, and before any broadcast. The host converts and rearranges where it is one of the
  * sides, since a device may lack the other side's dtype. */
-static void move_between_devices(kw_scope *s, kw_tensor *to, kw_tensor *from) {
-    if (is_byte_copy(to, from)) return move(s, to, from);
+static void move_between_devices(kw_scope *s, kw_tensor *to, kw_tensor *from, bool non_blocking) {
+    if (is_byte_copy(to, from)) return send(s, to, from, non_blocking);
     kw_dtype dtype = to->flags & KW_IS_HOST ? from->dtype : to->dtype;
     bool arranges_first = (from->flags & KW_IS_HOST) && kw_same_ints(kw_sizes(to), kw_sizes(from));
     const kw_tensor *model = arranges_first ? to : from;
@@ -55,7 +63,7 @@ static void move_between_devices(kw_scope *s, kw_tensor *to, kw_tensor *from) {
         move(s, sent, from);
     }
     kw_tensor *received = is_byte_copy(to, sent) ? to : twin_on(s, to->device, sent);
-    move(s, received, sent);
+    send(s, received, sent, non_blocking);
     if (received != to) move(s, to, received);
 }
 
@@ -81,12 +89,12 @@ static void copy_(kw_call *c) {
     if (kw_same_device(to->device, from->device)) {
         move(s, to, from);
     } else {
-        move_between_devices(s, to, from);
+        move_between_devices(s, to, from, kw_arg_bool(c, 2));
     }
 }
 
-static void return_filled(kw_call *c, kw_tensor *result, kw_tensor *from) {
-    kw_return(c, c->shape_only ? result : kw_copy_(kw_call_scope(c), result, from));
+static void return_filled(kw_call *c, kw_tensor *result, kw_tensor *from, bool non_blocking) {
+    kw_return(c, c->shape_only ? result : kw_copy__ex(kw_call_scope(c), result, from, non_blocking));
 }
 
 /* The result keeps self's strides, gaps included, so that it can stand in for self after a copy_. */
@@ -98,23 +106,23 @@ static void copy(kw_call *c) {
     kw_tensor *result = aten_repeats_elements(self)
                             ? aten_empty(s, self, self->dtype, kw_sizes(self), KW_PRESERVE_FORMAT)
                             : twin_on(s, self->device, self);
-    return_filled(c, result, from);
+    return_filled(c, result, from, kw_arg_bool(c, 2));
 }
 
 /* The last argument is the memory format. */
-static void return_copy(kw_call *c, kw_device device, kw_dtype dtype) {
+static void return_copy(kw_call *c, kw_device device, kw_dtype dtype, bool non_blocking) {
     kw_scope *s = kw_call_scope(c);
     kw_tensor *self = kw_arg_tensor(c, 0);
     int format_at = c->n_args - 1;
     kw_memory_format format = kw_arg_given(c, format_at) ? kw_arg_memory_format(c, format_at) : KW_PRESERVE_FORMAT;
     int64_t room[KW_MAX_DIMS];
     const int64_t *strides = aten_strides_for(s, self, kw_sizes(self), format, room);
-    return_filled(c, kw_tensor_new(s, device, dtype, kw_sizes(self), strides), self);
+    return_filled(c, kw_tensor_new(s, device, dtype, kw_sizes(self), strides), self, non_blocking);
 }
 
 static void clone_tensor(kw_call *c) {
     const kw_tensor *self = kw_arg_tensor(c, 0);
-    return_copy(c, self->device, self->dtype);
+    return_copy(c, self->device, self->dtype, false);
 }
 
 static void to_copy(kw_call *c) {
@@ -125,7 +133,8 @@ static void to_copy(kw_call *c) {
         return;
     }
     kw_dtype dtype = kw_arg_given(c, 1) ? kw_arg_dtype(c, 1) : self->dtype;
-    return_copy(c, kw_arg_given(c, 3) ? kw_resolve_device(s, kw_arg_device(c, 3)) : self->device, dtype);
+    return_copy(c, kw_arg_given(c, 3) ? kw_resolve_device(s, kw_arg_device(c, 3)) : self->device, dtype,
+                kw_arg_bool(c, 5));
 }
 
 /* As in PyTorch, it gives the first element of a longer tensor. */

@@ -1,0 +1,37 @@
+/* What the kit keeps for each device that has been used. Nothing here is ever destroyed, so a tensor may be released
+ * at any point of the process's exit. */
+#pragma once
+
+#include <keyway/plugin.h>
+
+typedef struct device_state {
+    kw_device device;
+    const kw_backend *runtime;
+    const kw_stream *streams[KW_MAX_STREAMS]; /* By id, each published once it is open. */
+    uint32_t n_streams_given;
+    struct hold *holds;
+    struct block **bins[KW_MAX_STREAMS]; /* The cache of each stream, by size class. */
+    kw_memory_stats stats;
+    struct device_state *next;
+} device_state;
+
+/* NULL, with the reason, unless the device is there to use. */
+device_state *device_state_of(kw_scope *s, kw_device device);
+
+/* Guards the kit's lists. It is never held while waiting for a device, or while releasing an object. */
+void lock_devices(void);
+void unlock_devices(void);
+
+/* Zeroed memory that no scope owns, or NULL with an error. */
+void *lasting_memory(kw_scope *s, size_t bytes);
+
+/* A slot that is found at first use. `*cache` starts at -1. */
+kw_slot cached_slot(kw_scope *s, kw_slot *cache, const char *name);
+
+double host_milliseconds(void);
+
+/* Retains `object` until the work that is now queued on `stream` has ended. */
+void hold_until_done(kw_scope *s, const kw_stream *stream, kw_object *object);
+void release_finished_holds(kw_scope *s, device_state *state);
+
+kw_object *lend_from_cache(kw_scope *s, kw_device device, size_t bytes, void **memory);

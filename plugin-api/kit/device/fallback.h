@@ -1,0 +1,9 @@
+/* The CPU fallback: which operators take it, whether they may, and what it has cost. */
+#pragma once
+
+#include <keyway/plugin.h>
+
+typedef enum fallback_policy { FALLBACK_ALLOW, FALLBACK_WARN, FALLBACK_ERROR } fallback_policy;
+
+/* A `choose`, whose data points to the backend's policy. */
+kw_choice choose_with_fallback(const kw_op *op, kw_key key, const void *policy);

@@ -1,0 +1,18 @@
+/* Where the core lets the kit take part in a backend's work. kw_add_backend sets them. */
+#pragma once
+
+#include <keyway/call.h>
+
+struct kw_device_hooks {
+    /* In place of the backend's `allocate`: the caller's reference to an object that owns `*memory`, or NULL. */
+    kw_object *(*lend)(kw_scope *s, kw_device device, size_t bytes, void **memory);
+
+    /* The dtypes that the backend lacks and could narrow; and those that it does, which the rest are for. */
+    uint64_t narrowable_dtypes, narrowed_dtypes;
+
+    /* Makes a storage ready for a tensor of the dtype. A new one for a narrowed dtype comes with no memory. */
+    void (*prepare_storage)(kw_scope *s, kw_storage *storage, kw_dtype dtype);
+
+    /* Runs one of the backend's own kernels. */
+    void (*run_kernel)(kw_call *c, kw_kernel kernel);
+};
