@@ -19,8 +19,19 @@ command_sources = files(
   'keyway/report.c',
   'keyway/resolve.c',
   'keyway/run.c',
+  'keyway/run_fallbacks.c',
   'keyway/run_inputs.c',
   'keyway/run_outputs.c',
+  'keyway/scaffold/new_backend.c',
+  'keyway/scaffold/new_layer.c',
+  'keyway/scaffold/project.c',
+)
+
+command_sources += custom_target(
+  input: files('templates/backend.c', 'templates/layer.c', 'templates/meson.build'),
+  output: 'templates.c',
+  command: [find_program('generate/embed.py'), '@INPUT@'],
+  capture: true,
 )
 
 keyway_command = executable(

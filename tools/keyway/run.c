@@ -89,6 +89,7 @@ static void run_for_values(kw_scope *s, const invocation *line, kw_device device
         print_outputs(s, outputs);
     }
     if (kw_ok(s) && (!path || option_given(line, "repeat"))) print_times(loading, times, n_runs);
+    print_fallbacks(s, device);
 }
 
 static const char *bytes_text(kw_scope *s, int64_t bytes) {

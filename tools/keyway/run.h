@@ -15,3 +15,6 @@ void write_outputs(kw_scope *s, const char *path, kw_dict outputs);
 
 /* A line or two for each output. They are contiguous host tensors, or have no values. */
 void print_outputs(kw_scope *s, kw_dict outputs);
+
+/* Prints nothing if no operator has fallen back. */
+void print_fallbacks(kw_scope *s, kw_device device);
