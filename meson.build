@@ -36,12 +36,14 @@ libkeyway = shared_library(
 )
 keyway = declare_dependency(link_with: libkeyway, dependencies: [plugin_api, libm])
 
+example_dir = get_option('datadir') / 'keyway' / 'examples'
+
 pkgconfig = import('pkgconfig')
 pkgconfig.generate(
   name: 'keyway',
   description: 'PyTorch\'s dispatcher as a small C library',
   libraries: [libkeyway, '-Wl,-rpath,${libdir}'],
-  variables: ['plugindir=${libdir}/keyway'],
+  variables: ['plugindir=${libdir}/keyway', 'exampledir=${prefix}' / example_dir],
 )
 
 subdir('plugins')
