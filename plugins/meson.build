@@ -6,6 +6,7 @@ subdir('formats')
 subdir('backends/cpu')
 subdir('backends/meta')
 subdir('layers')
+subdir('subclasses')
 
 plugin_modules = []
 foreach plugin : plugins

@@ -3,6 +3,7 @@ command_sources = files(
   'keyway/bench.c',
   'keyway/cases/read.c',
   'keyway/cases/run.c',
+  'keyway/cases/subclasses.c',
   'keyway/cases/wrappers.c',
   'keyway/cases/write.c',
   'keyway/coverage.c',

@@ -1,5 +1,6 @@
 subdir('lazy')
 subdir('conjugate')
+subdir('hooks')
 subdir('named')
 subdir('negative')
 subdir('zerotensor')

@@ -15,7 +15,7 @@ static bool is_true(kw_scope *s, kw_value predicate) {
 }
 
 static bool is_unknown(kw_value predicate) {
-    return predicate.tag == KW_TAG_TENSOR && predicate.tensor->device.key == aten_keys.meta &&
+    return predicate.tag == KW_TAG_TENSOR && kw_keyset_has(predicate.tensor->keys, aten_keys.meta) &&
            predicate.tensor->numel == 1;
 }
 

@@ -17,7 +17,7 @@ typedef struct loaded_case {
     json_t *json;
     json_t *reply; /* A wrapper adds its own fields, such as "grads". */
     kw_device device;
-    const case_storage *storages;
+    case_storage *storages;
     int64_t n_storages;
     kw_tensors inputs;
 } loaded_case;
@@ -69,6 +69,12 @@ kw_values call_case(kw_scope *s, const case_function *f, kw_tensors inputs);
 
 /* Runs a case under the layers named, outermost first, and returns a reply that the scope owns. */
 json_t *replay_case(kw_scope *s, json_t *json, kw_device device, kw_names under);
+
+/* subclasses.c */
+
+kw_values run_under_fake(kw_scope *s, const case_function *inner, kw_tensors inputs);
+kw_values run_under_two(kw_scope *s, const case_function *inner, kw_tensors inputs);
+kw_values run_under_logging(kw_scope *s, const case_function *inner, kw_tensors inputs);
 
 /* wrappers.c */
 

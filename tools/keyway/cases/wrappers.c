@@ -9,6 +9,9 @@ static const case_wrapper wrappers[] = {
     {"tangents"},
     {"vmap"},
     {"autocast"},
+    {"fake", true, run_under_fake},
+    {"two", true, run_under_two},
+    {"logging", true, run_under_logging},
 };
 
 kw_names layer_names(kw_scope *s) {

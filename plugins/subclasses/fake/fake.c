@@ -1,0 +1,128 @@
+/* FakeTensor and FakeTensorMode: each call runs on Meta, and its results report the device that they would be on. */
+#include "convert.h"
+
+#include <keyway/plugin.h>
+
+static kw_key python_key;
+static const kw_mode fake_mode;
+
+/* What a call's tensors are, wrapped numbers aside. */
+typedef struct census {
+    const kw_tensor *first;
+    bool has_fake;
+    bool has_other_subclass;
+    bool has_two_devices;
+} census;
+
+static census take_census(kw_call *c) {
+    census found = {0};
+    for (int i = 0; i < c->n_args; i++) {
+        for (int64_t j = 0; j < kw_tensor_count(c->args[i]); j++) {
+            const kw_tensor *t = kw_tensor_at(c->args[i], j);
+            if (!t || t->flags & KW_IS_WRAPPED_NUMBER) continue;
+            const kw_parts *parts = kw_parts_of(&c->scope, t);
+            found.first = found.first ?: t;
+            found.has_fake |= parts && parts->subclass == &fake_subclass;
+            found.has_other_subclass |= parts && parts->subclass != &fake_subclass && parts->subclass->dispatch;
+            found.has_two_devices |= !kw_same_device(t->device, found.first->device);
+        }
+    }
+    return found;
+}
+
+typedef struct translation {
+    kw_fake_mode *mode; /* If a result may alias the argument at hand. */
+    bool written;       /* That argument is. */
+} translation;
+
+static kw_tensor *to_meta(kw_scope *s, kw_tensor *t, void *data) {
+    const translation *how = data;
+    const kw_parts *parts = kw_parts_of(s, t);
+    if (parts && parts->subclass == &fake_subclass) return parts->inner.at[0];
+    if (!KW_CHECK(s, !how->written, "cannot write to %s, which is real; convert it with kw_to_fake first",
+                  kw_tensor_text(s, t))) {
+        return t;
+    }
+    return t->flags & KW_IS_WRAPPED_NUMBER ? t : meta_counterpart(s, how->mode, t, t->device);
+}
+
+static kw_tensor *to_fake(kw_scope *s, kw_tensor *t, void *device) {
+    return fake_of(s, t, *(const kw_device *)device);
+}
+
+static void run_on_meta(kw_call *c, kw_fake_mode *mode, kw_device device) {
+    kw_scope *s = kw_call_scope(c);
+    const kw_schema *schema = kw_op_schema(c->op);
+    kw_value args[KW_MAX_ARGS];
+    for (int i = 0; i < c->n_args; i++) {
+        const kw_param *param = &schema->args[i];
+        translation how = {param->alias ? mode : NULL, param->written};
+        bool is_device = param->tag == KW_TAG_DEVICE;
+        args[i] = is_device ? kw_device_value(meta_device()) : kw_map_tensors(s, c->args[i], to_meta, &how);
+    }
+    kw_exclude(s, python_key, true);
+    kw_hook_call(c, args);
+    kw_error_context(s, "on fake tensors");
+    for (int i = 0; i < c->n_results; i++) {
+        if (!schema->results[i].written) c->results[i] = kw_map_tensors(s, c->results[i], to_fake, &device);
+    }
+    kw_correct_aliasing(s, c->op, c->args, c->results);
+}
+
+static bool makes_tensors(const kw_schema *schema) {
+    for (int i = 0; i < schema->n_results; i++) {
+        if (schema->results[i].tag == KW_TAG_TENSOR) return true;
+    }
+    return schema->writes;
+}
+
+/* The steps of an operator that takes several devices say where each result lies, and what may be mixed. */
+static bool goes_in_steps(const kw_op *op, census found) {
+    const kw_rules *rules = kw_op_rules(op);
+    if (!rules || !rules->decomposition) return false;
+    return kw_op_has_tag(op, "implicit") || (found.has_two_devices && kw_op_has_tag(op, "mixed_devices"));
+}
+
+static kw_device result_device(kw_call *c, census found) {
+    bool stays_with_first =
+        found.has_two_devices && (kw_op_has_tag(c->op, "copy") || kw_op_has_tag(c->op, "mixed_devices"));
+    return stays_with_first ? found.first->device : kw_call_device(c);
+}
+
+/* The hook of both the mode and the subclass. Other subclasses go first, and come back with their inner tensors. */
+static void dispatch_fake(kw_call *c) {
+    const kw_hook *hook = kw_this_hook(c);
+    const kw_rules *rules = kw_op_rules(c->op);
+    census found = take_census(c);
+    if (found.has_other_subclass) {
+        kw_hook_decline(c);
+    } else if (goes_in_steps(c->op, found)) {
+        if (hook->subclass) kw_push_mode(&c->scope, &fake_mode, NULL); /* For the factories among the steps. */
+        kw_hook_decompose(c);
+    } else if (!found.has_fake && !makes_tensors(kw_op_schema(c->op))) {
+        kw_hook_forward(c);
+    } else if (c->n_results == 0 && rules && rules->metadata_only) {
+        kw_lower(c); /* A check of metadata, which must see the device that is reported. */
+    } else {
+        run_on_meta(c, hook->state, result_device(c, found));
+    }
+}
+
+/* Its inner tensor is no part of what it stands for. */
+static kw_parts flatten_to_nothing(kw_scope *s, kw_tensor *t) {
+    (void)s, (void)t;
+    return (kw_parts){0};
+}
+
+const kw_subclass fake_subclass = {sizeof(kw_subclass), "FakeTensor", .dispatch = dispatch_fake,
+                                   .flatten = flatten_to_nothing};
+static const kw_mode fake_mode = {sizeof(kw_mode), "FakeTensorMode", .dispatch = dispatch_fake, .depth = KW_FAKE_DEPTH};
+static const kw_fake_service service = {sizeof service, &fake_subclass, &fake_mode, new_fake_mode, convert_to_fake};
+
+static void init(kw_scope *s) {
+    python_key = kw_find_key(s, "Python");
+    find_conversion_keys(s);
+    kw_provide(s, "fake", &service);
+}
+
+KW_PLUGIN(.name = "fake", .needs = "hooks meta", .init = init);

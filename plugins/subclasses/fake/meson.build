@@ -1,0 +1,1 @@
+plugins += {'name': 'fake', 'sources': files('convert.c', 'fake.c')}

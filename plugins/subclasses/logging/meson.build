@@ -1,0 +1,1 @@
+plugins += {'name': 'logging', 'sources': files('logging.c')}

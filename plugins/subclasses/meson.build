@@ -1,0 +1,3 @@
+subdir('fake')
+subdir('logging')
+subdir('two')

@@ -1,0 +1,1 @@
+plugins += {'name': 'two', 'sources': files('two.c')}
