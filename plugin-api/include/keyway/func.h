@@ -6,15 +6,15 @@
 #include <keyway/tensor.h>
 
 /* A function from tensors to tensors. NULL inputs and outputs pass through every transform. */
-typedef struct kw_function {
+typedef struct kw_closure {
     /* The list that it returns must live as long as `s`: see kw_outputs. */
     kw_tensors (*call)(kw_scope *s, kw_tensors inputs, void *data);
     void *data;
     kw_object *owner; /* Keeps `data` alive, or is NULL. Retain it to use the function after its scope has closed. */
-} kw_function;
+} kw_closure;
 
 /* No outputs once the scope has failed. */
-static inline kw_tensors kw_apply(kw_scope *s, kw_function f, kw_tensors inputs) {
+static inline kw_tensors kw_apply(kw_scope *s, kw_closure f, kw_tensors inputs) {
     kw_tensors none = {NULL, 0};
     if (!KW_CHECK(s, f.call, "no function was given")) return none;
     kw_tensors outputs = f.call(s, inputs, f.data);
@@ -55,14 +55,19 @@ typedef struct kw_derivative_options {
     bool with_value; /* The other outputs follow the derivatives too, ahead of those. */
 } kw_derivative_options;
 
-typedef enum kw_derivative { KW_GRADIENT, KW_JACOBIAN_REVERSE, KW_JACOBIAN_FORWARD, KW_HESSIAN } kw_derivative;
+typedef enum kw_derivative_kind {
+    KW_GRADIENT,
+    KW_JACOBIAN_REVERSE,
+    KW_JACOBIAN_FORWARD,
+    KW_HESSIAN
+} kw_derivative_kind;
 
 typedef struct kw_func_service {
     size_t struct_size;
-    kw_function (*vmap)(kw_scope *s, kw_function f, const kw_vmap_options *options);
-    kw_function (*derivative)(kw_scope *s, kw_derivative kind, kw_function f, const kw_derivative_options *options);
-    kw_tensors (*vjp)(kw_scope *s, kw_function f, kw_tensors primals, kw_function *pullback);
-    kw_tensors (*jvp)(kw_scope *s, kw_function f, kw_tensors primals, kw_tensors tangents, kw_tensors *output_tangents);
+    kw_closure (*vmap)(kw_scope *s, kw_closure f, const kw_vmap_options *options);
+    kw_closure (*derivative)(kw_scope *s, kw_derivative_kind kind, kw_closure f, const kw_derivative_options *options);
+    kw_tensors (*vjp)(kw_scope *s, kw_closure f, kw_tensors primals, kw_closure *pullback);
+    kw_tensors (*jvp)(kw_scope *s, kw_closure f, kw_tensors primals, kw_tensors tangents, kw_tensors *output_tangents);
     int64_t (*loop_count)(void);
 } kw_func_service;
 
@@ -71,39 +76,39 @@ static inline const kw_func_service *kw_func_table(kw_scope *s) {
 }
 
 /* f over every slice of its inputs, with the results stacked. Options may be NULL, here and below, and are copied. */
-static inline kw_function kw_func_vmap(kw_scope *s, kw_function f, const kw_vmap_options *options) {
+static inline kw_closure kw_func_vmap(kw_scope *s, kw_closure f, const kw_vmap_options *options) {
     const kw_func_service *func = kw_func_table(s);
     return func ? func->vmap(s, f, options) : f;
 }
 
-static inline kw_function kw_func_derivative(kw_scope *s, kw_derivative kind, kw_function f,
-                                             const kw_derivative_options *options) {
+static inline kw_closure kw_func_derivative(kw_scope *s, kw_derivative_kind kind, kw_closure f,
+                                            const kw_derivative_options *options) {
     const kw_func_service *func = kw_func_table(s);
     return func ? func->derivative(s, kind, f, options) : f;
 }
 
 /* The gradients of f's one 0-dim output, one for each of `argnums`. */
-static inline kw_function kw_func_grad(kw_scope *s, kw_function f, const kw_derivative_options *options) {
+static inline kw_closure kw_func_grad(kw_scope *s, kw_closure f, const kw_derivative_options *options) {
     return kw_func_derivative(s, KW_GRADIENT, f, options);
 }
 
 /* For each output, a Jacobian for each of `argnums`, with the output's sizes followed by the input's. */
-static inline kw_function kw_func_jacrev(kw_scope *s, kw_function f, const kw_derivative_options *options) {
+static inline kw_closure kw_func_jacrev(kw_scope *s, kw_closure f, const kw_derivative_options *options) {
     return kw_func_derivative(s, KW_JACOBIAN_REVERSE, f, options);
 }
 
-static inline kw_function kw_func_jacfwd(kw_scope *s, kw_function f, const kw_derivative_options *options) {
+static inline kw_closure kw_func_jacfwd(kw_scope *s, kw_closure f, const kw_derivative_options *options) {
     return kw_func_derivative(s, KW_JACOBIAN_FORWARD, f, options);
 }
 
 /* jacfwd of jacrev. */
-static inline kw_function kw_func_hessian(kw_scope *s, kw_function f, const kw_derivative_options *options) {
+static inline kw_closure kw_func_hessian(kw_scope *s, kw_closure f, const kw_derivative_options *options) {
     return kw_func_derivative(s, KW_HESSIAN, f, options);
 }
 
 /* f's outputs. `*pullback` takes a cotangent or NULL for each of them, any number of times, and gives a gradient for
  * each primal: NULL for one that is neither float nor complex. */
-static inline kw_tensors kw_func_vjp(kw_scope *s, kw_function f, kw_tensors primals, kw_function *pullback) {
+static inline kw_tensors kw_func_vjp(kw_scope *s, kw_closure f, kw_tensors primals, kw_closure *pullback) {
     const kw_func_service *func = kw_func_table(s);
     kw_tensors none = {NULL, 0};
     *pullback = f;
@@ -111,7 +116,7 @@ static inline kw_tensors kw_func_vjp(kw_scope *s, kw_function f, kw_tensors prim
 }
 
 /* f's outputs, and their tangents for a tangent or NULL for each primal. */
-static inline kw_tensors kw_func_jvp(kw_scope *s, kw_function f, kw_tensors primals, kw_tensors tangents,
+static inline kw_tensors kw_func_jvp(kw_scope *s, kw_closure f, kw_tensors primals, kw_tensors tangents,
                                      kw_tensors *output_tangents) {
     const kw_func_service *func = kw_func_table(s);
     kw_tensors none = {NULL, 0};
