@@ -56,7 +56,7 @@ Test(dispatch, a_missing_kernel_is_a_short_error) {
     switch_on_layers();
     call_with("test::number", on_device("duo"));
     cr_expect(strlen(kw_error_message(s)) < 300 && !strstr(kw_error_message(s), "Upper"));
-    EXPECT_ERROR(KW_UNSUPPORTED, "test::number", "device duo", "layout strided", "CPU, PrivateUse2");
+    EXPECT_ERROR(KW_UNSUPPORTED, "test::number", "device duo", "layout strided", "with one: CPU, ", "PrivateUse2.");
 }
 
 Test(dispatch, a_device_argument_replaces_the_tensors_but_adds_to_a_copys) {

@@ -100,8 +100,8 @@ Test(dlpack, imports_that_cannot_be_shared_are_refused) {
     expect_refused(foreign(KW_INTS(3), (int64_t[]){INT64_MAX}), KW_INVALID, "larger than any memory");
     const DLManagedTensor good = foreign(KW_INTS(2), NULL);
     DLManagedTensor on_gpu = good, unsigned32 = good, vectors = good, unaligned = good, absent = good;
-    on_gpu.dl_tensor.device.device_type = kDLCUDA;
-    expect_refused(on_gpu, KW_UNSUPPORTED, "device type 2");
+    on_gpu.dl_tensor.device.device_type = kDLROCM;
+    expect_refused(on_gpu, KW_UNSUPPORTED, "device type 10");
     unsigned32.dl_tensor.dtype.code = kDLUInt;
     expect_refused(unsigned32, KW_UNSUPPORTED, "code 1 with 32 bits");
     vectors.dl_tensor.dtype.lanes = 4;

@@ -1,0 +1,20 @@
+/* The helpers of the real column of expressions.def, for the type T, in C, OpenCL C and CUDA C at once. */
+
+static inline bool rounds_down(T rest, T b) {
+    return rest != 0 && (rest < 0) != (b < 0);
+}
+
+static inline T floor_modulo(T a, T b) {
+    T rest = fmod(a, b);
+    return rounds_down(rest, b) ? rest + b : rest;
+}
+
+/* Not floor(a / b), whose division may round up to an integer that the quotient does not reach. */
+static inline T floor_quotient(T a, T b) {
+    if (b == 0) return a / b;
+    T rest = fmod(a, b);
+    T near_integer = (a - rest) / b - (T)rounds_down(rest, b);
+    if (near_integer == 0) return copysign((T)0, a / b);
+    T below = floor(near_integer);
+    return near_integer - below > (T)0.5 ? below + 1 : below;
+}

@@ -1,0 +1,27 @@
+/* Loading and launching kernels. */
+#include "backend.h"
+
+void *cuda_load(kw_scope *s, const gpu_device *device, gpu_binary binary, const char *name) {
+    void *module = NULL, *kernel = NULL;
+    int status = CUDA_ON(device->index, cu.ModuleLoadData(&module, binary.bytes));
+    status = status ?: CUDA_ON(device->index, cu.ModuleGetFunction(&kernel, module, name));
+    return cuda_check(s, status, "load a kernel") ? kernel : NULL;
+}
+
+void *cuda_build(kw_scope *s, const gpu_device *device, const char *source, const char *name, gpu_binary *binary) {
+    gpu_binary compiled = cuda_compile(s, source, ((const cuda_device *)device)->capability);
+    if (binary) *binary = compiled;
+    return kw_ok(s) ? cuda_load(s, device, compiled, name) : NULL;
+}
+
+/* The driver copies the arguments before it returns. */
+void cuda_launch(kw_scope *s, gpu_stream *stream, void *kernel, int64_t n_groups, void *const buffers[GPU_BUFFERS],
+                 const gpu_plan *plan) {
+    void *arguments[GPU_BUFFERS + 1];
+    for (int k = 0; k < GPU_BUFFERS; k++) arguments[k] = (void *)&buffers[k];
+    arguments[GPU_BUFFERS] = (void *)plan;
+    const gpu_device *device = stream->device;
+    int status = CUDA_ON(device->index, cu.LaunchKernel(kernel, n_groups, 1, 1, device->group_size, 1, 1, 0,
+                                                        cuda_stream_handle(stream), arguments, NULL));
+    cuda_check(s, status, "launch a kernel");
+}

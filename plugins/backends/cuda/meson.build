@@ -1,0 +1,8 @@
+# It needs no toolkit to build: api.h declares the little that it uses, and the libraries are opened at first use.
+cuda_compiler = files('compiler.c')
+cuda_include = include_directories('.')
+plugins += {
+  'name': 'cuda',
+  'sources': cuda_compiler + files('blas.c', 'devices.c', 'kernels.c', 'plugin.c', 'runtime.c'),
+  'dependencies': gpu,
+}

@@ -1,0 +1,77 @@
+/* softmax(scale q k' + mask) v, where CODE is set for a causal mask. A group makes one tile of the result, and meets the
+ * keys a tile at a time, so the scores never reach global memory. Each query keeps its highest score so far and the sum
+ * of its weights, and rescales what it has when the highest rises (Milakov and Gimelshein, 2018). */
+
+typedef struct running {
+    T peak, sum;
+    T rescale; /* What the last tile of keys did to the earlier weights. */
+} running;
+
+/* A bool mask is added as 0 and -inf, so that it does not hide a NaN. */
+static inline T mask_score(T score, matrix mask, bool is_causal, int64_t query, int64_t key) {
+    if (!is_inside(mask, query, key) || (is_causal && key > query)) return LOWEST;
+    if (!is_given(mask.first_row)) return score;
+    T bias = load(row_of(mask, query), key);
+    if (mask.first_row.dtype == KW_BOOL) bias = bias != 0 ? 0 : LOWEST;
+    return score + bias;
+}
+
+/* Turns one query's scores, which lie PITCH apart, into weights. */
+INLINED running weigh(running before, LOCAL T *scores) {
+    running after = before;
+    for (int key = 0; key < GPU_TILE; key++) after.peak = combine(KW_REDUCE_MAX, after.peak, scores[key * PITCH]);
+    const T shift = after.peak == LOWEST ? 0 : after.peak;
+    T sum = 0;
+    for (int key = 0; key < GPU_TILE; key++) {
+        scores[key * PITCH] = exp(scores[key * PITCH] - shift);
+        sum += scores[key * PITCH];
+    }
+    after.rescale = exp(before.peak - shift);
+    after.sum = before.sum * after.rescale + sum;
+    return after;
+}
+
+KERNEL(attention) {
+    SHARED T weights[GPU_TILE * PITCH]; /* By key, then by query. Until they are known, it stages the queries. */
+    SHARED T staged[DEPTH * PITCH];
+    SHARED running states[GPU_TILE];
+    const share own = find_share(&plan);
+    const int64_t n_queries = plan.with.matrices.rows, n_keys = plan.with.matrices.n_keys;
+    const int64_t depth = plan.with.matrices.depth, width = plan.with.matrices.columns;
+    const matrix out = MATRIX(own, 0, n_queries, width), queries = MATRIX(own, 1, n_queries, depth);
+    const matrix keys = MATRIX(own, 2, n_keys, depth), values = MATRIX(own, 3, n_keys, width);
+    const matrix mask = MATRIX(own, 4, n_queries, n_keys);
+    int64_t first_query, first_column;
+    find_tile(own, width, &first_query, &first_column);
+
+    block totals[OWN_BLOCKS], scores[OWN_BLOCKS];
+    FOR_OWN(n, i, j) totals[n].at[i][j] = 0;
+    const running start = {LOWEST, 0, 0};
+    for (int q = LOCAL_ID; q < GPU_TILE; q += GROUP) states[q] = start;
+
+    const int64_t n_seen = CODE ? min(n_keys, first_query + GPU_TILE) : n_keys;
+    for (int64_t first_key = 0; first_key < n_seen; first_key += GPU_TILE) {
+        multiply_tile(scores, queries, transposed(keys), first_query, first_key, weights, staged);
+        FOR_OWN(n, i, j) {
+            int q = BLOCK_ROW(n) + i, key = BLOCK_COLUMN(n) + j;
+            T score = scores[n].at[i][j] * NUMBER(0);
+            weights[key * PITCH + q] = mask_score(score, mask, CODE, first_query + q, first_key + key);
+        }
+        BARRIER();
+        for (int q = LOCAL_ID; q < GPU_TILE; q += GROUP) states[q] = weigh(states[q], weights + q);
+        BARRIER();
+        FOR_OWN(n, i, j) totals[n].at[i][j] *= states[BLOCK_ROW(n) + i].rescale;
+        for (int key = 0; key < GPU_TILE; key += DEPTH) {
+            stage(staged, values, first_key + key, first_column);
+            BARRIER();
+            multiply_staged(totals, weights + key * PITCH, staged, n_queries - first_query, width - first_column);
+            BARRIER();
+        }
+    }
+    /* A query that may see no key gives 0. */
+    FOR_OWN(n, i, j) {
+        int64_t query = first_query + BLOCK_ROW(n) + i, column = first_column + BLOCK_COLUMN(n) + j;
+        T sum = states[BLOCK_ROW(n) + i].sum;
+        if (is_inside(out, query, column)) store(row_of(out, query), column, sum == 0 ? 0 : totals[n].at[i][j] / sum);
+    }
+}

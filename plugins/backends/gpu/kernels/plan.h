@@ -1,0 +1,54 @@
+/* What the host tells a kernel. This text is compiled on both sides, so every field has 64 bits and there is no padding
+ * for them to disagree about.
+ *
+ * Work is a set of lanes: lines of `length` elements, one for each position of up to GPU_RANK outer dimensions. A lane
+ * is cut into pieces, and each piece goes to a team of neighbouring work-items. Offsets and strides count elements. */
+
+enum { GPU_OPERANDS = 6, GPU_RANK = 8, GPU_NUMBERS = 4 };
+enum { GPU_ABSENT = 0xff };              /* The dtype of an operand that is not a tensor. */
+enum { GPU_ANY_STEP = 2 };               /* In a specialised program, a step that is neither 0 nor 1. */
+enum { GPU_TILE = 64, GPU_RANKED = 32 }; /* The side of a product's tile; the runs that a sort starts with. */
+
+/* The `code` of the kernels for which it is not an expression or a reduction. */
+enum { GPU_SOFTMAX_PLAIN, GPU_SOFTMAX_SAFE, GPU_SOFTMAX_LOG };
+enum { GPU_NORM_CENTRED, GPU_NORM_RMS };
+
+/* A matrix kernel takes no steps along a lane. Its pieces are the tiles of the result. */
+typedef struct gpu_matrices {
+    int64_t rows, columns, depth;
+    int64_t n_keys; /* Of attention. */
+    int64_t row_strides[GPU_OPERANDS], column_strides[GPU_OPERANDS];
+} gpu_matrices;
+
+/* The dimension that an index selects from. */
+typedef struct gpu_axis {
+    int64_t dim, size, stride;
+} gpu_axis;
+
+typedef struct gpu_plan {
+    int64_t first_group; /* A large job takes several launches. */
+    int64_t n_teams, team_size;
+    int64_t length, piece_length, n_pieces;
+    int64_t rank, sizes[GPU_RANK], strides[GPU_RANK][GPU_OPERANDS]; /* Innermost first. */
+    int64_t offsets[GPU_OPERANDS], steps[GPU_OPERANDS];
+
+    int64_t dtypes; /* A byte for each operand. */
+    int64_t via;    /* The dtype that inputs pass through on their way to the kernel's type. */
+    int64_t code;
+    int64_t numbers[GPU_NUMBERS][2]; /* The bits of values of the kernel's type. */
+    union {
+        gpu_matrices matrices;
+        gpu_axis axis;
+        int64_t sorted_run; /* sort: the length of the runs to merge, or 0 to make the first. */
+        int64_t repeat;     /* norm: how many elements in a row share a weight. */
+    } with;
+} gpu_plan;
+
+/* Where a kernel leaves what it found wrong, for the next synchronization to report. */
+enum { GPU_NO_FAULT, GPU_BAD_INDEX, GPU_ZERO_DIVISOR };
+
+typedef struct gpu_fault {
+    int64_t kind;
+    int64_t value; /* The index, or the dtype of the division. */
+    int64_t dim, size;
+} gpu_fault;

@@ -1,0 +1,77 @@
+/* The programs that this process has built or loaded. They are never released, so finding one takes no lock. */
+#include "programs.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+typedef struct program {
+    const gpu_device *device;
+    gpu_variant variant;
+    void *kernel;
+    const struct program *next;
+} program;
+
+enum { N_BUCKETS = 256 };
+static const program *buckets[N_BUCKETS];
+static pthread_mutex_t building = PTHREAD_MUTEX_INITIALIZER;
+
+/* FNV-1a. */
+uint64_t gpu_hash(const void *bytes, size_t size) {
+    uint64_t hash = 0xcbf29ce484222325;
+    for (size_t i = 0; i < size; i++) hash = (hash ^ ((const uint8_t *)bytes)[i]) * 0x100000001b3;
+    return hash;
+}
+
+static void *find(const program *const *bucket, const gpu_device *device, const gpu_variant *variant) {
+    for (const program *p = __atomic_load_n(bucket, __ATOMIC_ACQUIRE); p; p = p->next) {
+        if (p->device == device && memcmp(&p->variant, variant, sizeof *variant) == 0) return p->kernel;
+    }
+    return NULL;
+}
+
+/* A binary that the driver no longer takes is built again. */
+static void *load_cached(kw_scope *s, const gpu_device *device, int folder, const char *key, const char *name) {
+    gpu_binary binary = gpu_cache_find(s, folder, key);
+    if (!binary.bytes) return NULL;
+    void *kernel = device->driver->load(s, device, binary, name);
+    kw_error_clear(s);
+    return kernel;
+}
+
+static void *load_or_build(kw_scope *s, const gpu_device *device, const gpu_variant *variant) {
+    const char *name = gpu_kernel_name(variant->kernel), *source = gpu_source(s, device, variant);
+    const char *key = kw_format(s, "%s\n%s", device->identity, source);
+    int folder = gpu_cache_open(s);
+    void *kernel = folder >= 0 ? load_cached(s, device, folder, key, name) : NULL;
+    if (!kernel && kw_ok(s)) {
+        gpu_binary binary = {0};
+        kernel = device->driver->build(s, device, source, name, folder >= 0 ? &binary : NULL);
+        kw_error_context(s, "building the kernel %s for %s", name, kw_dtype_name(variant->type));
+        if (kw_ok(s) && binary.size > 0) gpu_cache_store(s, folder, key, binary);
+    }
+    if (folder >= 0) close(folder);
+    return kw_ok(s) ? kernel : NULL;
+}
+
+static void *add(kw_scope *s, const program **bucket, const gpu_device *device, const gpu_variant *variant) {
+    kw_scope work = kw_scope_within(s);
+    void *kernel = load_or_build(&work, device, variant);
+    kw_scope_close(&work);
+    program *added = kernel ? malloc(sizeof *added) : NULL;
+    if (added) {
+        *added = (program){device, *variant, kernel, *bucket};
+        __atomic_store_n(bucket, added, __ATOMIC_RELEASE);
+    }
+    return kernel;
+}
+
+void *gpu_program(kw_scope *s, const gpu_device *device, const gpu_variant *variant) {
+    const program **bucket = &buckets[gpu_hash(variant, sizeof *variant) % N_BUCKETS];
+    void *kernel = find(bucket, device, variant);
+    if (kernel) return kernel;
+    pthread_mutex_lock(&building);
+    kernel = find(bucket, device, variant) ?: add(s, bucket, device, variant);
+    pthread_mutex_unlock(&building);
+    return kernel;
+}

@@ -1,0 +1,14 @@
+/* Adds a backend that runs the shared kernels. */
+#include "job.h"
+
+static const gpu_row *const families[] = {gpu_indexing_rows, gpu_map_rows, gpu_norm_rows, gpu_product_rows,
+                                          gpu_reduction_rows};
+
+void gpu_serve(kw_scope *s, const kw_backend *backend) {
+    gpu_cache_init(s, backend->name);
+    gpu_jobs_init(s, backend->name);
+    kw_key key = kw_add_backend(s, backend);
+    for (int i = 0; i < KW_COUNT(families); i++) {
+        for (const gpu_row *row = families[i]; row->op; row++) kw_register_kernel(s, row->op, key, row->kernel);
+    }
+}
