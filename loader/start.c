@@ -1,4 +1,5 @@
 /* kw_start: the order of the steps that bring the runtime up. */
+#include "../plugin-api/kit/device/fallback.h"
 #include "loader.h"
 
 #include <stdio.h>
@@ -40,6 +41,7 @@ static void start(kw_scope *s, const kw_options *options) {
     start_plugins(s);
     apply_key_settings(s);
     apply_default_device(s);
+    general_fallback_policy(s);
     check_settings(s);
     note_search(s);
     if (is_switched_on("KEYWAY_SHOW_DISPATCH_TRACE") || is_switched_on("TORCH_SHOW_DISPATCH_TRACE")) {

@@ -1,7 +1,7 @@
 /* How each file format writes a dtype. */
 #pragma once
 
-#include <keyway/value.h>
+#include <keyway/tensor.h>
 
 typedef enum file_format { FORMAT_PT2, FORMAT_SAFETENSORS, FORMAT_NPY, N_FORMATS } file_format;
 
@@ -11,3 +11,6 @@ const char *code_of_dtype(kw_scope *s, file_format format, kw_dtype dtype);
 
 /* The size of a contiguous tensor. Sizes that are negative, too many or too large are an error. */
 size_t contiguous_bytes(kw_scope *s, kw_dtype dtype, kw_ints sizes);
+
+/* A storage that is to hold elements of the dtype, which the device may refuse or narrow. */
+kw_storage *storage_for(kw_scope *s, kw_device device, kw_dtype dtype, size_t bytes);

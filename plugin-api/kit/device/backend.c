@@ -6,11 +6,15 @@
 
 #include <string.h>
 
+#define POLICY_NAMES KW_NAMES("allow", "warn", "error")
+
+fallback_policy general_fallback_policy(kw_scope *s) {
+    return (fallback_policy)kw_setting_choice(s, "runtime", "fallback", POLICY_NAMES, FALLBACK_ALLOW);
+}
+
 static const fallback_policy *read_policy(kw_scope *s, const char *section) {
     static const fallback_policy policies[] = {FALLBACK_ALLOW, FALLBACK_WARN, FALLBACK_ERROR};
-    kw_names words = KW_NAMES("allow", "warn", "error");
-    int64_t general = kw_setting_choice(s, "runtime", "fallback", words, FALLBACK_ALLOW);
-    return &policies[kw_setting_choice(s, section, "fallback", words, general)];
+    return &policies[kw_setting_choice(s, section, "fallback", POLICY_NAMES, general_fallback_policy(s))];
 }
 
 static const struct kw_device_hooks *hooks_for(kw_scope *s, const kw_backend *backend) {

@@ -60,8 +60,9 @@ static void store_narrowed(kw_scope *s, const narrowing *to, size_t offset, cons
         }
         int64_t value = ((const int64_t *)wide->memory)[i];
         ((int32_t *)narrow->memory)[i] = (int32_t)value;
-        KW_CHECK(s, fits_int32(value), "%" PRId64 " does not fit in int32, to which %s narrows int64", value,
-                 kw_device_text(s, to->held->device));
+        if (fits_int32(value)) continue;
+        kw_fail(s, KW_UNSUPPORTED, "%" PRId64 " does not fit in int32, to which %s narrows int64", value,
+                kw_device_text(s, to->held->device));
     }
     if (kw_ok(s)) kw_storage_copy(s, to->held, offset / 2, narrow, 0, narrow->bytes);
 }

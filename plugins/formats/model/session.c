@@ -1,4 +1,5 @@
 /* Sessions: the tensors that a model's runs write to, and the runs themselves. */
+#include "dtypes.h"
 #include "model.h"
 
 #include <keyway/keyway.h>
@@ -20,9 +21,10 @@ static void destroy_session(kw_object *object) {
 
 static const kw_type session_type = {"Session", destroy_session};
 
-/* Moves all the tensors that share `original` to one new storage, so that they still alias each other. */
-static void detach_storage(kw_scope *s, session *self, const kw_storage *original) {
-    kw_storage *own = kw_storage_new(s, original->device, original->bytes);
+/* Moves all the tensors that share the storage of `written` to one new storage, so that they still alias each other. */
+static void detach_storage(kw_scope *s, session *self, const kw_tensor *written) {
+    const kw_storage *original = written->storage;
+    kw_storage *own = storage_for(s, original->device, written->dtype, original->bytes);
     for (int64_t i = 0; i < model_of(self)->n_state && kw_ok(s); i++) {
         kw_tensor *t = self->state[i].tensor;
         if (t->storage != original) continue;
@@ -44,7 +46,7 @@ kw_session *session_new(kw_scope *s, const kw_model *head) {
     }
     for (int64_t i = 0; i < m->n_state; i++) {
         bool is_shared = self->state[i].tensor == m->state[i].tensor;
-        if (m->written[i] && is_shared) detach_storage(s, self, m->state[i].tensor->storage);
+        if (m->written[i] && is_shared) detach_storage(s, self, m->state[i].tensor);
     }
     session_reset(s, &self->head);
     return kw_ok(s) ? &self->head : NULL;

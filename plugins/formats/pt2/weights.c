@@ -97,11 +97,11 @@ static kw_storage *host_zeros(kw_scope *s, size_t bytes) {
 }
 
 /* A storage on the device with the bytes of `member`, or with zeros for NULL. */
-static kw_storage *load_storage(kw_scope *s, weights *w, const char *member, size_t bytes) {
+static kw_storage *load_storage(kw_scope *s, weights *w, const char *member, kw_dtype dtype, size_t bytes) {
     if (kw_same_device(w->device, kw_host_device())) {
         return member ? archive_read(s, w->archive, member) : host_zeros(s, bytes);
     }
-    kw_storage *storage = kw_storage_new(s, w->device, bytes);
+    kw_storage *storage = storage_for(s, w->device, dtype, bytes);
     if (!w->needs_values) return storage;
     kw_scope staging = kw_scope_within(s);
     kw_storage *host = member ? archive_read(&staging, w->archive, member) : host_zeros(&staging, bytes);
@@ -125,7 +125,7 @@ static kw_tensor *read_entry(kw_scope *s, weights *w, const char *folder, json_t
     size_t extent = view_extent(s, v);
     size_t bytes = archive_size(s, w->archive, member);
     /* PyTorch saves a tensor that has no data as an empty member, and reads it as zeros. */
-    if (bytes == 0) return view_of(s, load_storage(s, w, NULL, extent), v);
+    if (bytes == 0) return view_of(s, load_storage(s, w, NULL, v.dtype, extent), v);
     if (!KW_CHECK(s, extent <= bytes, "it needs %zu bytes of %s, which has %zu", extent, member, bytes)) return NULL;
 
     json_t *place = json_object_get(w->members, member);
@@ -135,7 +135,7 @@ static kw_tensor *read_entry(kw_scope *s, weights *w, const char *folder, json_t
     }
     size_t n_read = json_object_size(w->members);
     set_member(s, w->members, member, json_integer((json_int_t)n_read));
-    w->first[n_read] = view_of(s, load_storage(s, w, member, bytes), v);
+    w->first[n_read] = view_of(s, load_storage(s, w, member, v.dtype, bytes), v);
     return w->first[n_read];
 }
 

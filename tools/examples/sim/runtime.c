@@ -28,7 +28,8 @@ char *device_address(void *handle) {
 
 static void *allocate(kw_scope *s, int32_t index, size_t bytes) {
     (void)s;
-    void *memory = (used[index] += (int64_t)bytes) <= capacity ? malloc(bytes) : NULL;
+    int64_t used_before = atomic_fetch_add(&used[index], (int64_t)bytes);
+    void *memory = (int64_t)bytes <= capacity - used_before ? malloc(bytes) : NULL;
     if (!memory) used[index] -= (int64_t)bytes;
     return memory ? device_address(memory) : NULL; /* NOLINT(clang-analyzer-unix.Malloc): the handle keeps it. */
 }

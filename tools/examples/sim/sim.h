@@ -11,7 +11,8 @@ typedef struct job {
     struct job *next;
 } job;
 
-void enqueue(kw_scope *s, void *stream, const job *work, size_t bytes);
+/* Queues work on the stream that has this handle. */
+void enqueue(kw_scope *s, void *handle, const job *work, size_t bytes);
 
 /* For a running job: the next synchronization of its stream reports the first such failure. */
 void fail_later(job *running, const char *format, ...) KW_PRINTF(2);
