@@ -17,6 +17,7 @@ schemas = files(
 # Operators that a plugin other than `aten` defines. They get wrappers too.
 other_schemas = files(
   'aten/named.schemas',
+  'aten/sparse.schemas',
 )
 
 generate_wrappers = find_program('../tools/generate/wrappers.py')

@@ -8,6 +8,7 @@ subdir('backends/meta')
 subdir('backends/gpu')
 subdir('backends/opencl')
 subdir('backends/cuda')
+subdir('backends/sparse')
 subdir('layers')
 subdir('subclasses')
 

@@ -14,6 +14,7 @@ suites = []
 subdir('cpu')
 subdir('core')
 subdir('loader')
+subdir('sparse')
 subdir('command')
 subdir('formats')
 subdir('kit')

@@ -3,3 +3,4 @@ run_model_example = executable('run_model', 'run_model.c', dependencies: keyway)
 # What the tutorials use. `sim` is a project of its own, so it is installed as source.
 install_subdir('digits', install_dir: example_dir)
 install_subdir('sim', install_dir: example_dir, exclude_directories: 'build')
+pagerank_example = executable('pagerank', 'pagerank.c', dependencies: keyway)

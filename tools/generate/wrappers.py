@@ -38,6 +38,7 @@ C_TYPES = {
 }
 BOXED = ("kw_value ", "")
 SYNONYMS = {"SymInt": "int", "SymFloat": "float", "SymBool": "bool", "Dimname": "str"}
+TYPE_NAMES = {"kw_values"}  # A wrapper cannot have a type's name: aten::values is kw_values_of.
 RESERVED = {"s", "op", "args", "results", "complex", "signed", "new", "class", "operator", "default"}
 
 # A result type -> its C type, and the statement that returns it.
@@ -116,7 +117,8 @@ class Operator:
         namespace, _, name = self.name.partition("::")
         base, _, overload = name.partition(".")
         words = [namespace.strip("_") * (namespace != "aten"), base, overload * ("primary" not in self.tags)]
-        return "_".join(["kw", *filter(None, words)]).lower()
+        name = "_".join(["kw", *filter(None, words)]).lower()
+        return name + "_of" * (name in TYPE_NAMES)
 
     def signature(self) -> tuple[list[Param], list[Param]]:
         args, _, results = self.schema.partition("(")[2].rpartition(") -> ")

@@ -2,6 +2,7 @@
 #include "cpu.h"
 #include "products/blas.h"
 
+#include <keyway/cpu.h>
 #include <keyway/plugin.h>
 #include <string.h>
 
@@ -55,6 +56,8 @@ static void init(kw_scope *s) {
     cpu_memory_init(s);
     cpu_threads_init(s);
     cpu_blas_init(s);
+    static const kw_cpu_service service = {sizeof service, cpu_team_size, cpu_share};
+    kw_provide(s, "cpu", &service);
 
     kw_key key =
         kw_claim_backend(s, &(kw_backend){sizeof(kw_backend), .name = "cpu", .key = "CPU", .count = count_devices,
