@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -29,13 +30,15 @@ char *device_address(void *handle) {
 static void *allocate(kw_scope *s, int32_t index, size_t bytes) {
     (void)s;
     int64_t used_before = atomic_fetch_add(&used[index], (int64_t)bytes);
-    void *memory = (int64_t)bytes <= capacity - used_before ? malloc(bytes) : NULL;
-    if (!memory) used[index] -= (int64_t)bytes;
-    return memory ? device_address(memory) : NULL; /* NOLINT(clang-analyzer-unix.Malloc): the handle keeps it. */
+    bool fits = (int64_t)bytes <= capacity - used_before;
+    void *memory = fits ? mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) : MAP_FAILED;
+    if (memory != MAP_FAILED) return device_address(memory);
+    used[index] -= (int64_t)bytes;
+    return NULL;
 }
 
 static void release(int32_t index, void *memory, size_t bytes) {
-    free(device_address(memory));
+    munmap(device_address(memory), bytes);
     used[index] -= (int64_t)bytes;
 }
 
