@@ -4,6 +4,7 @@ command_sources = files(
   'keyway/cases/read.c',
   'keyway/cases/run.c',
   'keyway/cases/subclasses.c',
+  'keyway/cases/transforms.c',
   'keyway/cases/wrappers.c',
   'keyway/cases/write.c',
   'keyway/coverage.c',

@@ -1,6 +1,7 @@
 subdir('lazy')
 subdir('conjugate')
 subdir('hooks')
+subdir('functorch')
 subdir('named')
 subdir('negative')
 subdir('zerotensor')

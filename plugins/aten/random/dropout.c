@@ -27,7 +27,7 @@ static void drop(kw_call *c, noise_maker empty_noise) {
     if (p == 1) {
         noise = kw_new_zeros(s, x, KW_NO_INTS);
     } else {
-        noise = kw_bernoulli__ex(s, empty_noise(s, x), 1 - p, NULL);
+        noise = kw_bernoulli_p(s, empty_noise(s, x), 1 - p);
         kw_div__scalar(s, noise, kw_float(1 - p));
     }
     kw_return(c, kw_op_schema(c->op)->writes ? kw_mul_(s, x, noise) : kw_mul(s, x, noise));
@@ -56,7 +56,7 @@ static void native_dropout(kw_call *c) {
     }
     if (!KW_CHECK(s, p >= 0 && p <= 1, "expected a probability in [0, 1], not %g", p)) return;
     if (!KW_CHECK(s, kw_is_inexact(x->dtype), "cannot scale a tensor of %s", kw_dtype_name(x->dtype))) return;
-    kw_bernoulli__ex(s, mask, 1 - p, NULL);
+    mask = kw_bernoulli_p(s, mask, 1 - p);
     kw_return(c, kw_mul_scalar(s, kw_mul(s, x, mask), kw_float(p == 1 ? 0 : 1 / (1 - p))));
     kw_return(c, mask);
 }

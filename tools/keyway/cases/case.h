@@ -76,6 +76,11 @@ kw_values run_under_fake(kw_scope *s, const case_function *inner, kw_tensors inp
 kw_values run_under_two(kw_scope *s, const case_function *inner, kw_tensors inputs);
 kw_values run_under_logging(kw_scope *s, const case_function *inner, kw_tensors inputs);
 
+/* transforms.c */
+
+kw_values run_under_vmap(kw_scope *s, const case_function *inner, kw_tensors inputs);
+kw_values run_under_jvp(kw_scope *s, const case_function *inner, kw_tensors inputs);
+
 /* wrappers.c */
 
 /* A transform that a field of the case asks for, or a layer that --under does. */

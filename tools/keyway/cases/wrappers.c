@@ -6,8 +6,8 @@
 /* Transforms nest in this order, the first outermost. One with no function is refused as unsupported. */
 static const case_wrapper wrappers[] = {
     {"grad_outputs"},
-    {"tangents"},
-    {"vmap"},
+    {"tangents", .run = run_under_jvp},
+    {"vmap", .run = run_under_vmap},
     {"autocast"},
     {"fake", true, run_under_fake},
     {"two", true, run_under_two},

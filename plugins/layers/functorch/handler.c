@@ -1,0 +1,147 @@
+/* The way of a call to its level. It comes in at whichever FuncTorch key is highest. The other layers see it when the
+ * level has unwrapped it and it starts again from the top. */
+#include "plan.h"
+#include "transforms.h"
+
+#include <keyway/inspect.h>
+#include <stdlib.h>
+#include <string.h>
+
+bool has_word(const char *words, const char *word) {
+    size_t length = strlen(word);
+    for (const char *at = words; length > 0 && (at = strstr(at, word)); at += length) {
+        if ((at == words || at[-1] == ' ') && (at[length] == ' ' || at[length] == '\0')) return true;
+    }
+    return false;
+}
+
+bool is_listed(const kw_op *op, const char *names) {
+    static const char prefix[] = "aten::";
+    const char *name = kw_op_name(op);
+    return strncmp(name, prefix, strlen(prefix)) == 0 && has_word(names, name + strlen(prefix));
+}
+
+/* grad and jvp take part in every call, so that whatever the function makes can later be written to. But a subclass
+ * may hold their wrappers, so its calls are left until it has opened them. */
+static bool takes_part(const level *l, const plan *p, kw_tensors tensors) {
+    kw_keyset keys = 0;
+    for (int64_t i = 0; i < tensors.n; i++) {
+        if (wrapper_at(l, tensors.at[i])) return true;
+        if (tensors.at[i]) keys |= tensors.at[i]->keys;
+    }
+    if (l->kind == LEVEL_VMAP) return p->is_random;
+    return !kw_keyset_has(keys, func_keys.python) && !kw_keyset_has(keys, func_keys.functionalize);
+}
+
+/* NULL if no level has a part in the call, or if it has failed. */
+static frame *find_frame(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensors tensors = argument_tensors(c);
+    for (int64_t i = 0; i < tensors.n; i++) check_not_escaped(s, tensors.at[i]);
+    frame *f = kw_ok(s) ? kw_thread_get(s, func_keys.slot) : NULL;
+    while (f && !takes_part(f->level, c->data, tensors)) f = f->outer;
+    return f;
+}
+
+bool serve_view_in_place(level_call *call) {
+    kw_call *c = call->c;
+    if (!call->plan->is_view_in_place || !call->plan->functional) return false;
+    kw_tensor *self = kw_arg_tensor(c, 0);
+    if (!wrapper_at(call->level, self)) return false;
+    kw_values views = kw_invoke(call->s, call->plan->functional, (kw_values){c->args, c->n_args}, NULL);
+    if (!kw_ok(call->s)) return true;
+    kw_tensor_rebind(call->s, self, views.at[0].tensor);
+    kw_tensor_set(call->s, self, func_keys.slot, wrapper_at(call->level, views.at[0].tensor));
+    kw_return(c, self);
+    return true;
+}
+
+/* Whether the backend's kernel is a user's composite one, made of operators that the levels understand. */
+static bool is_composite(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_key backend = kw_keyset_highest(backend_keys(c->keys));
+    const kw_entry_info *entry = kw_table_entry(s, c->op, backend, backend);
+    return entry && entry->registered_for == kw_find_key(s, "CompositeImplicitAutograd");
+}
+
+static void serve(kw_call *c, frame *f) {
+    static void (*const by_kind[])(level_call *) = {
+        [LEVEL_VMAP] = serve_vmap, [LEVEL_GRAD] = serve_grad, [LEVEL_JVP] = serve_jvp};
+    const plan *p = c->data;
+    if (!kw_op_rules(c->op) && is_composite(c)) {
+        c->keys = backend_keys(c->keys);
+        return kw_redispatch(c);
+    }
+    if (!p->is_implicit) kw_exclude(kw_call_scope(c), func_keys.autocast, true);
+    by_kind[f->level->kind](&(level_call){c, kw_call_scope(c), f, f->level, p});
+}
+
+static void handle(kw_call *c) {
+    frame *f = find_frame(c);
+    if (f) return serve(c, f);
+    c->keys &=
+        ~(kw_keyset_of(func_keys.vmap_mode) | kw_keyset_of(func_keys.batched) | kw_keyset_of(func_keys.grad_wrapper));
+    kw_redispatch(c);
+}
+
+/* Like the table that it goes into, a plan is never freed. */
+static plan *make_plan(const kw_op *op) {
+    plan *p = malloc(sizeof *p);
+    const kw_rules *rules = kw_op_rules(op);
+    const kw_schema *schema = kw_op_schema(op);
+    bool is_in_place = schema->n_args > 0 && schema->args[0].written && schema->args[0].list_depth == 0;
+    if (!p) return NULL;
+    *p = (plan){.batching = find_batch_family(op),
+                .tangents = find_tangent_family(op),
+                .functional = is_in_place ? kw_op_property(op, "functional") : NULL,
+                .is_decomposable = rules && rules->decomposition,
+                .is_random = kw_op_has_tag(op, "random"),
+                .is_pointwise = kw_op_has_tag(op, "pointwise"),
+                .is_factory = kw_op_has_tag(op, "factory"),
+                .is_view_in_place = kw_op_has_tag(op, "inplace_view")};
+    p->is_implicit = p->is_decomposable && kw_op_has_tag(op, "implicit");
+    return p;
+}
+
+/* Tables are made under the registry's lock, so the keys of one can share a plan. */
+static kw_choice choose(const kw_op *op, kw_key key, const void *data) {
+    static const kw_op *last_op;
+    static const kw_rules *last_rules;
+    static const plan *last_plan;
+    (void)key, (void)data;
+    if (op != last_op || kw_op_rules(op) != last_rules || !last_plan) last_plan = make_plan(op);
+    last_op = op;
+    last_rules = kw_op_rules(op);
+    if (!last_plan) return (kw_choice){NULL};
+    return (kw_choice){handle, last_plan};
+}
+
+static kw_key claim(kw_scope *s, const char *name, const kw_layer *layer) {
+    kw_key key = kw_claim_layer(s, name, layer);
+    kw_register(s, &(kw_kernel_spec){sizeof(kw_kernel_spec), .key = key, .choose = choose});
+    return key;
+}
+
+static void init(kw_scope *s) {
+    static const kw_func_service service = {sizeof service, vmap, derivative, vjp, jvp, loop_count};
+    const kw_layer first = {sizeof first, .must_be_above = "Autograd Autocast"};
+    func_keys = (struct func_keys){.vmap_mode = claim(s, "FuncTorchVmapMode", &first),
+                                   .batched = claim(s, "FuncTorchBatched", NULL),
+                                   .grad_wrapper = claim(s, "FuncTorchGradWrapper", NULL),
+
+                                   .autograd = kw_find_key(s, "Autograd"),
+                                   .in_place_or_view = kw_find_key(s, "ADInplaceOrView"),
+                                   .autocast = kw_find_key(s, "Autocast"),
+                                   .python = kw_find_key(s, "Python"),
+                                   .functionalize = kw_find_key(s, "Functionalize"),
+                                   .conjugate = kw_find_key(s, "Conjugate"),
+                                   .negative = kw_find_key(s, "Negative"),
+                                   .zero_tensor = kw_find_key(s, "ZeroTensor"),
+                                   .slot = kw_find_slot(s, "functorch")};
+    static const char *const layouts[KW_COUNT(func_keys.layouts)] = {"CPU",    "Sparse",    "SparseCsr",
+                                                                     "Mkldnn", "Quantized", "NestedTensor"};
+    for (int64_t i = 0; i < KW_COUNT(layouts); i++) func_keys.layouts[i] = kw_find_key(s, layouts[i]);
+    kw_provide(s, "func", &service);
+}
+
+KW_PLUGIN(.name = "functorch", .needs = "aten", .init = init);

@@ -1,0 +1,22 @@
+plugins += {
+  'name': 'functorch',
+  'sources': files(
+    'grad_level.c',
+    'handler.c',
+    'jacobian.c',
+    'jvp/dual.c',
+    'jvp/jvp.c',
+    'jvp/rules.c',
+    'level.c',
+    'vjp.c',
+    'vmap/dims.c',
+    'vmap/elementwise.c',
+    'vmap/families.c',
+    'vmap/folding.c',
+    'vmap/loop.c',
+    'vmap/random.c',
+    'vmap/views.c',
+    'vmap/vmap.c',
+  ),
+  'include_directories': include_directories('.'),
+}

@@ -1,0 +1,32 @@
+/* The functions of the service, as keyway/func.h describes them. */
+#pragma once
+
+#include "level.h"
+
+#include <string.h>
+
+kw_closure vmap(kw_scope *s, kw_closure f, const kw_vmap_options *options);
+kw_closure derivative(kw_scope *s, kw_derivative_kind kind, kw_closure f, const kw_derivative_options *options);
+kw_tensors vjp(kw_scope *s, kw_closure f, kw_tensors primals, kw_closure *pullback);
+kw_tensors jvp(kw_scope *s, kw_closure f, kw_tensors primals, kw_tensors tangents, kw_tensors *output_tangents);
+int64_t loop_count(void);
+
+/* Copies as much of a caller's options, which start with their size, as both sides know. */
+static inline void read_options(void *into, size_t size, const void *given) {
+    if (!given) return;
+    size_t given_size = *(const size_t *)given;
+    memcpy(into, given, given_size < size ? given_size : size);
+}
+
+/* A list that an object keeps. kw_value_release frees it. */
+static inline kw_value own_ints(kw_scope *s, kw_ints ints) {
+    return kw_value_own(s, kw_ints_value(ints));
+}
+
+static inline kw_ints ints_of(kw_value v) {
+    return (kw_ints){v.ints, v.n};
+}
+
+static inline kw_tensors tensors_of(kw_value v) {
+    return (kw_tensors){v.tensors, v.n};
+}
