@@ -1,6 +1,7 @@
 # `keyway/` has no meson.build of its own, as its build directory would take the program's name.
 command_sources = files(
   'keyway/bench.c',
+  'keyway/cases/gradients.c',
   'keyway/cases/read.c',
   'keyway/cases/run.c',
   'keyway/cases/subclasses.c',

@@ -1,4 +1,5 @@
 subdir('lazy')
+subdir('autograd')
 subdir('conjugate')
 subdir('hooks')
 subdir('functorch')

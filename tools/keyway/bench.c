@@ -1,6 +1,7 @@
 /* keyway bench calls: the cost of one call on one thread, through the public API and the real plugins. */
 #include "command.h"
 
+#include <keyway/autograd.h>
 #include <keyway/inspect.h>
 #include <keyway/plugin.h>
 #include <math.h>
@@ -113,15 +114,40 @@ static void time_add_meta(kw_scope *s, stopwatch *w) {
     while (timing(w)) kw_add(&w->turn, x, x);
 }
 
+static void time_add_1_autograd(kw_scope *s, stopwatch *w) {
+    kw_tensor *x = kw_set_requires_grad(s, one(s), true);
+    while (timing(w)) kw_add(&w->turn, x, x);
+}
+
+/* Forward and gradients of a 32-64-10 perceptron on a batch of 8. */
+static void time_mlp_step(kw_scope *s, stopwatch *w) {
+    kw_tensor *x = kw_randn(s, KW_INTS(8, 32));
+    kw_tensor *y = kw_randn(s, KW_INTS(8, 10));
+    const kw_ints sizes[] = {KW_INTS(64, 32), KW_INTS(64), KW_INTS(10, 64), KW_INTS(10)};
+    kw_tensor *p[KW_COUNT(sizes)];
+    for (int64_t i = 0; i < KW_COUNT(p); i++) p[i] = kw_set_requires_grad(s, kw_randn(s, sizes[i]), true);
+    while (timing(w)) {
+        kw_scope *turn = &w->turn;
+        kw_tensor *hidden = kw_relu(turn, kw_linear_ex(turn, x, p[0], p[1]));
+        kw_tensor *loss = kw_mse_loss(turn, kw_linear_ex(turn, hidden, p[2], p[3]), y);
+        kw_gradients(turn, KW_TENSORS(loss), (kw_tensors){p, KW_COUNT(p)}, NULL);
+    }
+}
+
 static const struct benchmark {
     const char *name;
     int64_t calls;
     const char *needs; /* Plugins, separated by spaces. */
     void (*time)(kw_scope *s, stopwatch *w);
 } benchmarks[] = {
-    {"noop", 200000, "cpu", time_noop},       {"noop_3_layers", 200000, "cpu", time_noop_3_layers},
-    {"empty", 50000, "aten cpu", time_empty}, {"view", 50000, "aten cpu", time_view},
-    {"add_1", 50000, "aten cpu", time_add_1}, {"add_meta", 50000, "aten meta", time_add_meta},
+    {"noop", 200000, "cpu", time_noop},
+    {"noop_3_layers", 200000, "cpu", time_noop_3_layers},
+    {"empty", 50000, "aten cpu", time_empty},
+    {"view", 50000, "aten cpu", time_view},
+    {"add_1", 50000, "aten cpu", time_add_1},
+    {"add_meta", 50000, "aten meta", time_add_meta},
+    {"add_1_autograd", 20000, "aten cpu autograd", time_add_1_autograd},
+    {"mlp_step", 500, "aten cpu autograd", time_mlp_step},
 };
 
 static bool is_loaded(kw_scope *s, const char *name) {

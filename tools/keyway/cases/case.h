@@ -70,6 +70,10 @@ kw_values call_case(kw_scope *s, const case_function *f, kw_tensors inputs);
 /* Runs a case under the layers named, outermost first, and returns a reply that the scope owns. */
 json_t *replay_case(kw_scope *s, json_t *json, kw_device device, kw_names under);
 
+/* gradients.c */
+
+kw_values run_with_gradients(kw_scope *s, const case_function *inner, kw_tensors inputs);
+
 /* subclasses.c */
 
 kw_values run_under_fake(kw_scope *s, const case_function *inner, kw_tensors inputs);

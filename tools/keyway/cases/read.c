@@ -1,6 +1,7 @@
 /* From a case's JSON to storages, tensors and arguments. Only the lazy bits call an operator. */
 #include "case.h"
 
+#include <keyway/autograd.h>
 #include <keyway/ops.h>
 #include <keyway/shapes.h>
 #include <math.h>
@@ -80,7 +81,8 @@ static kw_tensor *read_input(kw_scope *s, json_t *json, const loaded_case *c) {
     if (!kw_ok(s)) return kw_placeholder();
     kw_tensor *t = kw_tensor_on(s, c->storages[index].storage, c->storages[index].dtype, sizes, strides.at, offset);
     if (conj) t = kw__conj(s, t);
-    return neg ? kw__neg_view(s, t) : t;
+    if (neg) t = kw__neg_view(s, t);
+    return requires_grad ? kw_set_requires_grad(s, t, true) : t;
 }
 
 static void load_storages(kw_scope *s, loaded_case *c, const json_t *list) {

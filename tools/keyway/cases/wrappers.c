@@ -5,7 +5,7 @@
 
 /* Transforms nest in this order, the first outermost. One with no function is refused as unsupported. */
 static const case_wrapper wrappers[] = {
-    {"grad_outputs"},
+    {"grad_outputs", .run = run_with_gradients},
     {"tangents", .run = run_under_jvp},
     {"vmap", .run = run_under_vmap},
     {"autocast"},

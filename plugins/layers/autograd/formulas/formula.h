@@ -1,0 +1,133 @@
+/* What the formulas share. In them `g` is the gradient of the result. For complex numbers, as in PyTorch, the gradient
+ * of an input is g times the conjugate of the derivative. */
+#pragma once
+
+#include "../node.h"
+
+#include <math.h>
+
+typedef struct formula_row {
+    const char *names; /* Of ATen operators. One with no overload stands for all; the first row that fits is used. */
+    kw_derivative derivative;
+} formula_row;
+
+/* Each ends with an empty row. In-place and _copy variants use the row of their counterpart. */
+extern const formula_row unary_formulas[], binary_formulas[], view_formulas[], movement_formulas[],
+    reduction_formulas[], indexing_formulas[], nn_formulas[];
+
+/* The fields of a kw_derivative: a formula, what it reads, and its data. */
+#define ROW(names, ...)                                                                                                \
+    { names, {sizeof(kw_derivative), __VA_ARGS__}, }
+
+/* The decomposition is linear in its float inputs, so it is differentiated at zero and only `reads` are saved. */
+#define LINEAR(names, reads) ROW(names, NULL, reads)
+
+/* Sets the gradient of argument `i`. The expression is evaluated only if that is needed. */
+#define GRADIENT(i, expression)                                                                                        \
+    do {                                                                                                               \
+        if (b->inputs[i]->needs_grad) b->inputs[i]->grad = (expression);                                               \
+    } while (0)
+
+/* Defines a formula for an operator whose one differentiable argument is its first, x. Its result is y. */
+#define OF_SELF(name, expression)                                                                                      \
+    static void name(kw_scope *s, const kw_backward_call *b) {                                                         \
+        __attribute__((unused)) kw_tensor *g = b->grad, *x = b->inputs[0]->value, *y = b->results[0].value;            \
+        GRADIENT(0, expression);                                                                                       \
+    }
+
+static inline kw_tensor *arg_tensor(const kw_backward_call *b, int i) {
+    return b->args[i].tensor;
+}
+
+static inline kw_ints arg_ints(const kw_backward_call *b, int i) {
+    return (kw_ints){b->args[i].ints, b->args[i].n};
+}
+
+static inline double arg_float(const kw_backward_call *b, int i) {
+    return kw_as_float(b->args[i]);
+}
+
+/* A dimension of the first argument, counted from the front. */
+static inline int64_t arg_dim(kw_scope *s, const kw_backward_call *b, int i) {
+    return kw_wrap_dim(s, b->args[i].i, b->inputs[0]->sizes.n);
+}
+
+static inline kw_ints self_sizes(const kw_backward_call *b) {
+    return b->inputs[0]->sizes;
+}
+
+static inline int64_t volume(kw_ints sizes) {
+    int64_t product = 1;
+    for (int64_t d = 0; d < sizes.n; d++) product *= sizes.at[d];
+    return product;
+}
+
+static inline bool is_complex(kw_dtype dtype) {
+    return kw_dtype_kind(dtype) == KW_KIND_COMPLEX;
+}
+
+static inline kw_tensor *conjugate(kw_scope *s, kw_tensor *t) {
+    return is_complex(t->dtype) ? kw_conj(s, t) : t;
+}
+
+/* g times the conjugate of a slope, */
+static inline kw_tensor *times(kw_scope *s, kw_tensor *g, kw_tensor *slope) {
+    return kw_mul(s, g, conjugate(s, slope));
+}
+
+/* over it, */
+static inline kw_tensor *over(kw_scope *s, kw_tensor *g, kw_tensor *divisor) {
+    return kw_div(s, g, conjugate(s, divisor));
+}
+
+/* or times the conjugate of a number. */
+static inline kw_tensor *times_number(kw_scope *s, kw_tensor *g, kw_value number) {
+    if (number.tag != KW_TAG_COMPLEX) return kw_as_float(number) == 1 ? g : kw_mul_scalar(s, g, number);
+    return kw_mul_scalar(s, g, kw_complex_value((double[]){number.floats[0], -number.floats[1]}));
+}
+
+static inline kw_tensor *scaled(kw_scope *s, kw_tensor *t, double factor) {
+    return times_number(s, t, kw_float(factor));
+}
+
+static inline kw_tensor *plus(kw_scope *s, kw_tensor *t, double term) {
+    return kw_add_scalar(s, t, kw_float(term));
+}
+
+static inline kw_tensor *one_minus(kw_scope *s, kw_tensor *t) {
+    return kw_rsub(s, t, kw_int(1));
+}
+
+static inline kw_tensor *squared(kw_scope *s, kw_tensor *t) {
+    return kw_mul(s, t, t);
+}
+
+static inline kw_tensor *is_zero(kw_scope *s, kw_tensor *t) {
+    return kw_eq_scalar(s, t, kw_int(0));
+}
+
+/* These select and do not multiply, so that no infinity or NaN leaks from the other side. */
+static inline kw_tensor *only_where(kw_scope *s, kw_tensor *condition, kw_tensor *g) {
+    return kw_where_scalarother(s, condition, g, kw_int(0));
+}
+
+static inline kw_tensor *except_where(kw_scope *s, kw_tensor *condition, kw_tensor *g) {
+    return kw_where_scalarself(s, condition, kw_int(0), g);
+}
+
+/* a / b, and 0 where b is 0. Dividing by 1 there keeps NaN out of higher derivatives too. */
+static inline kw_tensor *quotient_or_zero(kw_scope *s, kw_tensor *a, kw_tensor *b) {
+    kw_tensor *vanishes = is_zero(s, b);
+    return except_where(s, vanishes, kw_div(s, a, kw_masked_fill(s, b, vanishes, kw_int(1))));
+}
+
+static inline kw_tensor *zeros_for_self(kw_scope *s, const kw_backward_call *b) {
+    return kw_new_zeros(s, b->grad, self_sizes(b));
+}
+
+static inline kw_tensor *indices_like(kw_scope *s, int64_t n, const kw_tensor *like) {
+    return kw_arange_ex(s, kw_int(n), KW_INT64, KW_NO_LAYOUT, like->device, kw_none());
+}
+
+/* For an operator that is constant almost everywhere, in all its arguments. */
+void zero_formula(kw_scope *s, const kw_backward_call *b);

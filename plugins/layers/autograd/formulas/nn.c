@@ -1,0 +1,178 @@
+/* Matrix products and the layers of neural networks, through the _backward operators that backends fuse. */
+#include "formula.h"
+
+static kw_tensor *transposed(kw_scope *s, kw_tensor *t) {
+    return t->dim == 2 ? kw_t(s, t) : kw_transpose(s, t, 1, 2);
+}
+
+static kw_tensor *product(kw_scope *s, kw_tensor *a, kw_tensor *b) {
+    return a->dim == 2 ? kw_mm(s, a, b) : kw_bmm(s, a, b);
+}
+
+static bool is_column_major(const kw_operand *t) {
+    return t->sizes.n == 2 && t->strides[0] == 1 && t->strides[1] == t->sizes.at[0] && t->sizes.at[0] > 1;
+}
+
+/* Y = alpha A B gives dA = G B^H and dB = A^H G, with G = conj(alpha) g. Where B is a transposed weight, dB is made
+ * transposed too, so that the weight's gradient needs no copy. */
+static void factor_gradients(kw_scope *s, const kw_backward_call *b, int at, kw_tensor *g) {
+    GRADIENT(at, product(s, g, transposed(s, conjugate(s, arg_tensor(b, at + 1)))));
+    if (!b->inputs[at + 1]->needs_grad) return;
+    kw_tensor *a = conjugate(s, arg_tensor(b, at));
+    GRADIENT(at + 1,
+             is_column_major(b->inputs[at + 1]) ? kw_t(s, kw_mm(s, kw_t(s, g), a)) : product(s, transposed(s, a), g));
+}
+
+static void mm_formula(kw_scope *s, const kw_backward_call *b) {
+    factor_gradients(s, b, 0, b->grad);
+}
+
+static void addmm_formula(kw_scope *s, const kw_backward_call *b) {
+    GRADIENT(0, times_number(s, b->grad, b->args[3]));
+    factor_gradients(s, b, 1, times_number(s, b->grad, b->args[4]));
+}
+
+static void mv_formula(kw_scope *s, const kw_backward_call *b) {
+    GRADIENT(0, kw_outer(s, b->grad, conjugate(s, arg_tensor(b, 1))));
+    GRADIENT(1, kw_mv(s, kw_t(s, conjugate(s, arg_tensor(b, 0))), b->grad));
+}
+
+static void dot_formula(kw_scope *s, const kw_backward_call *b) {
+    for (int i = 0; i < 2; i++) GRADIENT(i, times(s, b->grad, arg_tensor(b, 1 - i)));
+}
+
+OF_SELF(softmax_formula, kw__softmax_backward_data(s, g, y, b->args[1].i, y->dtype))
+OF_SELF(log_softmax_formula, kw__log_softmax_backward_data(s, g, y, b->args[1].i, y->dtype))
+
+static void nll_loss_formula(kw_scope *s, const kw_backward_call *b) {
+    GRADIENT(0, kw_nll_loss_backward(s, b->grad, arg_tensor(b, 0), arg_tensor(b, 1), arg_tensor(b, 2), b->args[3].i,
+                                     b->args[4].i, b->results[1].value));
+}
+
+static void mse_loss_formula(kw_scope *s, const kw_backward_call *b) {
+    for (int i = 0; i < 2; i++) {
+        GRADIENT(i, kw_mse_loss_backward(s, b->grad, arg_tensor(b, i), arg_tensor(b, 1 - i), b->args[2].i));
+    }
+}
+
+static void dropout_formula(kw_scope *s, const kw_backward_call *b) {
+    double p = arg_float(b, 1);
+    bool trains = b->args[2].tag == KW_TAG_NONE || b->args[2].i;
+    double scale = p == 1 ? 0 : 1 / (1 - p);
+    GRADIENT(0, kw_native_dropout_backward(s, b->grad, b->results[1].value, trains ? scale : 1));
+}
+
+/* For the operators that take an input, and from `weight_at` a weight and a bias. */
+static kw_ints output_mask(const kw_backward_call *b, int weight_at, int64_t mask[3]) {
+    for (int i = 0; i < 3; i++) mask[i] = b->inputs[i > 0 ? weight_at + i - 1 : 0]->needs_grad;
+    return (kw_ints){mask, 3};
+}
+
+static void set_three(kw_scope *s, const kw_backward_call *b, int weight_at, kw_tuple grads) {
+    for (int i = 0; i < 3; i++) {
+        kw_operand *input = b->inputs[i > 0 ? weight_at + i - 1 : 0];
+        if (!input->needs_grad) continue;
+        bool fits = kw_same_ints(kw_sizes(grads.at[i]), input->sizes);
+        input->grad = fits ? grads.at[i] : kw_reshape(s, grads.at[i], input->sizes);
+    }
+}
+
+/* The mean and rstd that a normalization gave. They have no history, so for a higher order they are measured again,
+ * over the dimensions `dims` of the input viewed as `sizes`. */
+static kw_tuple statistics(kw_scope *s, const kw_backward_call *b, kw_ints sizes, kw_ints dims, double eps) {
+    kw_tuple saved = {{b->results[1].value, b->results[2].value}};
+    if (!kw_grad_enabled(s) || arg_tensor(b, 0)->numel == 0) return saved;
+    kw_tensor *x = kw_to(s, kw_reshape(s, arg_tensor(b, 0), sizes), kw_compute_dtype(b->inputs[0]->dtype));
+    kw_tuple moments = kw_var_mean_ex(s, x, dims, kw_int(0), false);
+    kw_tuple measured = {{moments.at[1], kw_rsqrt(s, plus(s, moments.at[0], eps))}};
+    for (int i = 0; i < 2; i++) {
+        measured.at[i] = kw_to(s, kw_reshape(s, measured.at[i], kw_sizes(saved.at[i])), saved.at[i]->dtype);
+    }
+    return measured;
+}
+
+static void layer_norm_formula(kw_scope *s, const kw_backward_call *b) {
+    int64_t mask[3];
+    kw_tuple found = statistics(s, b, KW_INTS(-1, volume(arg_ints(b, 1))), KW_INTS(1), arg_float(b, 4));
+    set_three(s, b, 2,
+              kw_native_layer_norm_backward(s, b->grad, arg_tensor(b, 0), arg_ints(b, 1), found.at[0], found.at[1],
+                                            arg_tensor(b, 2), arg_tensor(b, 3), output_mask(b, 2, mask)));
+}
+
+static void group_norm_formula(kw_scope *s, const kw_backward_call *b) {
+    int64_t mask[3], batch = b->args[3].i, groups = b->args[6].i;
+    kw_tuple found = statistics(s, b, KW_INTS(batch, groups, -1), KW_INTS(2), arg_float(b, 7));
+    set_three(s, b, 1,
+              kw_native_group_norm_backward(s, b->grad, arg_tensor(b, 0), found.at[0], found.at[1], arg_tensor(b, 1),
+                                            batch, b->args[4].i, b->args[5].i, groups, output_mask(b, 1, mask)));
+}
+
+/* None where the overload has no such argument. */
+static kw_value named_arg(const kw_backward_call *b, const char *name) {
+    int at = kw_op_arg_index(b->op, name);
+    return at < 0 ? kw_none() : b->args[at];
+}
+
+static void batch_norm_formula(kw_scope *s, const kw_backward_call *b) {
+    int64_t mask[3];
+    bool trains = named_arg(b, "training").i;
+    double eps = named_arg(b, "eps").f;
+    const int64_t *sizes = self_sizes(b).at;
+    kw_tuple found = trains ? statistics(s, b, KW_INTS(sizes[0], sizes[1], -1), KW_INTS(0, 2), eps) : (kw_tuple){0};
+    kw_tensor *mean = named_arg(b, "running_mean").tensor, *variance = named_arg(b, "running_var").tensor;
+    set_three(s, b, 1,
+              kw_native_batch_norm_backward(s, b->grad, arg_tensor(b, 0), arg_tensor(b, 1), mean, variance, found.at[0],
+                                            found.at[1], trains, eps, output_mask(b, 1, mask)));
+}
+
+static void convolution_formula(kw_scope *s, const kw_backward_call *b) {
+    int64_t mask[3];
+    kw_ints bias_sizes = b->inputs[2]->dtype == KW_NO_DTYPE ? KW_NONE_INTS : b->inputs[2]->sizes;
+    set_three(s, b, 1,
+              kw_convolution_backward(s, b->grad, arg_tensor(b, 0), arg_tensor(b, 1), bias_sizes, arg_ints(b, 3),
+                                      arg_ints(b, 4), arg_ints(b, 5), b->args[6].i, arg_ints(b, 7), b->args[8].i,
+                                      output_mask(b, 1, mask)));
+}
+
+/* The operator that the data names takes the gradient, the first of the arguments, and then any indices. */
+static void pool_formula(kw_scope *s, const kw_backward_call *b) {
+    const kw_op *op = kw_find_op(s, b->data);
+    if (!op) return;
+    int n_args = kw_op_schema(op)->n_args;
+    kw_value args[KW_MAX_ARGS], result;
+    args[0] = kw_tensor_value(b->grad);
+    for (int i = 1; i < n_args - (b->n_results > 1); i++) args[i] = b->args[i - 1];
+    if (b->n_results > 1) args[n_args - 1] = kw_tensor_value(b->results[1].value);
+    kw_dispatch(s, op, args, n_args, &result, 1);
+    GRADIENT(0, result.tensor);
+}
+
+const formula_row nn_formulas[] = {
+    ROW("mm bmm", mm_formula, "self:mat2 mat2:self strides"),
+    ROW("addmm baddbmm", addmm_formula, "mat1:mat2 mat2:mat1 batch1:batch2 batch2:batch1 strides"),
+    ROW("mv", mv_formula, "self:vec vec:self"),
+    ROW("dot", dot_formula, "self:tensor tensor:self"),
+    ROW("_softmax _safe_softmax", softmax_formula, "result"),
+    ROW("_log_softmax", log_softmax_formula, "result"),
+    ROW("nll_loss_forward", nll_loss_formula, "self target weight result1", .first_result_only = true),
+    ROW("mse_loss", mse_loss_formula, "self target"),
+    ROW("native_dropout", dropout_formula, "result1", .first_result_only = true),
+    ROW("native_layer_norm", layer_norm_formula, "input weight bias result1 result2", .first_result_only = true),
+    ROW("native_group_norm", group_norm_formula, "input weight result1 result2", .first_result_only = true),
+    ROW("native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_functional "
+        "_native_batch_norm_legit_no_training",
+        batch_norm_formula, "input weight !training:running_mean !training:running_var result1 result2",
+        .first_result_only = true),
+    ROW("convolution", convolution_formula, "input weight"),
+    ROW("avg_pool2d", pool_formula, "self", "aten::avg_pool2d_backward"),
+    ROW("avg_pool3d", pool_formula, "self", "aten::avg_pool3d_backward"),
+    ROW("_adaptive_avg_pool2d", pool_formula, "self", "aten::_adaptive_avg_pool2d_backward"),
+    ROW("_adaptive_avg_pool3d", pool_formula, "self", "aten::_adaptive_avg_pool3d_backward"),
+    ROW("max_pool2d_with_indices", pool_formula, "self result1", "aten::max_pool2d_with_indices_backward"),
+    ROW("max_pool3d_with_indices", pool_formula, "self result1", "aten::max_pool3d_with_indices_backward"),
+    LINEAR(
+        "upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d _upsample_nearest_exact2d "
+        "_upsample_nearest_exact3d upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d",
+        NULL),
+    {0},
+};
