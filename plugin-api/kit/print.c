@@ -1,4 +1,5 @@
 /* Tensors as text, laid out as PyTorch prints them. */
+#include <keyway/hooks.h>
 #include <keyway/kit.h>
 #include <keyway/ops.h>
 #include <keyway/shapes.h>
@@ -155,9 +156,14 @@ static const char *sizes_text(kw_scope *s, const kw_tensor *t) {
     return kw_ok(s) ? kw_format(s, "(%.*s%s)", (int)strlen(list) - 2, list + 1, t->dim == 1 ? "," : "") : "";
 }
 
+static bool is_hooked(kw_scope *s, const kw_tensor *t) {
+    return kw_keyset_has(t->keys, kw_find_key(s, "Python"));
+}
+
 static bool has_readable_values(kw_scope *s, const kw_tensor *t) {
     bool on_meta = kw_keyset_has(t->keys, kw_find_key(s, "Meta"));
-    return !on_meta && t->layout == KW_STRIDED && kw_dtype_kind(t->dtype) != KW_KIND_OPAQUE;
+    bool is_shell = is_hooked(s, t) && !t->storage->memory && t->numel > 0;
+    return !on_meta && !is_shell && t->layout == KW_STRIDED && kw_dtype_kind(t->dtype) != KW_KIND_OPAQUE;
 }
 
 /* The dtypes that a reader infers from the numbers. */
@@ -165,7 +171,19 @@ static bool is_evident(kw_dtype dtype) {
     return dtype == KW_FLOAT32 || dtype == KW_COMPLEX64 || dtype == KW_INT64 || dtype == KW_BOOL;
 }
 
+static const char *describe(kw_scope *s, kw_tensor *t);
+
+static const char *describe_wrapper(kw_scope *s, kw_parts parts) {
+    const char *text = "";
+    for (int64_t i = 0; i < parts.inner.n; i++) {
+        text = kw_format(s, "%s%s\n%s", text, i ? "," : "", describe(s, parts.inner.at[i]));
+    }
+    return kw_format(s, "%s(%s)", parts.subclass->name, text);
+}
+
 static const char *describe(kw_scope *s, kw_tensor *t) {
+    kw_parts parts = is_hooked(s, t) && t->layout == KW_STRIDED ? kw_flatten_subclass(s, t) : (kw_parts){0};
+    if (parts.inner.n > 0) return describe_wrapper(s, parts);
     bool readable = has_readable_values(s, t);
     bool shows_values = readable && t->numel > 0;
     const char *stand_in = readable ? "[]" : "...";
@@ -190,6 +208,8 @@ const char *kw_repr(kw_scope *s, kw_tensor *t) {
     kw_scope scratch = kw_scope_within(s);
     kw_set_grad_enabled(&scratch, false);
     kw_exclude(&scratch, kw_find_key(&scratch, "Named"), true); /* It would refuse the view of the edges. */
+    kw_exclude(&scratch, kw_find_key(&scratch, "FunctionHooks"), true);
+    kw_exclude(&scratch, kw_find_key(&scratch, "Python"), true); /* No mode sees printing. */
     char *text = strdup(describe(&scratch, t));
     kw_scope_close(&scratch);
     return own_text(s, text, true);

@@ -1,3 +1,4 @@
 subdir('fake')
 subdir('logging')
+subdir('masked')
 subdir('two')

@@ -1,4 +1,5 @@
 run_model_example = executable('run_model', 'run_model.c', dependencies: keyway)
+count_flops_example = executable('count_flops', 'count_flops.c', dependencies: keyway)
 
 # What the tutorials use. `sim` is a project of its own, so it is installed as source.
 install_subdir('digits', install_dir: example_dir)

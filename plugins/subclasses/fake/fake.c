@@ -2,6 +2,7 @@
 #include "convert.h"
 
 #include <keyway/plugin.h>
+#include <string.h>
 
 static kw_key python_key;
 static const kw_mode fake_mode;
@@ -33,6 +34,7 @@ static census take_census(kw_call *c) {
 typedef struct translation {
     kw_fake_mode *mode; /* If a result may alias the argument at hand. */
     bool written;       /* That argument is. */
+    bool has_only_numbers;
 } translation;
 
 static kw_tensor *to_meta(kw_scope *s, kw_tensor *t, void *data) {
@@ -43,26 +45,46 @@ static kw_tensor *to_meta(kw_scope *s, kw_tensor *t, void *data) {
                   kw_tensor_text(s, t))) {
         return t;
     }
-    return t->flags & KW_IS_WRAPPED_NUMBER ? t : meta_counterpart(s, how->mode, t, t->device);
+    if (!(t->flags & KW_IS_WRAPPED_NUMBER)) return meta_counterpart(s, how->mode, t, t->device);
+    if (!how->has_only_numbers) return t;
+    kw_tensor *number = kw_tensor_new(s, meta_device(), t->dtype, KW_NO_INTS, NULL); /* Or the host would compute. */
+    kw_tensor_set_flag(number, KW_IS_WRAPPED_NUMBER, true);
+    return number;
 }
 
 static kw_tensor *to_fake(kw_scope *s, kw_tensor *t, void *device) {
     return fake_of(s, t, *(const kw_device *)device);
 }
 
-static void run_on_meta(kw_call *c, kw_fake_mode *mode, kw_device device) {
+/* The caller named no Meta device, and should not hear of one. */
+static void reword_error(kw_scope *s) {
+    if (!strstr(kw_error_message(s), "holds no data")) return;
+    kw_error_clear(s);
+    kw_fail(s, KW_INVALID, "its result depends on the values of a fake tensor, which holds no data");
+}
+
+static kw_device result_device(kw_call *c, census found) {
+    bool stays_with_first =
+        found.has_two_devices && (kw_op_has_tag(c->op, "copy") || kw_op_has_tag(c->op, "mixed_devices"));
+    return stays_with_first ? found.first->device : kw_call_device(c);
+}
+
+static void run_on_meta(kw_call *c, kw_fake_mode *mode, census found) {
     kw_scope *s = kw_call_scope(c);
+    kw_device device = result_device(c, found);
     const kw_schema *schema = kw_op_schema(c->op);
     kw_value args[KW_MAX_ARGS];
     for (int i = 0; i < c->n_args; i++) {
         const kw_param *param = &schema->args[i];
-        translation how = {param->alias ? mode : NULL, param->written};
+        translation how = {param->alias ? mode : NULL, param->written, found.first == NULL};
         bool is_device = param->tag == KW_TAG_DEVICE;
         args[i] = is_device ? kw_device_value(meta_device()) : kw_map_tensors(s, c->args[i], to_meta, &how);
     }
     kw_exclude(s, python_key, true);
+    if (!found.first) kw_set_default_device(s, meta_device()); /* For a factory with no Device argument. */
+    if (!kw_ok(s)) return;
     kw_hook_call(c, args);
-    kw_error_context(s, "on fake tensors");
+    if (!kw_ok(s)) return reword_error(s);
     for (int i = 0; i < c->n_results; i++) {
         if (!schema->results[i].written) c->results[i] = kw_map_tensors(s, c->results[i], to_fake, &device);
     }
@@ -83,12 +105,6 @@ static bool goes_in_steps(const kw_op *op, census found) {
     return kw_op_has_tag(op, "implicit") || (found.has_two_devices && kw_op_has_tag(op, "mixed_devices"));
 }
 
-static kw_device result_device(kw_call *c, census found) {
-    bool stays_with_first =
-        found.has_two_devices && (kw_op_has_tag(c->op, "copy") || kw_op_has_tag(c->op, "mixed_devices"));
-    return stays_with_first ? found.first->device : kw_call_device(c);
-}
-
 /* The hook of both the mode and the subclass. Other subclasses go first, and come back with their inner tensors. */
 static void dispatch_fake(kw_call *c) {
     const kw_hook *hook = kw_this_hook(c);
@@ -104,7 +120,7 @@ static void dispatch_fake(kw_call *c) {
     } else if (c->n_results == 0 && rules && rules->metadata_only) {
         kw_lower(c); /* A check of metadata, which must see the device that is reported. */
     } else {
-        run_on_meta(c, hook->state, result_device(c, found));
+        run_on_meta(c, hook->state, found);
     }
 }
 

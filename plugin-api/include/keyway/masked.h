@@ -1,0 +1,34 @@
+/* MaskedTensor, from the `masked` plugin: data with a mask of the elements that count. It follows torch.masked. Hidden
+ * elements, NaN included, have no effect on any result or gradient. The scope owns every result. */
+#pragma once
+
+#include <keyway/hooks.h>
+
+typedef struct kw_masked_service {
+    size_t struct_size;
+    const kw_subclass *subclass; /* Its inner tensors are the data and the mask. */
+    kw_tensor *(*make)(kw_scope *s, kw_tensor *data, kw_tensor *mask);
+    kw_tensor *(*filled)(kw_scope *s, kw_tensor *t, kw_value fill);
+    kw_tensor *(*mask_of)(kw_scope *s, kw_tensor *t);
+} kw_masked_service;
+
+/* NULL once the scope has failed. */
+static inline const kw_masked_service *kw_masked(kw_scope *s) {
+    static const void *found;
+    return (const kw_masked_service *)kw_service_cached(s, &found, "masked", sizeof(kw_masked_service));
+}
+
+/* It shares `data`, to which gradients flow, and copies `mask`: bools of the same shape, true for what is kept. */
+static inline kw_tensor *kw_masked_tensor(kw_scope *s, kw_tensor *data, kw_tensor *mask) {
+    return kw_masked(s) ? kw_masked(s)->make(s, data, mask) : kw_placeholder();
+}
+
+/* A new plain tensor, with the number `fill` for each hidden element. Gradients flow through it. */
+static inline kw_tensor *kw_masked_to_tensor(kw_scope *s, kw_tensor *t, kw_value fill) {
+    return kw_masked(s) ? kw_masked(s)->filled(s, t, fill) : kw_placeholder();
+}
+
+/* A copy of the mask; all true for a plain tensor. */
+static inline kw_tensor *kw_mask_of(kw_scope *s, kw_tensor *t) {
+    return kw_masked(s) ? kw_masked(s)->mask_of(s, t) : kw_placeholder();
+}
