@@ -16,6 +16,7 @@ schemas = files(
 
 # Operators that a plugin other than `aten` defines. They get wrappers too.
 other_schemas = files(
+  'aten/collectives.schemas',
   'aten/named.schemas',
   'aten/sparse.schemas',
 )

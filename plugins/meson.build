@@ -11,6 +11,7 @@ subdir('backends/cuda')
 subdir('backends/sparse')
 subdir('layers')
 subdir('subclasses')
+subdir('mpi')
 
 plugin_modules = []
 foreach plugin : plugins

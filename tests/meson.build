@@ -14,6 +14,7 @@ suites = []
 subdir('cpu')
 subdir('core')
 subdir('loader')
+subdir('distributed')
 subdir('sparse')
 subdir('command')
 subdir('formats')

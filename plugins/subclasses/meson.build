@@ -1,3 +1,4 @@
+subdir('comm')
 subdir('fake')
 subdir('logging')
 subdir('masked')

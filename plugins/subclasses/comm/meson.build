@@ -1,0 +1,1 @@
+plugins += {'name': 'comm', 'sources': files('comm.c')}
