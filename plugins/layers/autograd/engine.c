@@ -250,6 +250,7 @@ static void run_pass(kw_scope *outer, kw_tensors outputs, kw_tensors inputs, kw_
         check_histories(s, outputs, "output") && check_histories(s, inputs, "input")) {
         for (int64_t i = 0; i < inputs.n; i++) wanted[i] = history_of(inputs.at[i]);
         kw_set_grad_enabled(s, options.create_graph);
+        kw_exclude(s, layer.function_hooks, true); /* They see only the calls that a user makes. */
         make_tasks(s, &p, find_nodes(s, outputs, inputs));
         choose_tasks(&p, inputs);
     }

@@ -8,7 +8,7 @@
 
 /* Found when the plugin loads. */
 extern struct layer_names {
-    kw_key autograd, inplace_or_view, autocast, conjugate, python, grad_wrapper;
+    kw_key autograd, inplace_or_view, autocast, conjugate, python, function_hooks, grad_wrapper;
     kw_slot history, view, grad;
 } layer;
 

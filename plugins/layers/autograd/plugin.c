@@ -50,6 +50,7 @@ static void init(kw_scope *s) {
     layer.inplace_or_view = kw_claim_layer(s, "ADInplaceOrView", &(kw_layer){sizeof(kw_layer), .starts_on = true});
     layer.autocast = kw_find_key(s, "Autocast");
     layer.conjugate = kw_find_key(s, "Conjugate");
+    layer.function_hooks = kw_find_key(s, "FunctionHooks");
     layer.python = kw_find_key(s, "Python");
     layer.grad_wrapper = kw_find_key(s, "FuncTorchGradWrapper");
     layer.history = kw_find_slot(s, "autograd.history");

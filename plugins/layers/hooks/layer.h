@@ -21,6 +21,7 @@ typedef struct known_slots {
 /* What is only known once the priority is fixed. */
 typedef struct known_sets {
     kw_keyset layouts; /* With the backends. */
+    kw_keyset grad_wrapper;
     kw_keyset above_python;
     kw_keyset off_in_hooks; /* Whether or not the thread includes them. */
     bool takes_snapshots;   /* PythonTLSSnapshot is not disabled. */

@@ -18,6 +18,7 @@ static void find_sets(void) {
         if (info && !info->is_layer) sets.layouts |= kw_keyset_of(keys[i]);
         if (info && keys[i] == hook_keys.snapshot) sets.takes_snapshots = !info->disabled_by;
     }
+    sets.grad_wrapper = kw_keyset_of(kw_find_key(s, "FuncTorchGradWrapper"));
     kw_scope_close(s);
 
     /* PythonDispatcher stays on, as the keys below a mode are only reached by the mode's own calls. */

@@ -19,11 +19,19 @@ bool descends_from(const kw_subclass *subclass, const kw_subclass *ancestor) {
     return subclass != NULL;
 }
 
+/* grad and jvp do not look into wrappers, so the derivative of such a tensor would be lost. */
+static void check_not_transformed(kw_scope *s, const kw_tensor *t, const kw_subclass *subclass) {
+    if (!(t->keys & hook_sets()->grad_wrapper)) return;
+    kw_fail(s, KW_UNSUPPORTED, "a %s cannot hold %s, which belongs to grad or jvp; make it outside them",
+            subclass->name, kw_tensor_text(s, t));
+}
+
 static bool check_parts(kw_scope *s, const kw_parts *parts) {
     if (!KW_CHECK(s, parts->subclass && parts->subclass->name, "a subclass needs a name")) return false;
     for (int64_t i = 0; i < parts->inner.n; i++) {
-        if (!parts->inner.at[i])
-            kw_fail(s, KW_INVALID, "inner tensor %" PRId64 " of a %s is NULL", i, parts->subclass->name);
+        const kw_tensor *t = parts->inner.at[i];
+        if (!KW_CHECK(s, t, "inner tensor %" PRId64 " of a %s is NULL", i, parts->subclass->name)) return false;
+        check_not_transformed(s, t, parts->subclass);
     }
     return kw_ok(s);
 }

@@ -6,12 +6,14 @@
 #include <search.h>
 #include <stdlib.h>
 
-static kw_key meta_key, lazy_keys[2];
+static kw_key meta_key, lazy_keys[2], transform_keys[2];
 
 void find_conversion_keys(kw_scope *s) {
     meta_key = kw_find_key(s, "Meta");
     lazy_keys[0] = kw_find_key(s, "Conjugate");
     lazy_keys[1] = kw_find_key(s, "Negative");
+    transform_keys[0] = kw_find_key(s, "FuncTorchBatched");
+    transform_keys[1] = kw_find_key(s, "FuncTorchGradWrapper");
 }
 
 kw_device meta_device(void) {
@@ -114,6 +116,10 @@ kw_tensor *convert_to_fake(kw_scope *s, kw_fake_mode *mode, kw_tensor *t, kw_dev
     kw_device target = device.key ? kw_resolve_device(s, device) : t->device;
     bool is_fake_there = kw_is_instance(s, t, &fake_subclass) && kw_same_device(target, t->device);
     if (is_fake_there || t->flags & KW_IS_WRAPPED_NUMBER) return t;
+    if (kw_keyset_has(t->keys, transform_keys[0]) || kw_keyset_has(t->keys, transform_keys[1])) {
+        kw_fail(s, KW_UNSUPPORTED, "%s belongs to vmap, grad or jvp; make it fake outside them", kw_tensor_text(s, t));
+        return kw_placeholder();
+    }
     kw_value known = recall(mode, kw_tensor_value(t), target);
     if (known.tensor) return kw_hold(s, known).tensor ?: kw_placeholder();
 

@@ -2,12 +2,8 @@
 #include "rules.h"
 
 #include <keyway/autograd.h>
+#include <keyway/func.h>
 #include <keyway/keyway.h>
-
-static kw_tensors list_of(kw_scope *s, kw_tensors items) {
-    kw_value held = kw_hold(s, kw_tensors_value(items));
-    return (kw_tensors){held.tensors, held.n};
-}
 
 static kw_tensor *inner(kw_scope *s, const kw_tensor *t, int index) {
     const kw_parts *parts = kw_parts_of(s, t);
@@ -21,22 +17,22 @@ static kw_tensor *join(kw_scope *s, kw_tensor *data, kw_tensor *mask) {
 }
 
 static kw_tensors join_forward(kw_scope *s, kw_function_context *context, kw_tensors inputs) {
-    context->saved = list_of(s, KW_TENSORS(inputs.at[1]));
-    return list_of(s, KW_TENSORS(join(s, inputs.at[0], inputs.at[1])));
+    context->saved = kw_outputs(s, KW_TENSORS(inputs.at[1]));
+    return kw_outputs(s, KW_TENSORS(join(s, inputs.at[0], inputs.at[1])));
 }
 
 static kw_tensors join_backward(kw_scope *s, kw_function_context *context, kw_tensors grads) {
     kw_tensor *hidden = kw_logical_not(s, context->saved.at[0]);
-    return list_of(s, KW_TENSORS(kw_masked_fill(s, filled(s, grads.at[0], kw_int(0)), hidden, kw_int(0)), NULL));
+    return kw_outputs(s, KW_TENSORS(kw_masked_fill(s, filled(s, grads.at[0], kw_int(0)), hidden, kw_int(0)), NULL));
 }
 
 static kw_tensors data_forward(kw_scope *s, kw_function_context *context, kw_tensors inputs) {
-    context->saved = list_of(s, KW_TENSORS(kw_detach(s, inner(s, inputs.at[0], 1))));
-    return list_of(s, KW_TENSORS(kw_detach(s, inner(s, inputs.at[0], 0))));
+    context->saved = kw_outputs(s, KW_TENSORS(kw_detach(s, inner(s, inputs.at[0], 1))));
+    return kw_outputs(s, KW_TENSORS(kw_detach(s, inner(s, inputs.at[0], 0))));
 }
 
 static kw_tensors data_backward(kw_scope *s, kw_function_context *context, kw_tensors grads) {
-    return list_of(s, KW_TENSORS(with_mask(s, grads.at[0], context->saved.at[0])));
+    return kw_outputs(s, KW_TENSORS(with_mask(s, grads.at[0], context->saved.at[0])));
 }
 
 static bool records(kw_scope *s, kw_tensor *t) {
@@ -44,8 +40,7 @@ static bool records(kw_scope *s, kw_tensor *t) {
 }
 
 static kw_tensor *apply(kw_scope *s, const kw_function *function, kw_tensors inputs) {
-    kw_tensors outputs = kw_apply_function(s, function, NULL, inputs);
-    return outputs.n > 0 ? outputs.at[0] : kw_placeholder();
+    return kw_output(s, kw_apply_function(s, function, NULL, inputs), 0);
 }
 
 kw_tensor *with_mask(kw_scope *s, kw_tensor *data, kw_tensor *mask) {

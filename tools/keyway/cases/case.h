@@ -7,7 +7,7 @@
 #include <keyway/tensor.h>
 
 typedef struct case_storage {
-    kw_storage *storage;
+    kw_storage *storage; /* A reference of its own, which a layer may exchange for a stand-in. */
     kw_dtype dtype;
     int64_t length; /* In elements, as given. Recorded answers leave out whatever resize_ or out= adds to it. */
 } case_storage;

@@ -103,6 +103,10 @@ static void load_inputs(kw_scope *s, loaded_case *c, const json_t *list) {
     }
 }
 
+static void release_storage(void *stored) {
+    kw_object_release(((case_storage *)stored)->storage);
+}
+
 loaded_case load_case(kw_scope *s, json_t *json, kw_device device) {
     static const char *const lists[] = {"storages", "inputs", "steps", "outputs"};
     for (int64_t i = 0; i < KW_COUNT(lists); i++) {
@@ -111,6 +115,10 @@ loaded_case load_case(kw_scope *s, json_t *json, kw_device device) {
     }
     loaded_case c = {.json = json, .reply = own_json(s, json_object()), .device = device};
     load_storages(s, &c, json_object_get(json, "storages"));
+    for (int64_t i = 0; i < c.n_storages && kw_ok(s); i++) {
+        kw_object_retain(c.storages[i].storage);
+        kw_defer(s, release_storage, &c.storages[i]);
+    }
     load_inputs(s, &c, json_object_get(json, "inputs"));
     return c;
 }

@@ -3,6 +3,7 @@
 
 #include <keyway/autograd.h>
 #include <keyway/fake.h>
+#include <keyway/func.h>
 #include <keyway/keyway.h>
 #include <keyway/logging.h>
 #include <keyway/two.h>
@@ -32,36 +33,30 @@ static kw_tensor *unwrapped(kw_scope *s, const border *b, kw_tensor *t) {
     return b->is_two ? kw_two_agreed(s, t) : kw_parts_of(s, t)->inner.at[0];
 }
 
-static kw_tensors list_of(kw_scope *s, kw_tensors items) {
-    kw_value held = kw_hold(s, kw_tensors_value(items));
-    return (kw_tensors){held.tensors, held.n};
-}
-
 /* Takes a plain tensor and a wrapper of it, and gives another such wrapper. */
 static kw_tensors enter_forward(kw_scope *s, kw_function_context *context, kw_tensors inputs) {
     (void)context;
     const kw_parts *parts = kw_parts_of(s, inputs.at[1]);
-    return list_of(s, KW_TENSORS(parts ? kw_wrap(s, *parts) : NULL));
+    return kw_outputs(s, KW_TENSORS(parts ? kw_wrap(s, *parts) : NULL));
 }
 
 static kw_tensors enter_backward(kw_scope *s, kw_function_context *context, kw_tensors grads) {
-    return list_of(s, KW_TENSORS(unwrapped(s, (border *)context->state, grads.at[0]), NULL));
+    return kw_outputs(s, KW_TENSORS(unwrapped(s, (border *)context->state, grads.at[0]), NULL));
 }
 
 static kw_tensors leave_forward(kw_scope *s, kw_function_context *context, kw_tensors inputs) {
-    return list_of(s, KW_TENSORS(kw_detach(s, unwrapped(s, (border *)context->state, inputs.at[0]))));
+    return kw_outputs(s, KW_TENSORS(kw_detach(s, unwrapped(s, (border *)context->state, inputs.at[0]))));
 }
 
 static kw_tensors leave_backward(kw_scope *s, kw_function_context *context, kw_tensors grads) {
     const border *b = (border *)context->state;
     kw_tensor *grad = kw_clone(s, grads.at[0]);
-    return list_of(
+    return kw_outputs(
         s, KW_TENSORS(b->is_two ? kw_two_tensor(s, grad, kw_clone(s, grad)) : kw_logging_tensor(s, grad, b->context)));
 }
 
 static kw_tensor *cross(kw_scope *s, const kw_function *function, border *b, kw_tensors inputs) {
-    kw_tensors outputs = kw_apply_function(s, function, &b->object, inputs);
-    return outputs.n > 0 ? outputs.at[0] : kw_placeholder();
+    return kw_output(s, kw_apply_function(s, function, &b->object, inputs), 0);
 }
 
 static kw_tensor *leave(kw_scope *s, kw_tensor *t, void *data) {
@@ -159,7 +154,9 @@ kw_values run_under_logging(kw_scope *s, const case_function *inner, kw_tensors 
 /* The reply then tells aliases by the fake storages, which have no data to show. */
 static void replace_storage(const loaded_case *c, const kw_tensor *real, const kw_tensor *fake) {
     for (int64_t i = 0; i < c->n_storages; i++) {
-        if (c->storages[i].storage == real->storage) c->storages[i].storage = fake->storage;
+        if (c->storages[i].storage != real->storage) continue;
+        c->storages[i].storage = kw_object_retain(fake->storage);
+        kw_object_release(real->storage);
     }
 }
 
@@ -167,6 +164,9 @@ kw_values run_under_fake(kw_scope *s, const case_function *inner, kw_tensors inp
     kw_tensor **fakes = kw_alloc(s, inputs.n, sizeof *fakes);
     kw_fake_mode *mode = kw_fake_mode_new(s);
     for (int64_t i = 0; i < inputs.n && kw_ok(s); i++) {
+        if (kw_requires_grad(s, inputs.at[i])) {
+            kw_fail(s, KW_UNSUPPORTED, "no gradient can flow from fake tensors to the real inputs[%" PRId64 "]", i);
+        }
         fakes[i] = kw_to_fake(s, mode, inputs.at[i], KW_NO_DEVICE);
         if (kw_ok(s)) replace_storage(inner->c, inputs.at[i], fakes[i]);
     }
