@@ -1,0 +1,5 @@
+suites += {
+  'name': 'functorch',
+  'sources': files('derivatives.c', 'functions.c', 'layers.c', 'nesting.c', 'vmap.c'),
+  'depends': per_sample_example,
+}
