@@ -162,5 +162,5 @@ Test(derivatives, bad_requests_are_named) {
 Test(derivatives, the_per_sample_example) {
     shell_result result = shell(BUILD_DIR "/tools/examples/per_sample_gradients " DIGITS "model.pt2 " DIGITS "test.safetensors");
     cr_expect_eq(result.status, 0, "%s", result.output);
-    EXPECT_TEXT(result.output, "LENGTHS");
+    EXPECT_TEXT(result.output, "image 0: 0.1767\n", "image 2: 1.946\n", "image 6: 0.6609\n");
 }

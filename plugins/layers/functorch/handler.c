@@ -64,24 +64,46 @@ static bool is_composite(kw_call *c) {
     return entry && entry->registered_for == kw_find_key(s, "CompositeImplicitAutograd");
 }
 
-static void serve(kw_call *c, frame *f) {
+static void serve(kw_call *c, frame *f, const plan *p) {
     static void (*const by_kind[])(level_call *) = {
         [LEVEL_VMAP] = serve_vmap, [LEVEL_GRAD] = serve_grad, [LEVEL_JVP] = serve_jvp};
-    const plan *p = c->data;
-    if (!kw_op_rules(c->op) && is_composite(c)) {
-        c->keys = backend_keys(c->keys);
-        return kw_redispatch(c);
-    }
     if (!p->is_implicit) kw_exclude(kw_call_scope(c), func_keys.autocast, true);
     by_kind[f->level->kind](&(level_call){c, kw_call_scope(c), f, f->level, p});
 }
 
+typedef struct detour {
+    kw_interceptor interceptor;
+    frame *frame;
+    const plan *plan;
+} detour;
+
+static void serve_in_place_of_backend(kw_call *c, kw_kernel kernel, kw_interceptor *self) {
+    const detour *d = (const detour *)self;
+    if (kw_keyset_has(c->keys, func_keys.autocast)) {
+        kernel(c);
+    } else {
+        serve(c, d->frame, d->plan);
+    }
+}
+
+/* Autocast goes ahead of the level, as it must choose by the operator that the function called and not by those that a
+ * rule turns it into, and as the level must differentiate its casts. */
 static void handle(kw_call *c) {
     frame *f = find_frame(c);
-    if (f) return serve(c, f);
-    c->keys &=
-        ~(kw_keyset_of(func_keys.vmap_mode) | kw_keyset_of(func_keys.batched) | kw_keyset_of(func_keys.grad_wrapper));
-    kw_redispatch(c);
+    kw_keyset autocast = c->keys & kw_keyset_of(func_keys.autocast);
+    if (!f) {
+        c->keys &= ~(kw_keyset_of(func_keys.vmap_mode) | kw_keyset_of(func_keys.batched) | kw_keyset_of(func_keys.grad_wrapper));
+        kw_redispatch(c);
+    } else if (!kw_op_rules(c->op) && is_composite(c)) {
+        c->keys = autocast | backend_keys(c->keys);
+        kw_redispatch(c);
+    } else if (autocast) {
+        detour d = {{serve_in_place_of_backend}, f, c->data};
+        c->keys = autocast | backend_keys(c->keys);
+        kw_redispatch_through(c, &d.interceptor);
+    } else {
+        serve(c, f, c->data);
+    }
 }
 
 /* Like the table that it goes into, a plan is never freed. */

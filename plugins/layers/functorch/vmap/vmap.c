@@ -42,7 +42,7 @@ static kw_tensor *map_input(kw_scope *s, level *l, kw_tensor *input, int64_t dim
 }
 
 static kw_tensor *unmap_output(kw_scope *s, level *l, kw_tensor *output, int64_t dim) {
-    if (!output) return NULL;
+    if (!output || (!wrapper_at(l, output) && !check_not_escaped(s, output))) return NULL;
     if (dim == KW_UNMAPPED) {
         (void)KW_CHECK(s, !wrapper_at(l, output), "it differs from sample to sample, so it needs a dimension");
         return output;
