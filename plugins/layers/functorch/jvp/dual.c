@@ -52,7 +52,7 @@ bool has_tangent(const level *l, const kw_tensor *t) {
 }
 
 kw_tensor *zero_tangent(kw_scope *s, kw_tensor *like) {
-    if (like->flags & KW_IS_WRAPPED_NUMBER) return kw_number(s, kw_bool(false));
+    if (like->flags & KW_IS_WRAPPED_NUMBER) return kw_number(s, kw_int(0));
     return kw_expand(s, kw_new_zeros(s, like, KW_NO_INTS), kw_sizes(like));
 }
 
