@@ -137,8 +137,33 @@ FUNCTION(write_to_new_zeros) {
 
 Test(derivatives, a_tensor_made_inside_can_be_written) {
     for (kw_derivative_kind kind = KW_GRADIENT; kind <= KW_JACOBIAN_FORWARD; kind++) {
-        EXPECT_NUMBERS(call_with(kw_func_derivative(s, kind, closure_of(write_to_new_zeros), NULL), VECTOR(3, 4), NULL), 6, 8);
+        EXPECT_NUMBERS(call_with(kw_func_derivative(s, kind, closure_of(write_to_new_zeros), NULL), VECTOR(3, 4), NULL),
+                       6, 8);
     }
+}
+
+static kw_tensors round_forward(kw_scope *s, kw_function_context *context, kw_tensors inputs) {
+    (void)context;
+    return kw_outputs(s, KW_TENSORS(kw_round(s, inputs.at[0])));
+}
+
+static kw_tensors pass_backward(kw_scope *s, kw_function_context *context, kw_tensors grads) {
+    (void)context;
+    return kw_outputs(s, grads);
+}
+
+FUNCTION(straight_through) {
+    static const kw_function rounding = {sizeof rounding, "rounding", round_forward, pass_backward};
+    return kw_square(s, kw_output(s, kw_apply_function(s, &rounding, NULL, KW_TENSORS(x)), 0));
+}
+
+Test(derivatives, a_custom_function_is_followed_or_refused) {
+    kw_closure f = closure_of(straight_through);
+    EXPECT_NUMBERS(call_with(mapped(kw_func_grad(s, f, NULL), 0, 0), VECTOR(1.2, 2.9), NULL), 2, 6);
+    call_with(kw_func_jacrev(s, mapped(f, 0, 0), NULL), VECTOR(1.2), NULL);
+    EXPECT_ERROR(KW_UNSUPPORTED, "rounding", "inside vmap", "kw_register_derivative");
+    call_with(kw_func_jacfwd(s, f, NULL), VECTOR(1.2), NULL);
+    EXPECT_ERROR(KW_UNSUPPORTED, "rounding", "inside jvp");
 }
 
 Test(derivatives, bad_requests_are_named) {
@@ -160,7 +185,8 @@ Test(derivatives, bad_requests_are_named) {
 
 /* The lengths are those that torch.func gives. */
 Test(derivatives, the_per_sample_example) {
-    shell_result result = shell(BUILD_DIR "/tools/examples/per_sample_gradients " DIGITS "model.pt2 " DIGITS "test.safetensors");
+    shell_result result =
+        shell(BUILD_DIR "/tools/examples/per_sample_gradients " DIGITS "model.pt2 " DIGITS "test.safetensors");
     cr_expect_eq(result.status, 0, "%s", result.output);
     EXPECT_TEXT(result.output, "image 0: 0.1767\n", "image 2: 1.946\n", "image 6: 0.6609\n");
 }

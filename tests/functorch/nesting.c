@@ -15,8 +15,10 @@ Test(nesting, vmap_is_a_loop_with_either_input_mapped) {
         kw_closure f = closure_of(p->f);
         kw_tensor *xs = numbers(KW_INTS(4, 2, 3)), *ys = numbers(KW_INTS(4, 2, 3)), *one = numbers(KW_INTS(2, 3));
         EXPECT_SAME(p->what, call_with(mapped(f, 0, 0), xs, ys), call_with(looped(f, true, true), xs, ys), 1e-12);
-        EXPECT_SAME(p->what, call_with(mapped(f, 0, KW_UNMAPPED), xs, one), call_with(looped(f, true, false), xs, one), 1e-12);
-        EXPECT_SAME(p->what, call_with(mapped(f, KW_UNMAPPED, 0), one, ys), call_with(looped(f, false, true), one, ys), 1e-12);
+        EXPECT_SAME(p->what, call_with(mapped(f, 0, KW_UNMAPPED), xs, one), call_with(looped(f, true, false), xs, one),
+                    1e-12);
+        EXPECT_SAME(p->what, call_with(mapped(f, KW_UNMAPPED, 0), one, ys), call_with(looped(f, false, true), one, ys),
+                    1e-12);
     }
     cr_expect_eq(kw_vmap_loop_count(s), 0);
 }
@@ -69,7 +71,8 @@ Test(nesting, vmap_of_a_derivative) {
         for (int i = 0; i < 2; i++) {
             kw_closure df = jacobians[i](s, f, NULL);
             EXPECT_SAME(p->what, call_with(mapped(df, 0, 0), xs, ys), call_with(looped(df, true, true), xs, ys), 1e-10);
-            EXPECT_SAME(p->what, call_with(mapped(df, KW_UNMAPPED, 0), x, ys), call_with(looped(df, false, true), x, ys), 1e-10);
+            EXPECT_SAME(p->what, call_with(mapped(df, KW_UNMAPPED, 0), x, ys),
+                        call_with(looped(df, false, true), x, ys), 1e-10);
         }
     }
 }

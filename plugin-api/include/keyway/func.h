@@ -69,6 +69,9 @@ typedef struct kw_func_service {
     kw_tensors (*vjp)(kw_scope *s, kw_closure f, kw_tensors primals, kw_closure *pullback);
     kw_tensors (*jvp)(kw_scope *s, kw_closure f, kw_tensors primals, kw_tensors tangents, kw_tensors *output_tangents);
     int64_t (*loop_count)(void);
+
+    /* For autograd: fails if a transform would lose a derivative through a custom function of these inputs. */
+    void (*check_custom_function)(kw_scope *s, kw_tensors inputs);
 } kw_func_service;
 
 static inline const kw_func_service *kw_func_table(kw_scope *s) {

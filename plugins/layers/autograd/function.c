@@ -1,6 +1,8 @@
 /* Custom functions: a forward and a backward that the user writes, recorded as one node. */
 #include "node.h"
 
+#include <keyway/func.h>
+
 typedef struct function_state {
     kw_object object;
     node_kind kind;
@@ -109,12 +111,19 @@ static void count_dirty(kw_scope *s, const application *a) {
     }
 }
 
+static void check_transforms(kw_scope *s, kw_tensors inputs) {
+    bool is_under_transform = kw_keyset_has(kw_included(s), kw_find_key(s, "FuncTorchVmapMode"));
+    const kw_func_service *func = is_under_transform ? kw_func_table(s) : NULL;
+    if (func) func->check_custom_function(s, inputs);
+}
+
 kw_tensors apply_function(kw_scope *outer, const kw_function *function, kw_object *state, kw_tensors inputs) {
     if (!KW_CHECK(outer, function && function->forward && function->backward,
                   "a function needs a forward and a backward")) {
         return (kw_tensors){0};
     }
     kw_scope scope = kw_scope_within(outer), *s = &scope;
+    check_transforms(s, inputs);
     bool *needs_grad = kw_alloc(s, inputs.n, sizeof *needs_grad);
     bool records = false;
     for (int64_t i = 0; i < inputs.n && kw_ok(s); i++) {

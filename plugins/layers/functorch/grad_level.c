@@ -1,5 +1,6 @@
 /* A grad level: autograd keeps history on the level's wrappers, and so apart from that of every other level. */
-#include "plan.h"
+#include "jvp/dual.h"
+#include "transforms.h"
 
 #include <keyway/autograd.h>
 
@@ -97,5 +98,28 @@ void serve_grad(level_call *call) {
     for (int i = 0; i < c->n_results && kw_ok(s); i++) {
         if (kw_op_schema(c->op)->results[i].written)
             c->results[i] = kw_map_tensors(s, c->results[i], lower_target, call);
+    }
+}
+
+/* Whether any level but `recorder` follows the derivative of `t`, or autograd does outside them all. */
+static bool is_followed_elsewhere(kw_scope *s, const level *recorder, kw_tensor *t) {
+    while (t) {
+        const wrapper *w = kw_tensor_get(t, func_keys.slot);
+        if (w && has_tangent(w->level, t)) return true;
+        if (!wrapper_at(recorder, t) && kw_grad_enabled(s) && kw_requires_grad(s, t)) return true;
+        t = w ? w->value : NULL;
+    }
+    return false;
+}
+
+/* Its node goes on the outermost wrappers, and its forward runs with gradients off for every level. */
+void check_custom_function(kw_scope *s, kw_tensors inputs) {
+    const frame *f = kw_thread_get(s, func_keys.slot);
+    for (int64_t i = 0; f && i < inputs.n; i++) {
+        if (!is_followed_elsewhere(s, f->level->kind == LEVEL_GRAD ? f->level : NULL, inputs.at[i])) continue;
+        kw_fail(s, KW_UNSUPPORTED,
+                "inside %s, the derivative of input %" PRId64 " cannot be followed through a custom function; "
+                "define an operator, and give it one with kw_register_derivative",
+                level_name(f->level), i);
     }
 }

@@ -92,7 +92,8 @@ static void handle(kw_call *c) {
     frame *f = find_frame(c);
     kw_keyset autocast = c->keys & kw_keyset_of(func_keys.autocast);
     if (!f) {
-        c->keys &= ~(kw_keyset_of(func_keys.vmap_mode) | kw_keyset_of(func_keys.batched) | kw_keyset_of(func_keys.grad_wrapper));
+        c->keys &= ~(kw_keyset_of(func_keys.vmap_mode) | kw_keyset_of(func_keys.batched) |
+                     kw_keyset_of(func_keys.grad_wrapper));
         kw_redispatch(c);
     } else if (!kw_op_rules(c->op) && is_composite(c)) {
         c->keys = autocast | backend_keys(c->keys);
@@ -145,7 +146,8 @@ static kw_key claim(kw_scope *s, const char *name, const kw_layer *layer) {
 }
 
 static void init(kw_scope *s) {
-    static const kw_func_service service = {sizeof service, vmap, derivative, vjp, jvp, loop_count};
+    static const kw_func_service service = {sizeof service,       vmap, derivative, vjp, jvp, loop_count,
+                                            check_custom_function};
     const kw_layer first = {sizeof first, .must_be_above = "Autograd Autocast"};
     func_keys = (struct func_keys){.vmap_mode = claim(s, "FuncTorchVmapMode", &first),
                                    .batched = claim(s, "FuncTorchBatched", NULL),

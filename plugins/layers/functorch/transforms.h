@@ -10,6 +10,7 @@ kw_closure derivative(kw_scope *s, kw_derivative_kind kind, kw_closure f, const 
 kw_tensors vjp(kw_scope *s, kw_closure f, kw_tensors primals, kw_closure *pullback);
 kw_tensors jvp(kw_scope *s, kw_closure f, kw_tensors primals, kw_tensors tangents, kw_tensors *output_tangents);
 int64_t loop_count(void);
+void check_custom_function(kw_scope *s, kw_tensors inputs);
 
 /* Copies as much of a caller's options, which start with their size, as both sides know. */
 static inline void read_options(void *into, size_t size, const void *given) {

@@ -85,6 +85,11 @@ static void serve_by_rule(level_call *call) {
     }
 }
 
+/* The statistics of a group norm have tangents, which its formula leaves out. */
+static bool has_whole_formula(const level_call *call) {
+    return kw_has_formula(call->s, call->c->op) && !is_listed(call->c->op, "native_group_norm");
+}
+
 void serve_jvp(level_call *call) {
     kw_call *c = call->c;
     const plan *p = call->plan;
@@ -94,7 +99,7 @@ void serve_jvp(level_call *call) {
     if (schema->is_view) return serve_view(call);
     if (p->is_factory || !any_has_tangent(call)) return pass_on_values(call);
     if (schema->writes) return serve_write(call);
-    if (!p->tangents && p->is_decomposable && !kw_has_formula(call->s, c->op)) return kw_decompose(c);
+    if (!p->tangents && p->is_decomposable && !has_whole_formula(call)) return kw_decompose(c);
     serve_by_rule(call);
 }
 

@@ -17,7 +17,8 @@ static const tangent_family families[] = {
     {"add.Tensor sub.Tensor neg where.self masked_fill.Scalar masked_fill.Tensor clone _to_copy copy sum "
      "sum.dim_IntList "
      "mean mean.dim cumsum cat stack constant_pad_nd slice_scatter diagonal_scatter gather scatter.src scatter_add "
-     "index_select embedding avg_pool2d avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d _fft_c2c _fft_c2r "
+     "index_select index.Tensor index_put index_copy index_add flip embedding avg_pool2d avg_pool3d "
+     "_adaptive_avg_pool2d _adaptive_avg_pool3d _fft_c2c _fft_c2r "
      "_fft_r2c",
      NO_ARGUMENT},
     {"mm bmm convolution", 0},
@@ -135,6 +136,11 @@ static bool any_has_kind(kw_tensors tensors, kw_kind kind) {
     return false;
 }
 
+/* PyTorch 2.14 has no forward formula for a scattered product, and its result then has no tangent. */
+static bool lacks_tangent_in_pytorch(const kw_call *c) {
+    return is_listed(c->op, "scatter_reduce.two") && strcmp(kw_arg_string(c, 4), "prod") == 0;
+}
+
 kw_tensors result_tangents(level_call *call) {
     kw_call *c = call->c;
     kw_scope *s = call->s;
@@ -142,6 +148,7 @@ kw_tensors result_tangents(level_call *call) {
     kw_tensors results = result_tensors(c);
     bool gives_complex = any_has_kind(results, KW_KIND_COMPLEX);
     if (!gives_complex && !any_has_kind(results, KW_KIND_FLOAT)) return (kw_tensors){NULL, 0};
+    if (lacks_tangent_in_pytorch(c)) return (kw_tensors){NULL, 0};
     kw_tensor *tangent;
     if (family) {
         tangent = family->factor == NO_ARGUMENT ? apply_linear(call, NO_ARGUMENT, NO_ARGUMENT)

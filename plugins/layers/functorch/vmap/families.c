@@ -5,7 +5,7 @@ static const batch_family families[] = {
     {batch_alike, "alias detach lift_fresh _conj _neg_view view_as_real clone _to_copy fill_.Scalar zero_ empty_like "
                   "zeros_like ones_like full_like view.dtype"},
     {batch_alike, "view_as_complex", .min_rank = 1},
-    
+
     {batch_copy, "copy copy_"},
     {batch_new, "new_empty new_zeros new_ones new_full new_empty_strided"},
     {batch_assertion, "_assert_async _assert_async.msg"},
