@@ -22,6 +22,7 @@ subdir('functorch')
 subdir('kit')
 subdir('vendor')
 subdir('hooks')
+subdir('gpu')
 subdir('layers')
 subdir('meta')
 subdir('random')
@@ -34,6 +35,7 @@ subdir('pointwise')
 test_env = environment({
   'KEYWAY_CONFIG': '',
   'KEYWAY_PLUGIN_PATH': '',
+  'XDG_CACHE_HOME': meson.current_build_dir() / 'cache',
   'XDG_CONFIG_HOME': meson.current_build_dir(),
   'XDG_CONFIG_DIRS': meson.current_build_dir(),
   'ASAN_OPTIONS': 'abort_on_error=1:allocator_may_return_null=1',

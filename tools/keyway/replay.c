@@ -2,14 +2,25 @@
 #include "cases/case.h"
 #include "command.h"
 
+#include <keyway/stream.h>
+
 typedef struct replay_setup {
     kw_device device;
     kw_names under;
 } replay_setup;
 
+/* Work that a failed case has left on the device may fail too, and the next case would get the blame. */
+static void discard_late_errors(kw_device device) {
+    kw_scope scope = kw_scope_open();
+    kw_synchronize(&scope, device);
+    kw_scope_close(&scope);
+}
+
 static json_t *answer(kw_scope *s, json_t *request, const void *data) {
     const replay_setup *setup = data;
-    return replay_case(s, request, setup->device, setup->under);
+    json_t *reply = replay_case(s, request, setup->device, setup->under);
+    if (!kw_ok(s)) discard_late_errors(setup->device);
+    return reply;
 }
 
 static void replay(kw_scope *s, const invocation *line) {

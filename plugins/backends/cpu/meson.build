@@ -48,8 +48,12 @@ endif
 cpu_include = include_directories('.')
 sleef = dependency('sleef')
 vector_math = cc.find_library('sleefgnuabi')
-cpu_dependencies = [vector_math, sleef, threads, dependency('openmp'), dependency('hwloc', version: '>=2.5')]
-cpu_dependencies = [sleef, threads, dependency('dl'), dependency('openmp'), dependency('hwloc', version: '>=2.5')]
+cpu_dependencies = [vector_math, sleef, threads, dependency('dl'), dependency('openmp')]
+
+hwloc = dependency('hwloc', version: '>=2.5', required: false)
+if hwloc.found()
+  cpu_dependencies += declare_dependency(dependencies: hwloc, compile_args: '-DHAS_HWLOC')
+endif
 
 foreach isa : range(cpu_isas.length())
   loops = static_library(

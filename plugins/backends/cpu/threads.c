@@ -1,11 +1,13 @@
 /* The threads that kernels share: OpenMP's pool, with a limit of Keyway's own. */
 #include "cpu.h"
 
-#include <hwloc.h>
 #include <keyway/plugin.h>
 #include <omp.h>
 #include <pthread.h>
 #include <stdlib.h>
+#ifdef HAS_HWLOC
+#include <hwloc.h>
+#endif
 
 enum { MAX_THREADS = 4096 };
 
@@ -24,6 +26,7 @@ void cpu_threads_init(kw_scope *s) {
 
 /* The physical cores that the process may run on, or 0 if that is unknown. */
 static int usable_cores(void) {
+#ifdef HAS_HWLOC
     hwloc_topology_t topology;
     if (hwloc_topology_init(&topology) != 0) return 0;
     hwloc_topology_set_all_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_NONE);
@@ -32,6 +35,9 @@ static int usable_cores(void) {
     int cores = hwloc_topology_load(topology) == 0 ? hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_CORE) : 0;
     hwloc_topology_destroy(topology);
     return cores;
+#else
+    return 0;
+#endif
 }
 
 /* OpenMP's own count is OMP_NUM_THREADS, or else every hardware thread; two on one core would share its

@@ -102,16 +102,16 @@ static inline T narrowed(T x, int dtype) {
     }
 }
 
-static inline T load_via(line x, int64_t i, int via) {
+SWITCHING T load_via(line x, int64_t i, int via) {
     T element = read_element(x, i, via);
     return x.dtype == via ? element : narrowed(element, via);
 }
 
-static inline T load(line x, int64_t i) {
+SWITCHING T load(line x, int64_t i) {
     return read_element(x, i, TYPE);
 }
 
-static inline void store(line to, int64_t i, T x) {
+SWITCHING void store(line to, int64_t i, T x) {
     switch (to.dtype) {
     case KW_BOOL: ELEMENT(uint8_t, to, i) = c_re(x) != 0 || c_im(x) != 0; break;
     case KW_UINT8:

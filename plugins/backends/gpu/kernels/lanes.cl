@@ -4,13 +4,16 @@
     ENTRY void name(GLOBAL char *memory0, GLOBAL char *memory1, GLOBAL char *memory2, GLOBAL char *memory3,            \
                     GLOBAL char *memory4, GLOBAL char *memory5, GLOBAL gpu_fault *fault, BY_VALUE gpu_plan plan)
 
-/* A general program reads these from the plan. In a specialised one they are constants, and the switches fold away. */
+/* A general program reads these from the plan. In a specialised one they are constants, and the switches on them fold
+ * away where they are inlined; in a general one, inlining would only multiply the time to build it. */
 #ifdef FIXED_CODE
+#define SWITCHING static inline
 #define CODE FIXED_CODE
 #define VIA FIXED_VIA
 #define DTYPES FIXED_DTYPES
 #define STEP(k) (BYTE_OF(FIXED_STEPS, k) == GPU_ANY_STEP ? plan.steps[k] : BYTE_OF(FIXED_STEPS, k))
 #else
+#define SWITCHING OUTLINED
 #define CODE ((int)plan.code)
 #define VIA ((int)plan.via)
 #define DTYPES plan.dtypes

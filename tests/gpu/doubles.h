@@ -1,0 +1,29 @@
+/* What a test sets and reads in the doubles of libcuda and cuBLAS. Each exports its own as `state`. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+typedef struct driver_state {
+    int version, init_error;
+    size_t capacity;    /* In bytes. */
+    int late_error;     /* What synchronizing a stream gives. */
+    bool holds_events;  /* They are not reached until somebody waits. */
+    const void *fault;  /* The next launch writes these 32 bytes through its seventh argument. */
+    const char *misuse; /* The first rule of the Driver API that was broken. */
+
+    int context_depth, retained_contexts; /* The second has a bit for each device. */
+    int live_events, n_waits, n_peer_copies, n_pinned, n_modules, n_launches;
+    bool loaded_ptx;
+    int launch_device;
+    unsigned launch_groups, launch_group_size;
+    const void *launch_stream, *launch_buffer;
+} driver_state;
+
+typedef struct cublas_state {
+    int n_products;
+    const char *misuse;
+    const char *type, *compute_type; /* Of the last product, as the headers name them. */
+    const void *stream;
+    bool sums_narrowly;
+} cublas_state;
