@@ -17,7 +17,7 @@ static inline T mask_score(T score, matrix mask, bool is_causal, int64_t query, 
 }
 
 /* Turns one query's scores, which lie PITCH apart, into weights. */
-INLINED running weigh(running before, LOCAL T *scores) {
+static inline running weigh(running before, LOCAL T *scores) {
     running after = before;
     for (int key = 0; key < GPU_TILE; key++) after.peak = combine(KW_REDUCE_MAX, after.peak, scores[key * PITCH]);
     const T shift = after.peak == LOWEST ? 0 : after.peak;

@@ -17,7 +17,7 @@ static inline T combine(int reduction, T total, T x) {
 }
 
 /* Gives every member the total of its team. `totals` has room for the group. */
-INLINED T join_team(share own, LOCAL T *totals, int reduction, T x) {
+static inline T join_team(share own, LOCAL T *totals, int reduction, T x) {
     totals[LOCAL_ID] = x;
     BARRIER();
     for (int gap = own.team_size / 2; gap > 0; gap /= 2) {

@@ -20,15 +20,19 @@ typedef ulong uint64_t;
 #define OUTLINED static __attribute__((noinline))
 #define GROUP_ID ((int64_t)get_group_id(0))
 
-/* For every function that takes local memory. The optimiser may otherwise put the kernel's array in place of the
- * parameter, where PoCL takes it for another one. */
-#define INLINED static inline __attribute__((always_inline))
+/* PoCL defines `inline` away. Specialised programs need it to be fast; and a function that takes local memory needs it
+ * to be right, as the optimiser may put the kernel's array in place of the parameter, where PoCL takes it for another. */
+#undef inline
+#define inline __attribute__((always_inline))
 
-/* A group of one has nobody to wait for, and a CPU's compiler does better without the barriers. */
+/* A group of one has nobody to wait for, and a CPU's compiler does better without the barriers. Its vectors of strided
+ * elements are slower than the plain loop. */
 #if GROUP == 1
+#define NO_GATHERS _Pragma("clang loop vectorize(disable)")
 #define LOCAL_ID 0
 #define BARRIER()
 #else
+#define NO_GATHERS
 #define LOCAL_ID ((int)get_local_id(0))
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
 #endif

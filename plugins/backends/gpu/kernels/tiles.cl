@@ -60,19 +60,25 @@ static inline int clipped(int64_t n, int limit) {
     return n < limit ? (int)n : limit;
 }
 
-/* to[k][j] = m[row + k][column + j], or 0 outside m. Neighbouring work-items read the way that is closer in memory. */
-INLINED void stage(LOCAL T *to, matrix m, int64_t row, int64_t column) {
-    const bool along_rows = m.first_row.step <= m.row_stride;
+/* Over a rectangle, with neighbouring work-items along its `width`. That and GROUP are powers of two. */
+#define FOR_RECTANGLE(y, height, x, width)                                                                             \
+    for (int y = LOCAL_ID / (width); y < (height); y += (GROUP + (width) - 1) / (width))                               \
+        NO_GATHERS for (int x = LOCAL_ID % (width); x < (width); x += GROUP)
+
+/* to[k][j] = m[row + k][column + j], or 0 outside m. It is read the way that is closer in memory. */
+static inline void stage(LOCAL T *to, matrix m, int64_t row, int64_t column) {
     const int rows = clipped(m.rows - row, DEPTH), columns = clipped(m.columns - column, GPU_TILE);
     m.first_row.offset += row * m.row_stride + column * m.first_row.step;
-    for (uint32_t e = LOCAL_ID; e < DEPTH * GPU_TILE; e += GROUP) {
-        int k = along_rows ? e / GPU_TILE : e % DEPTH, j = along_rows ? e % GPU_TILE : e / DEPTH;
-        to[k * PITCH + j] = k < rows && j < columns ? load(row_of(m, k), j) : c_make(0, 0);
+#define STAGE(k, j) to[k * PITCH + j] = k < rows && j < columns ? load(row_of(m, k), j) : c_make(0, 0)
+    if (m.first_row.step <= m.row_stride) {
+        FOR_RECTANGLE(k, DEPTH, j, GPU_TILE) STAGE(k, j);
+    } else {
+        FOR_RECTANGLE(j, GPU_TILE, k, DEPTH) STAGE(k, j);
     }
 }
 
 /* totals[i][j] += sum over k of a[k][i] b[k][j], for the blocks that reach into the first rows and columns. */
-INLINED void multiply_staged(block *totals, LOCAL const T *a, LOCAL const T *b, int64_t rows, int64_t columns) {
+static inline void multiply_staged(block *totals, LOCAL const T *a, LOCAL const T *b, int64_t rows, int64_t columns) {
     for (int n = 0; n < OWN_BLOCKS; n++) {
         const int row = BLOCK_ROW(n), column = BLOCK_COLUMN(n);
         if (row >= rows || column >= columns) continue;
@@ -86,7 +92,7 @@ INLINED void multiply_staged(block *totals, LOCAL const T *a, LOCAL const T *b, 
 }
 
 /* totals = the tile of a b that starts at (row, column). */
-INLINED void multiply_tile(block *totals, matrix a, matrix b, int64_t row, int64_t column, LOCAL T *staged_a,
+static inline void multiply_tile(block *totals, matrix a, matrix b, int64_t row, int64_t column, LOCAL T *staged_a,
                                  LOCAL T *staged_b) {
     FOR_OWN(n, i, j) totals[n].at[i][j] = c_make(0, 0);
     for (int64_t k = 0; k < a.columns; k += DEPTH) {
