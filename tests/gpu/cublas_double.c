@@ -62,7 +62,8 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
                                           const void *beta, void *c, cudaDataType c_type, int c_leading,
                                           long long c_stride, int batch, cublasComputeType_t compute_type,
                                           cublasGemmAlgo_t algorithm) {
-    bool is_short = a_leading < (a_operation == CUBLAS_OP_N ? m : k) || b_leading < (b_operation == CUBLAS_OP_N ? k : n);
+    bool is_short =
+        a_leading < (a_operation == CUBLAS_OP_N ? m : k) || b_leading < (b_operation == CUBLAS_OP_N ? k : n);
     if (is_short || c_leading < m) state.misuse = "a leading dimension is too short";
     if (a_operation > CUBLAS_OP_T || b_operation > CUBLAS_OP_T) state.misuse = "an operand is conjugated";
     if (a_type != c_type || b_type != c_type || algorithm != CUBLAS_GEMM_DEFAULT) state.misuse = "a bad type";
@@ -70,8 +71,9 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
         state.misuse = "alpha is not 1 in the compute type";
     }
     if (state.misuse) return CUBLAS_STATUS_INVALID_VALUE;
-    state = (cublas_state){state.n_products + 1, NULL, type_name(c_type), compute_name(compute_type), handle->stream,
-                           handle->mode != CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION};
+    state = (cublas_state){state.n_products + 1, NULL,
+                           type_name(c_type),    compute_name(compute_type),
+                           handle->stream,       handle->mode != CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION};
     for (int e = 0; c_type == CUDA_R_32F && e < batch * m * n; e++) {
         int p = e / (m * n), i = e % m, j = e / m % n;
         float *total = (float *)c + p * c_stride + i + j * c_leading;

@@ -11,9 +11,7 @@
 
 driver_state state = {.version = CUDA_VERSION, .capacity = 1 << 30};
 
-static struct CUctx_st {
-    int major, minor;
-} contexts[] = {{8, 0}, {9, 0}, {99, 0}};
+static struct CUctx_st { int major, minor; } contexts[] = {{8, 0}, {9, 0}, {99, 0}};
 enum { N_DEVICES = sizeof contexts / sizeof contexts[0], MAX_BLOCKS = 256 };
 
 struct CUstream_st {

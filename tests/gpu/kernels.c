@@ -192,3 +192,23 @@ Test(kernels, match_the_cpu) {
 Test(kernels, match_the_cpu_when_tuned_for_a_gpu) {
     compare_with_cpu("cache = off\ntuning = gpu\nspecialise_from = 1000000000");
 }
+
+/* The devices have no <complex.h>. The points lie on both sides of every branch cut, near 0 and 1, and far out. */
+Test(kernels, complex_functions_match_the_c_library) {
+    static const double parts[] = {0.0, -0.0, 1e-4, 0.5, -0.5, 1.001, -1.001, 3, -3, 40, -40};
+    kw_tensor *(*const functions[])(kw_scope *, kw_tensor *) = {kw_sqrt, kw_exp,  kw_log,   kw_sin,   kw_cos,
+                                                                kw_tan,  kw_sinh, kw_cosh,  kw_tanh,  kw_asin,
+                                                                kw_acos, kw_atan, kw_asinh, kw_acosh, kw_atanh};
+    enum { N = KW_COUNT(parts) };
+    kw_device device = start_opencl("cache = off");
+    double points[N * N][2];
+    for (int i = 0; i < N * N; i++) {
+        points[i][0] = parts[i / N];
+        points[i][1] = parts[i % N];
+    }
+    kw_tensor *z = tensor_of(KW_COMPLEX64, KW_INTS(N * N), (kw_floats){points[0], 2 * N * N});
+    for (int i = 0; i < KW_COUNT(functions); i++) {
+        const char *difference = tensors_differ(functions[i](s, sent_to(device, z)), functions[i](s, z), 1e-5);
+        cr_expect_null(difference, "function %d: %s", i, difference);
+    }
+}

@@ -66,7 +66,8 @@ Test(opencl, a_late_error_stays_with_its_own_case_in_replay) {
     const char *steps = "{\"op\": \"aten::gather\", \"args\": [{\"value\": 0}, 0, {\"value\": 0}]}, "
                         "{\"op\": \"aten::view\", \"args\": [{\"value\": 0}, [7]]}";
     const char *text = kw_format(s, "{%s, \"steps\": [%s]}\n{%s, \"steps\": []}\n", inputs, steps, inputs);
-    const char *output = shell("%s replay %s --device opencl", keyway, scratch_file("cases", text, strlen(text))).output;
+    const char *output =
+        shell("%s replay %s --device opencl", keyway, scratch_file("cases", text, strlen(text))).output;
     EXPECT_TEXT(output, "\"invalid\"", "\"data\":[5]");
 }
 

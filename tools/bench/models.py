@@ -38,23 +38,28 @@ class Turn:
     output: torch.Tensor
 
 
-def pytorch_turn(module: torch.nn.Module, folder: Path, threads: int, runs: int) -> Turn:
+def pytorch_device(device: str) -> str:
+    """PyTorch has no OpenCL backend, so the CPU is the peer there."""
+    return device if device.startswith("cuda") else "cpu"
+
+
+def pytorch_turn(module: torch.nn.Module, folder: Path, device: str, threads: int, runs: int) -> Turn:
     torch.set_num_threads(threads)
-    inputs = load_file(folder / "inputs.safetensors")
+    inputs = load_file(folder / "inputs.safetensors", device=device)
     seconds = []
     with torch.inference_mode():
         for _ in range(runs):
             start = time.perf_counter()
-            output = module(**inputs)
+            output = module(**inputs).cpu()
             seconds.append(time.perf_counter() - start)
     return Turn(1000 * statistics.median(seconds), output)
 
 
-def keyway_turn(keyway: str, folder: Path, threads: int, runs: int) -> Turn:
+def keyway_turn(keyway: str, folder: Path, device: str, threads: int, runs: int) -> Turn:
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch, "outputs.safetensors")
         command = [keyway, "run", str(folder / "model.pt2"), f"--input={folder / 'inputs.safetensors'}"]
-        command += [f"--output={output}", f"--threads={threads}", f"--repeat={runs}"]
+        command += [f"--output={output}", f"--device={device}", f"--threads={threads}", f"--repeat={runs}"]
         done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
         median = re.search(r"median ([0-9.]+) ms", done.stdout)
         if done.returncode != 0 or not median:
@@ -72,8 +77,8 @@ def compare(args: argparse.Namespace, name: str, module: torch.nn.Module, thread
     """Prints a row. Each side's time is the median of its fastest turn, as other load only ever adds time."""
     ours, theirs = [], []
     for _ in range(args.turns):
-        theirs.append(pytorch_turn(module, args.folder / name, threads, args.runs))
-        ours.append(keyway_turn(args.keyway, args.folder / name, threads, args.runs))
+        theirs.append(pytorch_turn(module, args.folder / name, pytorch_device(args.device), threads, args.runs))
+        ours.append(keyway_turn(args.keyway, args.folder / name, args.device, threads, args.runs))
     keyway_ms = min(turn.milliseconds for turn in ours)
     pytorch_ms = min(turn.milliseconds for turn in theirs)
     errors = [relative_error(turn.output, theirs[0].output) for turn in ours]
@@ -88,6 +93,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("keyway", help="the keyway command")
     parser.add_argument("folder", type=Path, help="where the exported models are kept")
     parser.add_argument("--only", nargs="+", choices=MODELS, default=list(MODELS), metavar="NAME", help="%(choices)s")
+    parser.add_argument("--device", default="cpu", help="of Keyway, and of PyTorch if it is cuda (default: cpu)")
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2], help="thread counts (default: 1 2)")
     parser.add_argument("--turns", type=int, default=3, help="turns for each side (default: 3)")
     parser.add_argument("--runs", type=int, default=9, help="runs in a turn (default: 9)")
@@ -99,6 +105,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     args = parse_arguments()
+    torch.backends.cudnn.allow_tf32 = False  # The tolerance is that of float32.
     print("| Model | Threads | Keyway (ms) | PyTorch (ms) | Ratio | Relative error |")
     print("|---|---:|---:|---:|---:|---:|")
     matches = []
@@ -108,6 +115,7 @@ def main() -> int:
             with contextlib.redirect_stdout(sys.stderr):
                 export_model.main([source, str(args.folder / name), f"--keyway={args.keyway}", *options])
         module = export_model.FirstOutput(export_model.load_model(source, random_weights=False))
+        module.to(pytorch_device(args.device))
         matches += [compare(args, name, module, threads) for threads in args.threads]
     return 0 if all(matches) else 1
 
