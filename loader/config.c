@@ -1,15 +1,13 @@
 /* Finding and reading keyway.conf, and answering questions about its settings. */
+#include "ini_file.h"
 #include "loader.h"
 
 #include <errno.h>
-#include <ini.h>
 #include <libgen.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-enum { MAX_LINE = 1 << 16 };
 
 static setting *settings;
 static setting **settings_end = &settings;
@@ -36,13 +34,8 @@ const char *keep_text(kw_scope *s, const char *text) {
     return memcpy(made->text, text, strlen(text) + 1);
 }
 
-/* Drops the spaces around a word, and a pair of quotes. */
 static const char *keep_trimmed(kw_scope *s, const char *text) {
-    text += strspn(text, " \t");
-    int n = (int)strlen(text);
-    while (n > 0 && strchr(" \t", text[n - 1])) n--;
-    bool quoted = n >= 2 && strchr("\"'", text[0]) && strchr(text + 1, text[0]) == text + n - 1;
-    return keep_text(s, kw_format(s, "%.*s", n - 2 * quoted, text + quoted));
+    return keep_text(s, ini_trimmed(s, text));
 }
 
 static setting *new_setting(kw_scope *s, const char *section, const char *name) {
@@ -64,62 +57,14 @@ static void add_setting(kw_scope *s, const char *section, const char *name, cons
     settings_end = &line->next;
 }
 
-typedef struct reader {
-    kw_scope *s;
-    FILE *file;
-    const char *directory;
-    int line;
-} reader;
-
-/* Gives inih a line, however it ends. It has no indent, which inih would take for the rest of the value before,
- * and the no-break spaces of text pasted from a web page are plain ones. */
-static char *read_line(char *buffer, int size, void *from) {
-    reader *r = from;
-    int length = 0;
-    int byte;
-    r->line++;
-    while ((byte = getc(r->file)) != EOF && byte != '\n' && byte != '\r') {
-        if (!KW_CHECK(r->s, byte, "%s is not UTF-8 text; save it as UTF-8", config_path) ||
-            !KW_CHECK(r->s, length + 2 < size, "%s:%d: the line is over %d bytes long", config_path, r->line, size)) {
-            return NULL;
-        }
-        if (byte == 0xa0 && length > 0 && buffer[length - 1] == '\xc2') {
-            length--;
-            byte = ' ';
-        }
-        if (length > 0 || (byte != ' ' && byte != '\t')) buffer[length++] = (char)byte;
-    }
-    if (byte == '\r' && (byte = getc(r->file)) != '\n') ungetc(byte, r->file);
-    buffer[length] = '\0';
-    return byte == EOF && length == 0 ? NULL : buffer;
-}
-
-static int take_line(void *from, const char *section, const char *name, const char *value) {
-    reader *r = from;
-    add_setting(r->s, section, name, value, kw_format(r->s, "%s:%d", config_path, r->line), r->directory);
-    return 1;
-}
-
-/* inih's options are the whole process's, so they are put back for the program's own use of it. */
-static int parse_lines(reader *r) {
-    int max_line = ini_max_line;
-    char *comments = ini_inline_comment_prefixes;
-    ini_max_line = MAX_LINE;
-    ini_inline_comment_prefixes = ";#";
-    int bad_line = ini_parse_stream(read_line, r, take_line, r);
-    ini_max_line = max_line;
-    ini_inline_comment_prefixes = comments;
-    return bad_line;
+static void take_line(kw_scope *s, const ini_line *line, void *directory) {
+    add_setting(s, line->section, line->name, line->value, line->place, directory);
 }
 
 static void read_file(kw_scope *s, const char *path) {
     config_path = keep_text(s, path);
-    reader r = {s, fopen(path, "re"), keep_text(s, dirname((char *)kw_format(s, "%s", path)))};
-    int bad_line = r.file ? parse_lines(&r) : 0;
-    if (!r.file || ferror(r.file))
-        kw_fail(s, KW_IO_ERROR, "cannot read the configuration %s: %s", path, strerror(errno));
-    if (bad_line) kw_fail(s, KW_INVALID, "%s:%d: expected `[section]` or `name = value`", path, bad_line);
-    if (r.file) fclose(r.file);
+    const char *directory = keep_text(s, dirname((char *)kw_format(s, "%s", path)));
+    read_ini_file(s, path, "the configuration", take_line, (void *)directory);
 }
 
 static const char *variable(const char *name) {

@@ -2,6 +2,7 @@ loader_sources = files(
   'config.c',
   'discover.c',
   'elf.c',
+  'ini_file.c',
   'key_settings.c',
   'plugins.c',
   'process.c',

@@ -1,5 +1,6 @@
 #include "coverage.h"
 
+#include <fnmatch.h>
 #include <string.h>
 
 kw_key find_runtime_key(kw_scope *s, const char *name) {
@@ -36,4 +37,10 @@ const char *coverage_word(const kw_entry_info *entry) {
 bool is_composite(const kw_entry_info *entry) {
     static const char prefix[] = "Composite";
     return entry->outcome == KW_RUNS && strncmp(kw_key_name(entry->registered_for), prefix, strlen(prefix)) == 0;
+}
+
+bool name_matches(const char *pattern, const char *name) {
+    if (!strpbrk(pattern, "*?[")) return strcasestr(name, pattern) != NULL;
+    const char *bare = strrchr(name, ':');
+    return fnmatch(pattern, name, FNM_CASEFOLD) == 0 || (bare && fnmatch(pattern, bare + 1, FNM_CASEFOLD) == 0);
 }

@@ -22,3 +22,6 @@ const char *coverage_word(const kw_entry_info *entry);
 
 /* Whether the kernel is registered under one of the Composite aliases, and so calls other operators. */
 bool is_composite(const kw_entry_info *entry);
+
+/* A plain word matches anywhere in the name. A wildcard pattern matches all of it, namespace or not. */
+bool name_matches(const char *pattern, const char *name);

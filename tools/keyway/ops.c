@@ -2,15 +2,7 @@
 #include "coverage.h"
 #include "report.h"
 
-#include <fnmatch.h>
 #include <string.h>
-
-/* A plain word matches anywhere in the name. A wildcard pattern matches all of it, namespace or not. */
-static bool matches(const char *pattern, const char *name) {
-    if (!strpbrk(pattern, "*?[")) return strcasestr(name, pattern) != NULL;
-    const char *bare = strrchr(name, ':');
-    return fnmatch(pattern, name, FNM_CASEFOLD) == 0 || (bare && fnmatch(pattern, bare + 1, FNM_CASEFOLD) == 0);
-}
 
 /* The keys named; or else the loaded backends' dense keys, and with --all every other key that is served. */
 static key_list chosen_keys(kw_scope *s, const invocation *line) {
@@ -80,7 +72,7 @@ static void ops(kw_scope *s, const invocation *line) {
     const kw_op *const *list;
     int64_t n = kw_ops(s, &list);
     for (int64_t i = 0; i < n; i++) {
-        if (matches(pattern, kw_op_name(list[i]))) add_item(s, rows, operator_json(s, list[i], keys));
+        if (name_matches(pattern, kw_op_name(list[i]))) add_item(s, rows, operator_json(s, list[i], keys));
     }
     KW_CHECK(s, !*pattern || json_array_size(rows) > 0, "none of the %" PRId64 " operators matches \"%s\"", n, pattern);
     print_report(s, line, json_pack("{so}", "operators", rows), print_text);

@@ -1,5 +1,6 @@
 /* `keyway run`: runs an exported model. */
 #include "run.h"
+#include "profile/profile.h"
 
 #include <keyway/keyway.h>
 #include <keyway/meta.h>
@@ -80,7 +81,9 @@ static void run_for_values(kw_scope *s, const invocation *line, kw_device device
     double *times = kw_alloc(s, n_runs, sizeof *times);
     if (!kw_ok(s)) return;
 
+    profile *recording = option_given(line, "profile") ? start_profile(s, device) : NULL;
     kw_dict outputs = repeat_runs(s, model, inputs, times, n_runs);
+    if (recording) stop_profile(recording);
     if (!option_given(line, "input") && model->n_inputs > 0) ask_for_inputs(s, "give the inputs with --input");
     const char *path = option_text(line, "output", NULL);
     if (path) {
@@ -89,6 +92,7 @@ static void run_for_values(kw_scope *s, const invocation *line, kw_device device
         print_outputs(s, outputs);
     }
     if (kw_ok(s) && (!path || option_given(line, "repeat"))) print_times(loading, times, n_runs);
+    if (recording) report_profile(s, recording, option_text(line, "profile", NULL));
     print_fallbacks(s, device);
 }
 
@@ -99,8 +103,9 @@ static const char *bytes_text(kw_scope *s, int64_t bytes) {
 }
 
 static void run_for_shapes(kw_scope *s, const invocation *line, kw_device device) {
-    if (option_given(line, "output")) {
-        kw_fail(s, KW_INVALID, "the meta device computes no values, so --output has nothing to write");
+    if (option_given(line, "output") || option_given(line, "profile")) {
+        kw_fail(s, KW_INVALID, "the meta device computes no values, so --%s has nothing to write",
+                option_given(line, "output") ? "output" : "profile");
         blame_usage(s);
     }
     int64_t before = kw_meta_memory(s).live;
@@ -130,6 +135,7 @@ static const option_row options[] = {
     {"device", "DEVICE", "Where to run: cpu, cuda:1, or meta for shapes and peak memory alone"},
     {"input", "[NAME=]FILE", "A safetensors or .npy file; give it once for each file"},
     {"output", "FILE", "Write the results as safetensors, or as .npy if the name ends so"},
+    {"profile", "FILE", "Write a trace that Perfetto opens, and print the top operators"},
     {"repeat", "N", "Run N times, and report the median time", .is_count = true},
     {"threads", "N", "Use N threads on the CPU", .is_count = true, .setting = "runtime.threads"},
 };

@@ -48,6 +48,8 @@ kw_value read_reference(kw_scope *s, const json_t *number, kw_values values);
 
 /* write.c. Each returns a new reference, which may be NULL once the scope has failed. */
 
+json_t *ints_json(kw_ints ints);
+
 /* {"dtype", "shape", "data"}. The data is null on Meta. */
 json_t *tensor_json(kw_scope *s, kw_tensor *t);
 

@@ -12,7 +12,7 @@ static json_t *float_json(double x) {
     return json_real(x);
 }
 
-static json_t *ints_json(kw_ints ints) {
+json_t *ints_json(kw_ints ints) {
     json_t *array = json_array();
     for (int64_t i = 0; i < ints.n; i++) json_array_append_new(array, json_integer(ints.at[i]));
     return array;

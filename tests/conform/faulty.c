@@ -1,0 +1,108 @@
+/* A backend with the one fault that the variable FAULT names. Its streams put off a copy until they must run it,
+ * so a missing wait always shows. */
+#include <keyway/plugin.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+typedef struct lazy_stream {
+    struct {
+        kw_place to, from;
+        size_t bytes;
+    } queue[64];
+    int n;
+} lazy_stream;
+
+static bool has_fault(const char *name) {
+    return strcmp(getenv("FAULT") ?: "", name) == 0;
+}
+
+static int32_t count(kw_scope *s) {
+    if (has_fault("absent")) kw_fail(s, KW_DEVICE_ERROR, "the cable is unplugged");
+    if (has_fault("start")) raise(SIGKILL);
+    return 1;
+}
+
+static void *allocate(kw_scope *s, int32_t index, size_t bytes) {
+    (void)index;
+    void *memory = bytes < 1 << 30 ? calloc(1, bytes) : NULL;
+    if (!memory) kw_fail(s, KW_OUT_OF_MEMORY, "it is full");
+    return memory;
+}
+
+static void release(int32_t index, void *memory, size_t bytes) {
+    (void)index, (void)bytes;
+    free(memory);
+}
+
+static void drain(lazy_stream *stream) {
+    for (int i = 0; i < stream->n; i++) {
+        kw_place to = stream->queue[i].to, from = stream->queue[i].from;
+        if (has_fault("copy_offset")) to.offset = 0;
+        memmove((char *)to.memory + to.offset, (char *)from.memory + from.offset, stream->queue[i].bytes);
+    }
+    stream->n = 0;
+}
+
+static void copy(kw_scope *s, kw_place to, kw_place from, size_t bytes) {
+    (void)s;
+    lazy_stream *stream = to.stream ?: from.stream;
+    stream->queue[stream->n].to = to;
+    stream->queue[stream->n].from = from;
+    stream->queue[stream->n++].bytes = bytes;
+    if (to.index < 0 || from.index < 0 || stream->n == KW_COUNT(stream->queue)) drain(stream);
+}
+
+static void *open_stream(kw_scope *s, int32_t index) {
+    return allocate(s, index, sizeof(lazy_stream));
+}
+
+static void synchronize(kw_scope *s, void *stream) {
+    (void)s;
+    if (!has_fault("sync")) drain(stream);
+}
+
+static float *element(const kw_tensor *t, int64_t i, bool is_input) {
+    int64_t at = is_input && has_fault("offset") ? 0 : t->offset;
+    if (is_input && has_fault("strides")) return (float *)t->storage->memory + at + i;
+    for (int d = t->dim - 1; d >= 0; d--) {
+        at += i % t->sizes[d] * t->strides[d];
+        i /= t->sizes[d];
+    }
+    return (float *)t->storage->memory + at;
+}
+
+static void neg(kw_call *c) {
+    const kw_tensor *x = kw_arg_tensor(c, 0);
+    if (x->dtype != KW_FLOAT32) return kw_decline(c);
+    if (has_fault("crash") && x->numel == 0) raise(SIGKILL);
+    if (has_fault("hang") && x->numel == 0) pause();
+    if (has_fault("error")) kw_fail(kw_call_scope(c), KW_DEVICE_ERROR, "a <bad> & \"odd\"\x01 launch");
+    if (!kw_allocate_results(c)) return;
+    for (int64_t i = 0; i < x->numel; i++) *element(kw_result(c, 0), i, false) = -*element(x, i, true);
+}
+
+/* Only a long sum shows the fault, as the result has 16 bits anyway. */
+static void sum(kw_call *c) {
+    const kw_tensor *x = kw_arg_tensor(c, 0);
+    if (x->dtype != KW_FLOAT16 || kw_arg_given(c, 1) || !kw_is_contiguous(x)) return kw_decline(c);
+    if (!kw_allocate_results(c)) return;
+    float total = 0;
+    for (int64_t i = 0; i < x->numel; i++) {
+        total += kw_float16_to_float(((const uint16_t *)x->storage->memory)[x->offset + i]);
+        if (has_fault("accumulator")) total = kw_float16_to_float(kw_float_to_float16(total));
+    }
+    *(uint16_t *)kw_result(c, 0)->storage->memory = kw_float_to_float16(total);
+}
+
+static void init(kw_scope *s) {
+    uint64_t dtypes = 1 << KW_FLOAT32 | 1 << KW_FLOAT16 | 1 << KW_INT64 | 1 << KW_BOOL;
+    kw_backend backend = {sizeof backend, "faulty", NULL, dtypes,      count,
+                          allocate,       release,  copy, open_stream, synchronize};
+    kw_key key = kw_add_backend(s, &backend);
+    kw_register_kernel(s, "aten::neg", key, neg);
+    kw_register_kernel(s, "aten::sum", key, sum);
+}
+
+KW_PLUGIN(.name = "faulty", .init = init);

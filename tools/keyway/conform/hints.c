@@ -1,0 +1,190 @@
+/* What a schema does not say: which sizes and values an operator's arguments can take. A hint need only make a
+ * valid call likely, as the calls that the CPU refuses are dropped; but nothing checks a primitive's.
+ *
+ * A row has patterns, and `argument=choice|choice` hints for the operators that match one. Patterns see a name
+ * without the underscores around it. The first hint for an argument counts, and `dim[]` is for a list called dim.
+ * The hints of one row take their choices at the same position.
+ *
+ *   integers   letters, as in letters.c: ncX is a batch size, a channel count and some spatial sizes
+ *   a tensor   its sizes, and perhaps a filling of tensors.c: `nk`, `m:bool`, `J:<e`
+ *   a list     its tensors, with commas; # is a number
+ *   @op#i      result i of `op` for the arguments of the same names. The first result gives only its dtype and sizes.
+ *              With no `op`, it is the functional or forward operator.
+ *   !rank      the least rank of S, whose dimension d is then never empty
+ *   !outputs   how many results backends agree on
+ *   !values    0 if the results are not initialised
+ *
+ * With no hint, the first tensor is S, the others are B, and the rest is drawn by its type. */
+#include "command.h"
+#include "draw.h"
+
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const struct hint_row {
+    const char *patterns;
+    const char *hints;
+} rows[] = {
+    {"prim::map", "out=S expression=x compute=same operands=S|B,B|S,#|B,B,B|S,B,#|B,B,B,#|S,#,#,#"},
+    {"prim::iota prim::random", "out=k:flat"},
+    {"prim::reduce", "out=R input=S reduction=0|1|2|3"},
+    {"prim::arg_reduce", "values=A indices=A:<9 input=S reduction=2|3"},
+    {"prim::scan prim::sort", "out=S values=S indices=S:<9 input=S reduction=0|1"},
+    {"prim::matmul", "out=nab a=nak b=nkb"},
+    {"prim::gather", "out=J input=S index=J:<e"},
+    {"prim::scatter", "out=S source=J index=J:<e reduction=0|1|2|3|4"},
+    {"prim::arg_reduce prim::scan prim::sort prim::gather prim::scatter", "!rank=1 dim=d"},
+
+    {"item is_nonzero local_scalar_dense assert_async", "self=.|1"},
+    {"assert_tensor_metadata", "stride=None dtype=same"},
+    {"foreach_*", "self=S,S other=S,B"},
+    {"*empty_strided", "size=mp stride=p1"},
+    {"resize", "!values=0 size=S|mp"},
+    {"arange linspace", "start=0|2 end=7|4.5|9 step=1|2|0.5 steps=k"},
+    {"fill.Tensor masked_fill.Tensor index_fill.int_Tensor", "value=."},
+
+    {"embedding_bag*", "!outputs=1 indices=7:<m offsets=3:ramp per_sample_weights=7 mode=0|1|2"},
+    {"embedding*", "weight=mp indices=nk:<m num_weights=m padding_idx=-1|0 sparse=0 grad_output=@aten::embedding"},
+    {"scatter_reduce", "reduce=sum|prod|mean|amax|amin"},
+    {"gather scatter_add scatter_reduce take_along_dim", "index=J:<e indices=J:<e src=J"},
+    {"scatter", "index=I:distinct src=I"},
+    {"index_copy", "index=q:distinct source=I"},
+    {"index_select index_add index_fill", "index=m:<e source=J"},
+    {"index unsafe_index", "self=mpk indices=n:<m|None,n:<p|n:<m,n:<p|m:bool"},
+    {"*index_put", "self=mpk indices=m:bool|None,1:<p|n:<m,n:<p accumulate=0|0|1 values=@aten::index.Tensor"},
+    {"masked_scatter", "source=S"},
+    {"take", "index=mp:<u"},
+    {"one_hot", "self=nm:<5 num_classes=-1|5"},
+
+    {"addmm", "self=ab|b|. mat1=ak mat2=kb"},
+    {"baddbmm", "self=nab|b batch1=nak batch2=nkb"},
+    {"bmm", "self=nak mat2=nkb"},
+    {"mm mv", "self=ak mat2=kb vec=k"},
+    {"dot outer", "self=k tensor=k vec2=m"},
+    {"linear", "input=ak|nak weight=bk bias=b"},
+    {"matmul", "self=k|ak|nak|g1ak other=k|kb|kb|nkb"},
+    {"einsum", "equation=ij,jk->ik|bij,bjk->bik|ii->i tensors=ak,kb|nak,nkb|mm path=None"},
+    {"fft_c2r", "self=nm3 last_dim_size=4|5"},
+    {"fft_*", "self=nma dim[]=2|12 normalization=0|1|2"},
+
+    {"as_strided*", "self=46 size=23|32 stride=31|14 storage_offset=0|2 src=@aten::as_strided"},
+    {"cat concat*", "tensors=S,J|J,S,S"},
+    {"stack", "tensors=S,S"},
+    {"meshgrid", "tensors=m,p indexing=ij|xy"},
+    {"pixel_shuffle", "self=n4mp|n8mp upscale_factor=2"},
+    {"pixel_unshuffle", "self=nc46 downscale_factor=2"},
+    {"*pad*", "self=ncX pad=W padding=W mode=constant|reflect|replicate|circular"},
+    {"diag_embed", "self=nm offset=0|1|-1 dim1=-2|0 dim2=-1|2"},
+    {"diagonal*", "!rank=2 dim1=d dim2=f offset=0|1|-1 src=@aten::diagonal"},
+    {"diff", "prepend=J append=J"},
+    {"permute*", "dims=P"},
+    {"roll", "shifts=?|?? dims=d|df"},
+    {"repeat tile", "repeats=Q dims=Q|?"},
+    {"repeat_interleave.Tensor", "repeats=m:<4"},
+    {"repeat_interleave.self_Tensor", "repeats=e:<3"},
+    {"repeat_interleave", "output_size=None"},
+    {"select*", "index=0|-1 src=@aten::select.int grad_output=@aten::select.int"},
+    {"slice*", "start=0|1|-2 end=2|-1|9 step=1|2 src=@aten::slice.Tensor grad_output=@aten::slice.Tensor"},
+    {"tril triu", "!rank=2 diagonal=0|1|-1"},
+
+    {"*group_norm*", "input=ncX grad_out=ncX num_groups=g group=g N=n C=c HxW=h mean=ng rstd=ng:positive"},
+    {"*batch_norm* instance_norm", "input=ncX|nck grad_out=ncX|nck running_mean=c running_var=c:positive "
+                                   "save_mean=c save_invstd=c:positive"},
+    {"*batch_norm* instance_norm *group_norm*", "weight=c bias=c"},
+    {"*layer_norm* rms_norm", "input=nmk grad_out=nmk normalized_shape=k|mk weight=k|mk bias=k|mk mean=nm1|n11 "
+                              "rstd=nm1:positive|n11:positive"},
+    {"weight_norm", "v=mk g=m1 dim=0"},
+    {"nll_loss* cross_entropy_loss", "self=nk target=n:<k weight=k:positive ignore_index=-100|0 "
+                                     "grad_output=@aten::nll_loss_forward total_weight=@aten::nll_loss_forward#1"},
+    {"binary_cross_entropy*", "target=S:unit"},
+    {"*softmax_backward_data", "grad_output=S output=S input_dtype=same"},
+    {"glu", "self=n4m|nm6 dim=1|-1"},
+    {"prelu", "self=ncX weight=c|1"},
+    {"scaled_dot_product_attention", "query=ngap key=ngbp value=ngbm attn_mask=ab|ab:bool dropout_p=0"},
+
+    {"bernoulli.Tensor", "p=S:unit"},
+    {"bernoulli *dropout", "self=S:unit p=0.25|0.75"},
+    {"multinomial", "self=m5:positive"},
+    {"random uniform randint", "from=0|1 to=2|5 low=0|1 high=2|5"},
+
+    {"searchsorted bucketize", "self=nm sorted_sequence=k:sorted boundaries=k:sorted side=left|right sorter=None"},
+    {"isin", "test_elements=m assume_unique=0"},
+    {"*dist*", "self=mk x1=nmk x2=npk compute_mode=None"},
+    {"*dist* *norm", "p=0|1|2|3|inf ord=0|1|2|3|inf|-inf"},
+    {"topk", "k=q sorted=1"},
+
+    {"expand* broadcast_to", "self=B other=S"},
+    {"view_as_complex*", "self=S2"},
+    {"view* unsafe_view reshape*", "size=u|S|1u shape=u|S|1u other=S"},
+    {"split.sizes split_with_sizes*", "split_size=qw split_sizes=qw"},
+    {"tensor_split", "indices=13"},
+    {"narrow*", "start=w length=q"},
+    {"flatten", "start_dim=0 end_dim=d"},
+    {"unflatten", "sizes=1e|e1"},
+    {"unfold*", "dimension=d size=q"},
+    {"move*", "source=d destination=f"},
+    {"t t_copy", "self=nk"},
+
+    {"col2im", "self=n46 output_size=34 kernel_size=22 dilation=11 padding=00 stride=11"},
+    {"conv?d.padding", "padding=valid|same"},
+    {"conv_transpose*", "weight=cjK output_padding=Z"},
+    {"conv*", "weight=oiK|cjK transposed=0|1 output_padding=O|Z bias=o bias_sizes=o"},
+    {"max_pool*", "indices=@#1"},
+    {"grid_sampler*", "grid=nY2:unit|nY2 interpolation_mode=0|1|2 padding_mode=0|1|2|1|0"},
+    {"upsample*", "scales=None scales_d=None scales_h=None scales_w=None scale_factors=None"},
+    {"conv* *pool* im2col grid_sampler* upsample* channel_shuffle",
+     "self=ncX input=ncX output_size=Y kernel_size=K stride=T padding=Z dilation=L groups=g"},
+    {"*pool*_backward convolution_backward diagonal_backward mse_loss_backward", "grad_output=@"},
+
+    {"*", "dim=d|v dim[]=D dims=D dim0=d dim1=f axis0=d axis1=f size=S input_sizes=S out=@"},
+    {"*", "mask=B:bool condition=B:bool target=S reduction=0|1|2 correction=0|1 eps=0.001|0.1 half_to_float=0"},
+    {"*", "rounding_mode=floor|trunc approximate=none|tanh min_val=-1 max_val=2 pin_memory=None"},
+};
+
+/* "aten::_fft_c2c" gives "fft_c2c", and "aten::fill_.Tensor" gives "fill". */
+static const char *stem_of(kw_scope *s, const char *name) {
+    const char *start = strrchr(name, ':') ? strrchr(name, ':') + 1 : name;
+    start += strspn(start, "_");
+    int length = (int)strcspn(start, ".");
+    while (length > 0 && start[length - 1] == '_') length--;
+    return kw_format(s, "%.*s", length, start);
+}
+
+static bool row_applies(kw_scope *s, const struct hint_row *row, const char *name) {
+    const char *stem = stem_of(s, name), *overload = kw_format(s, "%s%s", stem, strchrnul(name, '.'));
+    kw_names patterns = split_text(s, row->patterns, " ");
+    for (int64_t i = 0; i < patterns.n; i++) {
+        const char *pattern = patterns.at[i];
+        const char *subject = strchr(pattern, ':') ? name : strchr(pattern, '.') ? overload : stem;
+        if (fnmatch(pattern, subject, 0) == 0) return true;
+    }
+    return false;
+}
+
+hint_list hints_for(kw_scope *s, const kw_op *op) {
+    enum { MAX_HINTS = 128 };
+    hint *hints = kw_alloc(s, MAX_HINTS, sizeof *hints);
+    hint_list list = {hints, 0};
+    for (int64_t row = 0; row < KW_COUNT(rows) && kw_ok(s); row++) {
+        if (!row_applies(s, &rows[row], kw_op_name(op))) continue;
+        kw_names words = split_text(s, rows[row].hints, " ");
+        for (int64_t i = 0; i < words.n && KW_CHECK(s, list.n < MAX_HINTS, "there are too many hints"); i++) {
+            kw_names parts = split_text(s, words.at[i], "=|");
+            if (kw_ok(s)) hints[list.n++] = (hint){parts.at[0], {parts.at + 1, parts.n - 1}, row};
+        }
+    }
+    return list;
+}
+
+const hint *find_hint(hint_list hints, const char *name) {
+    for (int64_t i = 0; i < hints.n; i++) {
+        if (strcmp(hints.at[i].name, name) == 0) return &hints.at[i];
+    }
+    return NULL;
+}
+
+int64_t hinted_number(hint_list hints, const char *name, int64_t otherwise) {
+    const hint *found = find_hint(hints, name);
+    return found ? strtoll(found->choices.at[0], NULL, 10) : otherwise;
+}

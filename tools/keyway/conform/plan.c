@@ -1,0 +1,201 @@
+/* Which calls of an operator to try, and each of them as a case. */
+#include "cases/case.h"
+#include "conform.h"
+
+#include <keyway/inspect.h>
+#include <keyway/kit.h>
+#include <keyway/random.h>
+#include <keyway/shapes.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A dtype for which no plain call is found is one that the operator refuses, so that search is the longest. */
+enum { PLAIN_TRIES = 40, OTHER_TRIES = 8, MAX_BYTES = 1 << 19 };
+
+static const char *const style_names[N_STYLES] = {"plain", "strided", "offset", "broadcast", "empty",
+                                                  "0-dim", "extreme", "mixed",  "wide",      "long"};
+
+bool is_testable(kw_scope *s, const kw_op *op) {
+    const kw_schema *schema = kw_op_schema(op);
+    bool has_device = false;
+    for (int i = 0; i < schema->n_args; i++) {
+        const kw_param *param = &schema->args[i];
+        if ((param->tag == KW_TAG_OBJECT && !param->optional) || strstr(param->type, "Dimname")) return false;
+        has_device |= param->tag == KW_TAG_TENSOR || param->tag == KW_TAG_DEVICE;
+    }
+    const kw_entry_info *entry = kw_table_entry(s, op, kw_host_device().key, 0);
+    return has_device && entry && entry->outcome == KW_RUNS;
+}
+
+typedef struct survey {
+    uint64_t dtypes;
+    int64_t n_bytes;
+    bool is_held;
+} survey;
+
+static kw_tensor *survey_tensor(kw_scope *s, kw_tensor *t, void *data) {
+    survey *found = data;
+    /* A reply cannot hold every view that can be made, such as the negative of a bool. */
+    if (kw_keyset_has(t->keys, kw_find_key(s, "Negative"))) kw_to_host(s, t);
+    found->is_held &= t->layout == KW_STRIDED && holds_dtype(found->dtypes, t->dtype);
+    found->n_bytes += t->numel * (int64_t)kw_dtype_size(t->dtype);
+    return t;
+}
+
+/* As `keyway replay` numbers them. */
+static int64_t count_values(kw_values results) {
+    int64_t n = results.n == 0;
+    for (int64_t i = 0; i < results.n; i++) {
+        n += results.at[i].tag >= KW_TAG_INTS && results.at[i].tag <= KW_TAG_LIST ? results.at[i].n : 1;
+    }
+    return n;
+}
+
+typedef enum verdict { REFUSED, NOT_HELD, ACCEPTED } verdict;
+
+static verdict try_on_cpu(kw_scope *s, planned_case *planned) {
+    const recipe *r = &planned->recipe;
+    kw_scope trial = kw_scope_within(s);
+    survey found = {r->dtypes, 0, true};
+    kw_values args = draw_call(&trial, r);
+    kw_map_tensors(&trial, kw_list_value(args), survey_tensor, &found);
+    kw_values results = kw_invoke(&trial, r->op, args, NULL);
+    kw_map_tensors(&trial, kw_list_value(results), survey_tensor, &found);
+    planned->n_bytes = found.n_bytes;
+    planned->n_outputs = hinted_number(r->hints, "!outputs", count_values(results));
+    bool is_valid = kw_ok(&trial) && found.n_bytes <= MAX_BYTES;
+    kw_error_clear(&trial);
+    kw_scope_close(&trial);
+    return !is_valid ? REFUSED : found.is_held ? ACCEPTED : NOT_HELD;
+}
+
+/* A case depends on nothing but these, so --only and the waivers leave the other cases as they are. */
+static uint64_t first_seed(const conform_run *run, const recipe *r, int64_t round) {
+    uint64_t state = run->seed;
+    for (const char *at = kw_op_name(r->op); *at; at++) state = next_bits(&state) + *at;
+    return next_bits(&state) + (round * KW_MAX_DTYPES + r->dtype) * N_STYLES + r->style;
+}
+
+static verdict find_case(kw_scope *s, planned_case *planned, uint64_t state) {
+    verdict best = REFUSED;
+    for (int i = planned->recipe.style == STYLE_PLAIN ? PLAIN_TRIES : OTHER_TRIES; i > 0 && best != ACCEPTED; i--) {
+        planned->recipe.seed = next_bits(&state);
+        verdict found = try_on_cpu(s, planned);
+        if (found > best) best = found;
+    }
+    return best;
+}
+
+static bool suits(const kw_op *op, input_style style) {
+    bool sums_nothing = kw_op_has_tag(op, "pointwise") || kw_op_has_tag(op, "factory") || kw_op_schema(op)->is_view;
+    return style != STYLE_LONG || !sums_nothing;
+}
+
+/* Adds one case in each style, and returns the verdict on the plain one. */
+static verdict plan_round(kw_scope *s, const conform_run *run, recipe r, int64_t round, planned_case **end) {
+    for (r.style = STYLE_PLAIN; r.style < N_STYLES && kw_ok(s); r.style++) {
+        if (!suits(r.op, r.style)) continue;
+        **end = (planned_case){r};
+        verdict found = find_case(s, *end, first_seed(run, &r, round));
+        if (found == ACCEPTED) ++*end;
+        if (found != ACCEPTED && r.style == STYLE_PLAIN) return found;
+    }
+    return ACCEPTED;
+}
+
+static int by_size(const void *a, const void *b) {
+    const planned_case *x = a, *y = b;
+    if (x->n_bytes != y->n_bytes) return x->n_bytes < y->n_bytes ? -1 : 1;
+    return (x->recipe.seed > y->recipe.seed) - (x->recipe.seed < y->recipe.seed);
+}
+
+/* A waived dtype is left out whole: as the second of a mixed pair and as a result too. */
+static uint64_t unwaived_dtypes(const conform_run *run, const kw_op *op) {
+    uint64_t dtypes = run->dtypes;
+    for (kw_dtype dtype = 0; (int)dtype < KW_MAX_DTYPES; dtype++) {
+        if (waiver_reason(run->waivers, kw_op_name(op), dtype)) dtypes &= ~(UINT64_C(1) << dtype);
+    }
+    return dtypes;
+}
+
+plan plan_cases(kw_scope *s, const conform_run *run, const kw_op *op) {
+    recipe r = {op, hints_for(s, op), unwaived_dtypes(run, op)};
+    planned_case *cases = kw_alloc(s, run->rounds, N_STYLES * __builtin_popcountll(run->dtypes) * sizeof *cases);
+    if (!kw_ok(s)) return (plan){0};
+    planned_case *end = cases;
+    verdict best = REFUSED;
+    for (r.dtype = 0; (int)r.dtype < KW_MAX_DTYPES; r.dtype++) {
+        for (int64_t round = 0; round < run->rounds && holds_dtype(r.dtypes, r.dtype); round++) {
+            verdict found = plan_round(s, run, r, round, &end);
+            if (found > best) best = found;
+        }
+    }
+    qsort(cases, end - cases, sizeof *cases, by_size);
+    return (plan){cases, end - cases,
+                  best == NOT_HELD ? "it needs a dtype or a layout that the device does not hold"
+                                   : "the CPU accepts none of the calls drawn in the device's dtypes"};
+}
+
+/* Adds the tensor and its storage to the case, and returns a reference to it. */
+static json_t *input_json(kw_scope *s, json_t *json, const kw_tensor *t) {
+    json_t *storages = json_object_get(json, "storages"), *inputs = json_object_get(json, "inputs");
+    json_int_t number = (json_int_t)json_array_size(inputs);
+    case_storage stored = {t->storage, t->dtype, (int64_t)(t->storage->bytes / kw_dtype_size(t->dtype))};
+    json_array_append_new(storages,
+                          json_pack("{ss so}", "dtype", kw_dtype_name(t->dtype), "data", storage_json(s, stored)));
+    json_array_append_new(inputs, json_pack("{sI so so sI}", "storage", number, "shape", ints_json(kw_sizes(t)),
+                                            "stride", ints_json(kw_strides(t)), "offset", (json_int_t)t->offset));
+    return json_pack("{sI}", "value", number);
+}
+
+static json_t *argument_json(kw_scope *s, json_t *json, kw_value v) {
+    switch (v.tag) {
+    case KW_TAG_TENSOR: return input_json(s, json, v.tensor);
+    case KW_TAG_DEVICE: return json_pack("{ss}", "device", "target");
+    case KW_TAG_INTS: return ints_json((kw_ints){v.ints, v.n});
+    case KW_TAG_LIST: break;
+    default: return output_json(s, v, NULL);
+    }
+    json_t *items = json_array();
+    for (uint32_t i = 0; i < v.n; i++) json_array_append_new(items, argument_json(s, json, v.list[i]));
+    return items;
+}
+
+static void add_step(kw_scope *s, json_t *json, const recipe *r) {
+    kw_values args = draw_call(s, r);
+    json_t *named = json_object();
+    for (int64_t i = 0; i < args.n; i++) {
+        json_object_set_new(named, kw_op_schema(r->op)->args[i].name, argument_json(s, json, args.at[i]));
+    }
+    json_object_set_new(json, "steps", json_pack("[{ss so}]", "op", kw_op_name(r->op), "kwargs", named));
+}
+
+json_t *replay_afresh(kw_scope *s, json_t *json, kw_device device) {
+    kw_generator_seed(s, NULL, kw_generator_state(s, NULL).seed);
+    return replay_case(s, json, device, (kw_names){0});
+}
+
+/* Data that is null or absent is not compared. */
+static void forget_values(json_t *expected) {
+    const json_t *outputs = json_object_get(expected, "outputs");
+    for (size_t i = 0; i < json_array_size(outputs); i++) {
+        json_object_set_new(json_array_get(outputs, i), "data", json_null());
+    }
+    json_object_del(expected, "storages");
+}
+
+json_t *case_json(kw_scope *s, const planned_case *planned) {
+    const recipe *r = &planned->recipe;
+    const char *id = kw_format(s, "%s, %s", kw_dtype_name(r->dtype), style_names[r->style]);
+    json_t *json = own_json(s, json_pack("{ss s[] s[]}", "id", id, "storages", "inputs"));
+    add_step(s, json, r);
+    json_int_t first = (json_int_t)json_array_size(json_object_get(json, "inputs"));
+    json_t *outputs = json_array();
+    for (int64_t i = 0; i < planned->n_outputs; i++) json_array_append_new(outputs, json_integer(first + i));
+    json_object_set_new(json, "outputs", outputs);
+
+    json_t *expected = replay_afresh(s, json, kw_host_device());
+    if (!hinted_number(r->hints, "!values", !kw_op_has_tag(r->op, "uninitialized"))) forget_values(expected);
+    json_object_set(json, "expect", expected);
+    return json;
+}
