@@ -22,6 +22,16 @@ Test(indexing, each_index_is_checked_against_its_own_dimension) {
     EXPECT_NUMBERS(x, 0, 1, 2, 3, 4, 5);
 }
 
+Test(indexing, accumulating_in_a_narrow_dtype_updates_every_element) {
+    static const kw_dtype dtypes[] = {KW_FLOAT16, KW_BFLOAT16, KW_INT8};
+    for (int64_t i = 0; i < KW_COUNT(dtypes); i++) {
+        kw_tensor *x = TENSOR(dtypes[i], KW_INTS(4, 1, 2), 0, 0, 0, 0, 0, 0, 0, 0);
+        kw_tensor *rows = INDICES(1, 2), *columns = INDICES(0, 0);
+        kw_index_put__ex(s, x, KW_TENSORS(rows, columns), TENSOR(dtypes[i], KW_INTS(2, 2), 1, 2, 3, 4), true);
+        EXPECT_NUMBERS(x, 0, 0, 1, 2, 3, 4, 0, 0);
+    }
+}
+
 Test(indexing, separated_indices_move_to_the_front) {
     kw_tensor *first = INDICES(0, 1), *last = INDICES(1, 0);
     kw_tensor *picked = kw_index(s, COUNTING(2, 3, 2), KW_TENSORS(first, NULL, last));

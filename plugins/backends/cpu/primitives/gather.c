@@ -3,6 +3,7 @@
 #include "stage.h"
 #include "walk.h"
 
+#include <keyway/shapes.h>
 #include <string.h>
 
 /* Every index is checked before anything is written, so a failed scatter leaves its target as it was. */
@@ -121,6 +122,13 @@ static void gather(kw_call *c) {
     run_transfer(&(transfer){out, input, index, dim});
 }
 
+/* All the memory from the first element of `t` to its last, as a vector. */
+static kw_tensor *span_of(kw_scope *s, const kw_tensor *t) {
+    int64_t length = 1;
+    for (int d = 0; d < t->dim; d++) length += (t->sizes[d] - 1) * t->strides[d];
+    return kw_tensor_view(s, t, t->dtype, KW_INTS(length), NULL, t->offset);
+}
+
 static void scatter(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     kw_tensor *out = kw_arg_tensor(c, 0), *source = kw_arg_tensor(c, 2), *index = kw_arg_tensor(c, 4);
@@ -133,9 +141,12 @@ static void scatter(kw_call *c) {
     if (index->numel == 0 || !check_indices(s, index, dim, out->sizes[dim])) return;
     /* A bool's byte is 0 or 1, which the uint8 loops keep so. */
     kw_dtype dtype = folds && out->dtype != KW_BOOL ? folds->dtype : out->dtype;
-    const kw_tensor *totals = cpu_with_dtype(s, out, dtype), *addends = cpu_with_dtype(s, source, dtype);
+    /* index_put gives a view whose elements may share memory, and they must share it in the wider copy too. */
+    kw_tensor *home = dtype == out->dtype || kw_is_dense(out) ? out : span_of(s, out);
+    const kw_tensor *wide = cpu_with_dtype(s, home, dtype), *addends = cpu_with_dtype(s, source, dtype);
+    const kw_tensor *totals = home == out ? wide : kw_tensor_view(s, wide, dtype, kw_sizes(out), out->strides, 0);
     if (kw_ok(s)) run_transfer(&(transfer){addends, totals, index, dim, .is_scatter = true, folds});
-    cpu_assign(s, out, totals);
+    cpu_assign(s, home, wide);
 }
 
 CPU_KERNELS({"prim::gather", gather}, {"prim::scatter", scatter});
