@@ -290,12 +290,19 @@ typedef struct primitive {
     void (*run)(job *running);
 } primitive;
 
+/* `scatter` rounds at every step, but 16-bit floats must be rounded once. */
+static bool scatter_loses_precision(const kw_call *c) {
+    kw_dtype dtype = kw_arg_tensor(c, 0)->dtype;
+    return (dtype == KW_FLOAT16 || dtype == KW_BFLOAT16) && kw_arg_int(c, 1) <= KW_REDUCE_PRODUCT;
+}
+
 static void launch_primitive(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     launch l;
     l.job = (job){.run = ((const primitive *)c->data)->run};
     l.n_args = 0;
     bool is_supported = l.job.run != map || is_known_expression(kw_arg_int(c, 1));
+    if (l.job.run == scatter && scatter_loses_precision(c)) is_supported = false;
     for (int i = 0; i < c->n_args; i++) {
         kw_values items = c->args[i].tag == KW_TAG_LIST ? kw_arg_list(c, i) : (kw_values){&c->args[i], 1};
         for (int64_t j = 0; j < items.n; j++) is_supported &= add_operand(&l, items.at[j]);
