@@ -1,9 +1,10 @@
 #include "support.h"
 
 #include <jansson.h>
+#include <keyway/inspect.h>
 #include <string.h>
 
-TestSuite(conform, .init = open_scope, .fini = close_scope);
+TestSuite(conform, .init = start_runtime, .fini = close_scope);
 
 #define KEYWAY                                                                                                         \
     BUILD_DIR "/tools/keyway --plugin-dir " BUILD_DIR "/tests/conform --plugin-dir " BUILD_DIR "/tests/vendor"
@@ -81,14 +82,20 @@ Test(conform, says_what_serves_an_operator) {
     cr_expect_str_eq(field(results_of("--device faulty --only _fft_c2c"), 0, "status"), "skipped");
 }
 
+/* Other plugins' operators, such as those on sparse tensors, need take no dense call. */
+static bool is_dense_operator(const char *name) {
+    const char *plugin = kw_table_entry(s, kw_find_op(s, name), kw_host_device().key, 0)->plugin;
+    return strcmp(plugin, "aten") == 0 || strcmp(plugin, "cpu") == 0;
+}
+
 /* A new operator that fails this needs a row in hints.c. */
 Test(conform, every_operator_gets_cases_and_the_scaffold_passes_them) {
     const json_t *rows = results_of("--device acme");
     cr_expect_gt(json_array_size(rows), 600);
     for (size_t i = 0; i < json_array_size(rows); i++) {
-        bool is_bad =
-            strcmp(field(rows, i, "status"), "failed") == 0 || strstr(field(rows, i, "detail"), "accepts none");
-        cr_expect_not(is_bad, "%s: %s", field(rows, i, "name"), field(rows, i, "detail"));
+        const char *name = field(rows, i, "name"), *detail = field(rows, i, "detail");
+        cr_expect_str_neq(field(rows, i, "status"), "failed", "%s: %s", name, detail);
+        cr_expect_not(strstr(detail, "accepts none") && is_dense_operator(name), "%s: %s", name, detail);
     }
 }
 
