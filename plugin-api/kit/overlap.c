@@ -1,16 +1,15 @@
 /* Tensors that share memory. */
 #include <keyway/shapes.h>
 
-/* Just past the last element, in bytes. */
-static size_t byte_end(const kw_tensor *t) {
+size_t kw_byte_end(const kw_tensor *t) {
     int64_t last = t->offset;
     for (int32_t d = 0; d < t->dim; d++) last += (t->sizes[d] - 1) * t->strides[d];
     return (size_t)(last + 1) * kw_dtype_size(t->dtype);
 }
 
 bool kw_may_overlap(const kw_tensor *a, const kw_tensor *b) {
-    return a->storage == b->storage && a->numel > 0 && b->numel > 0 && kw_byte_offset(a) < byte_end(b) &&
-           kw_byte_offset(b) < byte_end(a);
+    return a->storage == b->storage && a->numel > 0 && b->numel > 0 && kw_byte_offset(a) < kw_byte_end(b) &&
+           kw_byte_offset(b) < kw_byte_end(a);
 }
 
 static bool repeats_a_location(const kw_tensor *t) {
@@ -23,7 +22,7 @@ static bool repeats_a_location(const kw_tensor *t) {
 static bool clashes(const kw_tensor *target, const kw_tensor *input, bool same_is_fine) {
     if (input == target) return !same_is_fine;
     if (!kw_may_overlap(target, input) || !kw_is_dense(target) || !kw_is_dense(input)) return false;
-    bool same = kw_byte_offset(target) == kw_byte_offset(input) && byte_end(target) == byte_end(input) &&
+    bool same = kw_byte_offset(target) == kw_byte_offset(input) && kw_byte_end(target) == kw_byte_end(input) &&
                 kw_same_ints(kw_strides(target), kw_strides(input));
     return !(same && same_is_fine);
 }

@@ -12,6 +12,8 @@ formats_sources = files(
   'pt2/graph.c',
   'pt2/input_rules.c',
   'pt2/load.c',
+  'pt2/save.c',
+  'pt2/save_graph.c',
   'pt2/weights.c',
   'tensors/npy.c',
   'tensors/safetensors.c',

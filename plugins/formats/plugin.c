@@ -12,6 +12,7 @@ static const kw_formats_service service = {
     .session_new = session_new,
     .session_run = session_run,
     .session_reset = session_reset,
+    .graph_save = pt2_save,
 };
 
 static void init(kw_scope *s) {

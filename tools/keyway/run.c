@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-static double milliseconds(void) {
+double milliseconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return 1e3 * (double)now.tv_sec + 1e-6 * (double)now.tv_nsec;

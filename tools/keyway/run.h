@@ -5,6 +5,9 @@
 
 #include <keyway/formats.h>
 
+/* On a clock that only goes forward. */
+double milliseconds(void);
+
 /* The tensors that the --input options name. */
 kw_dict read_inputs(kw_scope *s, kw_names options);
 

@@ -53,6 +53,13 @@ typedef struct kw_session {
     kw_dict buffers;
 } kw_session;
 
+/* The tensors that a graph takes first, in this order, and that are saved with it. */
+typedef struct kw_graph_state {
+    kw_dict parameters;
+    kw_dict buffers;
+    kw_dict constants;
+} kw_graph_state;
+
 typedef struct kw_formats_service {
     size_t struct_size;
     kw_dict (*read_tensors)(kw_scope *s, const char *path);
@@ -61,6 +68,7 @@ typedef struct kw_formats_service {
     kw_session *(*session_new)(kw_scope *s, const kw_model *model);
     kw_dict (*session_run)(kw_scope *s, kw_session *session, kw_dict inputs);
     void (*session_reset)(kw_scope *s, kw_session *session);
+    void (*graph_save)(kw_scope *s, const char *path, const kw_graph *graph, const kw_graph_state *state);
 } kw_formats_service;
 
 /* NULL once the scope has failed. */
@@ -121,4 +129,11 @@ static inline void kw_session_reset(kw_scope *s, kw_session *session) {
 /* One run, in a session of its own. */
 static inline kw_dict kw_model_run(kw_scope *s, const kw_model *model, kw_dict inputs) {
     return kw_session_run(s, kw_session_new(s, model), inputs);
+}
+
+/* Writes a traced graph as a .pt2 file for the CPU, which kw_model_load and torch.export.load read. `state` may be NULL.
+ * After a failure, a file that was there is as it was. */
+static inline void kw_graph_save(kw_scope *s, const char *path, const kw_graph *graph, const kw_graph_state *state) {
+    const kw_formats_service *formats = kw_formats(s);
+    if (formats) formats->graph_save(s, path, graph, state);
 }

@@ -65,5 +65,8 @@ KW_API bool kw_is_dense(const kw_tensor *t);
  * be exactly the target. */
 KW_API bool kw_check_writable(kw_scope *s, const kw_tensor *target, kw_values inputs, bool same_is_fine);
 
+/* Just past the last element of a tensor that has any, in bytes from the start of its storage. */
+KW_API size_t kw_byte_end(const kw_tensor *t);
+
 /* Whether the two may have an element in common: they share a storage and their extents meet. */
 KW_API bool kw_may_overlap(const kw_tensor *a, const kw_tensor *b);

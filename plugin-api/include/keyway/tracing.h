@@ -76,6 +76,14 @@ static inline kw_values kw_aot_run(kw_scope *s, const kw_aot *aot, kw_tensors in
     return tracing ? tracing->aot_run(s, aot, inputs) : none;
 }
 
+/* kw_graph_run on tensors. As the `call` of a kw_procedure whose `data` is a graph, it traces that graph again. */
+static inline kw_values kw_call_graph(kw_scope *s, kw_tensors inputs, void *graph) {
+    kw_value *values = (kw_value *)kw_alloc(s, inputs.n, sizeof *values);
+    for (int64_t i = 0; values && i < inputs.n; i++) values[i] = kw_tensor_value(inputs.at[i]);
+    kw_values list = {values, inputs.n};
+    return kw_graph_run(s, (const kw_graph *)graph, list);
+}
+
 /* A copy of any graph, with `device` for every Device argument. */
 static inline kw_graph *kw_graph_to_device(kw_scope *s, const kw_graph *graph, kw_device device) {
     const kw_tracing_service *tracing = kw_tracing(s);

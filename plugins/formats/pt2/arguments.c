@@ -3,6 +3,7 @@
 #include "pt2.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 /* The file's numbers for these start at 1, and are not c10's. */
 static const int64_t layouts[] = {KW_SPARSE_COO, KW_SPARSE_CSR, KW_SPARSE_CSC, KW_SPARSE_BSR,
@@ -18,6 +19,17 @@ static kw_value read_enum(kw_scope *s, json_t *json, const char *what, kw_tag ta
 
 kw_dtype pt2_dtype(kw_scope *s, int64_t code) {
     return dtype_of_code(s, FORMAT_PT2, kw_format(s, "%" PRId64, code));
+}
+
+int64_t pt2_code(kw_scope *s, kw_value enumerator) {
+    if (enumerator.tag == KW_TAG_DTYPE) return strtol(code_of_dtype(s, FORMAT_PT2, enumerator.i), NULL, 10);
+    kw_ints known = {memory_formats, KW_COUNT(memory_formats)};
+    if (enumerator.tag == KW_TAG_LAYOUT) known = (kw_ints){layouts, KW_COUNT(layouts)};
+    for (int64_t i = 0; i < known.n; i++) {
+        if (known.at[i] == enumerator.i) return i + 1;
+    }
+    kw_fail(s, KW_UNSUPPORTED, "a .pt2 file cannot hold %s", kw_value_text(s, enumerator));
+    return 0;
 }
 
 const char *name_in(json_t *argument) {

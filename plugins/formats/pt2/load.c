@@ -1,8 +1,6 @@
 /* Makes a model of an exported program. Its signature says what each input and output of the graph is. */
 #include "pt2.h"
 
-enum { SCHEMA_MAJOR = 8 };
-
 typedef struct loader {
     model *model;
     weights *weights;

@@ -6,6 +6,10 @@
 
 kw_model *pt2_load(kw_scope *s, const char *path, kw_device device);
 
+void pt2_save(kw_scope *s, const char *path, const kw_graph *graph, const kw_graph_state *state);
+
+enum { SCHEMA_MAJOR = 8 };
+
 /* weights.c */
 
 typedef struct weights weights;
@@ -39,6 +43,9 @@ kw_value read_argument(kw_scope *s, const graph_reader *reader, json_t *argument
 const char *name_in(json_t *argument);
 
 kw_dtype pt2_dtype(kw_scope *s, int64_t code);
+
+/* The file's number for a dtype, layout or memory format. */
+int64_t pt2_code(kw_scope *s, kw_value enumerator);
 
 /* Refuses the description of a tensor whose layout is not strided. */
 void require_strided(kw_scope *s, json_t *tensor_meta);

@@ -86,6 +86,11 @@ kw_values run_under_logging(kw_scope *s, const case_function *inner, kw_tensors 
 
 kw_values run_under_vmap(kw_scope *s, const case_function *inner, kw_tensors inputs);
 kw_values run_under_jvp(kw_scope *s, const case_function *inner, kw_tensors inputs);
+/* tracing.c */
+
+kw_values run_functionalized(kw_scope *s, const case_function *inner, kw_tensors inputs);
+kw_values run_traced(kw_scope *s, const case_function *inner, kw_tensors inputs);
+kw_values run_under_aot(kw_scope *s, const case_function *inner, kw_tensors inputs);
 
 /* wrappers.c */
 

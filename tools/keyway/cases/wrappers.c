@@ -12,6 +12,9 @@ static const case_wrapper wrappers[] = {
     {"fake", true, run_under_fake},
     {"two", true, run_under_two},
     {"logging", true, run_under_logging},
+    {"functionalize", true, run_functionalized},
+    {"trace", true, run_traced},
+    {"aot", true, run_under_aot},
 };
 
 kw_names layer_names(kw_scope *s) {

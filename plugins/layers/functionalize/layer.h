@@ -1,0 +1,92 @@
+/* The parts of the Functionalize layer. A wrapper has the geometry that its tensor would have without the layer, on a
+ * storage with no memory that it shares with its aliases. That storage has `contents`, which a write replaces whole. */
+#pragma once
+
+#include <keyway/functionalize.h>
+#include <keyway/plugin.h>
+#include <keyway/shapes.h>
+
+extern struct known {
+    kw_key functionalize, meta, conjugate, negative, zero_tensor, autocast, tracer, autograd[4];
+    kw_slot level, maker; /* On a thread. */
+    kw_slot state;        /* The contents of a storage, and the view of a tensor. */
+} known;
+
+static inline bool has_key(const kw_tensor *t, kw_key key) {
+    return kw_keyset_has(t->keys, key);
+}
+
+/* level.c */
+
+/* One kw_enter_functionalize. The inner tensors of its wrappers may be wrappers of `outer`. */
+typedef struct level {
+    kw_object object;
+    struct level *outer;
+    kw_keyset excluded; /* As it found them. */
+    bool was_traced, was_included;
+    kw_view_policy views;
+} level;
+
+void enter_level(kw_scope *s, kw_view_policy views);
+
+/* A guard for calls on inner tensors. `pending` has the keys that the call on the wrappers has yet to visit. */
+void step_outside(kw_scope *s, kw_keyset pending);
+
+/* Whether the thread's present level is one within `l`. */
+bool is_within(const kw_scope *s, const level *l);
+
+/* contents.c */
+
+typedef struct source {
+    kw_tensor *tensor;
+    bool written;
+} source;
+
+typedef struct contents {
+    kw_object object;
+    level *level;
+    kw_object *maker; /* The in-place or out= call that it was made for, or NULL. */
+    kw_tensor *base;  /* An inner tensor whose storage has the numbers, */
+    int64_t shift;    /* this many bytes further on than the wrappers say. */
+    uint64_t n_writes;
+    bool is_prepared;
+    int64_t n_sources;
+    source sources[]; /* The inputs that share it. */
+} contents;
+
+/* Contents that start as the storage of `tensors`. It remembers them only if they are inputs. NULL on failure. */
+contents *contents_new(kw_scope *s, kw_tensors tensors, bool are_inputs);
+
+static inline bool copies_views(const contents *all) {
+    return all->level && all->level->views == KW_COPY_VIEWS;
+}
+
+/* The part that has the geometry and the lazy bits of `place`. */
+kw_tensor *contents_read(kw_scope *s, contents *all, const kw_tensor *place);
+
+/* Replaces that part, as copy_ would. With `is_spare`, nothing else will use `value`, so it need not be copied. */
+void contents_write(kw_scope *s, contents *all, const kw_tensor *place, kw_tensor *value, bool is_spare);
+
+bool same_geometry(const kw_tensor *a, const kw_tensor *b);
+
+/* wrappers.c */
+
+/* NULL unless `t` is a wrapper that the thread's present level must unwrap. */
+contents *contents_of(const kw_scope *s, const kw_tensor *t);
+
+/* A wrapper that starts as `t`: on the storage of the wrapper `sibling`, or if that is NULL, on a new one with `all`.
+ */
+kw_tensor *wrap_on(kw_scope *s, kw_tensor *t, contents *all, const kw_tensor *sibling);
+
+/* Whether `t` is of a kind that can be written through a view. No other kind is ever wrapped. */
+bool needs_wrapper(const kw_tensor *t);
+
+/* The inner tensor that a wrapper stands for now. Call it outside the level. */
+kw_tensor *present_value(kw_scope *s, kw_tensor *wrapper, contents *all);
+
+/* Runs a view operator, or one that restrides in place, on a wrapper; and notes how to replay it. */
+void record_view(kw_call *c);
+
+/* kernels.c */
+
+kw_choice choose_kernel(const kw_op *op, kw_key key, const void *data);

@@ -1,0 +1,133 @@
+/* The two places where calls are recorded: the Tracer key, and the dispatch mode of make_fx. */
+#include "tracer.h"
+
+#include <keyway/fake.h>
+#include <keyway/plugin.h>
+#include <string.h>
+
+struct tracer_keys tracer_keys;
+static kw_slot recorder_slot;
+
+static void go_below_tracer(kw_call *c) {
+    kw_redispatch_with(c, NULL, kw_keyset_of(tracer_keys.tracer));
+}
+
+static void trace_at_key(kw_call *c) {
+    recorder *r = kw_thread_get(&c->scope, recorder_slot);
+    if (r && recorder_decomposes(r, c->op)) {
+        kw_decompose(c);
+    } else {
+        record_call(c, r, go_below_tracer);
+    }
+}
+
+static bool has_wrapper_subclass(kw_call *c) {
+    for (int i = 0; i < c->n_args; i++) {
+        for (int64_t j = 0; j < kw_tensor_count(c->args[i]); j++) {
+            kw_tensor *t = kw_tensor_at(c->args[i], j);
+            if (t && kw_flatten_subclass(&c->scope, t).inner.n > 0) return true;
+        }
+    }
+    return false;
+}
+
+static void trace_in_mode(kw_call *c) {
+    recorder *r = kw_this_hook(c)->state;
+    if (r->is_for_aot && has_wrapper_subclass(c)) {
+        kw_hook_decline(c);
+    } else if (recorder_decomposes(r, c->op)) {
+        kw_hook_decompose(c);
+    } else {
+        record_call(c, r, kw_hook_forward);
+    }
+}
+
+void push_recorder(kw_scope *s, recorder *r) {
+    static const kw_mode mode = {sizeof mode, "make_fx", .dispatch = trace_in_mode, .depth = KW_TRACING_DEPTH};
+    kw_push_mode(s, &mode, r);
+}
+
+static void switch_tracer_on(kw_scope *s, recorder *r) {
+    if (kw_keyset_has(kw_included(s) & ~kw_excluded(s), tracer_keys.tracer)) {
+        r->outer = kw_object_retain(kw_thread_get(s, recorder_slot));
+    }
+    kw_thread_set(s, recorder_slot, r);
+    kw_include(s, tracer_keys.tracer, true);
+    kw_exclude(s, tracer_keys.tracer, false);
+}
+
+kw_trace_options read_options(const kw_trace_options *given) {
+    kw_trace_options options = {0};
+    bool is_older = given && given->struct_size > 0 && given->struct_size < sizeof options;
+    if (given) memcpy(&options, given, is_older ? given->struct_size : sizeof options);
+    return options;
+}
+
+/* Calls on fake tensors are no part of whatever is being traced, logged or functionalized around them. */
+kw_tensors enter_fake(kw_scope *s, kw_tensors inputs, kw_device device) {
+    kw_set_modes(s, KW_DISPATCH_STAGE, NULL);
+    kw_include(s, tracer_keys.tracer, false);
+    kw_include(s, tracer_keys.functionalize, false);
+    kw_fake_mode *mode = kw_fake_mode_new(s);
+    kw_tensor **fakes = kw_alloc(s, inputs.n, sizeof *fakes);
+    for (int64_t i = 0; i < inputs.n && kw_ok(s); i++) {
+        fakes[i] = inputs.at[i] ? kw_to_fake(s, mode, inputs.at[i], device) : NULL;
+    }
+    kw_enter_fake_mode(s, mode);
+    if (device.key) kw_set_default_device(s, device);
+    return (kw_tensors){fakes, kw_ok(s) ? inputs.n : 0};
+}
+
+/* A tensor that is given twice must still be two inputs, for the runs where they differ. */
+static kw_tensors declare_inputs(kw_scope *s, recorder *r, kw_tensors inputs, kw_names names) {
+    kw_tensor **distinct = kw_alloc(s, inputs.n, sizeof *distinct);
+    for (int64_t i = 0; i < inputs.n && kw_ok(s); i++) {
+        distinct[i] = recorder_knows(r, inputs.at[i]) ? kw_alias(s, inputs.at[i]) : inputs.at[i];
+        record_input(s, r, distinct[i], i < names.n ? names.at[i] : NULL);
+    }
+    return (kw_tensors){distinct, kw_ok(s) ? inputs.n : 0};
+}
+
+static kw_graph *record(kw_scope *s, kw_procedure f, kw_tensors inputs, const kw_trace_options *given,
+                        void (*begin)(kw_scope *s, recorder *r)) {
+    kw_trace_options options = read_options(given);
+    if (!KW_CHECK(s, f.call, "no function was given") ||
+        !KW_CHECK(s, options.fake || !options.device.key, "only fake tensors can be traced for another device")) {
+        return NULL;
+    }
+    kw_scope tracing = kw_scope_within(s);
+    recorder *r = recorder_new(&tracing, options.decompose);
+    if (options.fake) inputs = enter_fake(&tracing, inputs, options.device);
+    inputs = declare_inputs(&tracing, r, inputs, options.input_names);
+    if (kw_ok(&tracing)) begin(&tracing, r);
+    if (kw_ok(&tracing)) record_outputs(&tracing, r, f.call(&tracing, inputs, f.data));
+    kw_graph *graph = kw_ok(&tracing) ? kw_object_retain(r->graph) : NULL;
+    kw_scope_close(&tracing);
+    kw_defer(s, kw_object_release, graph);
+    return kw_ok(s) ? graph : NULL;
+}
+
+static kw_graph *trace(kw_scope *s, kw_procedure f, kw_tensors inputs, const kw_trace_options *options) {
+    return record(s, f, inputs, options, switch_tracer_on);
+}
+
+static kw_graph *make_fx(kw_scope *s, kw_procedure f, kw_tensors inputs, const kw_trace_options *options) {
+    return record(s, f, inputs, options, push_recorder);
+}
+
+static const kw_tracing_service service = {sizeof service, trace,           make_fx,    aot_new,
+                                           aot_run,        graph_to_device, graph_text, graph_dot};
+
+static void init(kw_scope *s) {
+    tracer_keys.tracer = kw_claim_layer(s, "Tracer", NULL);
+    tracer_keys.functionalize = kw_find_key(s, "Functionalize");
+    tracer_keys.autocast = kw_find_key(s, "Autocast");
+    tracer_keys.meta = kw_find_key(s, "Meta");
+    tracer_keys.conjugate = kw_find_key(s, "Conjugate");
+    tracer_keys.negative = kw_find_key(s, "Negative");
+    recorder_slot = kw_find_slot(s, "tracer");
+    kw_register_fallback(s, tracer_keys.tracer, trace_at_key);
+    kw_provide(s, "make_fx", &service);
+}
+
+KW_PLUGIN(.name = "tracer", .needs = "aten meta", .init = init);

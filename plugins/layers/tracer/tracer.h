@@ -1,0 +1,90 @@
+/* The parts of the `tracer` plugin. */
+#pragma once
+
+#include <keyway/tracing.h>
+#include <string.h>
+
+extern struct tracer_keys { kw_key tracer, autocast, functionalize, meta, conjugate, negative; } tracer_keys;
+
+static inline bool has_same_bits(const kw_tensor *a, const kw_tensor *b) {
+    return !((a->keys ^ b->keys) & (kw_keyset_of(tracer_keys.conjugate) | kw_keyset_of(tracer_keys.negative)));
+}
+
+/* NULL unless `v` is a graph. */
+static inline const kw_graph *subgraph_in(kw_value v) {
+    return v.tag == KW_TAG_OBJECT && strcmp(v.object->type->name, "Graph") == 0 ? (const kw_graph *)v.object : NULL;
+}
+
+/* recorder.c */
+
+/* A graph in the making, and which of its values each tensor is. It keeps those tensors alive. */
+typedef struct recorder {
+    kw_object object;
+    kw_graph *graph;
+    struct recorder *outer;       /* At the Tracer key: a trace that was under way already. */
+    kw_value decompose;           /* A list of operators' names. */
+    bool is_for_aot;              /* It leaves wrapper subclasses to take themselves apart, and records their leaves. */
+    void *by_tensor, *by_storage; /* Search trees. */
+} recorder;
+
+/* NULL on failure. */
+recorder *recorder_new(kw_scope *s, kw_names decompose);
+
+bool recorder_knows(const recorder *r, const kw_tensor *t);
+bool recorder_decomposes(const recorder *r, const kw_op *op);
+
+/* `name` may be NULL. */
+void record_input(kw_scope *s, recorder *r, kw_tensor *t, const char *name);
+
+/* Runs the call with `proceed`, and adds it to the graph, and to those of the outer recorders. */
+void record_call(kw_call *c, recorder *r, kw_kernel proceed);
+
+void record_outputs(kw_scope *s, recorder *r, kw_values outputs);
+
+/* trace.c */
+
+/* With every field, whatever version of the struct the caller has. */
+kw_trace_options read_options(const kw_trace_options *given);
+
+/* A guard: a new fake mode, and no other mode or trace. Returns the counterparts of `inputs`. */
+kw_tensors enter_fake(kw_scope *s, kw_tensors inputs, kw_device device);
+
+/* A guard. */
+void push_recorder(kw_scope *s, recorder *r);
+
+/* copy.c */
+
+/* Builds a graph of parts of another. */
+typedef struct copier {
+    const kw_graph *from;
+    kw_graph *to;
+    int64_t *numbers; /* In `to`, of each value of `from` that has been copied. */
+    kw_device device; /* For every Device argument, unless it is KW_NO_DEVICE. */
+} copier;
+
+copier copier_new(kw_scope *s, const kw_graph *from);
+void copy_as_input(kw_scope *s, copier *copy, int64_t value);
+void copy_node(kw_scope *s, copier *copy, const kw_node *node);
+void copy_outputs(kw_scope *s, copier *copy, kw_values outputs);
+kw_graph *graph_to_device(kw_scope *s, const kw_graph *graph, kw_device device);
+
+/* partition.c */
+
+/* A function and its gradient in one graph. The forward half has the first of its nodes, inputs and outputs. */
+typedef struct joint {
+    const kw_graph *graph;
+    int64_t n_nodes, n_values, n_inputs, n_outputs;
+} joint;
+
+/* Sets the graphs and the counts of `pair`, which retains the graphs. */
+void partition(kw_scope *s, const joint *whole, kw_aot *pair);
+
+/* print.c */
+
+const char *graph_text(kw_scope *s, const kw_graph *graph);
+const char *graph_dot(kw_scope *s, const kw_graph *graph, const char *title);
+
+/* aot_trace.c and aot_run.c */
+
+kw_aot *aot_new(kw_scope *s, kw_procedure f, kw_tensors inputs, const kw_trace_options *options);
+kw_values aot_run(kw_scope *s, const kw_aot *pair, kw_tensors inputs);

@@ -1,0 +1,1 @@
+plugins += {'name': 'functional', 'sources': files('functional.c')}

@@ -1,0 +1,118 @@
+/* `keyway trace`: traces an exported model on fake tensors, and prints or saves the graphs. */
+#include "run.h"
+
+#include <keyway/autograd.h>
+#include <keyway/keyway.h>
+#include <keyway/shapes.h>
+#include <keyway/tracing.h>
+#include <stdio.h>
+
+/* What a model's graph takes. The weights are mapped and never read, and the caller's inputs have no memory. */
+typedef struct arguments {
+    kw_tensor **tensors;
+    const char **names;
+    int64_t n;
+} arguments;
+
+static void add_state(arguments *args, kw_dict state) {
+    for (int64_t i = 0; i < state.n; i++) {
+        args->names[args->n] = state.at[i].name;
+        args->tensors[args->n++] = state.at[i].tensor;
+    }
+}
+
+static arguments arguments_of(kw_scope *s, const kw_model *model) {
+    int64_t n = kw_graph_inputs(model->graph).n;
+    arguments args = {.tensors = kw_alloc(s, n, sizeof *args.tensors)};
+    args.names = kw_alloc(s, n, sizeof *args.names);
+    kw_device meta = kw_parse_device(s, "meta");
+    if (!kw_ok(s)) return args;
+    add_state(&args, model->parameters);
+    add_state(&args, model->buffers);
+    add_state(&args, model->constants);
+    for (const kw_input *input = model->inputs; input < model->inputs + model->n_inputs; input++) {
+        args.names[args.n] = input->name;
+        args.tensors[args.n++] = kw_tensor_new(s, meta, input->dtype, input->sizes, NULL);
+    }
+    return args;
+}
+
+static kw_values run_functionalized_graph(kw_scope *s, kw_tensors inputs, void *graph) {
+    return kw_functionalize(s, (kw_procedure){kw_call_graph, graph}, inputs, KW_REPLAY_VIEWS);
+}
+
+typedef struct traced {
+    const kw_graph *forward;
+    const kw_graph *backward; /* NULL unless it was asked for. */
+} traced;
+
+static traced trace_model(kw_scope *s, const invocation *line, const kw_model *model, kw_device device) {
+    arguments args = arguments_of(s, model);
+    kw_tensors inputs = {args.tensors, args.n};
+    kw_trace_options options = {sizeof options, true, device, option_list(s, line, "decompose"), {args.names, args.n}};
+    kw_procedure f = {kw_call_graph, kw_graph_to_device(s, model->graph, device)};
+    if (!option_given(line, "backward")) {
+        if (option_given(line, "functional")) f.call = run_functionalized_graph;
+        return (traced){kw_make_fx(s, f, inputs, &options)};
+    }
+    for (int64_t i = 0; i < model->parameters.n; i++) {
+        kw_tensor *parameter = model->parameters.at[i].tensor;
+        if (kw_is_inexact(parameter->dtype)) kw_set_requires_grad(s, parameter, true);
+    }
+    const kw_aot *pair = kw_aot_new(s, f, inputs, &options);
+    return pair ? (traced){pair->forward, pair->backward} : (traced){0};
+}
+
+static void print_graph(kw_scope *s, const invocation *line, const kw_graph *graph, const char *title) {
+    if (option_given(line, "dot")) {
+        fputs(kw_graph_dot(s, graph, title), stdout);
+    } else {
+        printf("# %s\n%s", title, kw_graph_text(s, graph));
+    }
+}
+
+static void save_graphs(kw_scope *s, const char *path, const kw_model *model, traced graphs) {
+    kw_graph_save(s, path, graphs.forward, &(kw_graph_state){model->parameters, model->buffers, model->constants});
+    if (!graphs.backward) return;
+    const char *suffix = strrchr(path, '.');
+    int stem = (int)(suffix && strcmp(suffix, ".pt2") == 0 ? (size_t)(suffix - path) : strlen(path));
+    kw_graph_save(s, kw_format(s, "%.*s_backward.pt2", stem, path), graphs.backward, NULL);
+}
+
+static void run(kw_scope *s, const invocation *line) {
+    const char *device_name = option_text(line, "device", NULL);
+    kw_device device = kw_resolve_device(s, device_name ? kw_parse_device(s, device_name) : KW_NO_DEVICE);
+    blame_usage(s);
+    const kw_model *model = kw_model_load(s, line->operands.at[0], kw_host_device());
+    if (!model) return;
+    double start = milliseconds();
+    traced graphs = trace_model(s, line, model, device);
+    double time = milliseconds() - start;
+    if (!kw_ok(s)) return;
+
+    if (option_given(line, "output")) save_graphs(s, option_text(line, "output", NULL), model, graphs);
+    if (option_given(line, "time")) {
+        int64_t n_backward = graphs.backward ? kw_graph_node_count(graphs.backward) : 0;
+        printf("Traced %" PRId64 " forward and %" PRId64 " backward calls in %.3f ms.\n",
+               kw_graph_node_count(graphs.forward), n_backward, time);
+    } else if (!option_given(line, "output") || option_given(line, "dot")) {
+        print_graph(s, line, graphs.forward, "forward");
+        if (graphs.backward) print_graph(s, line, graphs.backward, "backward");
+    }
+}
+
+static const option_row options[] = {
+    {"functional", NULL, "Remove every write, but for the last one to each buffer or input"},
+    {"backward", NULL, "Trace the gradients of the parameters too; this implies --functional"},
+    {"decompose", "OP,...", "Replace these operators by their decompositions"},
+    {"device", "DEVICE", "The device to trace for, which need not be present"},
+    {"dot", NULL, "Print Graphviz instead of text"},
+    {"output", "FILE", "Save the graph and the weights as a .pt2 file instead of printing"},
+    {"time", NULL, "Print how long the tracing took instead of the graphs"},
+};
+
+COMMAND(.name = "trace", .operands = "MODEL.pt2", .summary = "Show or save the calls that a model makes",
+        .details = "Nothing is computed. The inputs have the sizes of the sample that the model was exported with.\n"
+                   "With --backward, the forward graph also returns what the backward one needs, and --output m.pt2\n"
+                   "writes the backward graph to m_backward.pt2.",
+        OPTIONS(options), .run = run);
