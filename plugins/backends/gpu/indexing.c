@@ -98,11 +98,15 @@ static void scatter(kw_call *c) {
     if (replaces || kw_compute_dtype(out->dtype) == out->dtype) {
         return scatter_into(s, stream, out, reduction, source, dim, index);
     }
-    /* A 16-bit total is rounded once, at the end. */
-    kw_tensor *totals = kw_tensor_new(s, out->device, KW_FLOAT32, kw_sizes(out), NULL);
-    gpu_assign(s, totals, kw_tensor_value(out));
+    /* A 16-bit total is rounded once, at the end. Elements of `out` may share memory, so its whole span is widened. */
+    int64_t length = 1;
+    for (int d = 0; d < out->dim; d++) length += (out->sizes[d] - 1) * out->strides[d];
+    kw_tensor *span = kw_tensor_view(s, out, out->dtype, KW_INTS(length), NULL, out->offset);
+    kw_tensor *wide = kw_tensor_new(s, out->device, KW_FLOAT32, KW_INTS(length), NULL);
+    gpu_assign(s, wide, kw_tensor_value(span));
+    kw_tensor *totals = kw_tensor_view(s, wide, KW_FLOAT32, kw_sizes(out), out->strides, 0);
     scatter_into(s, stream, totals, reduction, source, dim, index);
-    gpu_assign(s, out, kw_tensor_value(totals));
+    gpu_assign(s, span, kw_tensor_value(wide));
 }
 
 const gpu_row gpu_indexing_rows[] = {
