@@ -12,6 +12,7 @@ support = declare_dependency(
 # Each folder adds rows to `suites`: a name, sources, and optionally c_args, dependencies and depends.
 suites = []
 subdir('cpu')
+subdir('autocast')
 subdir('core')
 subdir('loader')
 subdir('distributed')

@@ -16,7 +16,7 @@ typedef struct aten_family {
 } aten_family;
 
 /* The keys that rules ask about, found when the plugin loads. */
-extern struct aten_keys { kw_key meta, conjugate, negative, zero_tensor, named; } aten_keys;
+extern struct aten_keys { kw_key meta, conjugate, negative, zero_tensor, named, autocast; } aten_keys;
 
 /* A row's last argument, if any, reaches its function as c->data. An operator tagged `implicit` has its
  * decomposition registered as CompositeImplicitAutograd too. */

@@ -31,6 +31,34 @@ static void decompose_unless_named(kw_call *c) {
     }
 }
 
+static kw_kernel composite_kernel(const kw_op *op) {
+    return kw_op_has_tag(op, "keeps_names") ? decompose_unless_named : kw_op_rules(op)->decomposition;
+}
+
+static bool any_requires_grad(const kw_call *c) {
+    for (int i = 0; i < c->n_args; i++) {
+        for (int64_t j = 0; j < kw_tensor_count(c->args[i]); j++) {
+            const kw_tensor *t = kw_tensor_at(c->args[i], j);
+            if (t && t->flags & KW_REQUIRES_GRAD) return true;
+        }
+    }
+    return false;
+}
+
+/* Autocast's policies are for whole operators too. Passing one down would drop its history, so that is refused. */
+static void decompose_unless_cast(kw_call *c) {
+    if (!kw_keyset_has(c->keys, aten_keys.autocast)) {
+        composite_kernel(c->op)(c);
+    } else if (!kw_grad_enabled(kw_call_scope(c)) || !any_requires_grad(c) || kw_check_order(c)) {
+        kw_redispatch(c);
+    }
+}
+
+static kw_choice choose_composite(const kw_op *op, kw_key key, const void *data) {
+    bool autocast_is_below = kw_keyset_below(kw_keyset_of(aten_keys.autocast), key) != 0;
+    return (kw_choice){autocast_is_below ? decompose_unless_cast : composite_kernel(op), data};
+}
+
 static void register_rules(kw_scope *s, const kw_op *op, kw_rules rules) {
     if (!kw_ok(s)) return;
     aten_derive_rules(op, &rules);
@@ -38,9 +66,8 @@ static void register_rules(kw_scope *s, const kw_op *op, kw_rules rules) {
     kw_register_rules(s, kw_op_name(op), &rules);
     if (!kw_op_has_tag(op, "implicit")) return;
     kw_key implicit = kw_find_key(s, "CompositeImplicitAutograd");
-    kw_kernel kernel = kw_op_has_tag(op, "keeps_names") ? decompose_unless_named : rules.decomposition;
-    kw_register(s, &(kw_kernel_spec){sizeof(kw_kernel_spec), .op = kw_op_name(op), .key = implicit, .kernel = kernel,
-                                     .data = rules.data});
+    kw_register(s, &(kw_kernel_spec){sizeof(kw_kernel_spec), .op = kw_op_name(op), .key = implicit,
+                                     .choose = choose_composite, .data = rules.data});
 }
 
 static void init(kw_scope *s) {
@@ -48,7 +75,8 @@ static void init(kw_scope *s) {
                                    .conjugate = kw_find_key(s, "Conjugate"),
                                    .negative = kw_find_key(s, "Negative"),
                                    .zero_tensor = kw_find_key(s, "ZeroTensor"),
-                                   .named = kw_find_key(s, "Named")};
+                                   .named = kw_find_key(s, "Named"),
+                                   .autocast = kw_find_key(s, "Autocast")};
     aten_provide_generators(s);
     const kw_op *ops[KW_COUNT(definitions)];
     for (int64_t i = 0; i < KW_COUNT(ops); i++) ops[i] = define(s, definitions[i].schema, definitions[i].tags);

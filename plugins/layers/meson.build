@@ -1,5 +1,6 @@
 subdir('lazy')
 subdir('autograd')
+subdir('autocast')
 subdir('conjugate')
 subdir('hooks')
 subdir('functorch')

@@ -2,6 +2,7 @@
 #include "run.h"
 #include "profile/profile.h"
 
+#include <keyway/autocast.h>
 #include <keyway/keyway.h>
 #include <keyway/meta.h>
 #include <stdio.h>
@@ -121,9 +122,18 @@ static void run_for_shapes(kw_scope *s, const invocation *line, kw_device device
     if (kw_ok(s)) printf("Peak memory: %s, of which the weights take %s.\n", peak, bytes_text(s, weights));
 }
 
+/* Meta stands in for the host here, so that it gives the dtypes of a run on the CPU. */
+static void start_autocast(kw_scope *s, const char *name, kw_device device) {
+    static const kw_dtype dtypes[] = {KW_BFLOAT16, KW_BFLOAT16, KW_FLOAT16, KW_FLOAT16};
+    int64_t at = choose_name(s, "autocast dtype", name, KW_NAMES("bf16", "bfloat16", "fp16", "float16"));
+    kw_autocast_table table = device.key == kw_find_key(s, "Meta") ? KW_AUTOCAST_CPU_TABLE : KW_AUTOCAST_OWN_TABLE;
+    if (at >= 0) kw_set_autocast_with(s, device, dtypes[at], table);
+}
+
 static void run(kw_scope *s, const invocation *line) {
     kw_set_inference_mode(s, true);
     kw_device device = option_device(s, line, "device");
+    if (option_given(line, "autocast")) start_autocast(s, option_text(line, "autocast", NULL), device);
     if (device.key == kw_find_key(s, "Meta")) {
         run_for_shapes(s, line, device);
     } else {
@@ -132,6 +142,7 @@ static void run(kw_scope *s, const invocation *line) {
 }
 
 static const option_row options[] = {
+    {"autocast", "DTYPE", "Run in mixed precision: bf16 or fp16"},
     {"device", "DEVICE", "Where to run: cpu, cuda:1, or meta for shapes and peak memory alone"},
     {"input", "[NAME=]FILE", "A safetensors or .npy file; give it once for each file"},
     {"output", "FILE", "Write the results as safetensors, or as .npy if the name ends so"},

@@ -1,7 +1,9 @@
 /* Operators that run graphs. Each graph's calls start from the top, so every layer sees them. */
 #include "aten.h"
+#include <keyway/autocast.h>
 #include <keyway/graph.h>
 #include <keyway/ops.h>
+#include <string.h>
 
 static const kw_graph *graph_at(const kw_call *c, int i) {
     return (const kw_graph *)kw_arg_object(c, i);
@@ -54,6 +56,21 @@ static void wrap_with_set_grad_enabled(kw_call *c) {
     return_outputs(c, graph_at(c, 1), kw_arg_list(c, 2));
 }
 
+static kw_autocast_table table_for(const char *device_type) {
+    if (strcmp(device_type, "cpu") == 0) return KW_AUTOCAST_CPU_TABLE;
+    return strcmp(device_type, "mps") == 0 ? KW_AUTOCAST_MPS_TABLE : KW_AUTOCAST_CUDA_TABLE;
+}
+
+/* The region is for the default device, where a model runs. It keeps the policies of the device that it was exported
+ * on, as the rest of the graph was traced with the dtypes that those gave. */
+static void wrap_with_autocast(kw_call *c) {
+    kw_autocast_table table = table_for(kw_arg_string(c, 0));
+    kw_dtype usual = table == KW_AUTOCAST_CPU_TABLE ? KW_BFLOAT16 : KW_FLOAT16;
+    kw_dtype dtype = kw_arg_given(c, 1) ? kw_arg_dtype(c, 1) : usual;
+    kw_set_autocast_with(kw_call_scope(c), KW_NO_DEVICE, kw_arg_bool(c, 2) ? dtype : KW_NO_DTYPE, table);
+    return_outputs(c, graph_at(c, 4), kw_arg_list(c, 5));
+}
+
 /* Where the answer is unknown, the loop takes one more turn to stand for all the rest. */
 static bool goes_on(kw_scope *s, const kw_graph *test, kw_values inputs, bool *unknown) {
     kw_values outputs = kw_graph_run(s, test, inputs);
@@ -101,4 +118,5 @@ static void while_loop(kw_call *c) {
 
 ATEN_RULES(ROW("higher_order::cond", .decomposition = cond),
            ROW("higher_order::while_loop", .decomposition = while_loop),
+           ROW("higher_order::wrap_with_autocast", .decomposition = wrap_with_autocast),
            ROW("higher_order::wrap_with_set_grad_enabled", .decomposition = wrap_with_set_grad_enabled));

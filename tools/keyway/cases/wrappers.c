@@ -1,14 +1,27 @@
 /* The transforms and layers that a case's steps can run inside. */
 #include "case.h"
 
+#include <keyway/autocast.h>
 #include <string.h>
+
+/* The recorded answers are the CPU's, so its policies apply on any device. */
+static kw_values run_under_autocast(kw_scope *s, const case_function *inner, kw_tensors inputs) {
+    const char *name = "";
+    unpack_json(s, inner->c->json, "{ss}", "autocast", &name);
+    kw_dtype dtype = (kw_dtype)kw_parse_enum(s, KW_TAG_DTYPE, name).i;
+    kw_device device = inner->c->device;
+    kw_set_autocast_with(s, device, dtype, KW_AUTOCAST_CPU_TABLE);
+    kw_values outputs = call_case(s, inner, inputs);
+    kw_set_autocast(s, device, KW_NO_DTYPE);
+    return outputs;
+}
 
 /* Transforms nest in this order, the first outermost. One with no function is refused as unsupported. */
 static const case_wrapper wrappers[] = {
     {"grad_outputs", .run = run_with_gradients},
     {"tangents", .run = run_under_jvp},
     {"vmap", .run = run_under_vmap},
-    {"autocast"},
+    {"autocast", .run = run_under_autocast},
     {"fake", true, run_under_fake},
     {"two", true, run_under_two},
     {"logging", true, run_under_logging},
