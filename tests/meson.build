@@ -13,6 +13,7 @@ support = declare_dependency(
 suites = []
 subdir('cpu')
 subdir('autocast')
+subdir('training')
 subdir('core')
 subdir('loader')
 subdir('distributed')

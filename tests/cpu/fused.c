@@ -65,6 +65,19 @@ TEST_EACH_ISA(fused, softmax) {
     }
 }
 
+TEST_EACH_ISA(fused, softmax_gradients) {
+    const kw_value grads[] = {NOISE(3, 1), NOISE(2, 17, 37), NOISE(5, 4099)};
+    kw_value dtype = kw_dtype_value(KW_FLOAT32);
+    for (int i = 0; i < KW_COUNT(grads); i++) {
+        for (int dim = -2; dim < 0; dim++) {
+            kw_tensor *x = noise(KW_FLOAT32, kw_sizes(grads[i].tensor));
+            kw_value y = kw_tensor_value(kw_softmax(s, x, dim)), log_y = kw_tensor_value(kw_log_softmax(s, x, dim));
+            EXPECT_AS_DECOMPOSED("_softmax_backward_data", grads[i], y, kw_int(dim), dtype);
+            EXPECT_AS_DECOMPOSED("_log_softmax_backward_data", grads[i], log_y, kw_int(dim), dtype);
+        }
+    }
+}
+
 TEST_EACH_ISA(fused, layer_norm) {
     kw_value eps = kw_float(1e-5);
     EXPECT_AS_DECOMPOSED("native_layer_norm", NOISE(3, 5, 7), INTS(5, 7), NOISE(5, 7), NOISE(5, 7), eps);

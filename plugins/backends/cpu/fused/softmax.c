@@ -1,4 +1,4 @@
-/* _softmax, _safe_softmax and _log_softmax. */
+/* _softmax, _safe_softmax and _log_softmax, and their gradients. */
 #include "softmax.h"
 
 #include "convert.h"
@@ -46,5 +46,49 @@ static void softmax(kw_call *c) {
     cpu_for_each_lane(s, KW_TENSORS(x, kw_result(c, 0)), dim, scratch_bytes, softmax_lane, c->data);
 }
 
-CPU_KERNELS({"aten::_softmax", softmax, &variants[PLAIN]}, {"aten::_safe_softmax", softmax, &variants[SAFE]},
+/* The sum of g y, or of g where `y` is NULL. Blocks keep a long one accurate. */
+ALWAYS_INLINE float weighted_sum(const float *g, const float *y, int64_t n) {
+    enum { BLOCK = 2048 };
+    vec total = vec_splat(0);
+    for (int64_t start = 0; start < n; start += BLOCK) {
+        vec sum = vec_splat(0);
+        for (int64_t i = start; i < cpu_min(n, start + BLOCK); i += LANES) {
+            sum += vec_load_first(g + i, n - i, 0) * (y ? vec_load_first(y + i, n - i, 0) : vec_splat(1));
+        }
+        total += sum;
+    }
+    return vec_sum_lanes(total)[0];
+}
+
+/* dx = y (g - sum g y), or for the logarithm g - exp(y) sum g. The scratch memory holds two rows of floats. */
+static void gradient_lane(const void *context, const cpu_lane *lanes, void *scratch) {
+    cpu_lane grad = lanes[0], output = lanes[1], out = lanes[2];
+    int64_t n = grad.n;
+    const float *g = cpu_load(scratch, KW_FLOAT32, grad.at, grad.dtype, grad.stride, n);
+    const float *y = cpu_load((float *)scratch + n, KW_FLOAT32, output.at, output.dtype, output.stride, n);
+    float *dx = out.dtype == KW_FLOAT32 && out.stride == sizeof(float) ? (float *)out.at : scratch;
+    if (*(const variant *)context == LOGARITHM) {
+        float total = weighted_sum(g, NULL, n);
+#pragma omp simd
+        for (int64_t i = 0; i < n; i++) dx[i] = g[i] - (y[i] < -87 ? 0 : float32_exp(y[i])) * total;
+    } else {
+        float expected = weighted_sum(g, y, n);
+#pragma omp simd
+        for (int64_t i = 0; i < n; i++) dx[i] = y[i] * (g[i] - expected);
+    }
+    cpu_store(out.at, out.dtype, out.stride, dx, KW_FLOAT32, n);
+}
+
+static void softmax_backward(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *grad = kw_arg_tensor(c, 0);
+    int64_t dim = kw_wrap_dim(s, kw_arg_int(c, 2), grad->dim);
+    if (!kw_ok(s) || !cpu_accept(c, cpu_is_fusable(grad) && suits_lanes(grad, dim))) return;
+    kw_tensors tensors = KW_TENSORS(grad, kw_arg_tensor(c, 1), kw_result(c, 0));
+    cpu_for_each_lane(s, tensors, dim, 2 * grad->sizes[dim] * sizeof(float), gradient_lane, c->data);
+}
+
+CPU_KERNELS({"aten::_softmax_backward_data", softmax_backward, &variants[PLAIN]},
+            {"aten::_log_softmax_backward_data", softmax_backward, &variants[LOGARITHM]},
+            {"aten::_softmax", softmax, &variants[PLAIN]}, {"aten::_safe_softmax", softmax, &variants[SAFE]},
             {"aten::_log_softmax", softmax, &variants[LOGARITHM]});
