@@ -1,9 +1,38 @@
 /* The transforms among the other layers. */
 #include "functions.h"
 
+#include <keyway/autocast.h>
 #include <keyway/autograd.h>
 
 TestSuite(with_layers, .fini = close_scope);
+
+FUNCTION(affine) {
+    return kw_linear_ex(s, x, y, kw_ones(s, KW_INTS(2)));
+}
+
+FUNCTION(affine_sum) {
+    return kw_sum(s, affine(s, x, y));
+}
+
+Test(with_layers, autocast_decides_by_the_samples_operator) {
+    start_runtime();
+    kw_tensor *weight = kw_ones(s, KW_INTS(2, 2));
+    kw_set_autocast(s, KW_NO_DEVICE, KW_BFLOAT16);
+    EXPECT_TENSOR(affine(s, kw_ones(s, KW_INTS(1, 2)), weight), TENSOR(KW_BFLOAT16, KW_INTS(1, 2), 3, 3), 0);
+    kw_tensor *batch = call_with(mapped(closure_of(affine), 0, KW_UNMAPPED), kw_ones(s, KW_INTS(2, 1, 2)), weight);
+    EXPECT_TENSOR(batch, TENSOR(KW_BFLOAT16, KW_INTS(2, 1, 2), 3, 3, 3, 3), 0);
+    EXPECT_TENSOR(call_with(mapped(closure_of(kw_dot), 0, 0), weight, weight), VECTOR(2, 2), 0);
+}
+
+Test(with_layers, autocasts_casts_are_differentiated) {
+    start_runtime();
+    kw_tensor *weight = kw_set_requires_grad(s, kw_ones(s, KW_INTS(2, 2)), true);
+    kw_set_autocast(s, KW_NO_DEVICE, KW_BFLOAT16);
+    for (kw_derivative_kind kind = KW_GRADIENT; kind <= KW_JACOBIAN_FORWARD; kind++) {
+        EXPECT_NUMBERS(call_with(kw_func_derivative(s, kind, closure_of(affine_sum), NULL), VECTOR(1, 1), weight), 2,
+                       2);
+    }
+}
 
 FUNCTION(energy) {
     kw_tensor *z = kw_complex(s, x, y);
