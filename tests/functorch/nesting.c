@@ -5,7 +5,7 @@
 
 TestSuite(nesting, .init = start_runtime, .fini = close_scope);
 
-#define FOR_EACH_PROGRAM(p) for (const program *p = programs; p < programs + n_programs; p++)
+#define FOR_EACH_PROGRAM(p) for (const program *(p) = programs; (p) < programs + n_programs; (p)++)
 
 typedef kw_closure jacobian(kw_scope *, kw_closure, const kw_derivative_options *);
 static jacobian *const jacobians[] = {kw_func_jacrev, kw_func_jacfwd};

@@ -5,10 +5,10 @@
 
 #include <string.h>
 
-kw_closure vmap(kw_scope *s, kw_closure f, const kw_vmap_options *options);
-kw_closure derivative(kw_scope *s, kw_derivative_kind kind, kw_closure f, const kw_derivative_options *options);
-kw_tensors vjp(kw_scope *s, kw_closure f, kw_tensors primals, kw_closure *pullback);
-kw_tensors jvp(kw_scope *s, kw_closure f, kw_tensors primals, kw_tensors tangents, kw_tensors *output_tangents);
+kw_closure vmap(kw_scope *s, kw_closure f, const kw_vmap_options *given);
+kw_closure derivative(kw_scope *s, kw_derivative_kind kind, kw_closure f, const kw_derivative_options *given);
+kw_tensors vjp(kw_scope *caller, kw_closure f, kw_tensors primals, kw_closure *result);
+kw_tensors jvp(kw_scope *caller, kw_closure f, kw_tensors primals, kw_tensors tangents, kw_tensors *output_tangents);
 int64_t loop_count(void);
 void check_custom_function(kw_scope *s, kw_tensors inputs);
 

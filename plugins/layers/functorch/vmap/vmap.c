@@ -55,7 +55,8 @@ typedef kw_tensor *(*converter)(kw_scope *s, level *l, kw_tensor *t, int64_t dim
 
 static kw_tensors convert_all(kw_scope *s, level *l, kw_tensors tensors, kw_value dims, converter convert,
                               const char *side) {
-    kw_tensor **converted = check_dims(s, dims, tensors.n, side) ? kw_alloc(s, tensors.n, sizeof *converted) : NULL;
+    if (!check_dims(s, dims, tensors.n, side)) return (kw_tensors){NULL, 0};
+    kw_tensor **converted = kw_alloc(s, tensors.n, sizeof *converted);
     for (int64_t i = 0; i < tensors.n && kw_ok(s); i++) {
         converted[i] = convert(s, l, tensors.at[i], dim_for(dims, i));
         kw_error_context(s, "vmap's %sput %" PRId64, side, i);
