@@ -86,9 +86,17 @@ static kw_key next_key(kw_key key) {
 }
 
 kw_key key_named(const char *name) {
-    kw_key key = next_key(0);
-    while (key && strcasecmp(kw_key_name(key), name) != 0) key = next_key(key);
-    return key;
+    for (int id = 1; id < MAX_IDS; id++) {
+        const functionality *row = &keys.functionalities[id];
+        if (row->name[0] && strcasecmp(row->name, name) == 0) return id;
+        size_t prefix = id == ID_Dense ? 0 : strlen(row->name);
+        if (!(row->traits & PER_BACKEND) || strncasecmp(row->name, name, prefix) != 0) continue;
+        for (int b = 1; b <= MAX_BACKENDS; b++) {
+            const char *backend_name = keys.backends[b].name;
+            if (backend_name[0] && strcasecmp(backend_name, name + prefix) == 0) return make_key(id, b);
+        }
+    }
+    return 0;
 }
 
 kw_key kw_find_key(kw_scope *s, const char *name) {

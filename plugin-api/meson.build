@@ -18,6 +18,7 @@ schemas = files(
 other_schemas = files(
   'aten/collectives.schemas',
   'aten/named.schemas',
+  'aten/nested.schemas',
   'aten/sparse.schemas',
 )
 

@@ -9,8 +9,10 @@ subdir('backends/gpu')
 subdir('backends/opencl')
 subdir('backends/cuda')
 subdir('backends/sparse')
+subdir('backends/nested')
 subdir('layers')
 subdir('subclasses')
+subdir('flex')
 subdir('mpi')
 
 plugin_modules = []

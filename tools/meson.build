@@ -67,3 +67,4 @@ keyway_command = executable(
 )
 
 subdir('examples')
+subdir('bench')

@@ -10,8 +10,9 @@ static kw_tensors arg_list(const kw_backward_call *b, int i) {
 OF_SELF(gather_formula, kw_scatter_add(s, zeros_for_self(s, b), b->args[1].i, arg_tensor(b, 2), g))
 OF_SELF(index_formula, kw_index_put_ex(s, zeros_for_self(s, b), arg_list(b, 1), g, true))
 OF_SELF(index_select_formula, kw_index_add(s, zeros_for_self(s, b), b->args[1].i, arg_tensor(b, 2), g))
-OF_SELF(embedding_formula,
-        kw_embedding_dense_backward(s, g, arg_tensor(b, 1), self_sizes(b).at[0], b->args[2].i, b->args[3].i))
+OF_SELF(embedding_formula, (b->args[4].i ? kw_embedding_sparse_backward
+                                         : kw_embedding_dense_backward)(s, g, arg_tensor(b, 1), self_sizes(b).at[0],
+                                                                        b->args[2].i, b->args[3].i))
 
 /* A gradient for the start of the source of (self, dim, index, src), which may be larger than the index. */
 static kw_tensor *padded_to_source(kw_scope *s, const kw_backward_call *b, kw_tensor *t) {

@@ -1,0 +1,1 @@
+plugins += {'name': 'flex', 'sources': files('capture.c', 'plugin.c', 'tiles.c')}

@@ -1,0 +1,1 @@
+suites += {'name': 'nested', 'sources': files('flex.c', 'jagged.c')}

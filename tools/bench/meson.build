@@ -1,0 +1,2 @@
+executable('nested', 'nested.c', dependencies: keyway)
+executable('sparse', 'sparse.c', dependencies: keyway)
