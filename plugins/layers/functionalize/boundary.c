@@ -1,6 +1,8 @@
 /* The way into functionalization and out again: wrapping inputs, unwrapping outputs, and storing changed inputs. */
 #include "layer.h"
 
+#include <keyway/hooks.h>
+
 struct known known;
 
 /* The distinct inputs, from `first` on, that share its storage. */
@@ -35,7 +37,22 @@ static kw_tensors wrap_inputs(kw_scope *s, kw_tensors inputs) {
     return (kw_tensors){wrappers, kw_ok(s) ? inputs.n : 0};
 }
 
+static kw_tensor *unwrap(kw_scope *s, kw_tensor *t);
+
+/* A jagged tensor has no wrapper of its own, but may hold some. */
+static kw_tensor *unwrap_leaves(kw_scope *s, kw_tensor *t) {
+    kw_scope outside = kw_scope_within(s);
+    kw_tensors leaves = kw_leaves(&outside, t);
+    kw_tensor **values = kw_alloc(&outside, leaves.n, sizeof *values);
+    for (int64_t i = 0; values && i < leaves.n; i++) values[i] = unwrap(&outside, leaves.at[i]);
+    step_outside(&outside, 0);
+    t = kw_with_leaves(&outside, t, (kw_tensors){values, leaves.n});
+    kw_scope_close_keeping(&outside, KW_TENSORS(t));
+    return t;
+}
+
 static kw_tensor *unwrap(kw_scope *s, kw_tensor *t) {
+    if (t && t->layout == KW_JAGGED) return unwrap_leaves(s, t);
     contents *all = contents_of(s, t);
     if (!all) return t;
     kw_scope outside = kw_scope_within(s);
