@@ -89,6 +89,11 @@ static kw_tensor *last_write_stays(kw_tensor *x) {
     return out;
 }
 
+static kw_tensor *put_pairs(kw_tensor *x) {
+    kw_tensor *rows = indices_for(x, 300, x->sizes[0]), *columns = indices_for(x, 300, x->sizes[1]);
+    return kw_index_put_ex(s, x, KW_TENSORS(rows, columns), beside(x, KW_INTS(300, x->sizes[2])), true);
+}
+
 static kw_tensor *linear(kw_tensor *x) {
     kw_tensor *weight = beside(x, KW_INTS(67, x->sizes[1]));
     return kw_linear_ex(s, x, weight, beside(x, KW_INTS(67)));
@@ -140,7 +145,7 @@ static kw_tensor *random_bits(kw_tensor *x) {
 static const struct {
     const char *what;
     kw_tensor *(*run)(kw_tensor *x);
-    int rank;
+    int64_t rank;
     int64_t sizes[12];
     kw_dtype dtype;
     double tolerance;
@@ -160,6 +165,7 @@ static const struct {
     {"a sort with an even count of merges", stable_order, 1, {100}, KW_FLOAT32},
     {"a gather", select_rows, 2, {50, 3}, KW_INT16},
     {"a scatter that adds", add_rows, 2, {50, 3}, KW_FLOAT32},
+    {"a bfloat16 scatter into a view that overlaps itself", put_pairs, 3, {4, 3, 2}, KW_BFLOAT16},
     {"a scatter that replaces", last_write_stays, 1, {50}, KW_FLOAT32},
     {"a product with ragged tiles and a bias", linear, 2, {131, 75}, KW_FLOAT32},
     {"a batch of bfloat16 products", gram, 3, {3, 37, 66}, KW_BFLOAT16},

@@ -87,6 +87,21 @@ static void scatter_into(kw_scope *s, gpu_stream *stream, kw_tensor *out, kw_red
     gpu_launch(&job);
 }
 
+/* A 16-bit total is rounded once, at the end. index_put gives a view whose elements may share memory, so all that the
+ * view spans is widened, and viewed in the same way. */
+static void scatter_widely(kw_scope *s, gpu_stream *stream, kw_tensor *out, kw_reduction reduction, kw_tensor *source,
+                           int64_t dim, kw_tensor *index) {
+    int64_t last = 0;
+    for (int d = 0; d < out->dim; d++) last += (out->sizes[d] - 1) * out->strides[d];
+    kw_ints span = KW_INTS(out->numel > 0 ? last + 1 : 0);
+    kw_tensor *narrow = kw_tensor_view(s, out, out->dtype, span, NULL, out->offset);
+    kw_tensor *wide = kw_tensor_new(s, out->device, KW_FLOAT32, span, NULL);
+    gpu_assign(s, wide, kw_tensor_value(narrow));
+    kw_tensor *totals = kw_tensor_view(s, wide, KW_FLOAT32, kw_sizes(out), out->strides, 0);
+    scatter_into(s, stream, totals, reduction, source, dim, index);
+    gpu_assign(s, narrow, kw_tensor_value(wide));
+}
+
 static void scatter(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     kw_tensor *out = kw_arg_tensor(c, 0), *source = kw_arg_tensor(c, 2), *index = kw_arg_tensor(c, 4);
@@ -95,18 +110,8 @@ static void scatter(kw_call *c) {
     if (!replaces && !gpu_can_reduce(reduction, out->dtype)) return kw_decline(c);
     gpu_stream *stream = replaces ? gpu_stream_of(s, out) : gpu_accept(c, GPU_SCATTER, out->dtype);
     if (!stream || index->numel == 0) return;
-    if (replaces || kw_compute_dtype(out->dtype) == out->dtype) {
-        return scatter_into(s, stream, out, reduction, source, dim, index);
-    }
-    /* A 16-bit total is rounded once, at the end. Elements of `out` may share memory, so its whole span is widened. */
-    int64_t length = 1;
-    for (int d = 0; d < out->dim; d++) length += (out->sizes[d] - 1) * out->strides[d];
-    kw_tensor *span = kw_tensor_view(s, out, out->dtype, KW_INTS(length), NULL, out->offset);
-    kw_tensor *wide = kw_tensor_new(s, out->device, KW_FLOAT32, KW_INTS(length), NULL);
-    gpu_assign(s, wide, kw_tensor_value(span));
-    kw_tensor *totals = kw_tensor_view(s, wide, KW_FLOAT32, kw_sizes(out), out->strides, 0);
-    scatter_into(s, stream, totals, reduction, source, dim, index);
-    gpu_assign(s, span, kw_tensor_value(wide));
+    bool widens = !replaces && kw_compute_dtype(out->dtype) != out->dtype;
+    (widens ? scatter_widely : scatter_into)(s, stream, out, reduction, source, dim, index);
 }
 
 const gpu_row gpu_indexing_rows[] = {

@@ -51,7 +51,7 @@ uint64_t gpu_hash(const void *bytes, size_t size);
 
 /* The cache on disk. `folder` is an open directory, or -1 where there is no cache. A binary that is not there has no
  * bytes; the scope owns one that is. Storing never fails: without it, the next process only builds again. */
-void gpu_cache_init(kw_scope *s, const char *section);
+void gpu_cache_init(kw_scope *s, const char *plugin);
 int gpu_cache_open(kw_scope *s);
 gpu_binary gpu_cache_find(kw_scope *s, int folder, const char *key);
 void gpu_cache_store(kw_scope *s, int folder, const char *key, gpu_binary binary);
