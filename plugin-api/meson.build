@@ -19,6 +19,7 @@ other_schemas = files(
   'aten/collectives.schemas',
   'aten/named.schemas',
   'aten/nested.schemas',
+  'aten/quantized.schemas',
   'aten/sparse.schemas',
 )
 
