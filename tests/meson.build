@@ -34,6 +34,7 @@ subdir('aten_nn')
 subdir('aten_indexing')
 subdir('aten_views')
 subdir('pointwise')
+subdir('tracing')
 
 # Tests see no configuration and no plugins but the build's own.
 test_env = environment({

@@ -25,8 +25,7 @@ static bool is_like(const aot *traced, const kw_tensor *t, const kw_tensor *like
 }
 
 static const kw_subclass *wrapper_subclass(kw_scope *s, kw_tensor *t) {
-    kw_parts parts = kw_flatten_subclass(s, t);
-    return parts.inner.n > 0 ? parts.subclass : NULL;
+    return is_wrapper_subclass(s, t) ? kw_parts_of(s, t)->subclass : NULL;
 }
 
 static void check_input(kw_scope *s, const aot *traced, kw_tensor *t, int64_t i) {

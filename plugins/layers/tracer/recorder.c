@@ -138,10 +138,22 @@ static int64_t value_of_stranger(kw_scope *s, recorder *r, kw_tensor *t) {
     return value;
 }
 
+/* No node could put such a wrapper together again. */
+static void refuse_wrapped_values(kw_scope *s, const recorder *r, kw_tensor *t) {
+    kw_tensors leaves = kw_leaves(s, t);
+    for (int64_t i = 0; i < leaves.n; i++) {
+        const traced *leaf = find_traced(r, leaves.at[i]);
+        if (!leaf || leaf->value == CONSTANT) continue;
+        kw_fail(s, KW_UNSUPPORTED, "the subclass %s was made of traced tensors, so the graph cannot take or give it",
+                kw_tensor_text(s, t));
+    }
+}
+
 static kw_value tensor_operand(kw_scope *s, recorder *r, kw_tensor *t) {
     if (!t) return kw_none();
     if (t->flags & KW_IS_WRAPPED_NUMBER) return kw_tensor_value(t);
     const traced *known = find_traced(r, t);
+    if (!known && is_wrapper_subclass(s, t)) refuse_wrapped_values(s, r, t);
     int64_t value = known ? known->value : value_of_stranger(s, r, t);
     if (!known) remember(s, r, t, value);
     if (value != CONSTANT) return kw_ref(value);

@@ -21,19 +21,24 @@ static void trace_at_key(kw_call *c) {
     }
 }
 
-static bool has_wrapper_subclass(kw_call *c) {
+/* Wrapper subclasses that are values of the graph stay whole. Others must take themselves apart first, since their
+ * inner tensors may be. */
+static bool leaves_to_subclass(kw_call *c, const recorder *r) {
+    bool has_stranger = false;
     for (int i = 0; i < c->n_args; i++) {
         for (int64_t j = 0; j < kw_tensor_count(c->args[i]); j++) {
             kw_tensor *t = kw_tensor_at(c->args[i], j);
-            if (t && kw_flatten_subclass(&c->scope, t).inner.n > 0) return true;
+            if (!is_wrapper_subclass(&c->scope, t)) continue;
+            if (recorder_knows(r, t)) return false;
+            has_stranger = true;
         }
     }
-    return false;
+    return has_stranger;
 }
 
 static void trace_in_mode(kw_call *c) {
     recorder *r = kw_this_hook(c)->state;
-    if (r->is_for_aot && has_wrapper_subclass(c)) {
+    if (leaves_to_subclass(c, r)) {
         kw_hook_decline(c);
     } else if (recorder_decomposes(r, c->op)) {
         kw_hook_decompose(c);
@@ -122,6 +127,7 @@ static void init(kw_scope *s) {
     tracer_keys.tracer = kw_claim_layer(s, "Tracer", NULL);
     tracer_keys.functionalize = kw_find_key(s, "Functionalize");
     tracer_keys.autocast = kw_find_key(s, "Autocast");
+    tracer_keys.python = kw_find_key(s, "Python");
     tracer_keys.meta = kw_find_key(s, "Meta");
     tracer_keys.conjugate = kw_find_key(s, "Conjugate");
     tracer_keys.negative = kw_find_key(s, "Negative");

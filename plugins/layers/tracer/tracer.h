@@ -4,10 +4,14 @@
 #include <keyway/tracing.h>
 #include <string.h>
 
-extern struct tracer_keys { kw_key tracer, autocast, functionalize, meta, conjugate, negative; } tracer_keys;
+extern struct tracer_keys { kw_key tracer, autocast, functionalize, python, meta, conjugate, negative; } tracer_keys;
 
 static inline bool has_same_bits(const kw_tensor *a, const kw_tensor *b) {
     return !((a->keys ^ b->keys) & (kw_keyset_of(tracer_keys.conjugate) | kw_keyset_of(tracer_keys.negative)));
+}
+
+static inline bool is_wrapper_subclass(kw_scope *s, kw_tensor *t) {
+    return t && kw_keyset_has(t->keys, tracer_keys.python) && kw_flatten_subclass(s, t).inner.n > 0;
 }
 
 /* NULL unless `v` is a graph. */
@@ -23,7 +27,7 @@ typedef struct recorder {
     kw_graph *graph;
     struct recorder *outer;       /* At the Tracer key: a trace that was under way already. */
     kw_value decompose;           /* A list of operators' names. */
-    bool is_for_aot;              /* It leaves wrapper subclasses to take themselves apart, and records their leaves. */
+    bool is_for_aot;              /* So a constant must not require a gradient. */
     void *by_tensor, *by_storage; /* Search trees. */
 } recorder;
 

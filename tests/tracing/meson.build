@@ -1,0 +1,5 @@
+suites += {
+  'name': 'tracing',
+  'sources': files('aot.c', 'functionalize.c', 'graphs.c', 'order.c'),
+  'depends': keyway_command,
+}
