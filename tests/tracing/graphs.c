@@ -50,9 +50,26 @@ PROCEDURE(reads_data) {
 
 Test(graphs, a_number_read_from_data_is_refused) {
     cr_expect_null(kw_trace(s, reads_data, KW_TENSORS(VECTOR(2)), NULL));
-    EXPECT_ERROR(KW_INVALID, "reads a number");
+    EXPECT_ERROR(KW_UNSUPPORTED, "reads a number");
     cr_expect_null(kw_make_fx(s, reads_data, KW_TENSORS(VECTOR(2)), NULL));
-    EXPECT_ERROR(KW_INVALID, "reads a number");
+    EXPECT_ERROR(KW_UNSUPPORTED, "reads a number");
+}
+
+static kw_values branch_on_input(kw_scope *s, kw_tensors x, void *branch) {
+    kw_value input = kw_tensor_value(x.at[0]), graph = kw_object_value(branch);
+    kw_values args = KW_VALUES(input, graph, graph, kw_list_value(KW_VALUES(input)));
+    kw_values results = kw_invoke(s, kw_find_op(s, "higher_order::cond"), args, NULL);
+    return results.n > 0 ? (kw_values){results.at[0].list, results.at[0].n} : results;
+}
+
+Test(graphs, a_branch_on_fake_data_is_never_guessed) {
+    kw_procedure f = {branch_on_input, kw_make_fx(s, flip_in_place, KW_TENSORS(VECTOR(1)), NULL)};
+    kw_trace_options options = {.fake = true};
+    cr_expect_str_eq(operators(kw_trace(s, f, KW_TENSORS(VECTOR(1)), &options), true), "cond");
+    kw_make_fx(s, f, KW_TENSORS(VECTOR(1)), &options);
+    EXPECT_ERROR(KW_UNSUPPORTED, "reads a number");
+    kw_aot_new(s, f, KW_TENSORS(VECTOR(1)), NULL);
+    EXPECT_ERROR(KW_UNSUPPORTED, "reads a number");
 }
 
 PROCEDURE(gives_a_subclass) {

@@ -5,6 +5,7 @@
 
 #include <keyway/autograd.h>
 #include <keyway/tracing.h>
+#include <string.h>
 
 #define PROCEDURE(name)                                                                                                \
     static kw_values name##_body(kw_scope *s, kw_tensor *const *x);                                                    \
@@ -37,7 +38,7 @@ static inline const char *operators(const kw_graph *graph, bool all) {
     for (int64_t i = 0; i < kw_graph_node_count(graph); i++) {
         const kw_op *op = kw_graph_node(graph, i)->op;
         if (!all && !kw_op_schema(op)->writes) continue;
-        names = kw_format(s, "%s%s%s", names, *names ? " " : "", kw_op_name(op) + sizeof "aten:");
+        names = kw_format(s, "%s%s%s", names, *names ? " " : "", strrchr(kw_op_name(op), ':') + 1);
     }
     return names;
 }

@@ -16,9 +16,13 @@ static bool is_true(kw_scope *s, kw_value predicate) {
            kw_as_float(predicate) != 0;
 }
 
-static bool is_unknown(kw_value predicate) {
-    return predicate.tag == KW_TAG_TENSOR && kw_keyset_has(predicate.tensor->keys, aten_keys.meta) &&
-           predicate.tensor->numel == 1;
+/* It is asked for all the same, so that a trace, which must not record a guess, can refuse it as unsupported. */
+static bool is_unknown(kw_scope *s, kw_value predicate) {
+    if (!kw_ok(s) || predicate.tag != KW_TAG_TENSOR) return false;
+    if (!kw_keyset_has(predicate.tensor->keys, aten_keys.meta) || predicate.tensor->numel != 1) return false;
+    kw_is_nonzero(s, predicate.tensor);
+    if (kw_error_kind(s) == KW_INVALID) kw_error_clear(s);
+    return kw_ok(s);
 }
 
 static bool are_alike(kw_value a, kw_value b) {
@@ -41,7 +45,7 @@ static void return_outputs(kw_call *c, const kw_graph *graph, kw_values inputs) 
 
 static void cond(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
-    if (is_unknown(c->args[0])) {
+    if (is_unknown(s, c->args[0])) {
         kw_values if_true = kw_graph_run(s, graph_at(c, 1), kw_arg_list(c, 3));
         check_alike(s, if_true, kw_graph_run(s, graph_at(c, 2), kw_arg_list(c, 3)));
         kw_return_value(c, kw_list_value(if_true));
@@ -75,7 +79,7 @@ static void wrap_with_autocast(kw_call *c) {
 static bool goes_on(kw_scope *s, const kw_graph *test, kw_values inputs, bool *unknown) {
     kw_values outputs = kw_graph_run(s, test, inputs);
     if (!KW_CHECK(s, outputs.n == 1, "the test must give one value, but gave %" PRId64, outputs.n)) return false;
-    *unknown = is_unknown(outputs.at[0]);
+    *unknown = is_unknown(s, outputs.at[0]);
     return *unknown || is_true(s, outputs.at[0]);
 }
 

@@ -215,7 +215,7 @@ void record_call(kw_call *c, recorder *r, kw_kernel proceed) {
     kw_value args = operand(s, r, kw_list_value((kw_values){c->args, c->n_args}));
     bool needs_node = !gives_only_numbers(kw_op_schema(c->op));
     if (!needs_node && kw_op_has_tag(c->op, "data_dependent") && refers(args)) {
-        kw_fail(s, KW_INVALID, "it reads a number out of a tensor, which a traced graph could only repeat");
+        kw_fail(s, KW_UNSUPPORTED, "it reads a number out of a tensor, which a traced graph could only repeat");
     }
     if (kw_ok(s)) record_call(c, r->outer, proceed);
     if (kw_ok(s) && needs_node) add_node(c, r, (kw_values){args.list, args.n});
