@@ -75,16 +75,16 @@ static void expect_order(kw_names order) {
 
 Test(order, calls_follow_the_pytorch_preset) {
     start_runtime();
-    expect_order(KW_NAMES("PythonDispatcher", "PythonTLSSnapshot", "FuncTorchBatched", "AutocastCPU", "Tracer",
+    expect_order(KW_NAMES("PythonDispatcher", "PythonTLSSnapshot", "FuncTorchVmapMode", "AutocastCPU", "Tracer",
                           "AutogradCPU", "ADInplaceOrView", "ZeroTensor", "Negative", "Conjugate", "Named",
                           "Functionalize", "Python", "CPU"));
 }
 
 Test(order, calls_follow_the_reference_preset) {
     start_with_config(reference);
-    expect_order(KW_NAMES("PythonTLSSnapshot", "PythonDispatcher", "Functionalize", "Named", "Conjugate", "Negative",
-                          "ZeroTensor", "ADInplaceOrView", "AutogradCPU", "Tracer", "AutocastCPU", "FuncTorchBatched",
-                          "Python", "CPU"));
+    expect_order(KW_NAMES("PythonTLSSnapshot", "PythonDispatcher", "FuncTorchVmapMode", "Functionalize", "Named",
+                          "Conjugate", "Negative", "ZeroTensor", "ADInplaceOrView", "AutogradCPU", "Tracer",
+                          "AutocastCPU", "Python", "CPU"));
 }
 
 PROCEDURE(square_in_place) {

@@ -133,7 +133,7 @@ static json_t *node_outputs(kw_scope *s, graph_writer *w, const kw_node *node) {
     kw_value *results = kw_alloc(s, node->n_results, sizeof *results);
     for (int64_t i = 0; i < node->n_results && results; i++) results[i] = kw_ref(node->first_result + i);
     json_t *outputs = pack(s, "[]");
-    if (!kw_ok(s)) return NULL;
+    if (!results) return NULL;
     if (schema->n_results == 1 && schema->results[0].list_depth > 0) {
         append(s, outputs, tensor_list(s, w, kw_list_value((kw_values){results, node->n_results}), false));
         return outputs;

@@ -101,8 +101,9 @@ static kw_values backward_inputs(kw_scope *s, const aot *traced, kw_tensors save
     const kw_graph *graph = traced->pair.backward;
     kw_ints inputs = kw_graph_inputs(graph);
     kw_value *values = kw_alloc(s, inputs.n, sizeof *values);
+    if (!values) return (kw_values){0};
     int64_t n = 0;
-    for (; n < saved.n && values; n++) values[n] = kw_tensor_value(saved.at[n]);
+    for (; n < saved.n; n++) values[n] = kw_tensor_value(saved.at[n]);
     for (int64_t i = 0; i < traced->n_outputs && kw_ok(s); i++) {
         if (!traced->outputs[i].is_differentiable) continue;
         kw_tensor *given = grad_outputs.at[i];

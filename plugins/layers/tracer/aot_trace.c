@@ -144,7 +144,10 @@ static kw_tensors end_forward(kw_scope *s, tracing *t, kw_values outputs) {
     kw_tensors wrappers = {t->wrappers, made->n_inputs};
     kw_values inner = kw_finish_functional(s, (kw_tensors){t->fakes, made->n_inputs}, wrappers, outputs);
     made->outputs = calloc(inner.n + 1, sizeof *made->outputs);
-    if (!made->outputs) kw_fail(s, KW_OUT_OF_MEMORY, "no memory for the outputs of a trace");
+    if (!made->outputs) {
+        kw_fail(s, KW_OUT_OF_MEMORY, "no memory for the outputs of a trace");
+        return (kw_tensors){0};
+    }
     kw_tensor **fakes = kw_alloc(s, inner.n, sizeof *fakes);
     for (int64_t i = 0; i < inner.n && kw_ok(s); i++) {
         kw_tensor *wrapper = kw_tensor_at(outputs.at[i], 0);

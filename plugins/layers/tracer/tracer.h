@@ -90,5 +90,5 @@ const char *graph_dot(kw_scope *s, const kw_graph *graph, const char *title);
 
 /* aot_trace.c and aot_run.c */
 
-kw_aot *aot_new(kw_scope *s, kw_procedure f, kw_tensors inputs, const kw_trace_options *options);
+kw_aot *aot_new(kw_scope *s, kw_procedure f, kw_tensors inputs, const kw_trace_options *given);
 kw_values aot_run(kw_scope *s, const kw_aot *pair, kw_tensors inputs);
