@@ -38,7 +38,7 @@ def keyway_milliseconds(keyway: Path, model: Path, device: str) -> float:
     return float(re.findall(r"in ([\d.]+) ms", report)[0])
 
 
-class Flat(torch.nn.Module):
+class Flat(torch.nn.Module):  # type: ignore[misc, unused-ignore]
     """An exported program that takes its inputs in order, and returns a list."""
 
     def __init__(self, program: torch.export.ExportedProgram) -> None:
@@ -48,7 +48,7 @@ class Flat(torch.nn.Module):
 
     def forward(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
         args, kwargs = torch.utils._pytree.tree_unflatten(inputs, self.in_spec)
-        return torch.utils._pytree.tree_leaves(self.inner(*args, **kwargs))
+        return list(torch.utils._pytree.tree_leaves(self.inner(*args, **kwargs)))
 
 
 def main() -> None:
