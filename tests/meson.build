@@ -35,6 +35,7 @@ subdir('aten_indexing')
 subdir('aten_views')
 subdir('pointwise')
 subdir('tracing')
+subdir('autograd')
 
 # Tests see no configuration and no plugins but the build's own.
 test_env = environment({

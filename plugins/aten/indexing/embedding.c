@@ -100,7 +100,7 @@ static void embedding_bag_parts(kw_call *c) {
     kw_tensor *bag_of_index = bags_from_offsets(s, offsets, indices->numel);
     kw_tensor *bags = kw_masked_fill(s, bag_of_index, kw_eq_scalar(s, indices, c->args[8]), kw_int(n_bags));
     kw_tensor *counts = group_sizes(s, bags, n_bags + 1);
-    kw_tensor *rows = aten_widen(s, kw_index_select(s, weight, 0, indices));
+    kw_tensor *rows = aten_widen(s, kw_embedding_ex(s, weight, indices, -1, kw_arg_bool(c, 3), false));
     if (scales) rows = kw_mul(s, rows, kw_unsqueeze(s, scales, 1));
     if (!kw_ok(s)) return;
     kw_tuple reduced = mode == BAG_MAX ? bag_maxima(s, rows, indices, bags, n_bags + 1)

@@ -183,19 +183,26 @@ void remove_grad_hook(kw_scope *s, kw_object *handle) {
     if (KW_CHECK(s, handle && handle->type == &listener_type, "that is not the handle of a hook")) silence(handle);
 }
 
-/* The scope holds each listener and its state while it runs, as a hook may remove itself and add others. */
-static kw_tensor *run_hook(kw_scope *s, listener *l, kw_tensor *grad) {
-    kw_hold(s, kw_object_value(l));
-    kw_hold(s, kw_object_value(l->state));
-    kw_tensor *changed = l->hook(s, grad, l->state);
-    return changed && changed != grad && check_can_be_grad(s, grad, changed) ? changed : grad;
+/* The hooks that an output has now. The scope holds them, as a hook may remove and add others. */
+static kw_values hooks_at(kw_scope *s, edge at) {
+    int64_t n = 0;
+    for (const listener *l = at.from->listeners; l; l = l->next) n += l->hook && l->output == at.output;
+    kw_value *hooks = n > 0 ? kw_alloc(s, n, sizeof *hooks) : NULL;
+    n = 0;
+    for (const listener *l = at.from->listeners; hooks && l; l = l->next) {
+        if (l->hook && l->output == at.output) hooks[n++] = kw_hold(s, kw_object_value(l));
+    }
+    return (kw_values){hooks, n};
 }
 
 kw_tensor *run_hooks(kw_scope *outer, edge at, kw_tensor *grad) {
     kw_scope scope = kw_scope_within(outer), *s = &scope;
     kw_adopt(s, grad);
-    for (listener *l = at.from->listeners; l && kw_ok(s); l = l->next) {
-        if (l->hook && l->output == at.output) grad = run_hook(s, l, grad);
+    kw_values hooks = hooks_at(s, at);
+    for (int64_t i = 0; i < hooks.n && kw_ok(s); i++) {
+        const listener *l = (const listener *)hooks.at[i].object;
+        kw_tensor *changed = l->hook ? l->hook(s, grad, kw_hold(s, kw_object_value(l->state)).object) : NULL;
+        if (changed && changed != grad && check_can_be_grad(s, grad, changed)) grad = changed;
     }
     kw_retain(grad);
     kw_scope_close(s);

@@ -136,46 +136,48 @@ static void pow_formula(kw_scope *s, const kw_backward_call *b) {
 
 typedef kw_tensor *(*comparison)(kw_scope *s, kw_tensor *a, kw_tensor *b);
 
-static const comparison less = kw_lt, greater = kw_gt, at_least = kw_ge, at_most = kw_le;
-
-/* The data says when the first of two operands loses. Equal ones get half each. */
-static void extreme_formula(kw_scope *s, const kw_backward_call *b) {
-    comparison loses = *(const comparison *)b->data;
-    kw_tensor *is_tie = kw_eq(s, arg_tensor(b, 0), arg_tensor(b, 1));
-    kw_tensor *share = kw_where(s, is_tie, scaled(s, b->grad, 0.5), b->grad);
-    for (int i = 0; i < 2; i++) GRADIENT(i, except_where(s, loses(s, arg_tensor(b, i), arg_tensor(b, 1 - i)), share));
+static kw_tensor *halved_where(kw_scope *s, kw_tensor *condition, kw_tensor *g) {
+    return kw_where(s, condition, scaled(s, g, 0.5), g);
 }
 
-/* The data says when the first wins, as it also does against NaN. */
-static void number_extreme_formula(kw_scope *s, const kw_backward_call *b) {
-    kw_tensor *wins = (*(const comparison *)b->data)(s, arg_tensor(b, 0), arg_tensor(b, 1));
-    wins = kw_logical_or(s, wins, kw_isnan(s, arg_tensor(b, 1)));
-    GRADIENT(0, only_where(s, wins, b->grad));
-    GRADIENT(1, except_where(s, wins, b->grad));
+/* Between the first argument and another, the one that `loses` gets nothing, and equal ones get half each. */
+static void share_between(kw_scope *s, const kw_backward_call *b, int other_at, comparison loses) {
+    kw_tensor *x = arg_tensor(b, 0), *other = arg_tensor(b, other_at);
+    kw_tensor *share = halved_where(s, kw_eq(s, x, other), b->grad);
+    GRADIENT(0, except_where(s, loses(s, x, other), share));
+    GRADIENT(other_at, except_where(s, loses(s, other, x), share));
 }
 
-/* An element that equals a bound passes its own gradient. Where the bounds cross, the result is the upper one. */
-static void clamp_between(kw_scope *s, const kw_backward_call *b, int low_at, int high_at) {
+static void maximum_formula(kw_scope *s, const kw_backward_call *b) {
+    share_between(s, b, 1, kw_lt);
+}
+
+static void minimum_formula(kw_scope *s, const kw_backward_call *b) {
+    share_between(s, b, 1, kw_gt);
+}
+
+/* Where the bounds cross, the result is the upper one. Where they meet, an element on them keeps its whole gradient. */
+static void clamp_by_tensors_formula(kw_scope *s, const kw_backward_call *b) {
+    kw_tensor *g = b->grad, *x = arg_tensor(b, 0), *low = arg_tensor(b, 1), *high = arg_tensor(b, 2);
+    if (!low || !high) return share_between(s, b, low ? 1 : 2, low ? kw_lt : kw_gt);
+    kw_tensor *has_room = kw_lt(s, low, high), *is_ordered = kw_le(s, low, high);
+    kw_tensor *is_under = kw_lt(s, x, low), *is_over = kw_gt(s, x, high);
+    kw_tensor *on_low = kw_logical_and(s, has_room, kw_eq(s, x, low));
+    kw_tensor *on_high = kw_logical_and(s, has_room, kw_eq(s, x, high));
+    kw_tensor *share = halved_where(s, kw_logical_or(s, on_low, on_high), g);
+    GRADIENT(0, except_where(s, kw_logical_or(s, is_under, is_over), share));
+    GRADIENT(1, only_where(s, kw_logical_or(s, on_low, kw_logical_and(s, is_under, is_ordered)), share));
+    kw_tensor *reaches_high = kw_logical_or(s, on_high, kw_logical_and(s, is_over, is_ordered));
+    GRADIENT(2, only_where(s, kw_logical_or(s, reaches_high, kw_lt(s, high, low)), share));
+}
+
+/* An element on a bound that is a number gets nothing. */
+static void clamp_by_numbers_formula(kw_scope *s, const kw_backward_call *b) {
     kw_tensor *g = b->grad, *x = arg_tensor(b, 0);
-    kw_tensor *low = low_at > 0 ? tensor_or_number(s, b, low_at) : NULL;
-    kw_tensor *high = high_at > 0 ? tensor_or_number(s, b, high_at) : NULL;
-    if (b->inputs[0]->needs_grad) {
-        kw_tensor *passed = low ? only_where(s, kw_ge(s, x, low), g) : g;
-        GRADIENT(0, high ? only_where(s, kw_le(s, x, high), passed) : passed);
-    }
-    if (low && b->inputs[low_at]->needs_grad) {
-        kw_tensor *raised = only_where(s, kw_lt(s, x, low), g);
-        GRADIENT(low_at, high ? only_where(s, kw_lt(s, low, high), raised) : raised);
-    }
-    if (high && b->inputs[high_at]->needs_grad) {
-        kw_tensor *is_lowered = kw_gt(s, x, high);
-        if (low) is_lowered = kw_logical_or(s, is_lowered, kw_lt(s, high, low));
-        GRADIENT(high_at, only_where(s, is_lowered, g));
-    }
-}
-
-static void clamp_formula(kw_scope *s, const kw_backward_call *b) {
-    clamp_between(s, b, kw_op_arg_index(b->op, "min"), kw_op_arg_index(b->op, "max"));
+    kw_value low = named_arg(b, "min"), high = named_arg(b, "max");
+    if (low.tag != KW_TAG_NONE) g = only_where(s, kw_gt_scalar(s, x, low), g);
+    if (high.tag != KW_TAG_NONE) g = only_where(s, kw_lt_scalar(s, x, high), g);
+    GRADIENT(0, g);
 }
 
 static void where_formula(kw_scope *s, const kw_backward_call *b) {
@@ -213,11 +215,12 @@ const formula_row binary_formulas[] = {
     ROW("complex", complex_formula),
     ROW("pow.Tensor_Scalar", pow_by_number_formula, "self"),
     ROW("pow", pow_formula, "self exponent exponent:result"),
-    ROW("maximum", extreme_formula, "self other", &less),
-    ROW("minimum", extreme_formula, "self other", &greater),
-    ROW("fmax", number_extreme_formula, "self other", &at_least),
-    ROW("fmin", number_extreme_formula, "self other", &at_most),
-    ROW("clamp clamp_min clamp_max", clamp_formula, "self min max"),
+    ROW("maximum fmax", maximum_formula, "self other"),
+    ROW("minimum fmin", minimum_formula, "self other"),
+    ROW("clamp_min.Tensor", maximum_formula, "self min"),
+    ROW("clamp_max.Tensor", minimum_formula, "self max"),
+    ROW("clamp.Tensor", clamp_by_tensors_formula, "self min max"),
+    ROW("clamp clamp_min clamp_max", clamp_by_numbers_formula, "self"),
     ROW("where", where_formula, "condition"),
     ROW("masked_fill", masked_fill_formula, "mask"),
     ROW("copy fill", overwrite_formula),

@@ -47,6 +47,12 @@ static inline double arg_float(const kw_backward_call *b, int i) {
     return kw_as_float(b->args[i]);
 }
 
+/* None where the overload has no such argument. */
+static inline kw_value named_arg(const kw_backward_call *b, const char *name) {
+    int at = kw_op_arg_index(b->op, name);
+    return at < 0 ? kw_none() : b->args[at];
+}
+
 /* A dimension of the first argument, counted from the front. */
 static inline int64_t arg_dim(kw_scope *s, const kw_backward_call *b, int i) {
     return kw_wrap_dim(s, b->args[i].i, b->inputs[0]->sizes.n);

@@ -99,18 +99,32 @@ static void layer_norm_formula(kw_scope *s, const kw_backward_call *b) {
                                             arg_tensor(b, 2), arg_tensor(b, 3), output_mask(b, 2, mask)));
 }
 
-static void group_norm_formula(kw_scope *s, const kw_backward_call *b) {
-    int64_t mask[3], batch = b->args[3].i, groups = b->args[6].i;
-    kw_tuple found = statistics(s, b, KW_INTS(batch, groups, -1), KW_INTS(2), arg_float(b, 7));
-    set_three(s, b, 1,
-              kw_native_group_norm_backward(s, b->grad, arg_tensor(b, 0), found.at[0], found.at[1], arg_tensor(b, 1),
-                                            batch, b->args[4].i, b->args[5].i, groups, output_mask(b, 1, mask)));
+/* The mean has the slope 1 / n, and rstd the slope -rstd^3 (x - mean) / n. */
+static kw_tensor *group_statistics_gradient(kw_scope *s, const kw_backward_call *b) {
+    int64_t batch = b->args[3].i, groups = b->args[6].i, n = b->args[4].i / groups * b->args[5].i;
+    kw_tensor *x = kw_reshape(s, arg_tensor(b, 0), KW_INTS(batch, groups, n));
+    kw_tensor *sum = kw_zeros_like(s, x);
+    if (b->results[1].grad) sum = kw_add(s, sum, kw_unsqueeze(s, b->results[1].grad, 2));
+    if (b->results[2].grad) {
+        kw_tensor *centred = kw_sub(s, x, kw_unsqueeze(s, b->results[1].value, 2));
+        kw_tensor *factor = kw_mul(s, b->results[2].grad, kw_pow_tensor_scalar(s, b->results[2].value, kw_int(3)));
+        sum = kw_addcmul_ex(s, sum, centred, kw_unsqueeze(s, factor, 2), kw_int(-1));
+    }
+    return kw_reshape(s, kw_div_scalar(s, sum, kw_int(n)), self_sizes(b));
 }
 
-/* None where the overload has no such argument. */
-static kw_value named_arg(const kw_backward_call *b, const char *name) {
-    int at = kw_op_arg_index(b->op, name);
-    return at < 0 ? kw_none() : b->args[at];
+/* Unlike the other normalizations', its statistics are differentiable in PyTorch. */
+static void group_norm_formula(kw_scope *s, const kw_backward_call *b) {
+    int64_t mask[3];
+    if (b->grad) {
+        kw_tuple grads = kw_native_group_norm_backward(
+            s, b->grad, arg_tensor(b, 0), b->results[1].value, b->results[2].value, arg_tensor(b, 1), b->args[3].i,
+            b->args[4].i, b->args[5].i, b->args[6].i, output_mask(b, 1, mask));
+        set_three(s, b, 1, grads);
+    }
+    if (!b->inputs[0]->needs_grad || (!b->results[1].grad && !b->results[2].grad)) return;
+    kw_tensor *more = group_statistics_gradient(s, b);
+    GRADIENT(0, b->grad ? kw_add(s, b->inputs[0]->grad, more) : more);
 }
 
 static void batch_norm_formula(kw_scope *s, const kw_backward_call *b) {
@@ -158,7 +172,7 @@ const formula_row nn_formulas[] = {
     ROW("mse_loss", mse_loss_formula, "self target"),
     ROW("native_dropout", dropout_formula, "result1", .first_result_only = true),
     ROW("native_layer_norm", layer_norm_formula, "input weight bias result1 result2", .first_result_only = true),
-    ROW("native_group_norm", group_norm_formula, "input weight result1 result2", .first_result_only = true),
+    ROW("native_group_norm", group_norm_formula, "input weight result1 result2"),
     ROW("native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_functional "
         "_native_batch_norm_legit_no_training",
         batch_norm_formula, "input weight !training:running_mean !training:running_var result1 result2",

@@ -93,10 +93,10 @@ static void leaky_relu_formula(kw_scope *s, const kw_backward_call *b) {
 static void elu_formula(kw_scope *s, const kw_backward_call *b) {
     kw_tensor *x = arg_tensor(b, 0);
     double alpha = arg_float(b, 1), scale = arg_float(b, 2), input_scale = arg_float(b, 3);
-    kw_tensor *is_positive = kw_gt_scalar(s, x, kw_int(0));
-    kw_tensor *exponent = scaled(s, except_where(s, is_positive, x), input_scale);
-    kw_tensor *below = scaled(s, kw_exp(s, exponent), alpha * scale * input_scale);
-    GRADIENT(0, kw_mul(s, b->grad, kw_masked_fill(s, below, is_positive, kw_float(scale))));
+    kw_tensor *is_curved = kw_le_scalar(s, x, kw_int(0));
+    kw_tensor *exponent = scaled(s, only_where(s, is_curved, x), input_scale);
+    kw_tensor *curve = scaled(s, kw_exp(s, exponent), alpha * scale * input_scale);
+    GRADIENT(0, kw_mul(s, b->grad, kw_where_scalarother(s, is_curved, curve, kw_float(scale))));
 }
 
 static void softplus_formula(kw_scope *s, const kw_backward_call *b) {

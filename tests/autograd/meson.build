@@ -1,0 +1,4 @@
+suites += {
+  'name': 'autograd',
+  'sources': files('backward.c', 'extending.c', 'formulas.c', 'threads.c', 'writes.c'),
+}
