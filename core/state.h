@@ -141,6 +141,7 @@ typedef struct tensor {
     uint32_t refs;
     uint32_t n_at_home;            /* Its AT_HOME entries, which share one reference. Only `home` touches this. */
     kw_thread *home;               /* That made it. */
+    kw_tensor *base;               /* Means nothing without KW_IS_VIEW. */
     int64_t dims[2 * INLINE_DIMS]; /* Sizes, then strides, unless there are too many. */
 } tensor;
 

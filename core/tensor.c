@@ -21,6 +21,9 @@ kw_tensor *kw_placeholder(void) {
 
 void free_tensor(kw_thread *thread, tensor *t) {
     if (unlikely(t->slots.at)) detach_all(thread, &t->slots);
+    if (t->shared.flags & KW_IS_VIEW && drop_reference(&((tensor *)t->base)->refs)) {
+        free_tensor(thread, (tensor *)t->base);
+    }
     if (unlikely(t->shared.sizes != t->dims)) free((void *)t->shared.sizes);
     storage *memory = (storage *)t->shared.storage;
     if (memory && drop_reference(&memory->shared.object.refs)) {
@@ -63,6 +66,7 @@ static inline int64_t *dims_for(kw_scope *s, tensor *t, int64_t dim) {
 }
 
 static inline void clear_tensor(tensor *t, kw_thread *home) {
+    t->shared.flags = 0;
     t->slots = (attachments){NULL, 0};
     t->refs = t->n_at_home = 1;
     t->home = home;
@@ -335,6 +339,18 @@ void kw_tensor_set_key(kw_scope *s, kw_tensor *t, kw_key key, bool present) {
 
 void kw_tensor_set_flag(kw_tensor *t, uint32_t flag, bool present) {
     if (t != &placeholder.shared) t->flags = present ? t->flags | flag : t->flags & ~flag;
+}
+
+void kw_tensor_set_base(kw_tensor *t, const kw_tensor *base) {
+    if (t == &placeholder.shared) return;
+    kw_tensor *before = kw_tensor_base(t);
+    ((tensor *)t)->base = kw_retain(base);
+    t->flags = base ? t->flags | KW_IS_VIEW : t->flags & ~KW_IS_VIEW;
+    kw_release(before);
+}
+
+kw_tensor *kw_tensor_base(const kw_tensor *t) {
+    return t->flags & KW_IS_VIEW ? ((const tensor *)t)->base : NULL;
 }
 
 void kw_tensor_set(kw_scope *s, kw_tensor *t, kw_slot slot, void *object) {

@@ -64,6 +64,15 @@ Test(writes, a_write_through_one_view_reaches_the_base_and_the_others) {
     EXPECT_NUMBERS(gradient_of(slope, w), 0, 108);
 }
 
+Test(writes, views_taken_outside_any_graph_join_one) {
+    kw_tensor *base = kw_zeros(s, KW_INTS(2, 2)), *w = LEAF(2, 3);
+    kw_tensor *flipped = kw_t_(s, kw_alias(s, base));
+    kw_tensor *pair = kw_view_as_complex(s, kw_select(s, base, 0, 1));
+    kw_copy_(s, kw_select(s, flipped, 0, 1), w);
+    EXPECT_NUMBERS(gradient_of(kw_imag(s, pair), w), 0, 1);
+    EXPECT_NUMBERS(gradient_of(kw_mul(s, flipped, VECTOR(5, 7)), w), 5, 7);
+}
+
 Test(writes, views_survive_a_change_of_shape_in_place) {
     for (int of_base = 0; of_base < 2; of_base++) {
         kw_tensor *x = LEAF(1, 2, 3, 4);

@@ -10,8 +10,8 @@ enum {
     KW_IS_WRAPPED_NUMBER = 1 << 1, /* A number in a Tensor argument, which promotes as a scalar. */
     KW_IS_HOST = 1 << 2,           /* kw_data is an address that the process can read. */
     KW_IS_INFERENCE = 1 << 3,      /* Made in inference mode, or a view of such a tensor. */
-    KW_REQUIRES_GRAD = 1 << 4,     /* Kept by the autograd layer, */
-    KW_IS_VIEW = 1 << 5            /* as is this: the layer knows the base that it is a view of. */
+    KW_REQUIRES_GRAD = 1 << 4,     /* Kept by the autograd layer. */
+    KW_IS_VIEW = 1 << 5            /* It has a kw_tensor_base. */
 };
 
 /* The read-only start of a tensor; only the library makes one. Strides and the offset count elements. */
@@ -86,6 +86,10 @@ KW_API void kw_tensor_rebind(kw_scope *s, kw_tensor *t, const kw_tensor *like);
 /* Adding a key that is disabled or has no plugin is an error that says so. */
 KW_API void kw_tensor_set_key(kw_scope *s, kw_tensor *t, kw_key key, bool present);
 KW_API void kw_tensor_set_flag(kw_tensor *t, uint32_t flag, bool present);
+
+/* The tensor that ADInplaceOrView knows `t` to be a view of, which `t` retains; or NULL. A base has no base itself. */
+KW_API void kw_tensor_set_base(kw_tensor *t, const kw_tensor *base);
+KW_API kw_tensor *kw_tensor_base(const kw_tensor *t);
 
 /* A layer's state on a tensor, which retains it. NULL clears the slot. */
 KW_API void kw_tensor_set(kw_scope *s, kw_tensor *t, kw_slot slot, void *object);

@@ -15,11 +15,11 @@ static const char *const origin_text[] = {
     [IN_INFERENCE] = "was created in inference mode",
 };
 
-/* The last step from a base to a view. In a node's path, which must not own the base, the first step instead. */
+/* The last step from a base to a view; in a node's path, the first step. A view has none while it is a plain tensor
+ * outside any graph, as its strides then say all. */
 typedef struct view {
     chained head;
-    struct view *link; /* The step before; in a path, the step after. */
-    kw_tensor *base;
+    struct view *link;      /* The step before; in a path, the step after. */
     uint64_t base_sequence; /* Of the base's node when the view last got its history; 0 for none. */
     uint64_t base_geometry; /* A hash of what the steps start from. */
     origin origin;
@@ -31,7 +31,6 @@ typedef struct view {
 static void destroy_view(kw_object *object) {
     view *v = (view *)object;
     release_packed((kw_values){v->rest, v->n_rest});
-    kw_release(v->base);
     release_chained((chained *)v->link);
 }
 
@@ -47,10 +46,6 @@ static view *new_step(kw_scope *s, const kw_op *op, kw_values rest, view *link) 
     return v;
 }
 
-static view *view_of(const kw_tensor *t) {
-    return t->flags & KW_IS_VIEW ? kw_tensor_get(t, layer.view) : NULL;
-}
-
 static uint64_t sequence_of(const kw_tensor *t) {
     const node *n = t->flags & KW_REQUIRES_GRAD ? history_of(t).from : NULL;
     return n ? n->sequence : 0;
@@ -63,6 +58,20 @@ static uint64_t geometry_hash(const kw_tensor *t) {
     return hash;
 }
 
+/* The one step from the base of the view `t` to its present sizes and strides. */
+static view *strided_step(kw_scope *s, const kw_tensor *t) {
+    kw_values geometry = KW_VALUES(kw_ints_value(kw_sizes(t)), kw_ints_value(kw_strides(t)), kw_int(t->offset));
+    static const kw_op *as_strided;
+    view *v = new_step(s, kw_op_cached(s, &as_strided, "aten::as_strided"), geometry, NULL);
+    if (v) v->base_geometry = geometry_hash(kw_tensor_base(t));
+    return v;
+}
+
+/* NULL unless `t` is a view with steps. */
+static view *last_step(const kw_tensor *t) {
+    return t->flags & KW_IS_VIEW ? kw_tensor_get(t, layer.view) : NULL;
+}
+
 static origin present_origin(const kw_scope *s, const view *parent, bool is_one_of_many) {
     if (!kw_grad_enabled(s)) return kw_inference_mode(s) ? IN_INFERENCE : WITHOUT_GRAD;
     if (is_one_of_many) return ONE_OF_MANY;
@@ -71,43 +80,54 @@ static origin present_origin(const kw_scope *s, const view *parent, bool is_one_
 
 void track_view(kw_scope *s, kw_tensor *t, const kw_op *op, kw_values args, bool is_one_of_many) {
     kw_tensor *self = args.at[0].tensor;
-    view *parent = view_of(self);
-    view *v = new_step(s, op, (kw_values){args.at + 1, args.n - 1}, parent);
+    bool is_nested = self->flags & KW_IS_VIEW;
+    kw_tensor *base = is_nested ? kw_tensor_base(self) : self;
+    view *parent = last_step(self);
+    origin made = present_origin(s, parent, is_one_of_many);
+    bool is_simple = !parent && made == ORDINARY && t->dtype == base->dtype && t->keys == base->keys;
+    kw_tensor_set_base(t, base);
+    if (is_simple && !(base->flags & KW_REQUIRES_GRAD) && is_plain(s, base)) return;
+
+    if (is_nested && !parent) parent = strided_step(s, self);
+    bool is_described = t == self && parent && !last_step(self); /* Its strides already show the change in place. */
+    view *v = is_described ? parent : new_step(s, op, (kw_values){args.at + 1, args.n - 1}, parent);
     if (!v) return;
-    v->base = kw_retain(parent ? parent->base : self);
-    v->base_sequence = sequence_of(v->base);
-    v->base_geometry = parent ? parent->base_geometry : geometry_hash(self);
-    v->origin = present_origin(s, parent, is_one_of_many);
+    v->base_sequence = sequence_of(base);
+    v->base_geometry = parent ? parent->base_geometry : geometry_hash(base);
+    v->origin = made;
     kw_tensor_set(s, t, layer.view, v);
-    if (kw_ok(s)) kw_tensor_set_flag(t, KW_IS_VIEW, true);
 }
 
 void forget_view(kw_scope *s, kw_tensor *t) {
-    if (!kw_ok(s) || !(t->flags & KW_IS_VIEW)) return;
-    kw_tensor_set_flag(t, KW_IS_VIEW, false);
-    kw_tensor_set(s, t, layer.view, NULL);
+    if (last_step(t)) kw_tensor_set(s, t, layer.view, NULL);
+    kw_tensor_set_base(t, NULL);
+}
+
+/* The last step of the view `t`, which from now on has one. NULL on failure. */
+static view *own_step(kw_scope *s, kw_tensor *t) {
+    if (!last_step(t)) kw_tensor_set(s, t, layer.view, strided_step(s, t));
+    return last_step(t);
 }
 
 void seal_view(kw_scope *s, kw_tensor *t, kw_tensors inputs) {
-    view *v = view_of(t);
     bool is_of_input = false;
     for (int64_t i = 0; i < inputs.n; i++) is_of_input |= inputs.at[i] && inputs.at[i]->storage == t->storage;
-    if (!v || !is_of_input) return forget_view(s, t);
+    view *v = t->flags & KW_IS_VIEW && is_of_input ? own_step(s, t) : NULL;
+    if (!v) return forget_view(s, t);
     v->origin = IN_FUNCTION;
-    v->base_sequence = sequence_of(v->base);
+    v->base_sequence = sequence_of(kw_tensor_base(t));
 }
 
 /* The steps from a tensor with the sizes and strides of the base, and no offset, to the view `t`. */
-static view *copy_path(kw_scope *s, const kw_tensor *t, const view *last) {
-    const kw_tensor *base = last->base;
-    const kw_op *as_strided = kw_op_named(s, "aten::as_strided");
-    if (geometry_hash(base) != last->base_geometry) {
-        (void)KW_CHECK(s, t->dtype == base->dtype, "the base of the view %s has changed its shape in place",
-                       kw_tensor_text(s, t));
-        kw_value offset = kw_int(t->offset - base->offset);
-        return new_step(s, as_strided, KW_VALUES(kw_ints_value(kw_sizes(t)), kw_ints_value(kw_strides(t)), offset),
-                        NULL);
+static view *copy_path(kw_scope *s, const kw_tensor *t) {
+    const kw_tensor *base = kw_tensor_base(t);
+    const view *last = last_step(t);
+    if (!last || geometry_hash(base) != last->base_geometry) {
+        (void)KW_CHECK(s, t->dtype == base->dtype && t->keys == base->keys,
+                       "the base of the view %s has changed its shape in place", kw_tensor_text(s, t));
+        last = strided_step(s, t);
     }
+    const kw_op *as_strided = kw_op_named(s, "aten::as_strided");
     view *path = NULL;
     for (const view *v = last; v && kw_ok(s); v = v->link) {
         path = new_step(s, v->op, (kw_values){v->rest, v->n_rest}, path);
@@ -119,7 +139,7 @@ static view *copy_path(kw_scope *s, const kw_tensor *t, const view *last) {
 /* A node whose first input is the base of `t`, and whose state is the path to `t`. */
 static node *new_path_node(kw_scope *s, const node_kind *kind, kw_tensor *t, kw_tensors inputs, kw_tensor *output) {
     kw_value is_conjugate = kw_bool(kw_keyset_has(inputs.at[0]->keys, layer.conjugate));
-    view *path = copy_path(s, t, view_of(t));
+    view *path = copy_path(s, t);
     node *n = new_node(s, &(node_spec){kind, inputs, KW_TENSORS(output), 0, KW_VALUES(is_conjugate), true});
     if (n) n->state = kw_object_retain(path);
     return n;
@@ -178,50 +198,56 @@ static void differentiate_path(kw_scope *s, const node *n, kw_operand *operands)
     operands[0].grad = grad;
 }
 
-static void follow_base(kw_scope *s, kw_tensor *t, view *v) {
+static void follow_base(kw_scope *s, kw_tensor *t) {
     static const node_kind view_of_base = {"a view", differentiate_path};
-    const node *source = history_of(v->base).from;
-    bool was_written = source && source->kind->differentiate;
-    if (v->origin != ORDINARY && was_written) {
+    kw_tensor *base = kw_tensor_base(t);
+    const node *source = history_of(base).from;
+    view *v = own_step(s, t);
+    if (!v) return;
+    if (v->origin != ORDINARY && source && source->kind->differentiate) {
         kw_fail(s, KW_INVALID, "the view %s %s, and its base has since been modified in place; clone the view first",
                 kw_tensor_text(s, t), origin_text[v->origin]);
     } else if (v->origin == ORDINARY && source) {
-        replace_history(s, t, (edge){new_path_node(s, &view_of_base, t, KW_TENSORS(v->base), t)});
+        replace_history(s, t, (edge){new_path_node(s, &view_of_base, t, KW_TENSORS(base), t)});
     }
-    if (kw_ok(s)) __atomic_store_n(&v->base_sequence, sequence_of(v->base), __ATOMIC_RELEASE);
+    if (kw_ok(s)) __atomic_store_n(&v->base_sequence, sequence_of(base), __ATOMIC_RELEASE);
+}
+
+static bool is_stale(const kw_tensor *t) {
+    const view *v = last_step(t);
+    return (v ? __atomic_load_n(&v->base_sequence, __ATOMIC_ACQUIRE) : 0) != sequence_of(kw_tensor_base(t));
 }
 
 void refresh_view(kw_scope *s, kw_tensor *t) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* Threads that only read a view may share it. */
-    view *v = view_of(t);
-    if (!v || __atomic_load_n(&v->base_sequence, __ATOMIC_ACQUIRE) == sequence_of(v->base)) return;
+    if (!(t->flags & KW_IS_VIEW) || !is_stale(t)) return;
     pthread_mutex_lock(&lock);
-    if (v->base_sequence != sequence_of(v->base)) follow_base(s, t, v);
+    if (is_stale(t)) follow_base(s, t);
     pthread_mutex_unlock(&lock);
 }
 
 bool write_needs_history(const kw_tensor *t) {
-    const view *v = view_of(t);
-    return (t->flags | (v ? v->base->flags : 0)) & KW_REQUIRES_GRAD;
+    const kw_tensor *base = kw_tensor_base(t) ?: t;
+    return (t->flags | base->flags) & KW_REQUIRES_GRAD;
 }
 
 bool check_rewritable(kw_scope *s, const kw_tensor *t) {
-    const view *v = view_of(t);
-    const node *source = history_of(v ? v->base : t).from;
+    const view *v = last_step(t);
+    const kw_tensor *base = kw_tensor_base(t) ?: t;
+    const node *source = history_of(base).from;
     return KW_CHECK(s, !v || v->origin == ORDINARY,
                     "the view %s %s, and cannot be modified in place with gradients on; clone it first",
                     kw_tensor_text(s, t), origin_text[v->origin]) &&
            KW_CHECK(s, !source || source->kind->differentiate,
                     "%s is %sa leaf that requires grad, and cannot be used in an in-place operation with gradients on",
-                    kw_tensor_text(s, t), v ? "a view of " : "");
+                    kw_tensor_text(s, t), base != t ? "a view of " : "");
 }
 
 void rewrite_history(kw_scope *s, kw_tensor *t, edge history) {
     static const node_kind write_through_view = {"a write through a view", differentiate_write};
     replace_history(s, t, history);
-    const view *v = view_of(t);
-    if (!v || !kw_ok(s)) return;
-    node *n = new_path_node(s, &write_through_view, t, KW_TENSORS(v->base, t), v->base);
-    replace_history(s, v->base, (edge){n});
+    kw_tensor *base = kw_tensor_base(t);
+    if (!base || !kw_ok(s)) return;
+    replace_history(s, base, (edge){new_path_node(s, &write_through_view, t, KW_TENSORS(base, t), base)});
     refresh_view(s, t);
 }

@@ -50,9 +50,10 @@ static void nll_loss_formula(kw_scope *s, const kw_backward_call *b) {
 }
 
 static void mse_loss_formula(kw_scope *s, const kw_backward_call *b) {
-    for (int i = 0; i < 2; i++) {
-        GRADIENT(i, kw_mse_loss_backward(s, b->grad, arg_tensor(b, i), arg_tensor(b, 1 - i), b->args[2].i));
-    }
+    kw_tensors sides = KW_TENSORS(arg_tensor(b, 0), arg_tensor(b, 1));
+    if (!kw_same_ints(self_sizes(b), b->inputs[1]->sizes)) sides = kw_broadcast_tensors(s, sides);
+    for (int i = 0; i < sides.n; i++)
+        GRADIENT(i, kw_mse_loss_backward(s, b->grad, sides.at[i], sides.at[1 - i], b->args[2].i));
 }
 
 static void dropout_formula(kw_scope *s, const kw_backward_call *b) {
