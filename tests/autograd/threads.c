@@ -1,6 +1,7 @@
 /* Backward on several threads, and a caller's state on its workers. */
 #include "graphs.h"
 
+#include <keyway/autocast.h>
 #include <keyway/hooks.h>
 #include <pthread.h>
 #include <string.h>
@@ -74,13 +75,14 @@ static void count_cosines(kw_call *c) {
 
 static bool run_backward(kw_scope *in, kw_tensor *loss) {
     kw_backward(in, loss);
-    return true;
+    return kw_autocast_dtype(in, kw_host_device()) == KW_BFLOAT16;
 }
 
-Test(threads, the_mode_of_the_caller_sees_backward_on_a_worker) {
+Test(threads, backward_on_a_worker_runs_under_the_mode_and_autocast_of_the_caller) {
     static const kw_mode counter = {sizeof counter, "counter", .dispatch = count_cosines};
     kw_tensor *x = LEAF(0);
     kw_tensor *loss = kw_sin(s, x);
+    kw_set_autocast(s, kw_host_device(), KW_BFLOAT16);
     kw_push_mode(s, &counter, NULL);
     run_workers(1, run_backward, loss);
     cr_expect_eq(n_cosines, 1);
