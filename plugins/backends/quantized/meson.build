@@ -1,0 +1,24 @@
+quantized_schemas = custom_target(
+  input: '../../../plugin-api/aten/quantized.schemas',
+  output: 'schemas.inc',
+  command: [generate_wrappers, 'table', '@INPUT@'],
+  capture: true,
+)
+
+quantized_sources = files(
+  'affine.c',
+  'construct.c',
+  'decomposed.c',
+  'plugin.c',
+  'products.c',
+  'rearrange.c',
+  'tensor.c',
+)
+
+plugins += {
+  'name': 'quantized',
+  'sources': [quantized_sources, quantized_schemas],
+  # Neither errno nor the floating-point exception flags are ever read, and keeping them stops vectorizing.
+  'c_args': ['-fopenmp-simd', '-fno-math-errno', '-fno-trapping-math'],
+  'include_directories': include_directories('.'),
+}
