@@ -148,7 +148,7 @@ void release_listeners(struct listener *first);
 void replace_history(kw_scope *s, kw_tensor *t, edge history);
 
 /* These take a reference of the caller's to `grad`, and the first gives one back. */
-kw_tensor *run_hooks(kw_scope *s, edge at, kw_tensor *grad);
+kw_tensor *run_hooks(kw_scope *outer, edge at, kw_tensor *grad);
 void accumulate_at(kw_scope *s, edge at, kw_tensor *grad);
 
 /* The service's functions, by the names that it gives them. */
@@ -160,9 +160,9 @@ void set_tensor_grad(kw_scope *s, kw_tensor *t, kw_tensor *grad);
 void retain_grad(kw_scope *s, kw_tensor *t);
 kw_object *add_grad_hook(kw_scope *s, kw_tensor *t, kw_grad_hook hook, kw_object *state);
 void remove_grad_hook(kw_scope *s, kw_object *handle);
-void backward(kw_scope *s, kw_tensors outputs, kw_tensors inputs, const kw_backward_options *options);
-kw_tensors gradients(kw_scope *s, kw_tensors outputs, kw_tensors inputs, const kw_backward_options *options);
-kw_tensors apply_function(kw_scope *s, const kw_function *function, kw_object *state, kw_tensors inputs);
+void backward(kw_scope *outer, kw_tensors outputs, kw_tensors inputs, const kw_backward_options *given);
+kw_tensors gradients(kw_scope *s, kw_tensors outputs, kw_tensors inputs, const kw_backward_options *given);
+kw_tensors apply_function(kw_scope *outer, const kw_function *function, kw_object *state, kw_tensors inputs);
 
 /* conform.c */
 

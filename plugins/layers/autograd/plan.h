@@ -47,7 +47,7 @@ typedef struct plan {
 } plan;
 
 #define FOR_EACH_BIT(i, mask)                                                                                          \
-    for (uint64_t i##_left = (mask), i; i##_left && (i = __builtin_ctzll(i##_left), 1); i##_left &= i##_left - 1)
+    for (uint64_t i##_left = (mask), (i); i##_left && ((i) = __builtin_ctzll(i##_left), 1); i##_left &= i##_left - 1)
 
 /* plan.c. It lives as long as the process. NULL if memory runs out. */
 const plan *plan_for(const kw_op *op);
@@ -74,5 +74,5 @@ void differentiate_call(kw_scope *s, const node *n, kw_operand *operands);
 /* The service's functions. */
 void record_call(kw_call *c, kw_kernel below);
 bool has_formula(kw_scope *s, const kw_op *op);
-kw_tensors call_vjp(kw_scope *s, const kw_op *op, const kw_value *args, kw_tensors results, kw_tensors grads,
+kw_tensors call_vjp(kw_scope *outer, const kw_op *op, const kw_value *args, kw_tensors results, kw_tensors grads,
                     const bool *needs_grad);
