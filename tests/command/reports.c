@@ -61,7 +61,8 @@ Test(reports, explain_gives_each_hop_and_what_it_shadows) {
                   "{'winner': 'the MTIA kernel (gadget)', 'why': 'it is registered for MTIA itself', "
                   "'then': 'computes', 'shadows': ['the CompositeExplicitAutograd kernel (gadget)']}");
     EXPECT_FIELDS(reported("explain gadget::make --keys MTIA", "hops", "key", "MTIA"), "{'then': 'fails'}");
-    EXPECT_TEXT(output_of(call, ""), "Key set {MTIA, ADInplaceOrView, Watch}", "1. Watch", "2. MTIA");
+    EXPECT_TEXT(output_of(call, ""), "Key set {MTIA, ADInplaceOrView, Watch}", "1. Watch", "2. ADInplaceOrView",
+                "3. MTIA");
 }
 
 Test(reports, explain_says_what_put_each_key_in_or_took_it_out) {
