@@ -159,8 +159,12 @@ static kw_keyset bit_if_usable(kw_key key) {
     return key_claim(key) && !key_disabled_by(key) ? keys.functionalities[id_of(key)].bit : 0;
 }
 
+/* A tensor of another layout can get history from a dense call. It carries its autograd key even if that is disabled,
+ * so that its next call is refused and the history is not lost. */
 kw_keyset carried_keys(kw_key key) {
-    kw_keyset carried = bit_if_usable(kw_key_on(keys.functionalities[id_of(key)].autograd, key));
+    kw_key autograd = kw_key_on(keys.functionalities[id_of(key)].autograd, key);
+    kw_keyset carried = bit_if_usable(autograd);
+    if (id_of(key) != ID_Dense && key_claim(autograd)) carried = keys.functionalities[id_of(autograd)].bit;
     for (int id = 1; id < N_KNOWN_IDS; id++) {
         if (keys.functionalities[id].traits & CARRIED) carried |= bit_if_usable(id);
     }

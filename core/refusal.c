@@ -21,7 +21,8 @@ void refuse_arguments(kw_scope *s, const kw_op *op, const kw_value *args, int64_
     error_leaves_op(s, op);
 }
 
-/* The backend keys, of loaded plugins, for which the operator has a kernel. */
+/* The backend keys, of loaded plugins, for which the operator has a kernel. The fallback of a layout does not count,
+ * as it is there for every operator, mostly to refuse. */
 static const char *serving_keys(kw_scope *s, const kw_op *op) {
     const kw_key *all;
     const char *text = "";
@@ -29,8 +30,8 @@ static const char *serving_keys(kw_scope *s, const kw_op *op) {
         bool is_loaded = key_claim(all[i]) && key_claim(kw_key_on(ID_Dense, all[i]));
         if (!(keys.functionalities[id_of(all[i])].traits & LAYOUT) || !is_loaded) continue;
         const kw_entry_info *entry = kw_table_entry(s, op, all[i], 0);
-        if (entry && entry->outcome == KW_RUNS)
-            text = kw_format(s, "%s%s%s", text, *text ? ", " : "", kw_key_name(all[i]));
+        if (!entry || entry->outcome != KW_RUNS || (entry->is_fallback && id_of(all[i]) != ID_Dense)) continue;
+        text = kw_format(s, "%s%s%s", text, *text ? ", " : "", kw_key_name(all[i]));
     }
     return *text ? text : "none";
 }
@@ -57,12 +58,28 @@ static void refuse_missing(kw_call *c, const kw_entry *entry) {
     }
 }
 
+static bool would_record_history(kw_call *c) {
+    uint32_t flags = 0;
+    for (int i = 0; i < c->n_args; i++) {
+        for (int64_t j = 0; j < kw_tensor_count(c->args[i]); j++) {
+            const kw_tensor *t = kw_tensor_at(c->args[i], j);
+            if (t) flags |= t->flags;
+        }
+    }
+    return flags & KW_REQUIRES_GRAD && kw_grad_enabled(&c->scope);
+}
+
+static void refuse_disabled(kw_call *c, kw_key key) {
+    if (keys.functionalities[id_of(key)].traits & AUTOGRAD && !would_record_history(c)) return kw_redispatch(c);
+    kw_require_key(&c->scope, key);
+}
+
 void refuse_call(kw_call *c) {
     kw_scope *s = &c->scope;
     const kw_entry *entry = c->internal_entry;
     const char *key = kw_key_name(entry->key);
     switch (entry->info.outcome) {
-    case KW_IS_DISABLED: kw_require_key(s, entry->key); break;
+    case KW_IS_DISABLED: refuse_disabled(c, entry->key); break;
     case KW_CONFLICTS:
         kw_fail(s, KW_UNSUPPORTED,
                 "\"%s\" and \"%s\" both have a kernel for %s, and neither overrides the other; "

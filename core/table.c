@@ -143,10 +143,11 @@ static void fill(slot *at) {
     append(at, KW_IS_MISSING);
 }
 
-/* A disabled layer is passed over: whatever would give it work has already been refused. */
+/* A disabled layer is passed over: whatever would give it work has already been refused. Not so an autograd key,
+ * as history can come to it from another backend or layout. */
 static bool is_skipped(const slot *at) {
     kw_outcome outcome = at->first->info.outcome;
-    return outcome == KW_FALLS_THROUGH || (outcome == KW_IS_DISABLED && !(at->row->traits & LAYOUT));
+    return outcome == KW_FALLS_THROUGH || (outcome == KW_IS_DISABLED && !(at->row->traits & (LAYOUT | AUTOGRAD)));
 }
 
 /* Rank 0 is for a call that has no key left. */

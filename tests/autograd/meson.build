@@ -1,4 +1,4 @@
 suites += {
   'name': 'autograd',
-  'sources': files('backward.c', 'extending.c', 'formulas.c', 'threads.c', 'writes.c'),
+  'sources': files('backward.c', 'configuration.c', 'extending.c', 'formulas.c', 'threads.c', 'writes.c'),
 }

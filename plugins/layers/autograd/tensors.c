@@ -107,7 +107,7 @@ static void make_leaf(kw_scope *s, kw_tensor *t) {
         !KW_CHECK(s, !(t->flags & KW_IS_INFERENCE) || kw_inference_mode(s),
                   "the inference tensor %s cannot require a gradient outside inference mode; clone it first",
                   kw_tensor_text(s, t)) ||
-        !kw_require_key(s, kw_key_on(layer.autograd, t->device.key))) {
+        !kw_require_key(s, kw_key_on(layer.autograd, t->device.key)) || !kw_require_key(s, layer.inplace_or_view)) {
         return;
     }
     edge history = {new_node(s, &(node_spec){&leaf, .outputs = KW_TENSORS(t)})};
