@@ -44,6 +44,17 @@ Test(run, takes_npy_files_by_name_or_in_order) {
     EXPECT_TEXT(run(2, model, ""), "--input", "x: float32[2]\n  z: float32[2]");
 }
 
+Test(run, never_writes_over_what_it_reads) {
+    shell("cp " DIGITS "model.pt2 " DIGITS "samples.safetensors %s", scratch_path("."));
+    static const char *const slips[][2] = {
+        {"--input samples.safetensors --output ./model.pt2", "--output ./model.pt2 would replace the model"},
+        {"--input samples.safetensors --profile model.pt2", "--profile model.pt2 would replace the model"},
+        {"--input images=samples.safetensors --output samples.safetensors", "would replace an input"},
+    };
+    for (int i = 0; i < KW_COUNT(slips); i++) EXPECT_TEXT(run(2, "model.pt2", slips[i][0]), slips[i][1]);
+    EXPECT_TEXT(run(0, "model.pt2", "--input samples.safetensors"), "0 1 2 3 4 5 6 7 8 9");
+}
+
 Test(run, every_repeat_starts_afresh) {
     const char *model = write_archive(&(program){.inputs = STATE("buffer", "w") INPUT(T("x")),
                                                  .nodes = BINARY("mul_.Tensor", T("x"), INT(2), "doubled")

@@ -7,6 +7,7 @@
 #include <keyway/meta.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <time.h>
 
 double milliseconds(void) {
@@ -73,7 +74,26 @@ static void ask_for_inputs(kw_scope *s, const char *advice) {
     blame_usage(s);
 }
 
+static bool is_same_file(const char *a, const char *b) {
+    struct stat x, y;
+    return stat(a, &x) == 0 && stat(b, &y) == 0 && S_ISREG(x.st_mode) && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
+}
+
+/* A slip in the command line must not cost the model or an input. */
+static void check_destination(kw_scope *s, const invocation *line, const char *option) {
+    const char *path = option_text(line, option, NULL);
+    if (!path || !kw_ok(s)) return;
+    KW_CHECK(s, !is_same_file(path, line->operands.at[0]), "--%s %s would replace the model", option, path);
+    kw_names inputs = option_values(s, line, "input");
+    for (int64_t i = 0; i < inputs.n; i++) {
+        KW_CHECK(s, !is_same_file(path, input_path(inputs.at[i])), "--%s %s would replace an input", option, path);
+    }
+    blame_usage(s);
+}
+
 static void run_for_values(kw_scope *s, const invocation *line, kw_device device) {
+    check_destination(s, line, "output");
+    check_destination(s, line, "profile");
     double start = milliseconds();
     const kw_model *model = kw_model_load(s, line->operands.at[0], device);
     double loading = milliseconds() - start;

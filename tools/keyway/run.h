@@ -8,6 +8,9 @@
 /* On a clock that only goes forward. */
 double milliseconds(void);
 
+/* The FILE of an --input option, which is FILE or NAME=FILE. */
+const char *input_path(const char *option);
+
 /* The tensors that the --input options name. */
 kw_dict read_inputs(kw_scope *s, kw_names options);
 

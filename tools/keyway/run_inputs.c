@@ -3,12 +3,16 @@
 
 #include <unistd.h>
 
-/* FILE or NAME=FILE. A path may have "=" in it too, so a file that exists wins. */
+/* A path may have "=" in it too, so a file that exists wins. */
+const char *input_path(const char *option) {
+    const char *name_end = option + strcspn(option, "=/");
+    return *name_end != '=' || access(option, F_OK) == 0 ? option : name_end + 1;
+}
+
 static kw_dict read_option(kw_scope *s, const char *option) {
-    size_t name_length = strcspn(option, "=/");
-    if (option[name_length] != '=' || access(option, F_OK) == 0) return kw_read_tensors(s, option);
-    const char *name = kw_format(s, "%.*s", (int)name_length, option);
-    const char *path = option + name_length + 1;
+    const char *path = input_path(option);
+    if (path == option) return kw_read_tensors(s, path);
+    const char *name = kw_format(s, "%.*s", (int)(path - option - 1), option);
     kw_dict file = kw_read_tensors(s, path);
     kw_named_tensor *named = kw_alloc(s, 1, sizeof *named);
     if (!named) return (kw_dict){0};
