@@ -179,6 +179,15 @@ Test(jagged, bad_structure_and_unsupported_operators_say_why) {
     EXPECT_ERROR(KW_UNSUPPORTED, "aten::cumsum", "to_padded_tensor");
 }
 
+Test(jagged, attention_on_buffers_checks_its_offsets) {
+    kw_tensor *x = kw_ones(s, KW_INTS(1, 2, 3));
+    kw_nested_attention(s, x, x, x, VECTOR(0, 2), VECTOR(0, 2), false, 1);
+    EXPECT_ERROR(KW_INVALID, "int64", "float32[2]");
+    kw_tensor *no_components = TENSOR(KW_INT64, KW_INTS(1), 0);
+    kw_nested_attention(s, x, x, x, no_components, no_components, false, 1);
+    EXPECT_ERROR(KW_INVALID, "do not fit");
+}
+
 static kw_values pooled_attention(kw_scope *scope, kw_tensors inputs, void *data) {
     (void)data;
     kw_tensor *x = inputs.at[0];

@@ -7,12 +7,22 @@
 /* The arguments of nested::attention and its backward. */
 enum { QUERY, KEY, VALUE, QUERY_OFFSETS, KEY_OFFSETS, IS_CAUSAL, SCALE, GRAD };
 
+static bool are_offsets(const kw_tensor *t) {
+    return t->dim == 1 && t->dtype == KW_INT64;
+}
+
 static bool check_buffers(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     kw_tensor *q = kw_arg_tensor(c, QUERY), *k = kw_arg_tensor(c, KEY), *v = kw_arg_tensor(c, VALUE);
+    kw_tensor *of_queries = kw_arg_tensor(c, QUERY_OFFSETS), *of_keys = kw_arg_tensor(c, KEY_OFFSETS);
+    if (!KW_CHECK(s, are_offsets(of_queries) && are_offsets(of_keys),
+                  "the offsets must be int64 vectors, not %s and %s", kw_tensor_text(s, of_queries),
+                  kw_tensor_text(s, of_keys))) {
+        return false;
+    }
     bool fits = q->dim == 3 && k->dim == 3 && v->dim == 3 && q->sizes[0] == k->sizes[0] && q->sizes[2] == k->sizes[2] &&
-                kw_same_ints((kw_ints){k->sizes, 2}, (kw_ints){v->sizes, 2}) &&
-                kw_arg_tensor(c, QUERY_OFFSETS)->numel == kw_arg_tensor(c, KEY_OFFSETS)->numel;
+                kw_same_ints((kw_ints){k->sizes, 2}, (kw_ints){v->sizes, 2}) && of_queries->numel == of_keys->numel;
+    if (fits && of_queries->numel <= 1) fits = q->sizes[1] == 0 && k->sizes[1] == 0;
     return KW_CHECK(s, fits, "the buffers %s, %s and %s do not fit each other, or their batches differ",
                     kw_tensor_text(s, q), kw_tensor_text(s, k), kw_tensor_text(s, v));
 }

@@ -101,7 +101,9 @@ static const struct hint_row {
     {"*softmax_backward_data", "grad_output=S output=S input_dtype=same"},
     {"glu", "self=n4m|nm6 dim=1|-1"},
     {"prelu", "self=ncX weight=c|1"},
-    {"scaled_dot_product_attention", "query=ngap key=ngbp value=ngbm attn_mask=ab|ab:bool dropout_p=0"},
+    /* A kernel may skip what is masked, or weigh it by zero, so the keys and values have no NaN. */
+    {"scaled_dot_product_attention", "query=ngap key=ngbp:unit value=ngbm:unit attn_mask=ab|ab:bool dropout_p=0"},
+    {"nested::attention*", "query=c4k key=c4k:unit value=c4m:unit grad=c4m query_offsets=3:ramp key_offsets=3:ramp"},
 
     {"bernoulli.Tensor", "p=S:unit"},
     {"bernoulli *dropout", "self=S:unit p=0.25|0.75"},

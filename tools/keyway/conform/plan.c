@@ -16,6 +16,7 @@ static const char *const style_names[N_STYLES] = {"plain", "strided", "offset", 
                                                   "0-dim", "extreme", "mixed",  "wide",      "long"};
 
 bool is_testable(kw_scope *s, const kw_op *op) {
+    if (kw_op_has_tag(op, "collective")) return false; /* Its result is undefined until it is waited for. */
     const kw_schema *schema = kw_op_schema(op);
     bool has_device = false;
     for (int i = 0; i < schema->n_args; i++) {
