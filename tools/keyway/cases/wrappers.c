@@ -16,7 +16,7 @@ static kw_values run_under_autocast(kw_scope *s, const case_function *inner, kw_
     return outputs;
 }
 
-/* Transforms nest in this order, the first outermost. One with no function is refused as unsupported. */
+/* Transforms nest in this order, the first outermost. */
 static const case_wrapper wrappers[] = {
     {"grad_outputs", .run = run_with_gradients},
     {"tangents", .run = run_under_jvp},
@@ -41,7 +41,6 @@ kw_names layer_names(kw_scope *s) {
 
 static const case_function *wrap(kw_scope *s, const loaded_case *c, const case_wrapper *wrapper,
                                  const case_function *inner) {
-    if (wrapper && !wrapper->run) kw_fail(s, KW_UNSUPPORTED, "cases with \"%s\" are not supported", wrapper->name);
     case_function *f = kw_alloc(s, 1, sizeof *f);
     if (f) *f = (case_function){c, wrapper, inner};
     return f;
