@@ -42,6 +42,10 @@ void kw_release(kw_tensor *t) {
     if (t && drop_reference(&((tensor *)t)->refs)) free_tensor(this_thread(), (tensor *)t);
 }
 
+bool kw_tensor_is_shared(const kw_tensor *t) {
+    return LOAD(((const tensor *)t)->refs) > 1;
+}
+
 static COLD void refuse_geometry(kw_scope *s, kw_dtype dtype, kw_ints sizes, const int64_t *strides, int64_t offset) {
     if (!KW_CHECK(s, kw_dtype_exists(dtype), "%d is not a dtype", dtype) ||
         !KW_CHECK(s, sizes.n >= 0 && sizes.n <= KW_MAX_DIMS, "a tensor can have up to %d dimensions, not %" PRId64,

@@ -68,3 +68,4 @@ keyway_command = executable(
 
 subdir('examples')
 subdir('bench')
+subdir('python')

@@ -59,6 +59,9 @@ KW_API const kw_entry_info *kw_table_entry(kw_scope *s, const kw_op *op, kw_key 
 /* The keys that these arguments give a call, before the thread's sets apply. */
 KW_API kw_keyset kw_argument_keys(kw_scope *s, const kw_op *op, const kw_value *args);
 
+/* Whether `t` has more than one owner. For a garbage collector, which holds one reference itself. */
+KW_API bool kw_tensor_is_shared(const kw_tensor *t);
+
 typedef enum kw_hop { KW_HOP_CALL, KW_HOP_REDISPATCH, KW_HOP_DECLINE, KW_HOP_RETURN } kw_hop;
 
 /* Told of every hop on every thread before its kernel runs, and with KW_HOP_RETURN after. */

@@ -1,0 +1,144 @@
+/* Python's dispatch modes and subclasses, as clients of the hooks layer. */
+#include "binding.h"
+
+#include <keyway/fake.h>
+
+static void run_mode(kw_call *c) {
+    run_handler(c, unbox(kw_this_hook(c)->state), AS_HOOK);
+}
+
+static const kw_mode python_mode = {sizeof(kw_mode), "TorchDispatchMode", .dispatch = run_mode};
+
+static kw_value push_mode(kw_scope *s, const kw_value *args) {
+    kw_push_mode(s, &python_mode, args[0].object);
+    return kw_none();
+}
+
+static kw_value clear_modes(kw_scope *s, const kw_value *args) {
+    (void)args;
+    kw_set_modes(s, KW_DISPATCH_STAGE, NULL);
+    return kw_none();
+}
+
+/* The thread's Python modes, innermost first. */
+static kw_value modes(kw_scope *s, const kw_value *args) {
+    (void)args;
+    const kw_mode_stack *stack = kw_modes(s, KW_DISPATCH_STAGE);
+    int64_t n = 0;
+    for (const kw_mode_stack *at = stack; at; at = at->rest) n++;
+    kw_value *found = kw_alloc(s, n, sizeof *found);
+    n = 0;
+    for (const kw_mode_stack *at = stack; found && at; at = at->rest) {
+        if (at->mode == &python_mode) found[n++] = kw_object_value(at->state);
+    }
+    return kw_list_value((kw_values){found, n});
+}
+
+/* It lives as long as the process, since C may hold a tensor of the class for that long. */
+typedef struct python_subclass {
+    kw_object object;
+    kw_subclass subclass;
+    PyObject *class;
+    PyObject *flatten;   /* (tensor) -> (inner tensors, context) */
+    PyObject *unflatten; /* (inner tensors, context, like) -> a tensor */
+    char name[];
+} python_subclass;
+
+static const kw_type subclass_type = {"Subclass", NULL};
+
+static void run_subclass(kw_call *c) {
+    run_handler(c, ((python_subclass *)kw_this_hook(c)->subclass->data)->class, AS_HOOK);
+}
+
+static kw_parts flatten(kw_scope *s, kw_tensor *t) {
+    const kw_parts *parts = kw_parts_of(s, t);
+    if (!parts) return (kw_parts){0};
+    const python_subclass *own = parts->subclass->data;
+    kw_value flat = call_python(s, own->flatten, KW_VALUES(kw_tensor_value(t)));
+    kw_tensors inner = tensors_of(s, item_of(s, flat, 0));
+    return (kw_parts){.inner = inner, .context = object_in(s, item_of(s, flat, 1), "PythonObject")};
+}
+
+static kw_tensor *unflatten(kw_scope *s, const kw_parts *parts, const kw_tensor *like) {
+    const python_subclass *own = parts->subclass->data;
+    kw_values args = KW_VALUES(kw_tensors_value(parts->inner), kw_object_value(parts->context), kw_tensor_value(like));
+    kw_value made = call_python(s, own->unflatten, args);
+    bool is_made = KW_CHECK(s, made.tag == KW_TAG_TENSOR, "%s.__tensor_unflatten__ gave no tensor", own->name);
+    return is_made ? made.tensor : kw_placeholder();
+}
+
+/* (name, class, parent or None, flatten, unflatten) */
+static kw_value new_subclass(kw_scope *s, const kw_value *args) {
+    size_t name_bytes = strlen(args[0].string) + 1;
+    const python_subclass *parent = args[2].tag ? object_in(s, args[2], subclass_type.name) : NULL;
+    python_subclass *made = kw_object_retain(kw_object_new(s, &subclass_type, sizeof *made + name_bytes));
+    if (!made) return kw_none();
+    memcpy(made->name, args[0].string, name_bytes);
+    made->class = Py_NewRef(unbox(args[1].object));
+    made->flatten = Py_NewRef(unbox(args[3].object));
+    made->unflatten = Py_NewRef(unbox(args[4].object));
+    made->subclass =
+        (kw_subclass){sizeof(kw_subclass), made->name, parent ? &parent->subclass : NULL, NULL, run_subclass, flatten,
+                      unflatten,           made};
+    return kw_object_value(made);
+}
+
+static kw_value set_subclass(kw_scope *s, const kw_value *args) {
+    const python_subclass *own = args[1].tag ? object_in(s, args[1], subclass_type.name) : NULL;
+    if (own || kw_parts_of(s, args[0].tensor))
+        kw_set_subclass(s, args[0].tensor, (kw_parts){own ? &own->subclass : NULL});
+    return kw_none();
+}
+
+/* (sizes, strides, offset, dtype, layout, device) */
+static kw_value new_shell(kw_scope *s, const kw_value *args) {
+    if (!KW_CHECK(s, !args[1].tag || args[1].n == args[0].n, "the sizes %s and the strides %s differ in length",
+                  kw_value_text(s, args[0]), kw_value_text(s, args[1]))) {
+        return kw_none();
+    }
+    kw_device device = kw_resolve_device(s, args[5].device);
+    kw_shell shell = {sizeof shell,         device.key,       device,       (kw_dtype)args[3].i,
+                      (kw_layout)args[4].i, ints_in(args[0]), args[1].ints, args[2].i};
+    return kw_tensor_value(kw_tensor_shell(s, &shell));
+}
+
+/* (operator, all its arguments, its results) */
+static kw_value correct_aliasing(kw_scope *s, const kw_value *args) {
+    const kw_op *op = kw_find_op(s, args[0].string);
+    kw_values bound = kw_bind(s, op, values_in(args[1]), NULL);
+    kw_value *results = kw_alloc(s, args[2].n, sizeof *results);
+    if (!KW_CHECK(s, (int32_t)args[2].n == kw_op_schema(op)->n_results, "%s cannot give %s", args[0].string,
+                  kw_value_text(s, args[2]))) {
+        return kw_none();
+    }
+    memcpy(results, args[2].list, args[2].n * sizeof *results);
+    kw_correct_aliasing(s, op, bound.at, results);
+    return kw_list_value((kw_values){results, args[2].n});
+}
+
+static kw_value inner_tensors(kw_scope *s, const kw_value *args) {
+    return kw_tensors_value(kw_flatten_subclass(s, args[0].tensor).inner);
+}
+
+static kw_value new_fake_mode(kw_scope *s, const kw_value *args) {
+    (void)args;
+    return kw_object_value(kw_fake_mode_new(s));
+}
+
+static kw_value to_fake(kw_scope *s, const kw_value *args) {
+    return kw_tensor_value(kw_to_fake(s, object_in(s, args[0], "FakeTensorMode"), args[1].tensor, args[2].device));
+}
+
+const service hook_services[] = {
+    {"push_mode", "p", push_mode, GUARD},
+    {"clear_modes", "", clear_modes, GUARD},
+    {"modes", "", modes},
+    {"new_subclass", "spvpp", new_subclass},
+    {"set_subclass", "tv", set_subclass},
+    {"new_shell", "IIiyld", new_shell},
+    {"correct_aliasing", "sVV", correct_aliasing},
+    {"inner_tensors", "t", inner_tensors},
+    {"new_fake_mode", "", new_fake_mode},
+    {"to_fake", "vtd", to_fake},
+    {NULL},
+};

@@ -1,0 +1,114 @@
+"""Tensors from Python's numbers, and exchange with NumPy and DLPack."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from . import _C, _constants
+from ._ops import aten
+from .overrides import _overridable
+
+if TYPE_CHECKING:
+    from ._tensor import Tensor
+
+
+def _flattened(data: Any) -> tuple[list[Any], list[int]]:
+    """The numbers of nested sequences, and their sizes."""
+    level, sizes = [data], []
+    while True:
+        level = [item.tolist() if hasattr(item, "tolist") else item for item in level]
+        rows = [item for item in level if isinstance(item, Sequence) and not isinstance(item, str | bytes)]
+        if not rows:
+            return level, sizes
+        lengths = {len(row) for row in rows}
+        if len(lengths) > 1 or len(rows) < len(level):
+            found = sorted(lengths) + ["a number"] * (len(rows) < len(level))
+            raise ValueError(f"the sequences at dimension {len(sizes)} must have one length, but have {found}")
+        if len(sizes) == 64:
+            raise ValueError("the sequences are nested more than 64 deep")
+        sizes.append(len(rows[0]))
+        level = [item for row in rows for item in row]
+
+
+def _inferred_dtype(values: list[Any]) -> _constants.dtype:
+    kinds = ((bool, _constants.bool_), (numbers.Integral, _constants.int64), (numbers.Real, _constants.float32))
+    classes = set(map(type, values)) or {float}
+    return next((dtype for kind, dtype in kinds if all(issubclass(c, kind) for c in classes)), _constants.complex64)
+
+
+def _check_fit(values: list[Any], dtype: _constants.dtype) -> None:
+    if dtype.is_floating_point or dtype.is_complex or dtype is _constants.bool_:
+        return
+    end = 2 ** (8 * dtype.itemsize - dtype.is_signed)
+    for value in values:
+        if isinstance(value, int | float) and not -end <= value < end:
+            raise RuntimeError(f"{value} cannot be converted to {dtype} without overflow")
+
+
+@_overridable
+def tensor(data: Any, *, dtype: Any = None, device: Any = None, requires_grad: bool = False) -> Tensor:
+    """A copy of a number, nested sequences, an array or a tensor."""
+    if isinstance(data, _C.TensorBase):
+        made = aten._to_copy.default(aten.detach.default(data), dtype=dtype, device=device)
+    else:
+        if hasattr(data, "__array_interface__"):
+            import numpy
+
+            made = from_numpy(numpy.array(data, order="C"))
+        else:
+            values, sizes = _flattened(data)
+            dtype = dtype or _inferred_dtype(values)
+            _check_fit(values, dtype)
+            made = _C.from_numbers(values, sizes, dtype)
+        made = aten.to.dtype_layout(aten.lift_fresh.default(made), dtype=dtype, device=device or _C.default_device())
+    result: Tensor = made
+    return result.requires_grad_() if requires_grad else result
+
+
+def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Tensor:
+    """The same, but with no copy if none is needed."""
+    if not isinstance(data, _C.TensorBase) and not hasattr(data, "__dlpack__"):
+        return tensor(data, dtype=dtype, device=device)
+    shared = data if isinstance(data, _C.TensorBase) else from_dlpack(data)
+    converted: Tensor = aten.to.dtype_layout(shared, dtype=dtype, device=device)
+    return converted
+
+
+def from_dlpack(source: Any) -> Tensor:
+    """Shares the memory of a capsule, or of anything with `__dlpack__`."""
+    shared: Tensor = _C.from_dlpack(source.__dlpack__() if hasattr(source, "__dlpack__") else source)
+    return shared
+
+
+from_numpy = from_dlpack
+
+
+class _ArrayMemory:
+    """The base of a NumPy array. It keeps the memory valid even if the tensor is resized."""
+
+    def __init__(self, x: Tensor, typestr: str) -> None:
+        self.memory = _C.keep_memory(x)
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": tuple(x.shape),
+            "strides": tuple(stride * x.dtype.itemsize for stride in _C.strides(x)),
+            "typestr": typestr,
+            "data": (_C.address(x), False),
+        }
+
+
+def to_numpy(x: Tensor) -> Any:
+    import numpy
+
+    if x.requires_grad or _C.has_key(x, "Conjugate") or _C.has_key(x, "Negative"):
+        raise RuntimeError("NumPy cannot share a tensor that requires gradients or has a lazy bit; pass force=True")
+    if x.dtype is _constants.bfloat16 or x.layout is not _constants.strided:
+        raise TypeError(f"NumPy has no {x.layout} arrays of {x.dtype}; convert the tensor first")
+    kind = numpy.dtype(_C.value_text(x.dtype))
+    if _C.numel(x) == 0:
+        return numpy.empty(x.shape, kind)
+    if not _C.address(x):
+        raise TypeError(f"this {type(x).__name__} on {x.device} has no host memory for NumPy to share; use .cpu()")
+    return numpy.asarray(_ArrayMemory(x, kind.str))

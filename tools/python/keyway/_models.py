@@ -1,0 +1,44 @@
+"""Models that `torch.export` saved, and files of tensors."""
+
+import os
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+from . import _C
+from ._creation import as_tensor
+from ._tensor import Tensor
+
+Path = str | os.PathLike[str]
+
+
+class Model:
+    """Buffers that the model writes to carry over from call to call, so calls take turns."""
+
+    def __init__(self, path: Path, device: Any = None) -> None:
+        self._session, parameters, buffers, inputs = _C.load_model(os.fspath(path), device)
+        self.parameters: dict[str, Tensor] = dict(parameters)
+        self.buffers: dict[str, Tensor] = dict(buffers)
+        self.input_names: list[str] = inputs
+        self._turn = threading.RLock()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """The one output, or a tuple of them all."""
+        inputs = [x if isinstance(x, Tensor) else as_tensor(x) for x in (*args, *kwargs.values())]
+        with self._turn:
+            named = _C.run_model(self._session, [""] * len(args) + list(kwargs), inputs)
+        outputs = tuple(output for _, output in named)
+        return outputs[0] if len(outputs) == 1 else outputs
+
+
+def load(path: Path, device: Any = None) -> Model:
+    return Model(path, device)
+
+
+def load_tensors(path: Path) -> dict[str, Tensor]:
+    """The tensors of a safetensors file, or that of a .npy file under the name ""."""
+    return {name or "": tensor for name, tensor in _C.read_tensors(os.fspath(path))}
+
+
+def save_tensors(tensors: Mapping[str, Tensor], path: Path) -> None:
+    _C.write_tensors(os.fspath(path), list(tensors), list(tensors.values()))

@@ -1,0 +1,1 @@
+"""The place that PyTorch gives make_fx."""

@@ -1,0 +1,4 @@
+from .._tensor import Parameter
+from . import functional
+
+__all__ = ["Parameter", "functional"]

@@ -1,0 +1,3 @@
+from . import _python_dispatch, _pytree
+
+__all__ = ["_python_dispatch", "_pytree"]

@@ -1,0 +1,45 @@
+# With `tools/python` of the build tree on PYTHONPATH, any Python from 3.11 on imports the package.
+python = import('python').find_installation('python3', required: get_option('python'))
+if not python.found()
+  subdir_done()
+endif
+python_headers = python.dependency(include_type: 'system', required: get_option('python'))
+if not python_headers.found() or python.language_version().version_compare('<3.11')
+  assert(not get_option('python').enabled(), 'the package needs Python 3.11 or later')
+  subdir_done()
+endif
+
+extension = shared_module(
+  '_C',
+  files(
+    'extension/attention.c',
+    'extension/autograd.c',
+    'extension/boxes.c',
+    'extension/data.c',
+    'extension/dlpack.c',
+    'extension/guards.c',
+    'extension/hooks.c',
+    'extension/kernels.c',
+    'extension/library.c',
+    'extension/models.c',
+    'extension/module.c',
+    'extension/operator.c',
+    'extension/services.c',
+    'extension/tensor.c',
+    'extension/transforms.c',
+    'extension/values.c',
+  ),
+  name_prefix: '',
+  name_suffix: 'abi3.so',
+  dependencies: [keyway, python_headers.partial_dependency(compile_args: true, includes: true)],
+  gnu_symbol_visibility: 'hidden',
+  build_rpath: meson.project_build_root(), # It is loaded through a link in another folder.
+)
+
+custom_target(
+  output: 'keyway',
+  input: extension,
+  command: ['sh', '-c', 'rm -rf "$2" && cp -rs "$0" "$2" && ln -sr "$1" "$2"', meson.current_source_dir() / 'keyway', '@INPUT@', '@OUTPUT@'],
+  build_always_stale: true,
+  build_by_default: true,
+)
