@@ -35,6 +35,7 @@ command_sources = files(
   'keyway/output.c',
   'keyway/profile/record.c',
   'keyway/profile/trace.c',
+  'keyway/quantize.c',
   'keyway/replay.c',
   'keyway/report.c',
   'keyway/resolve.c',

@@ -135,9 +135,21 @@ static void add_option(kw_scope *s, invocation *line, const option_row *row, con
 }
 
 /* Acts on what getopt_long returned for `word`, unless that is an operand. */
+/* The row that -o stands for, or NULL if the command has none. */
+static const option_row *output_row(const command *c) {
+    for (int i = 0; i < count_options(c); i++) {
+        if (strcmp(option_at(c, i)->name, "output") == 0) return option_at(c, i);
+    }
+    return NULL;
+}
+
 static void take_option(kw_scope *s, invocation *line, int code, const char *word) {
     if (code >= FIRST_ROW) {
         add_option(s, line, option_at(line->command, code - FIRST_ROW), optarg ? optarg : "");
+    } else if (code == 'o' && output_row(line->command)) {
+        add_option(s, line, output_row(line->command), optarg);
+    } else if (code == ':' && optopt == 'o' && output_row(line->command)) {
+        kw_fail(s, KW_INVALID, "-o needs a value");
     } else if (strcmp(word, "-h") == 0) {
         add_option(s, line, &common_options[HELP_ROW], "");
     } else if (optopt >= FIRST_ROW) {
@@ -182,7 +194,7 @@ invocation parse_command_line(kw_scope *s, int argc, char **argv) {
         const struct option *table = getopt_table(s, line.command);
         const char *word = argv[optind];
         /* "-" hands over operands in their place, so the table can grow once the command is named. */
-        int code = getopt_long(argc, argv, "-:", table, NULL);
+        int code = getopt_long(argc, argv, "-:o:", table, NULL);
         if (code == -1) break;
         if (code == OPERAND) {
             take_word(s, &line, operands, word);

@@ -21,10 +21,6 @@ static void quantize_by_tensors(kw_call *c) {
     kw_return(c, quantize_uniformly(s, float_input(c), scale, zero_point.i, kw_arg_dtype(c, 3)));
 }
 
-static bool has_values(const kw_tensor *t) {
-    return t->numel > 0 && t->storage->memory;
-}
-
 static void check_channel_values(kw_scope *s, kw_tensor *scales, kw_tensor *zero_points, kw_dtype dtype) {
     if (!has_values(scales) || !has_values(zero_points)) return;
     kw_tuple scale_ends = kw_aminmax(s, scales);

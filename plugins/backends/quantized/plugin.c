@@ -1,5 +1,5 @@
 /* Defines the quantized operators and registers the kernels. */
-#include "quantized.h"
+#include "flow/flow.h"
 
 static const struct {
     const char *schema, *tags;
@@ -39,8 +39,12 @@ static void register_row(kw_scope *s, const quantized_row *row) {
 static void init(kw_scope *s) {
     kw_register(s, &(kw_kernel_spec){.key = kw_claim_layer(s, "Quantized", NULL), .choose = choose});
     find_quantized_key(s);
+    choose_cpu_loops(s);
+    static const kw_quantize_service service = {sizeof service, prepare_model, convert_graph, fuse_graph,
+                                                describe_graph};
+    kw_provide(s, "quantized", &service);
     for (int64_t i = 0; i < KW_COUNT(definitions); i++) kw_define(s, definitions[i].schema, definitions[i].tags);
-    const quantized_row *files[] = {construct_rows, decomposed_rows, product_rows, rearrange_rows};
+    const quantized_row *files[] = {construct_rows, cpu_rows, decomposed_rows, product_rows, rearrange_rows};
     for (int64_t i = 0; i < KW_COUNT(files); i++) {
         for (const quantized_row *row = files[i]; row->op; row++) register_row(s, row);
     }

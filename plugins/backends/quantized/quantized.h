@@ -42,6 +42,7 @@ typedef struct quantized_parts {
 
 void find_quantized_key(kw_scope *s);
 bool is_quantized(const kw_tensor *t);
+bool has_values(const kw_tensor *t); /* Of a dense tensor: it is neither empty nor on Meta. */
 
 /* The dtype of a quantized dtype's integers. Any other is an error. */
 kw_dtype integer_dtype(kw_scope *s, kw_dtype quantized);
@@ -98,7 +99,9 @@ typedef struct quantized_row {
 #define AS_RULE ""
 
 /* Each ends with a row of NULLs. */
-extern const quantized_row construct_rows[], decomposed_rows[], product_rows[], rearrange_rows[];
+extern const quantized_row construct_rows[], cpu_rows[], decomposed_rows[], product_rows[], rearrange_rows[];
 
 /* The kernel of an operator that only moves or picks elements, or NULL for any other. */
 kw_kernel rearranging_kernel(const kw_op *op);
+
+void choose_cpu_loops(kw_scope *s);

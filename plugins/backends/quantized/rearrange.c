@@ -48,7 +48,7 @@ static quantized_parts follow_axis(kw_call *c, quantized_parts parts, const kw_t
         return parts;
     }
     quantized_parts uniform = {.integers = parts.integers, .scale = 1};
-    if (spread->numel == 0 || !spread->storage->memory) return uniform;
+    if (!has_values(spread)) return uniform;
     if (kw_is_inexact(parts.zero_points->dtype)) refuse_quantized(c, "a single zero point must be an integer");
     uniform.scale = kw_item(s, kw_as_strided_ex(s, parts.scales, KW_INTS(1), KW_INTS(1), first)).f;
     uniform.zero_point = kw_item(s, kw_as_strided_ex(s, parts.zero_points, KW_INTS(1), KW_INTS(1), first)).i;

@@ -2,7 +2,7 @@
 #include "quantized.h"
 
 static kw_slot slot;
-static kw_key quantized_key;
+static kw_key quantized_key, meta_key;
 
 static const struct {
     kw_dtype quantized, integer;
@@ -11,6 +11,11 @@ static const struct {
 void find_quantized_key(kw_scope *s) {
     slot = kw_find_slot(s, "quantized");
     quantized_key = kw_find_key(s, "Quantized");
+    meta_key = kw_find_key(s, "Meta");
+}
+
+bool has_values(const kw_tensor *t) {
+    return t->numel > 0 && !kw_keyset_has(t->keys, meta_key);
 }
 
 bool is_quantized(const kw_tensor *t) {
