@@ -17,6 +17,7 @@ schemas = files(
 # Operators that a plugin other than `aten` defines. They get wrappers too.
 other_schemas = files(
   'aten/collectives.schemas',
+  'aten/mkldnn.schemas',
   'aten/named.schemas',
   'aten/nested.schemas',
   'aten/quantized.schemas',

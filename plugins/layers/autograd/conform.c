@@ -27,6 +27,7 @@ static kw_tensor *sum_to_sizes(kw_scope *s, kw_tensor *grad, kw_ints sizes) {
 
 kw_tensor *conformed_grad(kw_scope *s, const kw_operand *input) {
     kw_tensor *grad = input->grad;
+    if (grad->layout == KW_MKLDNN) grad = kw_to_dense(s, grad); /* Most formulas need operators that it lacks. */
     if (!kw_same_ints(kw_sizes(grad), input->sizes)) grad = sum_to_sizes(s, grad, input->sizes);
     if (grad->dtype == input->dtype && kw_same_device(grad->device, input->device)) return grad;
     if (!kw_can_cast(grad->dtype, input->dtype)) grad = kw_real(s, grad);

@@ -1,0 +1,29 @@
+# Only the headers are needed here: the library is opened at first use.
+has_onednn = cc.has_header_symbol('dnnl.h', 'dnnl_use_scale')
+if not has_onednn
+  subdir_done()
+endif
+
+mkldnn_schemas = custom_target(
+  input: '../../../plugin-api/aten/mkldnn.schemas',
+  output: 'schemas.inc',
+  command: [generate_wrappers, 'table', '@INPUT@'],
+  capture: true,
+)
+
+mkldnn_sources = files(
+  '../gpu/library.c',
+  'compatibility.c',
+  'execute.c',
+  'kernels.c',
+  'layout.c',
+  'overrides.c',
+  'plugin.c',
+)
+
+plugins += {
+  'name': 'mkldnn',
+  'sources': [mkldnn_sources, mkldnn_schemas],
+  'dependencies': [threads, dependency('dl'), dependency('openmp')],
+  'include_directories': include_directories('.'),
+}
