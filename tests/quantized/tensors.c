@@ -50,6 +50,13 @@ Test(tensors, a_write_through_a_view_reaches_its_base) {
     EXPECT_NUMBERS(kw_dequantize(s, kw_quantized_add(s, q, q, 2, 1)), -2, 0, 6);
 }
 
+Test(tensors, pooling_keeps_the_scale) {
+    kw_tensor *q = kw_quantize_per_tensor(s, TENSOR(KW_FLOAT32, KW_INTS(1, 2, 2), -1, 2, 3, 0.5), 0.5, 7, KW_QINT8);
+    EXPECT_NUMBERS(kw_dequantize(s, kw_max_pool2d(s, q, KW_INTS(2, 2))), 3);
+    EXPECT_NUMBERS(kw_dequantize(s, kw_avg_pool2d(s, q, KW_INTS(2, 2))), 1);
+    EXPECT_NUMBERS(kw_dequantize(s, kw_fill_(s, q, kw_float(1.4))), 1.5, 1.5, 1.5, 1.5);
+}
+
 Test(tensors, bad_parameters_are_refused) {
     kw_tensor *x = VECTOR(1, 2);
     kw_quantize_per_tensor(s, x, 0, 0, KW_QINT8);

@@ -55,7 +55,7 @@ static bool read_max_pooling(kw_call *c, int at, pooling *p) {
     kw_scope *s = kw_call_scope(c);
     if (!read_pooling(c, at, kw_arg_ints(c, at + 4), kw_arg_bool(c, at + 5), p)) return false;
     kw_kind kind = kw_dtype_kind(p->input->dtype);
-    return KW_CHECK(s, kind == KW_KIND_INTEGER || kind == KW_KIND_FLOAT, "the input must be of real numbers, but is %s",
+    return KW_CHECK(s, kind != KW_KIND_BOOL && kind != KW_KIND_COMPLEX, "the input must be of real numbers, but is %s",
                     kw_tensor_text(s, p->input));
 }
 

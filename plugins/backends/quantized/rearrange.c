@@ -1,4 +1,4 @@
-/* Operators that keep a quantized tensor's scales: views, copies, choices of elements, and clamps. */
+/* Operators that keep a quantized tensor's scales: views, copies, choices of elements, clamps and averages. */
 #include "quantized.h"
 
 #include <math.h>
@@ -158,6 +158,25 @@ static void copy_(kw_call *c) {
     kw_return(c, target);
 }
 
+static void fill_(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *target = kw_arg_tensor(c, 0);
+    kw_return(c, kw_copy_(s, target, kw_number(s, c->args[1])));
+}
+
+/* For an operator with f(k x) = k f(x) for positive k, which can therefore work in steps of the scale. */
+static void on_steps(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    quantized_parts parts = per_tensor_parts(s, kw_arg_tensor(c, 0));
+    affine shift = uniform_map(s, 1, 0);
+    shift.zero_points = kw_scalar(s, (double)parts.zero_point); /* A float, so that it is added before rounding. */
+    kw_dtype dtype = parts.integers->dtype;
+    kw_value steps;
+    call_on(c, to_floats(s, parts.integers, shift), &steps);
+    if (!kw_ok(s)) return;
+    kw_return(c, with_integers(s, to_integers(s, steps.tensor, shift, interval_of(s, dtype), dtype), &parts));
+}
+
 /* The result has the scale of the first tensor. */
 static void cat(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
@@ -197,7 +216,22 @@ static void clamp(kw_call *c) {
 }
 
 const quantized_row rearrange_rows[] = {
-    {"aten::_unsafe_view", view}, {"aten::clone", copy},     {"aten::_to_copy", copy},   {"aten::copy_", copy_},
-    {"aten::cat", cat},           {"aten::relu", clamp},     {"aten::relu_", clamp},     {"aten::clamp", clamp},
-    {"aten::clamp_", clamp},      {"aten::hardtanh", clamp}, {"aten::hardtanh_", clamp}, {NULL},
+    {"aten::_unsafe_view", view},
+    {"aten::clone", copy},
+    {"aten::_to_copy", copy},
+    {"aten::copy_", copy_},
+    {"aten::cat", cat},
+    {"aten::relu", clamp},
+    {"aten::relu_", clamp},
+    {"aten::clamp", clamp},
+    {"aten::clamp_", clamp},
+    {"aten::hardtanh", clamp},
+    {"aten::hardtanh_", clamp},
+    {"aten::fill_.Scalar", fill_},
+    {"aten::leaky_relu", on_steps},
+    {"aten::mean", on_steps},
+    {"aten::mean.dim", on_steps},
+    {"aten::avg_pool2d", on_steps},
+    {"aten::_adaptive_avg_pool2d", on_steps},
+    {NULL},
 };

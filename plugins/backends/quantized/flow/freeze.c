@@ -66,7 +66,8 @@ static const kw_op *functional_form(const rewrite *r, survey seen, const kw_node
     const kw_node *maker = producer_of(r, node->args.at[0]);
     if (!maker || maker->n_results != 1 || sole_user(r, maker) < 0) return NULL;
     if (kw_op_schema(maker->op)->results[0].alias && !functional_form(r, seen, maker)) return NULL;
-    if (calls(maker, "aten::dropout")) return NULL; /* In inference it gives its input, which its schema hides. */
+    /* In inference a dropout gives its input, which its schema hides. */
+    if (strstr(kw_op_name(maker->op), "dropout")) return NULL;
     for (int64_t i = 0; i < node->args.n; i++) {
         kw_value arg = node->args.at[i].tag == KW_TAG_REF ? seen.examples[node->args.at[i].i] : node->args.at[i];
         if (arg.tag == KW_TAG_TENSOR && arg.tensor->dtype != KW_FLOAT32) return NULL;
