@@ -20,6 +20,17 @@ libm = cc.find_library('m')
 threads = dependency('threads')
 jansson = dependency('jansson')
 
+# A wheel holds the whole prefix inside the Python package.
+python = import('python').find_installation(required: get_option('python'))
+install_dirs = {}
+foreach name : ['bindir', 'datadir', 'includedir', 'libdir']
+  dir = get_option(name)
+  if get_option('wheel')
+    dir = python.get_install_dir(pure: false) / 'keyway/prefix' / dir
+  endif
+  install_dirs += {name: dir}
+endforeach
+
 subdir('plugin-api')
 subdir('core')
 subdir('loader')
@@ -33,18 +44,21 @@ libkeyway = shared_library(
   gnu_symbol_visibility: 'hidden',
   soversion: '1',
   install: true,
+  install_dir: install_dirs['libdir'],
 )
 keyway = declare_dependency(link_with: libkeyway, dependencies: [plugin_api, libm])
 
-example_dir = get_option('datadir') / 'keyway' / 'examples'
+example_dir = install_dirs['datadir'] / 'keyway' / 'examples'
 
-pkgconfig = import('pkgconfig')
-pkgconfig.generate(
-  name: 'keyway',
-  description: 'PyTorch\'s dispatcher as a small C library',
-  libraries: [libkeyway, '-Wl,-rpath,${libdir}'],
-  variables: ['plugindir=${libdir}/keyway', 'exampledir=${prefix}' / example_dir],
-)
+if not get_option('wheel')
+  pkgconfig = import('pkgconfig')
+  pkgconfig.generate(
+    name: 'keyway',
+    description: 'PyTorch\'s dispatcher as a small C library',
+    libraries: [libkeyway, '-Wl,-rpath,${libdir}'],
+    variables: ['plugindir=${libdir}/keyway', 'exampledir=${prefix}' / example_dir],
+  )
+endif
 
 subdir('plugins')
 

@@ -26,7 +26,7 @@ other_schemas = files(
 
 generate_wrappers = find_program('../tools/generate/wrappers.py')
 subdir('include/keyway')
-install_subdir('include/keyway', install_dir: get_option('includedir'), exclude_files: 'meson.build')
+install_subdir('include/keyway', install_dir: install_dirs['includedir'], exclude_files: 'meson.build')
 
 # All that a plugin may see.
 plugin_api = declare_dependency(include_directories: 'include', sources: ops_h)

@@ -30,7 +30,7 @@ foreach plugin : plugins
     dependencies: [plugin.get('dependencies', []), keyway], # A plugin's own libraries come before libm.
     gnu_symbol_visibility: 'hidden',
     install: true,
-    install_dir: get_option('libdir') / 'keyway',
+    install_dir: install_dirs['libdir'] / 'keyway',
     install_rpath: '$ORIGIN/..',
   )
 endforeach

@@ -64,6 +64,8 @@ keyway_command = executable(
   implicit_include_directories: false, # Or <keyway/...> would find the command's own headers.
   dependencies: [keyway, threads, dependency('inih'), jansson],
   install: true,
+  install_dir: install_dirs['bindir'],
+  build_rpath: '$ORIGIN/..' / get_option('libdir'), # A wheel is packed from the build tree.
   install_rpath: '$ORIGIN/..' / get_option('libdir'),
 )
 

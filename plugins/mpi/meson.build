@@ -21,7 +21,7 @@ if mpi.found()
     dependencies: [keyway, mpi, threads],
     gnu_symbol_visibility: 'hidden',
     install: true,
-    install_dir: get_option('libdir') / 'keyway/mpi',
+    install_dir: install_dirs['libdir'] / 'keyway/mpi',
     install_rpath: '$ORIGIN/../..',
   )
   plugins += {'name': 'mpi', 'sources': files('kernels.c'), 'dependencies': [dependency('dl'), threads]}

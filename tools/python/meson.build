@@ -1,5 +1,4 @@
 # With `tools/python` of the build tree on PYTHONPATH, any Python from 3.11 on imports the package.
-python = import('python').find_installation('python3', required: get_option('python'))
 if not python.found()
   subdir_done()
 endif
@@ -8,6 +7,9 @@ if not python_headers.found() or python.language_version().version_compare('<3.1
   assert(not get_option('python').enabled(), 'the package needs Python 3.11 or later')
   subdir_done()
 endif
+
+package_dir = python.get_install_dir(pure: false) / 'keyway'
+to_library = '$ORIGIN/prefix' / get_option('libdir')
 
 extension = shared_module(
   '_C',
@@ -33,7 +35,10 @@ extension = shared_module(
   name_suffix: 'abi3.so',
   dependencies: [keyway, python_headers.partial_dependency(compile_args: true, includes: true)],
   gnu_symbol_visibility: 'hidden',
-  build_rpath: meson.project_build_root(), # It is loaded through a link in another folder.
+  build_rpath: get_option('wheel') ? to_library : meson.project_build_root(), # It is loaded through a link.
+  install: get_option('wheel'),
+  install_dir: package_dir,
+  install_rpath: to_library,
 )
 
 custom_target(
@@ -43,3 +48,15 @@ custom_target(
   build_always_stale: true,
   build_by_default: true,
 )
+
+if get_option('wheel')
+  install_subdir('keyway', install_dir: package_dir, strip_directory: true)
+  custom_target(
+    input: schemas + other_schemas,
+    output: '_generated.pyi',
+    command: [python, files('../generate/stubs.py'), '@INPUT@'],
+    capture: true,
+    install: true,
+    install_dir: package_dir,
+  )
+endif

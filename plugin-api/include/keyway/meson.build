@@ -1,4 +1,4 @@
-header_dir = get_option('includedir') / 'keyway'
+header_dir = install_dirs['includedir'] / 'keyway'
 
 ops_h = custom_target(
   input: schemas + other_schemas,
