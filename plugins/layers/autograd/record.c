@@ -106,8 +106,11 @@ static node *record_node(kw_scope *s, const plan *p, const kw_value *args, const
     FOR_EACH_BIT(i, saved.results) {
         if (i >= n->n_outputs) break;
         operand *result = &n->operands[n->n_inputs + i];
-        save_result(s, result, results.at[i], i);
-        result->is_result = is_differentiable(p, results, (int64_t)i);
+        if (is_differentiable(p, results, (int64_t)i)) {
+            save_result(s, result, results.at[i], i);
+        } else {
+            save_input(s, result, results.at[i]); /* It gets no history, so it cannot hold this node. */
+        }
     }
     return n;
 }
