@@ -74,7 +74,9 @@ def main() -> None:
     functions: dict[str, list[str]] = collections.defaultdict(list)
     methods: dict[str, list[str]] = collections.defaultdict(list)
     for line in (line for path in sys.argv[1:] for line in Path(path).read_text().splitlines()):
-        found = re.match(r"aten::([a-z]\w*)[.\w]*\((.*)\) -> (.*?)(?:  # (.*))?$", re.sub(r"(?<=Tensor)\(.*?\)", "", line))
+        found = re.match(
+            r"aten::([a-z]\w*)[.\w]*\((.*)\) -> (.*?)(?:  # (.*))?$", re.sub(r"(?<=Tensor)\(.*?\)", "", line)
+        )
         if not found:
             continue
         arguments = [text for text in re.split(r", (?=[A-Za-z*])", found[2]) if text]

@@ -7,9 +7,6 @@
 static bool is_default(const kw_param *param, kw_value v) {
     kw_value usual = param->default_value;
     if (!param->has_default) return false;
-    if (param->is_scalar && kw_is_number(v) && kw_is_number(usual) && v.tag != KW_TAG_COMPLEX) {
-        return kw_as_float(v) == kw_as_float(usual);
-    }
     if (v.tag != usual.tag || v.n != usual.n) return false;
     if (v.tag == KW_TAG_STRING) return strcmp(v.string, usual.string) == 0;
     if (v.tag == KW_TAG_INTS) return v.n == 0 || memcmp(v.ints, usual.ints, v.n * sizeof *v.ints) == 0;
@@ -36,7 +33,8 @@ static PyObject *keyword_arguments(kw_call *c, const kw_schema *schema) {
 
 /* The classes of the arguments that have a dispatch hook, each before those that it derives from. */
 static bool add_class(kw_scope *s, PyObject *classes, kw_tensor *t) {
-    if (!t || !kw_parts_of(s, t)) return true;
+    const kw_parts *parts = t ? kw_parts_of(s, t) : NULL;
+    if (!parts || !parts->subclass->dispatch) return true;
     PyObject *tensor = wrap_tensor(s, t);
     if (!tensor) return false;
     PyTypeObject *class = Py_TYPE(tensor);

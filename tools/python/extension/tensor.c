@@ -45,7 +45,7 @@ static PyObject *new_object(kw_scope *s, PyObject *class, kw_tensor *t) {
 static PyObject *first_class(kw_scope *s, const kw_tensor *t) {
     static kw_keyset python_key;
     if (!python_key) python_key = kw_keyset_of(kw_find_key(s, "Python"));
-    const kw_parts *parts = t->keys & python_key ? kw_parts_of(s, t) : NULL;
+    const kw_parts *parts = t->keys & python_key || t->layout == KW_JAGGED ? kw_parts_of(s, t) : NULL;
     if (!parts) return Py_NewRef(package.tensor_class);
     return PyObject_CallFunction(package.native_class, "s", parts->subclass->name);
 }

@@ -4,7 +4,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from . import _C, _connect, _subclasses, amp, autograd, func, library, nn, overrides, utils
+from . import _C, _connect, _subclasses, amp, autograd, func, library, nested, nn, overrides, utils
 from ._constants import (
     Size,
     bfloat16,
@@ -38,6 +38,9 @@ from ._constants import bool_ as bool
 from ._creation import as_tensor, from_dlpack, from_numpy, tensor
 from ._errors import OutOfMemoryError
 from ._generated import *
+
+# isort: split
+from ._functional import broadcast_tensors, einsum, meshgrid, norm  # In place of the generated ones.
 from ._models import Model, load, load_tensors, save_tensors
 from ._ops import ops
 from ._random import Generator, manual_seed

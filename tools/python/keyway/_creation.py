@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 
 def _flattened(data: Any) -> tuple[list[Any], list[int]]:
     """The numbers of nested sequences, and their sizes."""
-    level, sizes = [data], []
+    level = [data]
+    sizes: list[int] = []
     while True:
         level = [item.tolist() if hasattr(item, "tolist") else item for item in level]
         rows = [item for item in level if isinstance(item, Sequence) and not isinstance(item, str | bytes)]

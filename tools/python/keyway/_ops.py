@@ -198,7 +198,10 @@ def function(name: str, operator: str, is_binary: bool = False) -> _C.Function:
 @functools.cache
 def _results_class(name: str) -> Any:
     fields = [result.name for result in overload(name)._schema.returns]
-    return collections.namedtuple(overload(name)._opname.strip("_"), fields)._make if all(fields) else tuple
+    if not all(fields):
+        return tuple
+    named: Any = collections.namedtuple(overload(name)._opname.strip("_"), fields)  # type: ignore[misc]
+    return named._make
 
 
 def named_results(name: str, results: tuple[Any, ...]) -> Any:

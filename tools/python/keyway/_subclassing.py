@@ -57,7 +57,7 @@ def prepare(cls: type[Tensor], base: type[Tensor]) -> None:
     if not _defines(cls, "__torch_dispatch__", base):
         return
     if not _defines(cls, "__torch_function__", base):
-        cls.__torch_function__ = _disabled_torch_function_impl  # type: ignore[method-assign,assignment]
+        cls.__torch_function__ = _disabled_torch_function_impl  # type: ignore[method-assign]
     cls._subclass = _C.new_subclass(cls.__name__, cls, cls._subclass, _flatten, _unflatten)
 
 

@@ -6,8 +6,9 @@ import copy
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Self
 
-from . import _C, _constants, _creation, _indexing, _subclassing, autograd
+from . import _C, _constants, _creation, _functional, _indexing, _subclassing, autograd
 from ._generated import _Methods
+from ._guards import ServiceGuard
 from ._ops import aten
 from .overrides import DisableTorchFunctionSubclass, Kwargs, _disabled_torch_function_impl, _overridable
 
@@ -72,7 +73,8 @@ class Tensor(_Methods):
     _make_wrapper_subclass = staticmethod(_subclassing.make_wrapper_subclass)
 
     def as_subclass(self, cls: type[_subclassing.T]) -> _subclassing.T:
-        return _subclassing.adopt(cls, aten.alias.default._call_plainly(self))
+        with ServiceGuard(_C.clear_modes):
+            return _subclassing.adopt(cls, aten.alias.default._call_plainly(self))
 
     # Metadata
 
@@ -185,6 +187,7 @@ class Tensor(_Methods):
     def where(self, condition: Tensor, other: Any) -> Any:
         return aten.where(condition, self, other)
 
+    norm = _functional.norm
     __getitem__ = _overridable(_indexing.__getitem__)
     __setitem__ = _overridable(_indexing.__setitem__)
     __rsub__ = _reflected(lambda x, other: aten.rsub(x, other), "__rsub__")

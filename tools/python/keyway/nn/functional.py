@@ -27,6 +27,11 @@ def relu(input: Any, inplace: bool = False) -> Any:
 
 
 @_overridable
+def elu(input: Any, alpha: float = 1.0, inplace: bool = False) -> Any:
+    return (aten.elu_ if inplace else aten.elu)(input, alpha)
+
+
+@_overridable
 def dropout(input: Any, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:
     return (aten.dropout_ if inplace else aten.dropout)(input, p, training)
 

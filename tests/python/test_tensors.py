@@ -1,0 +1,110 @@
+import copy
+import gc
+import sys
+import threading
+import weakref
+from pathlib import Path
+
+import keyway
+import numpy
+import pytest
+
+aten = keyway.ops.aten
+DIGITS = Path(__file__).parents[2] / "tools/examples/digits"
+
+
+@pytest.mark.parametrize(
+    "index",
+    [1, -1, slice(1, None), (..., 2), (None, 0), ([0, 1], [1, 2]), (slice(None), [2, 0]), (0, ..., [1]), True, (), []],
+)
+def test_indexing_reads_and_writes_as_numpy_does(index):
+    want = numpy.arange(24).reshape(2, 3, 4)
+    x = keyway.tensor(want)
+    if index != (0, ..., [1]):  # NumPy alone counts the 0 as an array, and moves the dimension.
+        assert x[index].tolist() == want[index].tolist()
+    x[index] = want[index] = -1
+    assert x.tolist() == want.tolist()
+
+
+@pytest.mark.parametrize(
+    ("code", "error", "words"),
+    [
+        ("x + keyway.ones(3)", RuntimeError, "3"),
+        ("x.sum(4)", IndexError, "4"),
+        ("x[2]", IndexError, "2"),
+        ("x + 'a'", TypeError, "str"),
+        ("keyway.sin(x, x)", TypeError, "aten::sin"),
+        ("x + 2**70", OverflowError, "too"),
+        ("keyway.tensor([[1], [2, 3]])", ValueError, "dimension 1"),
+        ("keyway.tensor(300, dtype=keyway.uint8)", RuntimeError, "300"),
+        ("keyway.load('absent.pt2')", OSError, "absent.pt2"),
+        ("aten.add.Absent", AttributeError, "Absent"),
+    ],
+)
+def test_errors_have_pytorchs_types(code, error, words):
+    with pytest.raises(error, match=words):
+        eval(code, {"keyway": keyway, "aten": aten, "x": keyway.ones(2)})
+
+
+def test_numpy_and_dlpack_share_memory():
+    array = numpy.zeros((2, 3), numpy.float32)
+    x = keyway.from_numpy(array).T
+    x += 1
+    x.numpy()[2, 0] = 5
+    assert array.tolist() == [[1, 1, 5], [1, 1, 1]] == numpy.from_dlpack(x).T.tolist()
+
+
+def test_attributes_live_as_long_as_the_tensor():
+    class Note:
+        pass
+
+    x, grad = keyway.ones(1, requires_grad=True), keyway.ones(1)
+    grad.note = Note()
+    grad.note.cycle, note = grad, weakref.ref(grad.note)
+    x.grad = grad
+    assert x.grad is grad
+    del grad
+    gc.collect()
+    assert x.grad.note is note() is not None
+    x.grad = None
+    gc.collect()
+    assert note() is None
+
+
+def test_a_deep_copy_shares_nothing():
+    x = keyway.nn.Parameter(keyway.ones(2))
+    y = copy.deepcopy(x)
+    x.data.zero_()
+    assert (type(y), y.requires_grad, y.tolist(), x.tolist()) == (type(x), True, [1, 1], [0, 0])
+
+
+def test_guards_belong_to_their_thread():
+    seen = []
+    with keyway.no_grad():
+        thread = threading.Thread(target=lambda: seen.append(keyway.is_grad_enabled()))
+        thread.start()
+        thread.join()
+        keyway.set_grad_enabled(False)
+        seen.append(keyway.is_grad_enabled())
+    assert seen == [True, False] and keyway.is_grad_enabled()
+
+
+def test_a_long_kernel_lets_other_threads_run():
+    x, ran = keyway.ones(512, 512), []
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(100)  # So only a call that releases the GIL lets the thread in.
+    try:
+        threading.Timer(0.01, ran.append, [True]).start()
+        assert any((x @ x) is not None and ran for _ in range(5000))
+    finally:
+        sys.setswitchinterval(interval)
+
+
+def test_a_seed_repeats_the_numbers():
+    first, second = (keyway.randn(3, generator=keyway.Generator().manual_seed(7)) for _ in range(2))
+    assert first.tolist() == second.tolist() != keyway.randn(3).tolist()
+
+
+def test_a_model_runs():
+    model, data = keyway.load(DIGITS / "model.pt2"), keyway.load_tensors(DIGITS / "test.safetensors")
+    assert (model(images=data["images"])[1] == data["labels"]).float().mean() > 0.9
