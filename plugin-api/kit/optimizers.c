@@ -1,5 +1,6 @@
 /* SGD and AdamW, in dispatched operators, so that they run on any device. */
 #include <keyway/autograd.h>
+#include <keyway/inspect.h>
 #include <keyway/keyway.h>
 #include <keyway/training.h>
 #include <math.h>
@@ -53,22 +54,56 @@ static kw_tensor *as_real(kw_scope *s, kw_tensor *t) {
     return kw_dtype_kind(t->dtype) == KW_KIND_COMPLEX ? kw_view_as_real(s, kw_resolve_conj(s, t)) : t;
 }
 
+typedef struct adamw_operands {
+    kw_tensor *p, *g, *m, *v;
+} adamw_operands;
+
 /* p = (1 - lr decay) p - lr (m / c1) / (sqrt(v / c2) + eps), where m and v are running means of g and its square, and
  * c = 1 - beta^steps undoes their start at 0. Moving sqrt(c2) into the numbers saves a pass over the tensors. */
+static void adamw_formula(kw_scope *s, const kw_adamw_options *settings, int64_t n_steps, adamw_operands of) {
+    double c1 = 1 - pow(settings->beta1, (double)n_steps);
+    double root_c2 = sqrt(1 - pow(settings->beta2, (double)n_steps));
+
+    kw_lerp_(s, of.m, of.g, kw_float(1 - settings->beta1));
+    kw_mul_(s, of.v, kw_scalar(s, settings->beta2));
+    kw_addcmul__ex(s, of.v, of.g, of.g, kw_float(1 - settings->beta2));
+    kw_tensor *spread = kw_sqrt(s, of.v);
+    kw_add_(s, spread, kw_scalar(s, settings->eps * root_c2));
+    if (settings->weight_decay != 0) kw_mul_(s, of.p, kw_scalar(s, 1 - settings->lr * settings->weight_decay));
+    kw_addcdiv__ex(s, of.p, of.m, spread, kw_float(-settings->lr * root_c2 / c1));
+}
+
+/* The operands of a piece this long stay in a CPU's cache from the formula's first pass to its last. */
+enum { PIECE_ELEMENTS = 256 << 10 };
+
+/* Other devices pay more for each call than the cache saves, and a subclass may have no views. */
+static bool gains_from_pieces(kw_scope *s, const kw_tensor *t) {
+    if (t->numel <= PIECE_ELEMENTS || !kw_is_contiguous(t)) return false;
+    const kw_key_info *host = kw_describe_key(s, kw_host_device().key);
+    return host && t->keys == host->tensor_keys;
+}
+
+static kw_tensor *piece_at(kw_scope *s, kw_tensor *t, int64_t start) {
+    return kw_slice_ex(s, kw_flatten(s, t), 0, kw_int(start), kw_int(start + PIECE_ELEMENTS), 1);
+}
+
 static void adamw_update(kw_scope *s, const kw_adamw_options *settings, trained *t, kw_tensor *grad) {
     kw_tensor *p = as_real(s, t->parameter), *g = as_real(s, grad);
     kw_tensor *m = zeros_at_first(s, &t->mean, p);
     kw_tensor *v = zeros_at_first(s, &t->mean_square, p);
-    double steps = (double)++t->n_steps;
-    double c1 = 1 - pow(settings->beta1, steps), root_c2 = sqrt(1 - pow(settings->beta2, steps));
-
-    kw_lerp_(s, m, g, kw_float(1 - settings->beta1));
-    kw_mul_(s, v, kw_scalar(s, settings->beta2));
-    kw_addcmul__ex(s, v, g, g, kw_float(1 - settings->beta2));
-    kw_tensor *spread = kw_sqrt(s, v);
-    kw_add_(s, spread, kw_scalar(s, settings->eps * root_c2));
-    if (settings->weight_decay != 0) kw_mul_(s, p, kw_scalar(s, 1 - settings->lr * settings->weight_decay));
-    kw_addcdiv__ex(s, p, m, spread, kw_float(-settings->lr * root_c2 / c1));
+    t->n_steps++;
+    if (!gains_from_pieces(s, p) || !gains_from_pieces(s, g) || !gains_from_pieces(s, m)) {
+        adamw_formula(s, settings, t->n_steps, (adamw_operands){p, g, m, v});
+        return;
+    }
+    kw_scope turn = kw_scope_within(s);
+    for (int64_t at = 0; at < p->numel && kw_ok(&turn); at += PIECE_ELEMENTS) {
+        adamw_operands piece = {piece_at(&turn, p, at), piece_at(&turn, g, at), piece_at(&turn, m, at),
+                                piece_at(&turn, v, at)};
+        adamw_formula(&turn, settings, t->n_steps, piece);
+        kw_scope_reset(&turn);
+    }
+    kw_scope_close(&turn);
 }
 
 static bool check_setting(kw_scope *s, const char *name, double value, double limit) {

@@ -39,6 +39,19 @@ Test(training, adamw_gives_pytorchs_values) {
     EXPECT_NEAR(w, 1e-9, 0.589558193852, -1.438422172746);
 }
 
+/* The contiguous parameter is updated a piece at a time, with a short piece at its end, and the other one whole. */
+Test(training, adamw_gives_a_large_parameter_the_same_values_in_any_memory_order) {
+    kw_tensor *start = kw_randn(s, KW_INTS(601, 1001));
+    kw_tensor *by_rows = leaf(kw_clone(s, start));
+    kw_tensor *transposed = kw_contiguous(s, kw_t(s, start));
+    kw_tensor *by_columns = leaf(kw_clone(s, kw_t(s, transposed)));
+    cr_assert(kw_is_contiguous(by_rows) && !kw_is_contiguous(by_columns));
+    kw_adamw_options options = kw_adamw_defaults(0.1);
+    descend_squares(kw_adamw_new(s, KW_TENSORS(by_rows), &options), by_rows, 3);
+    descend_squares(kw_adamw_new(s, KW_TENSORS(by_columns), &options), by_columns, 3);
+    EXPECT_TENSOR(by_rows, by_columns, 1e-6);
+}
+
 Test(training, bad_optimizers_are_refused) {
     kw_tensor *w = leaf(VECTOR(1));
     kw_adamw_options options = kw_adamw_defaults(-1);

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { LARGE_BYTES = 32 << 10, HUGE_PAGE_BYTES = 2 << 20, MAX_KEPT = 256, DEFAULT_KEPT_MIB = 512 };
+enum { LARGE_BYTES = 32 << 10, HUGE_PAGE_BYTES = 2 << 20, MAX_KEPT = 256, DEFAULT_KEPT_MIB = 1024 };
 
 typedef struct block {
     void *memory;
