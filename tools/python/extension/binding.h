@@ -139,7 +139,7 @@ void *object_in(kw_scope *s, kw_value v, const char *type);
 /* guards.c */
 
 kw_object *begin_guard(kw_scope *s);
-void keep_guard_open(kw_object *guard);
+void keep_guard_open(kw_object *object);
 PyObject *end_guard(PyObject *module, PyObject *args);
 
 /* kernels.c */
