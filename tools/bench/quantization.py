@@ -13,13 +13,15 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
 
-Array = np.ndarray[tuple[int, ...], np.dtype[np.generic]]
+Array: TypeAlias = NDArray[Any]
 Inputs = dict[str, Array]
 
 LEAST_COSINE = 0.99

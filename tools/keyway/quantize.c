@@ -88,7 +88,8 @@ static void report_errors(kw_scope *s, samples all, const char *path) {
     const kw_model *quantized = kw_model_load(s, path, kw_host_device());
     int64_t n = kw_graph_outputs(all.model->graph).n;
     error *errors = kw_alloc(s, n + 1, sizeof *errors);
-    for (int64_t i = 0; i < n && errors; i++) errors[i].lowest_cosine = 1;
+    if (!errors) return;
+    for (int64_t i = 0; i < n; i++) errors[i].lowest_cosine = 1;
     kw_scope step = kw_scope_within(s);
     for (int64_t batch = 0; batch < all.n_batches && kw_ok(&step); batch++) {
         kw_dict want = kw_model_run(&step, all.model, batch_of(&step, all, batch));
@@ -120,7 +121,7 @@ static void run(kw_scope *s, const invocation *line) {
     kw_set_inference_mode(s, true);
     kw_set_default_device(s, kw_host_device());
     const kw_model *model = kw_model_load(s, source, kw_host_device());
-    if (!model) return;
+    if (!model || !path) return;
     samples all = read_samples(s, line, model);
     if (!kw_ok(s)) return;
 

@@ -164,6 +164,7 @@ INLINE void multiply(const convolution *v, int64_t begin, int64_t end, tile_prod
     }
 }
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): `target` is an attribute. */
 #define DEFINE_TASKS(name, target, product)                                                                            \
     target static void name##_sum_weights(void *v, int64_t begin, int64_t end) {                                       \
         sum_weights(v, begin, end);                                                                                    \
@@ -175,6 +176,7 @@ INLINE void multiply(const convolution *v, int64_t begin, int64_t end, tile_prod
         multiply(v, begin, end, product);                                                                              \
     }                                                                                                                  \
     static const tile_tasks name##_tasks = {name##_sum_weights, name##_pack, name##_multiply}
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 DEFINE_TASKS(baseline, , portable_product);
 
@@ -213,7 +215,56 @@ VNNI static void vnni_product(const int8_t *const *rows, const uint8_t *panel, i
     vnni_vectors(rows, panel, quads, VECTORS, sums);
 }
 
-DEFINE_TASKS(avx2, __attribute__((target("avx2"))), portable_product);
+#define AVX2 __attribute__((target("avx2")))
+
+enum { CHUNK = 128, STRIP_LANES = 16, HALF_STRIP = STRIP_LANES / 2 };
+
+/* The even or the odd bytes of each quad of a chunk of the weights, as a pair of 16-bit numbers. */
+typedef uint32_t weight_pairs[FILTERS][CHUNK];
+
+AVX2 INLINE void avx2_strip(weight_pairs pairs, const uint8_t *panel, int64_t quads, bool is_odd, int64_t lane,
+                            int32_t sums[FILTERS][LANES]) {
+    __m256i totals[FILTERS][2], x[2];
+    UNROLLED(f, FILTERS) UNROLLED(j, 2) totals[f][j] = _mm256_load_si256((__m256i *)&sums[f][lane + j * HALF_STRIP]);
+    for (int64_t quad = 0; quad < quads; quad++) {
+        UNROLLED(j, 2) {
+            __m256i bytes = _mm256_loadu_si256((const __m256i *)(panel + (quad * LANES + lane) * QUAD) + j);
+            x[j] = _mm256_srli_epi16(is_odd ? bytes : _mm256_slli_epi16(bytes, 8), 8);
+        }
+        UNROLLED(f, FILTERS) {
+            __m256i w = _mm256_set1_epi32((int32_t)pairs[f][quad]);
+            /* As with VNNI, assembly keeps each total in one register. */
+            UNROLLED(j, 2) __asm__("vpaddd %1, %0, %0" : "+x"(totals[f][j]) : "x"(_mm256_madd_epi16(x[j], w)));
+        }
+    }
+    UNROLLED(f, FILTERS) UNROLLED(j, 2) _mm256_store_si256((__m256i *)&sums[f][lane + j * HALF_STRIP], totals[f][j]);
+}
+
+INLINE uint32_t widened_pair(int8_t low, int8_t high) {
+    return (uint16_t)low | (uint32_t)(uint16_t)high << 16;
+}
+
+AVX2 static void avx2_product(const int8_t *const *rows, const uint8_t *panel, int64_t quads, int n,
+                              int32_t sums[FILTERS][LANES]) {
+    memset(sums, 0, FILTERS * sizeof *sums);
+    for (int64_t first = 0; first < quads; first += CHUNK) {
+        int count = (int)smaller(CHUNK, quads - first);
+        weight_pairs even, odd;
+        for (int f = 0; f < FILTERS; f++) {
+            const int8_t *w = rows[f] + first * QUAD;
+            EACH_LANE(i, count) {
+                even[f][i] = widened_pair(w[QUAD * i], w[QUAD * i + 2]);
+                odd[f][i] = widened_pair(w[QUAD * i + 1], w[QUAD * i + 3]);
+            }
+        }
+        for (int64_t lane = 0; lane < n; lane += STRIP_LANES) {
+            avx2_strip(even, panel + first * LANES * QUAD, count, false, lane, sums);
+            avx2_strip(odd, panel + first * LANES * QUAD, count, true, lane, sums);
+        }
+    }
+}
+
+DEFINE_TASKS(avx2, AVX2, avx2_product);
 DEFINE_TASKS(vnni, VNNI, vnni_product);
 #endif
 

@@ -92,6 +92,7 @@ typedef struct pair {
 kw_graph *convert_graph(kw_scope *s, const kw_graph *prepared) {
     rewrite r = begin_rewrite(s, prepared, (kw_values){0});
     pair *pairs = kw_ok(s) ? kw_alloc(s, kw_graph_value_count(prepared) + 1, sizeof *pairs) : NULL;
+    if (!pairs) return NULL;
     int64_t n_writes = 1;
     for (int64_t i = 0; i < r.n_nodes && kw_ok(s); i++) {
         const kw_node *node = kw_graph_node(prepared, i);
