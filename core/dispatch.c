@@ -306,8 +306,11 @@ void kw_redispatch_through(kw_call *c, kw_interceptor *interceptor) {
     c->internal_interceptor = before;
 }
 
+/* It restores nothing, so a kernel that ends with it pays only for a jump. */
 void kw_fallthrough(kw_call *c) {
-    kw_redispatch(c);
+    const kw_entry *running = c->internal_entry;
+    c->keys &= running->below;
+    if (kw_ok(&c->scope)) run_entry(c, running->table->by_rank[top_rank(c->keys)], KW_HOP_REDISPATCH);
 }
 
 bool kw_backend_takes_key(const kw_call *c) {
@@ -380,6 +383,18 @@ void kw_decompose(kw_call *c) {
 void kw_lower(kw_call *c) {
     const kw_rules *rules = rules_of(c);
     run_rule(c, rules, rules->lowering ?: rules->decomposition, keys.layers, false);
+}
+
+void lower_whole_call(kw_call *c) {
+    const kw_rules *rules = c->data;
+    kw_thread *thread = c->scope.thread;
+    kw_keyset excluded_before = thread->switches[EXCLUDED];
+    size_t top = thread->top, n_guards = thread->n_guards;
+    thread->switches[EXCLUDED] |= keys.layers;
+    c->data = rules->data;
+    rules->lowering(c);
+    if (unlikely(thread->n_guards != n_guards)) end_guards(thread, top);
+    thread->switches[EXCLUDED] = excluded_before;
 }
 
 bool kw_check_order(kw_call *c) {

@@ -110,6 +110,9 @@ static inline const table *find_table(kw_scope *s, const kw_op *op, int backend)
     return likely(found) ? found : make_table(s, op, backend);
 }
 
+/* Stands for kw_lower in a table, where no kernel needs the call back as it was. Its data is rules with a lowering. */
+void lower_whole_call(kw_call *c);
+
 /* The kernel of every entry that cannot run: it says why. */
 void refuse_call(kw_call *c);
 void refuse_arguments(kw_scope *s, const kw_op *op, const kw_value *args, int64_t n_args, int64_t n_results) COLD;

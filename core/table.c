@@ -68,6 +68,9 @@ static int find_rivals(const slot *at, const kw_registration *list, kw_key key, 
         if (!is_kernel_for(r, key) || !in_force(r)) continue;
         kw_choice choice = {r->spec.kernel, r->spec.data};
         if (r->spec.choose) choice = r->spec.choose(at->op, at->key, r->spec.data);
+        if (choice.kernel == kw_lower && at->op->rules && at->op->rules->lowering) {
+            choice = (kw_choice){lower_whole_call, at->op->rules, choice.label};
+        }
         if (choice.kernel) rivals[n++] = (rival){r, choice, height(list, r, MAX_RIVALS)};
     }
     return n;

@@ -194,24 +194,31 @@ static __attribute__((noinline)) kw_tensor *with_memory(kw_scope *s, tensor *t) 
     return kw_ok(s) ? &t->shared : kw_placeholder();
 }
 
+/* Writes sizes and contiguous strides into a block that may still be spare. Returns the number of elements, or 0 if
+ * the sizes are many, empty, huge or wrong. */
+static inline int64_t lay_out_contiguously(tensor *t, kw_ints sizes) {
+    if (unlikely((uint64_t)sizes.n > INLINE_DIMS)) return 0;
+    int64_t numel = 1;
+    for (int64_t d = sizes.n - 1; d >= 0; d--) {
+        t->dims[d] = sizes.at[d];
+        t->dims[sizes.n + d] = numel;
+        if (unlikely(sizes.at[d] <= 0 || __builtin_mul_overflow(numel, sizes.at[d], &numel) || numel >> 56)) return 0;
+    }
+    return numel;
+}
+
 /* Most new tensors are contiguous, not empty, of few dimensions, and find two blocks and a stack entry waiting.
  * Then nothing but the memory can fail, and making one is a run of stores. */
 kw_tensor *kw_tensor_new(kw_scope *s, kw_device device, kw_dtype dtype, kw_ints sizes, const int64_t *strides) {
     kw_thread *thread = s->thread;
     block *first = thread->spare;
-    if (unlikely(!kw_ok(s) || strides || (uint64_t)sizes.n > INLINE_DIMS || !first || !first->next ||
-                 thread->top == thread->capacity || !is_ready(device) || !holds(device, dtype))) {
+    if (unlikely(!kw_ok(s) || strides || !first || !first->next || thread->top == thread->capacity ||
+                 !is_ready(device) || !holds(device, dtype))) {
         return any_new_tensor(s, device, dtype, sizes, strides);
     }
     tensor *t = (tensor *)first;
-    int64_t numel = 1;
-    for (int64_t d = sizes.n - 1; d >= 0; d--) {
-        t->dims[d] = sizes.at[d];
-        t->dims[sizes.n + d] = numel;
-        if (unlikely(sizes.at[d] <= 0 || __builtin_mul_overflow(numel, sizes.at[d], &numel) || numel >> 56)) {
-            return any_new_tensor(s, device, dtype, sizes, NULL);
-        }
-    }
+    int64_t numel = lay_out_contiguously(t, sizes);
+    if (unlikely(numel == 0)) return any_new_tensor(s, device, dtype, sizes, NULL);
     storage *memory = (storage *)first->next;
     thread->spare = first->next->next;
     thread->spare_room += 2;
@@ -251,12 +258,7 @@ static bool check_reinterpretable(kw_scope *s, const kw_tensor *base, kw_dtype d
     return false;
 }
 
-kw_tensor *kw_tensor_view(kw_scope *s, const kw_tensor *base, kw_dtype dtype, kw_ints sizes, const int64_t *strides,
-                          int64_t offset) {
-    size_t bytes;
-    tensor *t = kw_ok(s) ? shaped_tensor(s, dtype, sizes, strides, offset, &bytes) : NULL;
-    if (unlikely(!t) || !check_fits(s, &t->shared, bytes, base->storage)) return kw_placeholder();
-    if (unlikely(dtype != base->dtype) && !check_reinterpretable(s, base, dtype)) return kw_placeholder();
+static inline kw_tensor *share_storage(tensor *t, const kw_tensor *base) {
     add_reference(&base->storage->object.refs);
     t->shared.storage = base->storage;
     t->shared.keys = base->keys;
@@ -264,6 +266,33 @@ kw_tensor *kw_tensor_view(kw_scope *s, const kw_tensor *base, kw_dtype dtype, kw
     t->shared.layout = base->layout;
     t->shared.flags |= base->flags & (KW_IS_HOST | KW_IS_INFERENCE);
     return &t->shared;
+}
+
+static __attribute__((noinline)) kw_tensor *any_view(kw_scope *s, const kw_tensor *base, kw_dtype dtype, kw_ints sizes,
+                                                     const int64_t *strides, int64_t offset) {
+    size_t bytes;
+    tensor *t = kw_ok(s) ? shaped_tensor(s, dtype, sizes, strides, offset, &bytes) : NULL;
+    if (unlikely(!t) || !check_fits(s, &t->shared, bytes, base->storage)) return kw_placeholder();
+    if (unlikely(dtype != base->dtype) && !check_reinterpretable(s, base, dtype)) return kw_placeholder();
+    return share_storage(t, base);
+}
+
+/* The usual view gives a contiguous tensor other sizes, so it fits the storage as that does. */
+kw_tensor *kw_tensor_view(kw_scope *s, const kw_tensor *base, kw_dtype dtype, kw_ints sizes, const int64_t *strides,
+                          int64_t offset) {
+    kw_thread *thread = s->thread;
+    tensor *t = (tensor *)thread->spare;
+    if (unlikely(!kw_ok(s) || strides || !t || thread->top == thread->capacity || dtype != base->dtype ||
+                 offset != base->offset || !kw_is_contiguous(base) || base->numel == 0 ||
+                 lay_out_contiguously(t, sizes) != base->numel)) {
+        return any_view(s, base, dtype, sizes, strides, offset);
+    }
+    thread->spare = thread->spare->next;
+    thread->spare_room++;
+    thread->stack[thread->top++] = kw_pointing(KW_TAG_TENSOR, t, AT_HOME);
+    clear_tensor(t, thread);
+    set_geometry(t, dtype, (kw_ints){t->dims, sizes.n}, offset, base->numel, true);
+    return share_storage(t, base);
 }
 
 kw_tensor *kw_tensor_from(kw_scope *s, const void *data, kw_dtype dtype, kw_ints sizes) {

@@ -35,7 +35,7 @@ static double train_step(kw_scope *s, const kw_model *model, kw_tensors paramete
 static void train(kw_scope *s, const kw_model *model, kw_dict data, const char *output) {
     int64_t rank = kw_group_rank(s, kw_none()), size = kw_group_size(s, kw_none());
     kw_tensor *images = kw_dict_get(s, data, "images"), *labels = kw_dict_get(s, data, "labels");
-    int64_t n = model ? model->parameters.n : 0, n_batches = kw_size(s, labels, 0) / BATCH;
+    int64_t n = model->parameters.n, n_batches = kw_size(s, labels, 0) / BATCH;
     kw_tensor **parameters = kw_alloc(s, n, sizeof *parameters);
     if (!KW_CHECK(s, BATCH % size == 0 && n_batches > 0, "batches of %d do not divide among %" PRId64 " ranks", BATCH,
                   size))
@@ -63,7 +63,7 @@ int main(int argc, char **argv) {
     if (KW_CHECK(s, argc == 4, "usage: data_parallel MODEL.pt2 DATA.safetensors WEIGHTS.safetensors")) {
         kw_model *model = kw_model_load(s, argv[1], KW_NO_DEVICE);
         kw_dict data = kw_read_tensors(s, argv[2]);
-        if (kw_ok(s)) train(s, model, data, argv[3]);
+        if (model && kw_ok(s)) train(s, model, data, argv[3]);
     }
     bool failed = !kw_ok(s);
     if (failed) fprintf(stderr, "%s\n", kw_error_message(s));

@@ -98,7 +98,7 @@ KW_API void kw_redispatch_through(kw_call *c, kw_interceptor *interceptor);
  * fallback. KW_UNSUPPORTED if there is nothing. */
 KW_API void kw_decline(kw_call *c);
 
-/* Registered as a kernel or fallback, it makes calls skip the key at no cost. */
+/* Registered as a kernel or fallback, it skips the key at no cost. As a kernel's last act, a cheaper redispatch. */
 KW_API void kw_fallthrough(kw_call *c);
 
 /* Runs the operator's shape rule, which checks the arguments and returns results for the kernel to fill.

@@ -131,8 +131,8 @@ static inline kw_dict kw_model_run(kw_scope *s, const kw_model *model, kw_dict i
     return kw_session_run(s, kw_session_new(s, model), inputs);
 }
 
-/* Writes a traced graph as a .pt2 file for the CPU, which kw_model_load and torch.export.load read. `state` may be NULL.
- * After a failure, a file that was there is as it was. */
+/* Writes a traced graph as a .pt2 file for the CPU, which kw_model_load and torch.export.load read. `state` may be
+ * NULL. After a failure, a file that was there is as it was. */
 static inline void kw_graph_save(kw_scope *s, const char *path, const kw_graph *graph, const kw_graph_state *state) {
     const kw_formats_service *formats = kw_formats(s);
     if (formats) formats->graph_save(s, path, graph, state);

@@ -103,6 +103,7 @@ static void complete_plan(plan *p) {
     p->functional = p->basis.counterpart ?: p->op;
     p->derivative = p->basis.registered ?: built_in_derivative(p->functional);
     p->has_decomposition = p->basis.rules && p->basis.rules->decomposition;
+    p->is_lowered = p->basis.rules && p->basis.rules->lowering && !p->schema->writes;
     p->functional_schema = kw_op_schema(p->functional);
     p->is_implicit = kw_op_has_tag(p->op, "implicit");
     p->is_inplace_view = kw_op_has_tag(p->op, "inplace_view");

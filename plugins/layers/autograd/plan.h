@@ -35,6 +35,7 @@ typedef struct plan {
     const kw_schema *functional_schema;
     const kw_derivative *derivative; /* NULL if it has none. */
     bool has_decomposition;
+    bool is_lowered; /* It has a lowering, and writes nothing. */
     method method;
     bool is_implicit, is_inplace_view, is_detach, keeps_strides, saves_every_input;
     uint64_t single_args, other_args; /* A bit for each that is one tensor, or may hold several. */
