@@ -38,6 +38,7 @@ subdir('aten_views')
 subdir('pointwise')
 subdir('tracing')
 subdir('autograd')
+subdir('bridge')
 
 # Tests see no configuration and no plugins but the build's own.
 test_env = environment({

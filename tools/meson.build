@@ -50,7 +50,7 @@ command_sources = files(
 )
 
 command_sources += custom_target(
-  input: files('templates/backend.c', 'templates/layer.c', 'templates/meson.build'),
+  input: files('templates/backend.c', 'templates/layer.c', 'templates/meson.build', 'templates/meson_options.txt', 'templates/wheel.toml'),
   output: 'templates.c',
   command: [find_program('generate/embed.py'), '@INPUT@'],
   capture: true,

@@ -2,6 +2,11 @@ project('acme', 'c', default_options: ['c_std=gnu11', 'buildtype=debugoptimized'
 
 keyway = dependency('keyway')
 
+plugin_dir = keyway.get_variable('plugindir', default_value: get_option('libdir') / 'keyway')
+if get_option('wheel')
+  plugin_dir = import('python').find_installation(pure: false).get_install_dir() / 'keyway_plugins'
+endif
+
 shared_module(
   'acme',
   'acme.c',
@@ -9,5 +14,5 @@ shared_module(
   dependencies: keyway,
   gnu_symbol_visibility: 'hidden',
   install: true,
-  install_dir: keyway.get_variable('plugindir'),
+  install_dir: plugin_dir,
 )

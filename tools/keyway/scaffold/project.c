@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 /* The files of tools/templates, which the build embeds. */
-extern const char backend_c[], layer_c[], meson_build[];
+extern const char backend_c[], layer_c[], meson_build[], meson_options_txt[], wheel_toml[];
 
 enum { MAX_NAME = 31 };
 
@@ -100,7 +100,7 @@ static const char *meson_option_to_find_keyway(kw_scope *s) {
 }
 
 static void print_next_steps(kw_scope *s, const char *name, const char *directory, project_kind kind) {
-    printf("Wrote %s.c and meson.build in %s. Next:\n", name, directory);
+    printf("Wrote %s.c and its build files in %s. Next:\n", name, directory);
     printf("  cd '%s'\n  meson setup build%s\n  meson compile -C build\n", directory, meson_option_to_find_keyway(s));
     if (kind == BACKEND_PROJECT) {
         printf("  keyway conform --plugin-dir build --device %s\n", name);
@@ -122,7 +122,9 @@ void write_project(kw_scope *s, const invocation *line, project_kind kind) {
     project_file files[] = {
         {kw_format(s, "%s/%s.c", directory, name), replace_all(s, source, "acme", name)},
         {kw_format(s, "%s/meson.build", directory), replace_all(s, meson_build, "acme", name)},
+        {kw_format(s, "%s/meson_options.txt", directory), meson_options_txt},
+        {kw_format(s, "%s/pyproject.toml", directory), replace_all(s, wheel_toml, "acme", name)},
     };
-    write_all_or_none(s, directory, files, KW_COUNT(files));
+    write_all_or_none(s, directory, files, KW_COUNT(files) - (kind != BACKEND_PROJECT)); /* A layer has no wheel. */
     if (kw_ok(s)) print_next_steps(s, name, directory, kind);
 }

@@ -1,0 +1,104 @@
+"""The backend "keyway" of torch.compile: each forward and backward graph becomes one Keyway graph."""
+
+from __future__ import annotations
+
+import operator
+import sys
+import warnings
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec, PathFinder
+from typing import Any
+
+import torch
+from torch.fx.node import map_arg
+
+from ._graph import Graph, Node, Ref
+
+_REGISTRY = "torch._dynamo.backends.registry"
+
+
+def _keyway_name(target: Any) -> str:
+    """Whatever is not an operator may be Python's arithmetic on sizes."""
+    return str(target.name()) if isinstance(target, torch._ops.OpOverload) else f"sym::{target.__name__}"
+
+
+def _ordered_arguments(node: torch.fx.Node) -> list[Any]:
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return list(node.args)
+    rest = node.target._schema.arguments[len(node.args) :]
+    return [*node.args, *(node.kwargs.get(each.name, each.default_value) for each in rest)]
+
+
+def _result_count(node: torch.fx.Node) -> int | None:
+    """None for a single result, which its users take whole."""
+    example = node.meta.get("val")
+    if isinstance(example, list | tuple):
+        return len(example)
+    return 0 if isinstance(node.target, torch._ops.OpOverload) and not node.target._schema.returns else None
+
+
+def _translate(module: torch.fx.GraphModule) -> Callable[..., list[Any]]:
+    constants = module.graph.find_nodes(op="get_attr")
+    inputs = [*module.graph.find_nodes(op="placeholder"), *constants]
+    values: dict[torch.fx.Node, Any] = {node: Ref(i) for i, node in enumerate(inputs)}
+    n_values = len(inputs)
+    nodes = []
+    for node in module.graph.nodes:
+        if node.op != "call_function":
+            continue
+        args = map_arg(_ordered_arguments(node), values.__getitem__)
+        if node.target is operator.getitem:
+            values[node] = args[0][args[1]]
+            continue
+        count = _result_count(node)
+        values[node] = Ref(n_values) if count is None else [Ref(n_values + i) for i in range(count)]
+        nodes.append(Node(_keyway_name(node.target), args, 1 if count is None else count))
+        n_values += nodes[-1].n_results
+    graph = Graph(len(inputs), nodes, map_arg(module.graph.output_node().args[0], values.__getitem__))
+    held = [operator.attrgetter(node.target)(module) for node in constants]
+    return lambda *given: graph(*given, *held)
+
+
+def _compile_graph(module: torch.fx.GraphModule, example_inputs: list[Any]) -> Any:
+    from torch._functorch.aot_autograd import make_boxed_func
+
+    targets = {node.target for node in module.graph.nodes if node.op == "call_function"} - {operator.getitem}
+    lacking = sorted(name for name in map(_keyway_name, targets) if not torch.ops._keyway.serves(name))
+    try:
+        if lacking:
+            raise NotImplementedError(f"Keyway lacks {', '.join(lacking)}")
+        return make_boxed_func(_translate(module))
+    except NotImplementedError as reason:
+        warnings.warn(f"this graph runs call by call: {reason}", stacklevel=1)
+        return make_boxed_func(module.forward)
+
+
+def keyway(module: torch.fx.GraphModule, example_inputs: list[Any]) -> Any:
+    from torch._decomp import core_aten_decompositions
+    from torch._dynamo.backends.common import aot_autograd
+
+    rules = {op: rule for op, rule in core_aten_decompositions().items() if not torch.ops._keyway.serves(op.name())}
+    return aot_autograd(fw_compiler=_compile_graph, decompositions=rules)(module, example_inputs)
+
+
+class _RegisterOnImport:
+    """Importing Dynamo takes seconds, so the backend joins its registry only once something else has imported that."""
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        spec: Any = PathFinder.find_spec(name, path) if name == _REGISTRY else None
+        if spec:
+            execute = spec.loader.exec_module
+
+            def execute_and_register(registry: Any) -> None:
+                execute(registry)
+                registry.register_backend(keyway)
+
+            spec.loader.exec_module = execute_and_register
+        return spec or None
+
+
+def register() -> None:
+    if _REGISTRY in sys.modules:
+        sys.modules[_REGISTRY].register_backend(keyway)
+    else:
+        sys.meta_path.insert(0, _RegisterOnImport())

@@ -1,0 +1,18 @@
+/* The headers of the shim's two libraries. Parsing them is most of its build, so it is one translation unit. */
+#ifndef KEYWAY_SHIM_LIBRARIES_H
+#define KEYWAY_SHIM_LIBRARIES_H
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/EmptyTensor.h>
+#include <ATen/autocast_mode.h>
+#include <ATen/detail/PrivateUse1HooksInterface.h>
+#include <ATen/native/CPUFallback.h>
+#include <ATen/native/Resize.h>
+#include <c10/core/CachingDeviceAllocator.h>
+#include <keyway/inspect.h>
+#include <keyway/plugin.h>
+#include <keyway/random.h>
+#include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
+#include <torch/library.h>
+
+#endif
