@@ -253,16 +253,17 @@ typedef struct frame {
     const kw_entry *entry;
     const void *data;
     kw_keyset keys;
-    size_t top, n_guards;
+    size_t n_guards;
 } frame;
 
 static inline frame enter(kw_call *c) {
     c->n_returned = 0;
-    return (frame){c->internal_entry, c->data, c->keys, c->scope.thread->top, c->scope.thread->n_guards};
+    return (frame){c->internal_entry, c->data, c->keys, c->scope.thread->n_guards};
 }
 
-static __attribute__((noinline)) void end_guards(kw_thread *thread, size_t mark) {
-    for (size_t i = thread->top; i > mark; i--) {
+/* Ends the newest guards until `n_left` remain. */
+static __attribute__((noinline)) void end_guards(kw_thread *thread, size_t n_left) {
+    for (size_t i = thread->top; thread->n_guards > n_left; i--) {
         kw_value entry = thread->stack[i - 1];
         if (entry.tag < TAG_SWITCH_GUARD) continue;
         thread->stack[i - 1] = kw_none();
@@ -274,7 +275,7 @@ static inline void leave(kw_call *c, frame before) {
     c->internal_entry = before.entry;
     c->data = before.data;
     c->keys = before.keys;
-    if (unlikely(c->scope.thread->n_guards != before.n_guards)) end_guards(c->scope.thread, before.top);
+    if (unlikely(c->scope.thread->n_guards != before.n_guards)) end_guards(c->scope.thread, before.n_guards);
 }
 
 void kw_redispatch(kw_call *c) {
@@ -347,12 +348,15 @@ static inline void run_rule(kw_call *c, const kw_rules *rules, kw_kernel rule, k
     uint64_t *switches = c->scope.thread->switches;
     kw_keyset excluded_before = switches[EXCLUDED];
     bool shape_only_before = c->shape_only;
-    frame before = enter(c);
+    const void *data_before = c->data;
+    size_t n_guards = c->scope.thread->n_guards;
     switches[EXCLUDED] |= excluded;
+    c->n_returned = 0;
     c->shape_only = shape_only;
     c->data = rules->data;
     rule(c);
-    leave(c, before);
+    if (unlikely(c->scope.thread->n_guards != n_guards)) end_guards(c->scope.thread, n_guards);
+    c->data = data_before;
     c->shape_only = shape_only_before;
     switches[EXCLUDED] = excluded_before;
 }
@@ -389,11 +393,11 @@ void lower_whole_call(kw_call *c) {
     const kw_rules *rules = c->data;
     kw_thread *thread = c->scope.thread;
     kw_keyset excluded_before = thread->switches[EXCLUDED];
-    size_t top = thread->top, n_guards = thread->n_guards;
+    size_t n_guards = thread->n_guards;
     thread->switches[EXCLUDED] |= keys.layers;
     c->data = rules->data;
     rules->lowering(c);
-    if (unlikely(thread->n_guards != n_guards)) end_guards(thread, top);
+    if (unlikely(thread->n_guards != n_guards)) end_guards(thread, n_guards);
     thread->switches[EXCLUDED] = excluded_before;
 }
 

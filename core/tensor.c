@@ -132,19 +132,21 @@ shaped_tensor(kw_scope *s, kw_dtype dtype, kw_ints sizes, const int64_t *strides
 }
 
 /* Gives a new tensor its keys, and one reference to `memory` that the caller has. */
-static inline kw_tensor *place(kw_scope *s, tensor *t, kw_storage *memory, kw_keyset own, kw_keyset carried) {
-    bool inference = s->thread->switches[INFERENCE];
+static inline kw_tensor *place(kw_thread *thread, tensor *t, kw_storage *memory, kw_device device, kw_keyset own,
+                               kw_keyset carried) {
+    bool inference = thread->switches[INFERENCE];
     t->shared.storage = memory;
-    t->shared.device = memory->device;
+    t->shared.device = device;
     t->shared.keys = inference ? own : own | carried;
     if (inference) t->shared.flags |= KW_IS_INFERENCE;
-    if (memory->device.key == keys.host.key && memory->memory) t->shared.flags |= KW_IS_HOST;
     return &t->shared;
 }
 
-static inline kw_tensor *place_dense(kw_scope *s, tensor *t, kw_storage *memory) {
-    int b = backend_of(memory->device.key);
-    return place(s, t, memory, DENSE_BIT | backend_bit(b), LOAD(keys.backends[b].carried));
+/* The device is the storage's. Reading it back from one that was just made would stall the processor. */
+static inline kw_tensor *place_dense(kw_thread *thread, tensor *t, kw_storage *memory, kw_device device) {
+    int b = backend_of(device.key);
+    if (device.key == keys.host.key && memory->memory) t->shared.flags |= KW_IS_HOST;
+    return place(thread, t, memory, device, DENSE_BIT | backend_bit(b), LOAD(keys.backends[b].carried));
 }
 
 static inline bool holds(kw_device device, kw_dtype dtype) {
@@ -185,7 +187,7 @@ static __attribute__((noinline)) kw_tensor *any_new_tensor(kw_scope *s, kw_devic
     } else {
         prepare_storage(s, &memory->shared, dtype);
     }
-    place_dense(s, t, &memory->shared);
+    place_dense(s->thread, t, &memory->shared, device);
     return kw_ok(s) ? &t->shared : kw_placeholder();
 }
 
@@ -227,7 +229,7 @@ kw_tensor *kw_tensor_new(kw_scope *s, kw_device device, kw_dtype dtype, kw_ints 
     clear_tensor(t, thread);
     set_geometry(t, dtype, (kw_ints){t->dims, sizes.n}, 0, numel, true);
     if (device.key == keys.host.key) t->shared.flags |= KW_IS_HOST;
-    place_dense(s, t, &memory->shared);
+    place_dense(thread, t, &memory->shared, device);
     if (device.key != keys.host.key || memory->shared.bytes > INLINE_BYTES) return with_memory(s, t);
     memory->shared.memory = memory->small;
     return &t->shared;
@@ -247,7 +249,7 @@ kw_tensor *kw_tensor_on(kw_scope *s, kw_storage *memory, kw_dtype dtype, kw_ints
     tensor *t =
         KW_CHECK(s, memory, "no storage was given") ? shaped_tensor(s, dtype, sizes, strides, offset, &bytes) : NULL;
     if (!t || !check_fits(s, &t->shared, bytes, memory) || !prepare_storage(s, memory, dtype)) return kw_placeholder();
-    return place_dense(s, t, kw_object_retain(memory));
+    return place_dense(s->thread, t, kw_object_retain(memory), memory->device);
 }
 
 static bool check_reinterpretable(kw_scope *s, const kw_tensor *base, kw_dtype dtype) {
@@ -314,8 +316,8 @@ kw_tensor *kw_number(kw_scope *s, kw_value number) {
     if (!memory) return kw_placeholder();
     memory->shared.memory = memory->small;
     kw_store(t->shared.dtype, memory->small, number);
-    t->shared.flags |= KW_IS_WRAPPED_NUMBER;
-    return place(s, t, &memory->shared, DENSE_BIT | backend_bit(backend_of(keys.host.key)), 0);
+    t->shared.flags |= KW_IS_WRAPPED_NUMBER | KW_IS_HOST;
+    return place(s->thread, t, &memory->shared, keys.host, DENSE_BIT | backend_bit(backend_of(keys.host.key)), 0);
 }
 
 kw_tensor *kw_tensor_shell(kw_scope *s, const kw_shell *given) {
@@ -339,10 +341,8 @@ kw_tensor *kw_tensor_shell(kw_scope *s, const kw_shell *given) {
     kw_device device = kw_resolve_device(s, shell.device);
     kw_storage *memory = kw_object_retain(shell.storage) ?: (kw_storage *)bare_storage(s, device, bytes);
     if (!memory) return kw_placeholder();
-    place(s, t, memory, kw_keyset_of(shell.key), carried_keys(shell.key));
-    t->shared.device = device;
+    place(s->thread, t, memory, device, kw_keyset_of(shell.key), carried_keys(shell.key));
     t->shared.layout = shell.layout;
-    t->shared.flags &= ~KW_IS_HOST;
     return &t->shared;
 }
 

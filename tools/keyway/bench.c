@@ -52,8 +52,9 @@ static void identity(kw_call *c) {
     kw_return(c, kw_arg_tensor(c, 0));
 }
 
+/* A real kernel, which a call must visit. Like libtorch's peer, it redispatches as its last act. */
 static void pass_down(kw_call *c) {
-    kw_redispatch(c);
+    kw_fallthrough(c);
 }
 
 static void define_identity(kw_scope *s, const char *name) {
