@@ -172,13 +172,16 @@ static COLD void refuse(kw_scope *s, const kw_op *op, const kw_value *args, int6
     clear_results(results, n_results);
 }
 
-/* Most kernels leave nothing on the stack but their one result, which then changes hands where it lies. */
+/* Most kernels leave nothing on the stack but their one result, which then changes hands where it lies. The cheapest
+ * calls, where a jump shows most, return an argument, so they get the straight path. */
 static inline bool settle_quickly(kw_call *c) {
     kw_thread *thread = c->scope.thread;
     size_t mark = c->scope.mark;
     if (unlikely(!kw_ok(&c->scope) || c->n_returned != c->n_results)) return false;
-    if (c->n_results != 1 || c->results->tag != KW_TAG_TENSOR) return c->n_results == 0 && thread->top == mark;
-    if (thread->top != mark) return thread->top == mark + 1 && thread->stack[mark].tensor == c->results->tensor;
+    if (unlikely(c->n_results != 1 || c->results->tag != KW_TAG_TENSOR))
+        return c->n_results == 0 && thread->top == mark;
+    if (unlikely(thread->top != mark))
+        return thread->top == mark + 1 && thread->stack[mark].tensor == c->results->tensor;
     if (unlikely(mark == thread->capacity)) return false;
     thread->stack[thread->top++] = stack_reference(thread, c->results->tensor);
     return true;
@@ -215,12 +218,14 @@ static __attribute__((noinline)) void call_generally(kw_call *c, const definitio
 
 /* The table for the usual call, whose keys come from its first arguments and name one backend; else NULL. */
 static inline const table *usual_table(const kw_op *op, int64_t n_leading, const kw_value *args, kw_keyset *set) {
-    for (const kw_value *v = args; v < args + n_leading; v++) {
-        if (unlikely(v->tag != KW_TAG_TENSOR)) return NULL;
-        *set |= v->tensor->keys;
+    if (unlikely(n_leading == 0 || args[0].tag != KW_TAG_TENSOR)) return NULL;
+    *set = args[0].tensor->keys;
+    for (int64_t i = 1; unlikely(i < n_leading); i++) {
+        if (unlikely(args[i].tag != KW_TAG_TENSOR)) return NULL;
+        *set |= args[i].tensor->keys;
     }
     if (unlikely(!(*set & BACKEND_BITS) || needs_watching(*set))) return NULL;
-    return LOAD(op->tables[(size_t)__builtin_ctzll(*set) + 1]);
+    return LOAD((op->tables + 1)[(unsigned)__builtin_ctzll(*set)]);
 }
 
 void kw_dispatch(kw_scope *s, const kw_op *op, const kw_value *args, int64_t n_args, kw_value *results,

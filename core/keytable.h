@@ -73,7 +73,8 @@ static inline kw_keyset bit_of_rank(int rank) {
 
 /* The rank of a set's highest functionality; 0 if it has none. */
 static inline size_t top_rank(kw_keyset set) {
-    return MAX_FUNCTIONALITIES - (size_t)__builtin_ctzll(set >> MAX_BACKENDS | UINT64_C(1) << MAX_FUNCTIONALITIES);
+    return MAX_FUNCTIONALITIES -
+           (size_t)(unsigned)__builtin_ctzll(set >> MAX_BACKENDS | UINT64_C(1) << MAX_FUNCTIONALITIES);
 }
 
 typedef struct functionality {

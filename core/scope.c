@@ -84,8 +84,9 @@ kw_scope kw_scope_within(kw_scope *parent) {
 /* Mostly there is one tensor to release, which needs no loop and so no stack frame. */
 void kw_scope_reset(kw_scope *s) {
     kw_thread *thread = s->thread;
-    if (thread->top == s->mark + 1 && thread->stack[s->mark].tag == KW_TAG_TENSOR) {
-        release_stack_reference(thread, &thread->stack[--thread->top]);
+    if (likely(thread->top == s->mark + 1 && thread->stack[s->mark].tag == KW_TAG_TENSOR)) {
+        thread->top = s->mark;
+        release_stack_reference(thread, &thread->stack[s->mark]);
     } else {
         unwind(thread, s->mark);
     }

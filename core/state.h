@@ -174,14 +174,17 @@ enum { AT_HOME = 1 };
 /* A new reference to `t`, as an entry for this thread's stack. */
 static inline kw_value stack_reference(kw_thread *thread, kw_tensor *t) {
     tensor *whole = (tensor *)t;
-    bool at_home = whole->home == thread;
-    if (unlikely(!at_home || whole->n_at_home++ == 0)) add_reference(&whole->refs);
-    return kw_pointing(KW_TAG_TENSOR, t, at_home ? AT_HOME : 0);
+    if (unlikely(whole->home != thread)) {
+        add_reference(&whole->refs);
+        return kw_pointing(KW_TAG_TENSOR, t, 0);
+    }
+    if (unlikely(whole->n_at_home++ == 0)) add_reference(&whole->refs);
+    return kw_pointing(KW_TAG_TENSOR, t, AT_HOME);
 }
 
 static inline void release_stack_reference(kw_thread *thread, const kw_value *entry) {
     tensor *t = (tensor *)entry->tensor;
-    if (likely(entry->n == AT_HOME) && --t->n_at_home > 0) return;
+    if (likely(entry->n == AT_HOME && --t->n_at_home > 0)) return;
     if (drop_reference(&t->refs)) free_tensor(thread, t);
 }
 
