@@ -37,6 +37,10 @@ static void same_shape(kw_call *c) {
     return_with_rows(c, input_rows(c), false);
 }
 
+static void wait_shape(kw_call *c) {
+    kw_return(c, kw_empty_like(kw_call_scope(c), kw_arg_tensor(c, 0)));
+}
+
 static void all_reduce_shape(kw_call *c) {
     if (check_reduction(kw_call_scope(c), kw_arg_string(c, 1), kw_arg_tensor(c, 0)->dtype)) same_shape(c);
 }
@@ -114,7 +118,7 @@ static const struct {
     ROW("_c10d_functional::all_reduce", all_reduce_shape, all_reduce_backward),
     ROW("_c10d_functional::broadcast", same_shape, broadcast_backward),
     ROW("_c10d_functional::reduce_scatter_tensor", reduce_scatter_shape, reduce_scatter_backward),
-    ROW("_c10d_functional::wait_tensor", same_shape, pass_gradient),
+    ROW("_c10d_functional::wait_tensor", wait_shape, pass_gradient),
     ROW("group::wait_later", NULL, pass_gradient),
 };
 

@@ -5,14 +5,25 @@
 
 TestSuite(variants, .init = start_runtime, .fini = close_scope);
 
-Test(variants, every_operator_has_rules) {
+/* The operators of the layout plugins have kernels in place of rules. */
+static bool has_own_kernel(const kw_op *op) {
+    const kw_key *keys;
+    for (int64_t i = kw_keys(s, &keys) - 1; i >= 0; i--) {
+        if (kw_describe_key(s, keys[i])->is_layer || keys[i] != kw_key_on(keys[i], kw_host_device().key)) continue;
+        const kw_entry_info *entry = kw_table_entry(s, op, keys[i], 0);
+        if (entry->outcome == KW_RUNS && !entry->is_fallback) return true;
+    }
+    return false;
+}
+
+Test(variants, every_operator_has_rules_or_a_kernel) {
     const kw_op *const *ops;
     int64_t n = kw_ops(s, &ops);
     cr_assert_gt(n, 400);
     for (int64_t i = 0; i < n; i++) {
         const char *name = kw_op_name(ops[i]);
         bool is_ours = !strncmp(name, "aten::", strlen("aten::")) || kw_op_has_tag(ops[i], "implicit");
-        if (is_ours) cr_expect_not_null(kw_op_rules(ops[i]), "%s has no rules", name);
+        if (is_ours) cr_expect(kw_op_rules(ops[i]) || has_own_kernel(ops[i]), "nothing serves %s", name);
     }
 }
 

@@ -21,9 +21,10 @@
 #define UNARY(op, a, result) ATEN(op, ARG("self", a), T(result))
 #define HIGHER(op, args, results) NODE("torch.ops.higher_order." op, args, results)
 #define UNNAMED(value) ARG("", value)
+/* NOLINTBEGIN(bugprone-macro-parentheses): the operands are string literals to be joined. */
 #define NO_GRAD(graph, operands, result)                                                                               \
-    HIGHER("wrap_with_set_grad_enabled", UNNAMED(BOOL(false)) UNNAMED(graph) operands,                                 \
-           T(result)) /* NOLINT(bugprone-macro-parentheses) */
+    HIGHER("wrap_with_set_grad_enabled", UNNAMED(BOOL(false)) UNNAMED(graph) operands, T(result))
+/* NOLINTEND(bugprone-macro-parentheses) */
 #define BINARY(op, a, b, result) ATEN(op, ARG("self", a) ARG("other", b), T(result))
 #define GRAPH(inputs, nodes, outputs)                                                                                  \
     "{'as_graph':{'graph':{'inputs':[" inputs "],'nodes':[" nodes "],'outputs':[" outputs "]}}},"

@@ -39,11 +39,12 @@ static kw_values call_on(kw_device device, const kw_op *op, operand x) {
     return kw_invoke(s, op, (kw_values){args, n}, NULL);
 }
 
-/* How many results there were to compare: none if the CPU refuses the call. */
+/* How many results there were to compare: none if the CPU refuses the call, or converts to another layout. */
 static int compare_results(const kw_op *op, operand x) {
     kw_values want = call_on(kw_host_device(), op, x);
     kw_error_clear(s);
-    if (want.n == 0) return 0;
+    const kw_tensor *first = want.n > 0 && kw_tensor_count(want.at[0]) > 0 ? kw_tensor_at(want.at[0], 0) : NULL;
+    if (want.n == 0 || (first && first->layout != KW_STRIDED)) return 0;
     kw_values got = call_on(meta(), op, x);
     EXPECT_OK();
     int compared = 0;

@@ -66,7 +66,8 @@ static kw_value from_text(kw_scope *s, draw *d, const kw_param *param, const cha
     case KW_TAG_BOOL: return kw_bool(text[0] == '1');
     case KW_TAG_INT: return integers_from(s, d, param, text);
     case KW_TAG_STRING: return kw_string_value(text);
-    case KW_TAG_DTYPE: return kw_dtype_value(d->recipe->dtype);
+    case KW_TAG_DTYPE:
+        return strcmp(text, "same") == 0 ? kw_dtype_value(d->recipe->dtype) : kw_parse_enum(s, KW_TAG_DTYPE, text);
     default: break;
     }
     if (param->list_depth > 0) return draw_list(s, d, text, param->written);

@@ -36,6 +36,13 @@ static const struct hint_row {
     {"prim::scatter", "out=S source=J index=J:<e reduction=0|1|2|3|4"},
     {"prim::arg_reduce prim::scan prim::sort prim::gather prim::scatter", "!rank=1 dim=d"},
 
+    {"weight_only_linear", "input=ak|nak weight=bk:int8 scales=b:positive bias=b"},
+    {"weight_only_embedding", "weight=mp:int8 scales=m:positive indices=nk:<m"},
+    {"quantize_per_channel", "input=mp"},
+    {"dequantize_per_channel dequantize_per_tensor.tensor", "input=mp:int8 out_dtype=None"},
+    {"*quantize_per_tensor.tensor", "scale=1:positive zero_point=1:<9 quant_min=-128 quant_max=127 dtype=int8"},
+    {"*quantize_per_channel", "scales=m:positive zero_points=m:<9 axis=0 quant_min=-128 quant_max=127 dtype=int8"},
+
     {"item is_nonzero local_scalar_dense assert_async", "self=.|1"},
     {"assert_tensor_metadata", "stride=None dtype=same"},
     {"foreach_*", "self=S,S other=S,B"},

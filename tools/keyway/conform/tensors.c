@@ -2,7 +2,8 @@
  *     <x        int64 indices under x          distinct  such indices under e, with none repeated along d
  *     bool      a mask                         ramp      the int64 offsets 0, 2, 4...
  *     unit      numbers from 0 to 1            sorted    ascending along the last dimension
- *     positive  numbers from 1/2 to 2          flat      contiguous int64, whatever the style */
+ *     positive  numbers from 1/2 to 2          flat      contiguous int64, whatever the style
+ *     int8      quantized numbers */
 #include "draw.h"
 
 #include <keyway/ops.h>
@@ -120,6 +121,7 @@ static filling named_filling(kw_scope *s, draw *d, const char *name) {
     bool is_other = d->n_tensors++ > 0 && d->recipe->style == STYLE_MIXED && !kw_op_has_tag(d->recipe->op, "primitive");
     kw_dtype dtype = is_other ? d->other_dtype : d->recipe->dtype;
     if (strcmp(name, "bool") == 0) return (filling){KW_BOOL};
+    if (strcmp(name, "int8") == 0) return (filling){KW_INT8, -127, 127};
     if (strcmp(name, "unit") == 0) return (filling){dtype, 0, 1};
     if (strcmp(name, "positive") == 0) return (filling){dtype, 0.5, 2};
     if (name[0] != '<') return usual_filling(d, dtype);
