@@ -1,6 +1,11 @@
 # Each folder adds rows to `plugins`: a name, sources, and optionally dependencies, c_args, link_with and
 # include_directories. They are all built here, so that the build tree has one plugin directory.
 plugins = []
+
+# Makes NAME.inc, the rows of {schema, tags} that a plugin defines, from NAME.schemas.
+schema_dir = meson.project_source_root() / 'plugin-api/aten'
+schema_table = generator(generate_wrappers, output: '@BASENAME@.inc', arguments: ['table', '@INPUT@'], capture: true)
+
 subdir('aten')
 subdir('formats')
 subdir('backends/cpu')

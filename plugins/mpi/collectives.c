@@ -7,7 +7,7 @@
 static const struct {
     const char *schema, *tags;
 } definitions[] = {
-#include "schemas.inc"
+#include "collectives.inc"
 };
 
 static bool check_reduction(kw_scope *s, const char *reduction, kw_dtype dtype) {

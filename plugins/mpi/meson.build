@@ -1,14 +1,6 @@
-collectives_schemas = custom_target(
-  input: '../../plugin-api/aten/collectives.schemas',
-  output: 'schemas.inc',
-  command: [generate_wrappers, 'table', '@INPUT@'],
-  capture: true,
-)
-
 plugins += {
   'name': 'collectives',
-  'sources': [files('collectives.c'), collectives_schemas],
-  'include_directories': include_directories('.'),
+  'sources': [files('collectives.c'), schema_table.process(schema_dir / 'collectives.schemas')],
 }
 
 mpi = dependency('mpi', language: 'c', required: false)

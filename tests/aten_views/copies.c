@@ -5,28 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-static int32_t count_two(kw_scope *scope) {
-    (void)scope;
-    return 2;
-}
-
-static void *allocate(kw_scope *scope, int32_t index, size_t bytes) {
-    (void)scope, (void)index;
-    return malloc(bytes);
-}
-
-static void release(int32_t index, void *memory, size_t bytes) {
-    (void)index, (void)bytes;
-    free(memory);
-}
-
-static void copy_bytes(kw_scope *scope, kw_place to, kw_place from, size_t bytes) {
-    (void)scope;
-    memcpy((char *)to.memory + to.offset, (char *)from.memory + from.offset, bytes);
-}
-
 static void claim_device(kw_scope *scope) {
-    kw_backend bare = {sizeof bare, "bare", .dtypes = ~(1ULL << KW_FLOAT64), count_two, allocate, release, copy_bytes};
+    kw_backend bare = heap_backend("bare", NULL);
+    bare.dtypes = ~(1ULL << KW_FLOAT64);
     kw_serve_dense(scope, kw_claim_backend(scope, &bare));
 }
 

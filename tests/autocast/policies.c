@@ -3,33 +3,12 @@
 
 #include <keyway/autocast.h>
 
-static int32_t count(kw_scope *scope) {
-    (void)scope;
-    return 1;
-}
-
-static void *allocate(kw_scope *scope, int32_t index, size_t bytes) {
-    (void)scope, (void)index;
-    return malloc(bytes);
-}
-
-static void release(int32_t index, void *memory, size_t bytes) {
-    (void)index, (void)bytes;
-    free(memory);
-}
-
-static void copy(kw_scope *scope, kw_place to, kw_place from, size_t bytes) {
-    (void)scope;
-    memcpy((char *)to.memory + to.offset, (char *)from.memory + from.offset, bytes);
-}
-
 static void compute_nothing(kw_call *c) {
     (void)c;
 }
 
 static kw_key claim(kw_scope *scope, const char *name, const char *key) {
-    kw_backend backend = {sizeof backend,  name,        key, .count = count, .allocate = allocate,
-                          .free = release, .copy = copy};
+    kw_backend backend = heap_backend(name, key);
     kw_key claimed = kw_claim_backend(scope, &backend);
     kw_serve_dense(scope, claimed);
     kw_names primitives = KW_NAMES("prim::map", "prim::matmul", "prim::reduce");

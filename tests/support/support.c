@@ -57,6 +57,31 @@ void start_with_plugin(void (*init)(kw_scope *)) {
     EXPECT_OK();
 }
 
+static int32_t count_two(kw_scope *scope) {
+    (void)scope;
+    return 2;
+}
+
+static void *allocate(kw_scope *scope, int32_t index, size_t bytes) {
+    (void)scope, (void)index;
+    return malloc(bytes);
+}
+
+static void release(int32_t index, void *memory, size_t bytes) {
+    (void)index, (void)bytes;
+    free(memory);
+}
+
+static void copy_bytes(kw_scope *scope, kw_place to, kw_place from, size_t bytes) {
+    (void)scope;
+    memcpy((char *)to.memory + to.offset, (char *)from.memory + from.offset, bytes);
+}
+
+kw_backend heap_backend(const char *name, const char *key) {
+    return (kw_backend){sizeof(kw_backend), name, key, .count = count_two, .allocate = allocate, .free = release,
+                        .copy = copy_bytes};
+}
+
 const char *scratch_path(const char *name) {
     open_scope();
     if (!*scratch) {

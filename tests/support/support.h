@@ -16,6 +16,9 @@ void start_runtime(void);
 void start_with_config(const char *text);         /* Leaves any error in the scope. */
 void start_with_plugin(void (*init)(kw_scope *)); /* And one more, called "test". */
 
+/* A runtime with two devices whose memory is the heap's. */
+kw_backend heap_backend(const char *name, const char *key);
+
 /* A path in a folder that is removed when the scope closes; and a file written there. */
 const char *scratch_path(const char *name);
 const char *scratch_file(const char *name, const void *bytes, size_t n);

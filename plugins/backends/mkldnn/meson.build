@@ -4,13 +4,6 @@ if not has_onednn
   subdir_done()
 endif
 
-mkldnn_schemas = custom_target(
-  input: '../../../plugin-api/aten/mkldnn.schemas',
-  output: 'schemas.inc',
-  command: [generate_wrappers, 'table', '@INPUT@'],
-  capture: true,
-)
-
 mkldnn_sources = files(
   '../gpu/library.c',
   'compatibility.c',
@@ -23,7 +16,6 @@ mkldnn_sources = files(
 
 plugins += {
   'name': 'mkldnn',
-  'sources': [mkldnn_sources, mkldnn_schemas],
+  'sources': [mkldnn_sources, schema_table.process(schema_dir / 'mkldnn.schemas')],
   'dependencies': [threads, dependency('dl'), dependency('openmp')],
-  'include_directories': include_directories('.'),
 }

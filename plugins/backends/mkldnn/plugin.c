@@ -6,7 +6,7 @@
 static const struct {
     const char *schema, *tags;
 } definitions[] = {
-#include "schemas.inc"
+#include "mkldnn.inc"
     /* The plugin "sparse" defines it too, and either may be absent. */
     {"aten::to_dense(Tensor self, ScalarType? dtype=None, *, bool? masked_grad=None) -> Tensor"},
 };

@@ -1,10 +1,3 @@
-nested_schemas = custom_target(
-  input: '../../../plugin-api/aten/nested.schemas',
-  output: 'schemas.inc',
-  command: [generate_wrappers, 'table', '@INPUT@'],
-  capture: true,
-)
-
 nested_sources = files(
   'attention.c',
   'convert.c',
@@ -14,4 +7,4 @@ nested_sources = files(
   'reductions.c',
 )
 
-plugins += {'name': 'nested', 'sources': [nested_sources, nested_schemas], 'include_directories': include_directories('.')}
+plugins += {'name': 'nested', 'sources': [nested_sources, schema_table.process(schema_dir / 'nested.schemas')]}

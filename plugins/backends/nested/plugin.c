@@ -4,7 +4,7 @@
 static const struct {
     const char *schema, *tags;
 } definitions[] = {
-#include "schemas.inc"
+#include "nested.inc"
     {"aten::values(Tensor(a) self) -> Tensor(a)", ""},
 };
 

@@ -1,10 +1,3 @@
-quantized_schemas = custom_target(
-  input: '../../../plugin-api/aten/quantized.schemas',
-  output: 'schemas.inc',
-  command: [generate_wrappers, 'table', '@INPUT@'],
-  capture: true,
-)
-
 quantized_sources = files(
   'affine.c',
   'construct.c',
@@ -24,8 +17,8 @@ quantized_sources = files(
 
 plugins += {
   'name': 'quantized',
-  'sources': [quantized_sources, quantized_schemas],
+  'sources': [quantized_sources, schema_table.process(schema_dir / 'quantized.schemas')],
+  'include_directories': include_directories('.'),
   # Neither errno nor the floating-point exception flags are ever read, and keeping them stops vectorizing.
   'c_args': ['-fopenmp-simd', '-fno-math-errno', '-fno-trapping-math'],
-  'include_directories': include_directories('.'),
 }

@@ -4,7 +4,7 @@
 static const struct {
     const char *schema, *tags;
 } definitions[] = {
-#include "schemas.inc"
+#include "quantized.inc"
 };
 
 void refuse_quantized(kw_call *c, const char *why) {

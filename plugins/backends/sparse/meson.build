@@ -1,10 +1,3 @@
-sparse_schemas = custom_target(
-  input: '../../../plugin-api/aten/sparse.schemas',
-  output: 'schemas.inc',
-  command: [generate_wrappers, 'table', '@INPUT@'],
-  capture: true,
-)
-
 sparse_sources = files(
   'access.c',
   'arithmetic.c',
@@ -20,7 +13,6 @@ sparse_sources = files(
 
 plugins += {
   'name': 'sparse',
-  'sources': [sparse_sources, sparse_schemas],
+  'sources': [sparse_sources, schema_table.process(schema_dir / 'sparse.schemas')],
   'c_args': '-fopenmp-simd',
-  'include_directories': include_directories('.'),
 }

@@ -6,7 +6,7 @@
 static const struct {
     const char *schema, *tags;
 } definitions[] = {
-#include "schemas.inc"
+#include "sparse.inc"
 };
 
 void refuse_sparse(kw_call *c, const char *why) {

@@ -180,7 +180,7 @@ static const struct {
 static const struct {
     const char *schema, *tags;
 } definitions[] = {
-#include "schemas.inc"
+#include "named.inc"
 };
 
 void define_named_operators(kw_scope *s) {
