@@ -18,6 +18,7 @@ add_project_arguments(
 
 libm = cc.find_library('m')
 threads = dependency('threads')
+inih = dependency('inih')
 jansson = dependency('jansson')
 
 # A wheel holds the whole prefix inside the Python package.

@@ -1,5 +1,5 @@
 /* Finding and reading keyway.conf, and answering questions about its settings. */
-#include "ini_file.h"
+#include "io/ini_file.h"
 #include "loader.h"
 
 #include <errno.h>

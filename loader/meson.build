@@ -2,14 +2,13 @@ loader_sources = files(
   'config.c',
   'discover.c',
   'elf.c',
-  'ini_file.c',
   'key_settings.c',
   'plugins.c',
   'process.c',
   'start.c',
 )
 
-loader_dependencies = [dependency('inih'), dependency('dl')]
+loader_dependencies = [io, inih, dependency('dl')]
 
 # The way from the library's directory up to the install prefix, so that an installed tree can move.
 to_prefix = []

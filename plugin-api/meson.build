@@ -31,6 +31,18 @@ install_subdir('include/keyway', install_dir: install_dirs['includedir'], exclud
 # All that a plugin may see.
 plugin_api = declare_dependency(include_directories: 'include', sources: ops_h)
 
+# Files, INI and JSON, on the public API. The archive is linked into the loader, `formats` and the command, so it is
+# no part of the ABI. Each takes only the objects that it calls, and names inih or jansson if they need it.
+io_archive = static_library(
+  'io',
+  'io/file.c',
+  'io/ini_file.c',
+  'io/json.c',
+  dependencies: [plugin_api, inih.partial_dependency(compile_args: true), jansson.partial_dependency(compile_args: true)],
+  gnu_symbol_visibility: 'hidden',
+)
+io = declare_dependency(link_with: io_archive, include_directories: '.')
+
 kit_sources = files(
   'kit/dense.c',
   'kit/device/backend.c',

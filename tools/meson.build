@@ -59,10 +59,9 @@ command_sources += custom_target(
 keyway_command = executable(
   'keyway',
   command_sources,
-  files('../loader/ini_file.c', '../plugins/formats/file.c'), # Shared as source, to keep them out of the ABI.
-  include_directories: ['keyway', '..'],
+  include_directories: 'keyway',
   implicit_include_directories: false, # Or <keyway/...> would find the command's own headers.
-  dependencies: [keyway, threads, dependency('inih'), jansson],
+  dependencies: [keyway, io, threads, inih, jansson],
   install: true,
   install_dir: install_dirs['bindir'],
   build_rpath: '$ORIGIN/..' / get_option('libdir'), # A wheel is packed from the build tree.

@@ -1,7 +1,5 @@
 formats_sources = files(
   'dtypes.c',
-  'file.c',
-  'json.c',
   'plugin.c',
   'model/inputs.c',
   'model/model.c',
@@ -24,5 +22,5 @@ plugins += {
   'name': 'formats',
   'sources': formats_sources,
   'include_directories': include_directories('.'),
-  'dependencies': [jansson, dependency('libzip')],
+  'dependencies': [io, jansson, dependency('libzip')],
 }

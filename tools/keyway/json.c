@@ -5,16 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void release_json(void *json) {
-    json_decref(json);
-}
-
-json_t *own_json(kw_scope *s, json_t *json) {
-    if (!json) kw_fail(s, KW_INTERNAL, "cannot make JSON: memory has run out, or some text is not UTF-8");
-    kw_defer(s, release_json, json);
-    return kw_ok(s) ? json : NULL;
-}
-
 json_t *names_json(kw_names names) {
     json_t *array = json_array();
     for (int64_t i = 0; i < names.n; i++) json_array_append_new(array, json_string(names.at[i]));
@@ -57,7 +47,7 @@ json_t *take_error_json(kw_scope *s) {
     if (!message) message = json_string("the error's message is not UTF-8");
     json_t *reply = json_pack("{so ss}", "error", message, "kind", kw_status_name(kw_error_kind(s)));
     kw_error_clear(s);
-    return own_json(s, reply);
+    return adopt_json(s, reply);
 }
 
 typedef struct line_reader {
@@ -110,7 +100,7 @@ static json_t *parse_line(kw_scope *s, const line_reader *reader, const char *te
     json_error_t error;
     json_t *json = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
     KW_CHECK(s, json, "line %" PRId64 " of %s is not JSON: %s", reader->number, reader->name, error.text);
-    return own_json(s, json);
+    return adopt_json(s, json);
 }
 
 void answer_lines(kw_scope *s, const char *path, json_t *(*answer)(kw_scope *s, json_t *request, const void *data),

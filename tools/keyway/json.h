@@ -1,11 +1,7 @@
-/* JSON in a scope: owning it, checking it, and reading and writing it a line at a time. */
+/* The command's JSON: checking requests, and reading and writing it a line at a time. */
 #pragma once
 
-#include <jansson.h>
-#include <keyway/scope.h>
-
-/* Gives the reference to the scope. NULL, which jansson returns when it cannot build a value, is an error. */
-json_t *own_json(kw_scope *s, json_t *json);
+#include "io/json.h"
 
 /* A new array of strings. */
 json_t *names_json(kw_names names);

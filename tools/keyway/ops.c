@@ -32,7 +32,7 @@ static json_t *operator_json(kw_scope *s, const kw_op *op, key_list keys) {
 
 /* "CPU: 310 native, 12 missing" */
 static void print_totals(kw_scope *s, const json_t *rows, const char *key) {
-    json_t *totals = own_json(s, json_object());
+    json_t *totals = adopt_json(s, json_object());
     for (size_t i = 0; i < json_array_size(rows); i++) {
         const char *word = field_text(s, json_array_get(rows, i), key);
         json_object_set_new(totals, word, json_integer(json_integer_value(json_object_get(totals, word)) + 1));
@@ -49,7 +49,7 @@ static void print_totals(kw_scope *s, const json_t *rows, const char *key) {
 
 static void print_text(kw_scope *s, json_t *report) {
     const json_t *operators = json_object_get(report, "operators");
-    json_t *rows = own_json(s, json_array());
+    json_t *rows = adopt_json(s, json_array());
     for (size_t i = 0; i < json_array_size(operators); i++) {
         json_t *row = json_pack("{sO}", "operator", json_object_get(json_array_get(operators, i), "name"));
         json_object_update(row, json_object_get(json_array_get(operators, i), "coverage"));

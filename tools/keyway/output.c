@@ -1,5 +1,5 @@
 #include "output.h"
-#include "plugins/formats/file.h"
+#include "io/file.h"
 
 #include <stdlib.h>
 

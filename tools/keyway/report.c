@@ -6,7 +6,7 @@ enum { GAP = 2 };
 
 void print_report(kw_scope *s, const invocation *line, json_t *report,
                   void (*print_text)(kw_scope *s, json_t *report)) {
-    if (!own_json(s, report)) return;
+    if (!adopt_json(s, report)) return;
     if (option_given(line, "json")) {
         print_json(s, report, JSON_INDENT(2));
     } else {
@@ -15,7 +15,7 @@ void print_report(kw_scope *s, const invocation *line, json_t *report,
 }
 
 void add_item(kw_scope *s, json_t *array, json_t *item) {
-    json_array_append(array, own_json(s, item));
+    json_array_append(array, adopt_json(s, item));
 }
 
 const char *cell_text(kw_scope *s, const json_t *value) {

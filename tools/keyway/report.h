@@ -10,7 +10,7 @@
 /* Takes the reference to `report`, and prints it as --json asks. */
 void print_report(kw_scope *s, const invocation *line, json_t *report, void (*print_text)(kw_scope *s, json_t *report));
 
-/* Appends a new value to an array. NULL is an error, as for own_json. */
+/* Appends a new value to an array. NULL is an error, as for adopt_json. */
 void add_item(kw_scope *s, json_t *array, json_t *item);
 
 /* A value as a cell: null and false are blank, true is "yes", and a list's items are joined by commas. */

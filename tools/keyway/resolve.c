@@ -38,13 +38,13 @@ static json_t *answer(kw_scope *s, json_t *request, const void *op) {
     json_t *registered;
     if (!unpack_json(s, request, "{so}", "registered", &registered)) return NULL;
     register_all(s, registered);
-    json_t *table = own_json(s, json_object());
+    json_t *table = adopt_json(s, json_object());
     const kw_key *keys;
     int64_t n = kw_keys(s, &keys);
     for (int64_t i = 0; i < n && kw_ok(s); i++) {
         json_object_set_new(table, kw_key_name(keys[i]), server_json(s, kw_table_entry(s, op, keys[i], 0)));
     }
-    return own_json(s, json_pack("{sO}", "table", table));
+    return adopt_json(s, json_pack("{sO}", "table", table));
 }
 
 static void resolve(kw_scope *s, const invocation *line) {

@@ -24,7 +24,7 @@ void print_fallbacks(kw_scope *s, kw_device device) {
     if (n == 0) return;
     double total = 0;
     for (int64_t i = 0; i < n; i++) total += ranked[i]->milliseconds;
-    json_t *rows = own_json(s, json_array());
+    json_t *rows = adopt_json(s, json_array());
     for (int64_t i = 0; i < n && i < MAX_ROWS; i++) add_item(s, rows, fallback_row(s, ranked[i], total));
     printf(
         "\nOperators that ran on the CPU in place of %s, for %.3f ms in all. The first is the kernel to write next.\n",

@@ -1,5 +1,5 @@
 #include "archive.h"
-#include "file.h"
+#include "io/file.h"
 
 #include <ctype.h>
 #include <string.h>

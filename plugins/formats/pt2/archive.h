@@ -1,7 +1,7 @@
 /* The zip container of a .pt2 file. Members are named from below the one folder that holds them all. */
 #pragma once
 
-#include "json.h"
+#include "io/json.h"
 
 #include <keyway/device.h>
 

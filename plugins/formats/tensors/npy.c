@@ -1,7 +1,7 @@
 /* .npy: a magic string, a version, the header's length, the header, and the data. The header is a Python literal:
  *     {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), } */
 #include "dtypes.h"
-#include "file.h"
+#include "io/file.h"
 #include "tensors.h"
 
 #include <keyway/kit.h>

@@ -1,7 +1,7 @@
 /* safetensors: the header's length in 8 bytes, a JSON header that maps names to byte ranges, and the data. */
 #include "dtypes.h"
-#include "file.h"
-#include "json.h"
+#include "io/file.h"
+#include "io/json.h"
 #include "tensors.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "lengths and tensors are used as the files have them");

@@ -1,6 +1,6 @@
 /* Chooses the format: by content to read, by name to write. */
 #include "tensors.h"
-#include "file.h"
+#include "io/file.h"
 
 #include <keyway/kit.h>
 

@@ -32,10 +32,11 @@ kw_values run_with_gradients(kw_scope *s, const case_function *inner, kw_tensors
     }
     kw_values outputs = call_case(s, inner, inputs);
     kw_tensors grads = gradients_of(s, inner->c, outputs, (kw_tensors){leaves, n_leaves});
-    json_t *list = own_json(s, json_array());
+    json_t *list = adopt_json(s, json_array());
     for (int64_t i = 0; i < grads.n; i++) {
         kw_tensor *grad = grads.at[i] ?: kw_zeros_like(s, leaves[i]);
-        json_array_append(list, own_json(s, tensor_json(s, grad->layout == KW_STRIDED ? grad : kw_to_dense(s, grad))));
+        json_array_append(list,
+                          adopt_json(s, tensor_json(s, grad->layout == KW_STRIDED ? grad : kw_to_dense(s, grad))));
     }
     json_object_set(inner->c->reply, "grads", list);
     return outputs;

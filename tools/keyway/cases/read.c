@@ -113,7 +113,7 @@ loaded_case load_case(kw_scope *s, json_t *json, kw_device device) {
         const json_t *list = json_object_get(json, lists[i]);
         if (KW_CHECK(s, list, "the case has no \"%s\"", lists[i])) require_array(s, list, lists[i]);
     }
-    loaded_case c = {.json = json, .reply = own_json(s, json_object()), .device = device};
+    loaded_case c = {.json = json, .reply = adopt_json(s, json_object()), .device = device};
     load_storages(s, &c, json_object_get(json, "storages"));
     for (int64_t i = 0; i < c.n_storages && kw_ok(s); i++) {
         kw_object_retain(c.storages[i].storage);

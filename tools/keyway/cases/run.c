@@ -92,13 +92,13 @@ kw_values call_case(kw_scope *s, const case_function *f, kw_tensors inputs) {
 json_t *replay_case(kw_scope *s, json_t *json, kw_device device, kw_names under) {
     loaded_case c = load_case(s, json, device);
     kw_values results = call_case(s, wrap_case(s, &c, under), c.inputs);
-    json_t *outputs = own_json(s, json_array());
-    json_t *storages = own_json(s, json_array());
+    json_t *outputs = adopt_json(s, json_array());
+    json_t *storages = adopt_json(s, json_array());
     for (int64_t i = 0; i < results.n && kw_ok(s); i++) {
-        json_array_append(outputs, own_json(s, output_json(s, results.at[i], &c)));
+        json_array_append(outputs, adopt_json(s, output_json(s, results.at[i], &c)));
     }
     for (int64_t i = 0; i < c.n_storages && kw_ok(s); i++) {
-        json_array_append(storages, own_json(s, storage_json(s, c.storages[i])));
+        json_array_append(storages, adopt_json(s, storage_json(s, c.storages[i])));
     }
     json_object_set(c.reply, "outputs", outputs);
     json_object_set(c.reply, "storages", storages);

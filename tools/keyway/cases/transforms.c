@@ -64,9 +64,9 @@ kw_values run_under_jvp(kw_scope *s, const case_function *inner, kw_tensors inpu
     steps f = {inner};
     kw_tensors tangents;
     kw_tensors outputs = kw_func_jvp(s, (kw_closure){run_steps, &f}, inputs, (kw_tensors){given, inputs.n}, &tangents);
-    json_t *list = own_json(s, json_array());
+    json_t *list = adopt_json(s, json_array());
     for (int64_t i = 0; i < tangents.n && kw_ok(s); i++) {
-        json_array_append(list, own_json(s, tangents.at[i] ? tensor_json(s, tangents.at[i]) : json_null()));
+        json_array_append(list, adopt_json(s, tangents.at[i] ? tensor_json(s, tangents.at[i]) : json_null()));
     }
     json_object_set(inner->c->reply, "tangents", list);
     return gather_outputs(s, &f, outputs);

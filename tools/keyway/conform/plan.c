@@ -188,7 +188,7 @@ static void forget_values(json_t *expected) {
 json_t *case_json(kw_scope *s, const planned_case *planned) {
     const recipe *r = &planned->recipe;
     const char *id = kw_format(s, "%s, %s", kw_dtype_name(r->dtype), style_names[r->style]);
-    json_t *json = own_json(s, json_pack("{ss s[] s[]}", "id", id, "storages", "inputs"));
+    json_t *json = adopt_json(s, json_pack("{ss s[] s[]}", "id", id, "storages", "inputs"));
     add_step(s, json, r);
     json_int_t first = (json_int_t)json_array_size(json_object_get(json, "inputs"));
     json_t *outputs = json_array();

@@ -83,7 +83,7 @@ json_t *next_message(kw_scope *s, worker_process *worker, int64_t seconds) {
     json_t *message = json_loadb(worker->buffer, length, 0, NULL);
     worker->n_buffered -= length;
     memmove(worker->buffer, end + 1, worker->n_buffered);
-    return message ? own_json(s, message) : NULL;
+    return message ? adopt_json(s, message) : NULL;
 }
 
 const char *worker_fate(kw_scope *s, worker_process *worker, int64_t seconds) {

@@ -61,7 +61,7 @@ static bool follow_subject(kw_scope *s, const conform_run *run, worker_process *
     json_int_t n_cases = 0;
     json_t *message;
     while ((message = next_message(s, worker, timeout_of(run))) && json_object_get(message, "case")) n_cases++;
-    if (!message) message = own_json(s, row_of_lost_worker(s, run, worker, next));
+    if (!message) message = adopt_json(s, row_of_lost_worker(s, run, worker, next));
     bool goes_on = !json_is_true(json_object_get(message, "restart"));
     json_object_del(message, "restart");
 
@@ -92,7 +92,7 @@ static void follow_worker(kw_scope *s, const conform_run *run, json_t *rows) {
 }
 
 json_t *supervise(kw_scope *s, const conform_run *run) {
-    json_t *rows = own_json(s, json_array());
+    json_t *rows = adopt_json(s, json_array());
     while (kw_ok(s) && (int64_t)json_array_size(rows) < run->n_subjects) {
         kw_scope life = kw_scope_within(s);
         follow_worker(&life, run, rows);

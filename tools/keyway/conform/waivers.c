@@ -1,6 +1,6 @@
 /* The file of waivers and tolerances. docs/conform.md has its form. */
 #include "conform.h"
-#include "loader/ini_file.h"
+#include "io/ini_file.h"
 
 #include <fnmatch.h>
 #include <keyway/inspect.h>
@@ -53,7 +53,7 @@ static void check_pattern(kw_scope *s, const waiver *w, kw_names known) {
 static void read_value(kw_scope *s, waiver *w, const char *name, const char *value) {
     if (strcasecmp(name, "waive") == 0) {
         KW_CHECK(s, *value, "a waiver needs a reason");
-        KW_CHECK(s, own_json(s, json_string(value) ?: json_null()) != json_null(), "save the file as UTF-8");
+        KW_CHECK(s, adopt_json(s, json_string(value) ?: json_null()) != json_null(), "save the file as UTF-8");
         w->reason = value;
     } else if (KW_CHECK(s, strcasecmp(name, "tolerance") == 0, "unknown setting \"%s\"; the nearest is \"%s\"", name,
                         kw_nearest_name(name, KW_NAMES("waive", "tolerance")))) {

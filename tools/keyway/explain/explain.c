@@ -147,7 +147,7 @@ static const kw_op *find_operator(kw_scope *s, const char *word) {
 
 static void explain(kw_scope *s, const invocation *line) {
     const kw_op *op = find_operator(s, line->operands.at[0]);
-    json_t *changes = own_json(s, json_array());
+    json_t *changes = adopt_json(s, json_array());
     if (!kw_ok(s)) return;
     kw_keyset set = derive_key_set(s, line, op, changes);
     kw_key backend = backend_of(s, set);

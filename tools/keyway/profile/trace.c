@@ -97,7 +97,7 @@ static void print_top(kw_scope *s, const profile *p) {
     const kw_op *const *ops;
     int64_t n = kw_ops(s, &ops);
     op_total *totals = kw_alloc(s, n + 1, sizeof *totals);
-    json_t *rows = own_json(s, json_array());
+    json_t *rows = adopt_json(s, json_array());
     if (!kw_ok(s)) return;
     for (const thread_log *log = p->threads; log; log = log->next) add_up(s, log, totals);
     qsort(totals, n, sizeof *totals, by_cost);

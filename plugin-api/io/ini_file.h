@@ -1,4 +1,4 @@
-/* INI files as people save them. The command compiles this too, for the waivers of `keyway conform`. */
+/* INI files as people save them: keyway.conf, and the waivers of `keyway conform`. */
 #pragma once
 
 #include <keyway/scope.h>

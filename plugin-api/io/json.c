@@ -5,7 +5,7 @@ static void release_json(void *json) {
 }
 
 json_t *adopt_json(kw_scope *s, json_t *json) {
-    if (!json) kw_fail(s, KW_OUT_OF_MEMORY, "out of memory for JSON");
+    if (!json) kw_fail(s, KW_OUT_OF_MEMORY, "cannot make JSON: out of memory, or some text is not UTF-8");
     kw_defer(s, release_json, json);
     return kw_ok(s) ? json : NULL;
 }
