@@ -1,5 +1,5 @@
 /* Functionalization: running code that writes to tensors so that the layers below see no write. The scope owns every
- * result. docs/tracing.md describes it. */
+ * result. docs/transforms.md describes it. */
 #pragma once
 
 #include <keyway/hooks.h>

@@ -1,5 +1,5 @@
 /* Making graphs of code, from the `tracer` plugin. Every value of a traced graph has a name, and as its example a
- * tensor with no memory. The scope owns every result; a graph is NULL after a failure. docs/tracing.md describes it
+ * tensor with no memory. The scope owns every result; a graph is NULL after a failure. docs/transforms.md describes it
  * all. */
 #pragma once
 

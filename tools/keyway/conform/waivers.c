@@ -1,4 +1,4 @@
-/* The file of waivers and tolerances. docs/conform.md has its form. */
+/* The file of waivers and tolerances. docs/command.md has its form. */
 #include "conform.h"
 #include "io/ini_file.h"
 

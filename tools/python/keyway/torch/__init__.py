@@ -1,6 +1,6 @@
 """Keyway's devices under unmodified PyTorch: after `import keyway.torch`, `model.to("acme")` works.
 
-docs/pytorch.md describes it.
+docs/python.md describes it.
 """
 
 from __future__ import annotations
