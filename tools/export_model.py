@@ -34,6 +34,7 @@ class FirstOutput(torch.nn.Module):  # type: ignore[misc, unused-ignore]
 
 def load_model(name: str, random_weights: bool) -> Any:
     """A language model or image classifier keeps its head. Of an encoder and decoder, the encoder is taken."""
+    torch.manual_seed(0)  # Random weights, and the samples drawn after them, are the same each time.
     transformers.logging.disable_progress_bar()
     config = transformers.AutoConfig.from_pretrained(name)
     config.use_cache = False
@@ -133,7 +134,6 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
 def main(argv: list[str]) -> None:
     args = parse_arguments(argv)
     known = keyway_operators(args.keyway)
-    torch.manual_seed(0)
     model = load_model(args.model, args.random_weights)
     inputs = sample_inputs(model, args.batch, args.tokens)
     module = FirstOutput(model)

@@ -1,0 +1,44 @@
+"""Tables as Markdown, and their places in docs/performance.md."""
+
+import re
+from dataclasses import dataclass, field
+
+from harness import ROOT, check
+
+PAGE = ROOT / "docs" / "performance.md"
+
+
+@dataclass
+class Table:
+    header: list[str]
+    rows: list[list[str]] = field(default_factory=list)
+    note: str = ""  # A paragraph under the table, for figures that fit no row.
+    plot: str = ""  # The text of an SVG file.
+
+    def add(self, *cells: str | int | float) -> None:
+        self.rows.append([figure(cell) if isinstance(cell, float) else str(cell) for cell in cells])
+
+    def markdown(self) -> str:
+        columns = zip(self.header, *self.rows, strict=True)
+        rule = ["---:" if all(re.fullmatch(r"[-\d.,e%]*", cell) for cell in cells[1:]) else "---" for cells in columns]
+        lines = [f"| {' | '.join(cells)} |" for cells in (self.header, rule, *self.rows)]
+        return "\n".join([*lines, "", self.note]).strip()
+
+
+def figure(value: float) -> str:
+    """Three significant digits, or the whole number if that is longer."""
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def verdict(is_met: bool, target: str) -> str:
+    return f"{target}: {'met' if is_met else '**missed**'}"
+
+
+def publish(part: str, table: Table) -> None:
+    """Replaces what the page has between <!-- PART --> and <!-- end -->."""
+    before, marker, rest = PAGE.read_text().partition(f"<!-- {part} -->")
+    _, end, after = rest.partition("<!-- end -->")
+    check(bool(end), f"{PAGE} has no place for the table: it needs <!-- {part} --> and <!-- end -->")
+    PAGE.write_text(f"{before}{marker}\n\n{table.markdown()}\n\n{end}{after}")
+    if table.plot:
+        PAGE.with_name(f"performance-{part}.svg").write_text(table.plot)

@@ -1,0 +1,93 @@
+"""The models that are measured, and their exports, which are made once and kept."""
+
+import contextlib
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from harness import ROOT, Bench, number_in, run_process
+
+sys.path.insert(0, str(ROOT / "tools"))
+import export_model  # noqa: E402
+
+
+@dataclass(frozen=True)
+class Source:
+    hub_name: str
+    config: dict[str, Any]  # Enough to build the same network with random weights, and no download.
+
+
+MINILM = Source(
+    "sentence-transformers/all-MiniLM-L6-v2",
+    {"model_type": "bert", "hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536},
+)
+DISTILGPT2 = Source("distilbert/distilgpt2", {"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"], "n_layer": 6})
+RESNET = Source(
+    "microsoft/resnet-50",
+    {"model_type": "resnet", "architectures": ["ResNetForImageClassification"], "num_labels": 1000},
+)
+VIT = Source(
+    "google/vit-base-patch16-224",
+    {"model_type": "vit", "architectures": ["ViTForImageClassification"], "num_labels": 1000},
+)
+WHISPER = Source("openai/whisper-tiny", {"model_type": "whisper"})
+
+# A folder's name, its source, and the options of export_model.py.
+MODELS = {
+    "minilm_1x16": (MINILM, ["--tokens=16"]),
+    "minilm_1x128": (MINILM, ["--tokens=128"]),
+    "minilm_8x128": (MINILM, ["--tokens=128", "--batch=8"]),
+    "distilgpt2_1x16": (DISTILGPT2, ["--tokens=16"]),
+    "distilgpt2_1x128": (DISTILGPT2, ["--tokens=128"]),
+    "resnet50": (RESNET, []),
+    "vit_base": (VIT, []),
+    "whisper_tiny_encoder": (WHISPER, []),
+}
+
+
+def folder_of(bench: Bench, name: str) -> Path:
+    return bench.models / (f"{name}_random" if bench.random_weights else name)
+
+
+def source_of(bench: Bench, name: str) -> str:
+    source, _ = MODELS[name]
+    if not bench.random_weights:
+        return source.hub_name
+    transformers.AutoConfig.for_model(**source.config).save_pretrained(folder_of(bench, name))
+    return str(folder_of(bench, name))
+
+
+def export(bench: Bench, source: str, folder: Path, options: list[str]) -> Path:
+    if not (folder / "expected.safetensors").exists():
+        with contextlib.redirect_stdout(sys.stderr):
+            export_model.main([source, str(folder), f"--keyway={bench.tool('keyway')}", *options])
+    return folder
+
+
+def exported(bench: Bench, name: str) -> Path:
+    """The folder of model.pt2, inputs.safetensors and expected.safetensors."""
+    options = MODELS[name][1] + (["--random-weights"] if bench.random_weights else [])
+    return export(bench, source_of(bench, name), folder_of(bench, name), options)
+
+
+def eager(bench: Bench, name: str) -> torch.nn.Module:
+    """The module that was exported, with the same weights."""
+    return export_model.FirstOutput(export_model.load_model(source_of(bench, name), bench.random_weights))
+
+
+def as_onnx(folder: Path) -> Path:
+    """The same exported program, converted by PyTorch."""
+    path = folder / "model.onnx"
+    if not path.exists():
+        torch.onnx.export(torch.export.load(folder / "model.pt2"), f=path, verbose=False)
+    return path
+
+
+def keyway_milliseconds(bench: Bench, model: Path, inputs: Path, output: Path, threads: int, runs: int) -> float:
+    """The median time of `keyway run`."""
+    files = [f"--input={inputs}", f"--output={output}"]
+    options = [f"--device={bench.device}", f"--threads={threads}", f"--repeat={runs}"]
+    return number_in(run_process([bench.tool("keyway"), "run", model, *files, *options]).output, "median # ms")
