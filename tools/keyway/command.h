@@ -64,6 +64,9 @@ bool is_usage_error(const kw_scope *s);
 /* The position of `word` among `choices`. Otherwise -1, and a usage error that offers the nearest `what`. */
 int64_t choose_name(kw_scope *s, const char *what, const char *word, kw_names choices);
 
+/* The operator that a word of the command line names, with or without "aten::". NULL on failure. */
+const kw_op *find_operator(kw_scope *s, const char *word);
+
 /* Fails if anything printed so far could not be written. The frame calls it after the command. */
 void flush_output(kw_scope *s);
 

@@ -43,6 +43,23 @@ int64_t choose_name(kw_scope *s, const char *what, const char *word, kw_names ch
     return -1;
 }
 
+/* "add" is no operator, but "add.Tensor" and "add.Scalar" are. */
+const kw_op *find_operator(kw_scope *s, const char *word) {
+    const char *name = strstr(word, "::") ? word : kw_format(s, "aten::%s", word);
+    const char *overloads = "";
+    const kw_op *const *ops;
+    int64_t n = kw_ops(s, &ops);
+    for (int64_t i = 0; i < n; i++) {
+        const char *other = kw_op_name(ops[i]);
+        if (strcmp(other, name) == 0) return ops[i];
+        if (strncmp(other, name, strlen(name)) == 0 && other[strlen(name)] == '.') {
+            overloads = kw_format(s, "%s%s%s", overloads, *overloads ? ", " : "", other);
+        }
+    }
+    KW_CHECK(s, !*overloads, "%s needs the name of an overload: %s", name, overloads);
+    return kw_find_op(s, name);
+}
+
 kw_names split_text(kw_scope *s, const char *text, const char *separators) {
     char *rest = kw_alloc(s, strlen(text) + 1, 1);
     const char **words = kw_alloc(s, strlen(text) / 2 + 1, sizeof *words);
@@ -220,7 +237,7 @@ static void print_commands(void) {
     memcpy(sorted, __start_commands, sizeof sorted);
     qsort(sorted, n, sizeof *sorted, by_name);
     printf("Usage: keyway COMMAND [OPTION]...\n\nRun PyTorch models, and see where their calls go.\n\nCommands:\n");
-    for (int64_t i = 0; i < n; i++) printf("  %-22s %s\n", sorted[i]->name, sorted[i]->summary);
+    for (int64_t i = 0; i < n; i++) printf("  %-23s  %s\n", sorted[i]->name, sorted[i]->summary);
     printf("\n`keyway COMMAND --help` describes one.\n");
 }
 
@@ -239,6 +256,6 @@ void print_help(kw_scope *s, const command *topic) {
     printf("\nOptions:\n");
     for (int64_t i = 0; i < count_options(topic); i++) {
         const option_row *row = option_at(topic, i);
-        printf("  %-22s %s\n", kw_format(s, "--%s %s", row->name, row->value ? row->value : ""), row->help);
+        printf("  %-23s  %s\n", kw_format(s, "--%s %s", row->name, row->value ? row->value : ""), row->help);
     }
 }

@@ -46,10 +46,21 @@ typedef struct traced {
     const kw_graph *backward; /* NULL unless it was asked for. */
 } traced;
 
+static kw_names operators_to_decompose(kw_scope *s, const invocation *line) {
+    kw_names words = option_list(s, line, "decompose");
+    const char **names = kw_alloc(s, words.n, sizeof *names);
+    kw_names list = {names, 0};
+    for (int64_t i = 0; i < words.n && kw_ok(s); i++) {
+        const kw_op *op = find_operator(s, words.at[i]);
+        if (op) names[list.n++] = kw_op_name(op);
+    }
+    return list;
+}
+
 static traced trace_model(kw_scope *s, const invocation *line, const kw_model *model, kw_device device) {
     arguments args = arguments_of(s, model);
     kw_tensors inputs = {args.tensors, args.n};
-    kw_trace_options options = {sizeof options, true, device, option_list(s, line, "decompose"), {args.names, args.n}};
+    kw_trace_options options = {sizeof options, true, device, operators_to_decompose(s, line), {args.names, args.n}};
     kw_procedure f = {kw_call_graph, kw_graph_to_device(s, model->graph, device)};
     if (!option_given(line, "backward")) {
         if (option_given(line, "functional")) f.call = run_functionalized_graph;

@@ -128,23 +128,6 @@ static void print_text(kw_scope *s, json_t *report) {
     for (size_t i = 0; i < json_array_size(hops); i++) print_hop(s, json_array_get(hops, i), i + 1);
 }
 
-/* "add" is no operator, but "add.Tensor" and "add.Scalar" are. */
-static const kw_op *find_operator(kw_scope *s, const char *word) {
-    const char *name = strstr(word, "::") ? word : kw_format(s, "aten::%s", word);
-    const char *overloads = "";
-    const kw_op *const *ops;
-    int64_t n = kw_ops(s, &ops);
-    for (int64_t i = 0; i < n; i++) {
-        const char *other = kw_op_name(ops[i]);
-        if (strcmp(other, name) == 0) return ops[i];
-        if (strncmp(other, name, strlen(name)) == 0 && other[strlen(name)] == '.') {
-            overloads = kw_format(s, "%s%s%s", overloads, *overloads ? ", " : "", other);
-        }
-    }
-    KW_CHECK(s, !*overloads, "%s needs the name of an overload: %s", name, overloads);
-    return kw_find_op(s, name);
-}
-
 static void explain(kw_scope *s, const invocation *line) {
     const kw_op *op = find_operator(s, line->operands.at[0]);
     json_t *changes = adopt_json(s, json_array());
