@@ -24,7 +24,7 @@ jansson = dependency('jansson')
 # A wheel holds the whole prefix inside the Python package.
 python = import('python').find_installation(required: get_option('python'))
 install_dirs = {}
-foreach name : ['bindir', 'datadir', 'includedir', 'libdir']
+foreach name : ['bindir', 'datadir', 'includedir', 'libdir', 'mandir']
   dir = get_option(name)
   if get_option('wheel')
     dir = python.get_install_dir(pure: false) / 'keyway/prefix' / dir
@@ -65,6 +65,9 @@ subdir('plugins')
 
 # The library looks for plugins in `keyway` beside itself, in the build tree as in an installed one.
 plugin_dir = custom_target(output: 'keyway', command: ['ln', '-sfn', 'plugins', '@OUTPUT@'], build_by_default: true)
+
+install_data('README.md', install_dir: install_dirs['datadir'] / 'doc/keyway')
+install_subdir('docs', install_dir: install_dirs['datadir'] / 'doc/keyway')
 
 subdir('tools')
 subdir('tests')

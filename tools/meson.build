@@ -68,6 +68,18 @@ keyway_command = executable(
   install_rpath: '$ORIGIN/..' / get_option('libdir'),
 )
 
+# The man page is made of the command's own help, so the command must run here.
+if meson.can_run_host_binaries()
+  custom_target(
+    input: 'keyway/keyway.1.in',
+    output: 'keyway.1',
+    command: [find_program('generate/man_page.py'), '@INPUT@', keyway_command],
+    capture: true,
+    install: true,
+    install_dir: install_dirs['mandir'] / 'man1',
+  )
+endif
+
 subdir('examples')
 subdir('bench')
 subdir('python')
