@@ -12,13 +12,21 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import transformers
 from safetensors.torch import save_file
 
 Inputs = dict[str, torch.Tensor]
+
+SHORTEST_CACHE = 8  # The sample that is traced must leave some of it free.
+
+
+class Export(NamedTuple):
+    program: torch.export.ExportedProgram
+    inputs: Inputs
+    expected: torch.Tensor
 
 
 class FirstOutput(torch.nn.Module):  # type: ignore[misc, unused-ignore]
@@ -30,6 +38,46 @@ class FirstOutput(torch.nn.Module):  # type: ignore[misc, unused-ignore]
 
     def forward(self, **inputs: torch.Tensor) -> Any:
         return self.model(**inputs)[0]
+
+
+class BufferLayer(transformers.cache_utils.DynamicLayer):  # type: ignore[misc, unused-ignore]
+    """One layer's cache, in buffers of a fixed length whose first `position` places are filled."""
+
+    def __init__(self, keys: torch.Tensor, values: torch.Tensor, position: int) -> None:
+        super().__init__()
+        self.keys, self.values, self.position = keys, values, position
+
+    def update(self, keys: torch.Tensor, values: torch.Tensor, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        count = keys.shape[2]
+        self.keys.narrow(2, self.position, count).copy_(keys)
+        self.values.narrow(2, self.position, count).copy_(values)
+        return self.keys.narrow(2, 0, self.position + count), self.values.narrow(2, 0, self.position + count)
+
+
+class Decoder(torch.nn.Module):  # type: ignore[misc, unused-ignore]
+    """Takes the tokens that follow the first `position` of a text, and returns the logits of the next one."""
+
+    def __init__(self, model: Any, length: int) -> None:
+        super().__init__()
+        self.model = model
+        layers = model(torch.zeros(1, 1, dtype=torch.int64), use_cache=True).past_key_values.layers
+        if any(type(layer) is not transformers.cache_utils.DynamicLayer for layer in layers):
+            sys.exit("--cache needs a model whose every layer attends to the whole text")
+        for i, layer in enumerate(layers):
+            for name, sample in (("keys", layer.keys), ("values", layer.values)):
+                self.register_buffer(f"{name}_{i}", sample.new_zeros(1, sample.shape[1], length, sample.shape[3]))
+        self.n_layers = len(layers)
+        ends = model.generation_config.eos_token_id
+        self.register_buffer("end_tokens", torch.tensor([] if ends is None else ends, dtype=torch.int64))
+
+    def forward(self, input_ids: torch.Tensor, position: int) -> Any:
+        buffers = [(getattr(self, f"keys_{i}"), getattr(self, f"values_{i}")) for i in range(self.n_layers)]
+        cache = transformers.Cache(layers=[BufferLayer(keys, values, position) for keys, values in buffers])
+        seen = torch.arange(position + input_ids.shape[1])
+        new = torch.arange(input_ids.shape[1]) + position
+        mask = (seen <= new[:, None])[None, None]
+        state = {"past_key_values": cache, "position_ids": new[None], "attention_mask": mask}
+        return self.model(input_ids, **state, use_cache=True, logits_to_keep=1).logits[:, 0]
 
 
 def load_model(name: str, random_weights: bool) -> Any:
@@ -72,6 +120,25 @@ def dynamic_shapes(inputs: Inputs) -> Any:
         free = [0] if tensor.is_floating_point() else [0, 1]
         shapes[tensor] = dict.fromkeys(free, torch.export.Dim.AUTO)
     return shapes
+
+
+def export_whole(model: Any, args: argparse.Namespace) -> Export:
+    module, inputs = FirstOutput(model), sample_inputs(model, args.batch, args.tokens)
+    shapes = dynamic_shapes(inputs) if args.dynamic else None
+    return Export(torch.export.export(module, (), inputs, dynamic_shapes=shapes), inputs, module(**inputs))
+
+
+def export_decoder(model: Any, length: int) -> Export:
+    if not model.can_generate():
+        sys.exit(f"--cache needs a causal language model, and this is a {type(model).__name__}")
+    longest = getattr(model.config, "max_position_embeddings", length)
+    if not SHORTEST_CACHE <= length <= longest:
+        sys.exit(f"--cache {length} must be between {SHORTEST_CACHE} and the model's limit of {longest}")
+    ids = torch.randint(model.config.vocab_size, (1, 3))
+    free = torch.export.Dim.DYNAMIC
+    shapes = {"input_ids": {1: free}, "position": free}
+    program = torch.export.export(Decoder(model, length), (ids, 2), dynamic_shapes=shapes)  # 0 and 1 would be fixed.
+    return Export(program, {"input_ids": ids, "position": torch.tensor(0)}, model(ids).logits[:, -1])
 
 
 def keyway_operators(keyway: str) -> set[str]:
@@ -126,21 +193,24 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     parser.add_argument("--batch", type=int, default=1, help="samples in the inputs (default: 1)")
     parser.add_argument("--tokens", type=int, default=128, help="length of a text input (default: 128)")
     parser.add_argument("--dynamic", action="store_true", help="accept other lengths, and batch sizes if --batch > 1")
+    parser.add_argument("--cache", type=int, metavar="TOKENS", help="export a decoding step, with a key-value cache")
     parser.add_argument("--random-weights", action="store_true", help="read only the model's configuration")
     parser.add_argument("--keyway", default="keyway", help="the keyway command (default: the one on PATH)")
-    return parser.parse_args(argv)
+    args = parser.parse_args(argv)
+    if args.cache is not None and args.batch != 1:
+        parser.error("--cache decodes one text at a time, so --batch must be 1")
+    return args
 
 
 def main(argv: list[str]) -> None:
     args = parse_arguments(argv)
     known = keyway_operators(args.keyway)
     model = load_model(args.model, args.random_weights)
-    inputs = sample_inputs(model, args.batch, args.tokens)
-    module = FirstOutput(model)
     with torch.no_grad():
-        expected = module(**inputs)
-        shapes = dynamic_shapes(inputs) if args.dynamic else None
-        program = decompose(torch.export.export(module, (), inputs, dynamic_shapes=shapes), known)
+        program, inputs, expected = (
+            export_whole(model, args) if args.cache is None else export_decoder(model, args.cache)
+        )
+        program = decompose(program, known)
     if missing := missing_operators(program, known):
         sys.exit("Keyway lacks these, and PyTorch cannot decompose them: " + ", ".join(sorted(missing)))
 

@@ -5,6 +5,7 @@ per_sample_example = executable('per_sample_gradients', 'per_sample_gradients.c'
 data_parallel_example = executable('data_parallel', 'data_parallel.c', dependencies: keyway)
 train_digits_example = executable('train_digits', 'train_digits.c', dependencies: keyway)
 executable('fine_tune', 'fine_tune.c', dependencies: keyway)
+executable('generate', 'generate.c', dependencies: keyway)
 
 # The manual's examples run in a copy of this folder, so it is installed as source.
 install_subdir(
