@@ -2,7 +2,7 @@ gadget = shared_library('gadget', 'gadget.c', name_prefix: '', dependencies: key
 
 suites += {
   'name': 'command',
-  'sources': files('frame.c', 'program.c', 'replay.c', 'reports.c'),
+  'sources': files('frame.c', 'program.c', 'replay.c', 'reports.c', 'startup.c'),
   'dependencies': jansson,
   'depends': [keyway_command, gadget],
 }
