@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 ROOT = Path(__file__).resolve().parents[2]
+REST_SECONDS = 0.25  # PyTorch's threads spin for 0.2 s after their last work.
 
 T = TypeVar("T")
 
@@ -79,6 +80,10 @@ class Process:
     seconds: float
     peak_mib: float
 
+    def rows(self) -> list[list[float]]:
+        """The output, if it is lines of numbers."""
+        return [[float(cell) for cell in line.split()] for line in self.output.splitlines()]
+
 
 def run_process(command: list[str | Path], threads: int | None = None) -> Process:
     """A child's peak memory is never less than its parent's, so call this through `isolated` where that matters."""
@@ -97,6 +102,11 @@ def figures(command: list[str | Path], threads: int | None = None) -> dict[str, 
     """Runs a program that prints lines of `name<TAB>number`."""
     lines = run_process(command, threads).output.splitlines()
     return {name: float(number) for name, number in (line.split("\t") for line in lines)}
+
+
+def lowest(turns: list[dict[str, float]]) -> dict[str, float]:
+    """Each figure's lowest value in any turn."""
+    return {name: min(turn[name] for turn in turns) for name in turns[0]}
 
 
 def number_in(text: str, pattern: str) -> float:

@@ -1,20 +1,16 @@
 /* A jagged encoder block beside the padded one, and FlexAttention with and without a sliding window. Each pair is timed
  * in turns, and the best of each is printed. */
+#include "checking.h"
+#include "timing.h"
+
 #include <keyway/flex.h>
 #include <keyway/keyway.h>
 #include <math.h>
 #include <stdio.h>
 #include <sys/resource.h>
-#include <time.h>
 
 enum { BATCH = 32, SHORTEST = 8, LONGEST = 256, WIDTH = 384, HEADS = 6 };
 enum { TOKENS = 8192, FLEX_HEADS = 8, FEATURES = 64, WINDOW = 512 };
-
-static double milliseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
-}
 
 typedef struct weights {
     kw_tensor *qkv, *out, *up, *down;
@@ -52,9 +48,7 @@ static void time_encoder(kw_scope *s) {
     kw_tensor *masks[] = {kw_view(s, is_token, KW_INTS(BATCH, 1, 1, LONGEST)), NULL};
 
     kw_tensor *padded_rows = kw_index(s, encoder_block(s, &w, inputs[0], masks[0]), KW_TENSORS(is_token));
-    kw_tensor *difference = kw_sub(s, padded_rows, kw_values_of(s, encoder_block(s, &w, jagged, NULL)));
-    double error = kw_as_float(kw_item(s, kw_max(s, kw_abs(s, difference))));
-    if (!KW_CHECK(s, error < 1e-4, "the jagged and padded results differ by %g", error)) return;
+    check_close(s, kw_values_of(s, encoder_block(s, &w, jagged, NULL)), padded_rows, 1e-5);
 
     double best[2] = {INFINITY, INFINITY};
     for (int turn = 0; turn < 6; turn++) {
@@ -64,7 +58,7 @@ static void time_encoder(kw_scope *s) {
         best[turn % 2] = fmin(best[turn % 2], milliseconds() - start);
         kw_scope_close(&step);
     }
-    printf("encoder block: padded %.0f ms, jagged %.0f ms, %.2f times faster\n", best[0], best[1], best[0] / best[1]);
+    if (kw_ok(s)) printf("padded\t%.2f\njagged\t%.2f\n", best[0], best[1]);
 }
 
 static kw_tensor *sliding_window(kw_scope *s, kw_flex_position at, void *data) {
@@ -88,8 +82,7 @@ static void time_flex(kw_scope *s) {
     struct rusage usage;
     getrusage(RUSAGE_SELF, &usage);
     if (!kw_ok(s)) return;
-    printf("FlexAttention: no mask %.0f ms, window %.0f ms, %.1f times faster; the process peaked at %.0f MB\n",
-           best[0], best[1], best[0] / best[1], (double)usage.ru_maxrss * 1024 / 1e6);
+    printf("unmasked\t%.2f\nwindow\t%.2f\nflex_peak_mib\t%ld\n", best[0], best[1], usage.ru_maxrss / 1024);
 }
 
 int main(void) {

@@ -39,6 +39,9 @@ def publish(part: str, table: Table) -> None:
     before, marker, rest = PAGE.read_text().partition(f"<!-- {part} -->")
     _, end, after = rest.partition("<!-- end -->")
     check(bool(end), f"{PAGE} has no place for the table: it needs <!-- {part} --> and <!-- end -->")
-    PAGE.write_text(f"{before}{marker}\n\n{table.markdown()}\n\n{end}{after}")
+    text = table.markdown()
     if table.plot:
-        PAGE.with_name(f"performance-{part}.svg").write_text(table.plot)
+        picture = PAGE.with_name(f"performance-{part}.svg")
+        picture.write_text(table.plot)
+        text = f"![A plot of the table below]({picture.name})\n\n{text}"
+    PAGE.write_text(f"{before}{marker}\n\n{text}\n\n{end}{after}")

@@ -1,20 +1,20 @@
-/* Keyway's side of sparse.py: times CSR products on the tensors of a file, and checks them against those in it. */
+/* Keyway's side of parts/sparse.py: times CSR products on the tensors of a file, and checks them against those in it.
+ */
+#include "checking.h"
+#include "timing.h"
+
 #include <keyway/formats.h>
 #include <keyway/keyway.h>
 #include <math.h>
 #include <stdio.h>
-#include <time.h>
 
 static double best_milliseconds(kw_scope *s, kw_tensor *matrix, kw_tensor *dense, kw_tensor *want) {
-    kw_tensor *error = kw_linalg_vector_norm(s, kw_sub(s, kw_matmul(s, matrix, dense), want));
-    double relative = kw_as_float(kw_item(s, kw_div(s, error, kw_linalg_vector_norm(s, want))));
+    check_close(s, kw_matmul(s, matrix, dense), want, 1e-5);
     double best = INFINITY;
-    for (int i = 0; i < 3 && KW_CHECK(s, relative < 1e-5, "the relative error is %g", relative); i++) {
-        struct timespec start, end;
-        clock_gettime(CLOCK_MONOTONIC, &start);
+    for (int i = 0; i < 3 && kw_ok(s); i++) {
+        double start = milliseconds();
         kw_drop(s, kw_matmul(s, matrix, dense));
-        clock_gettime(CLOCK_MONOTONIC, &end);
-        best = fmin(best, (double)(end.tv_sec - start.tv_sec) * 1e3 + (double)(end.tv_nsec - start.tv_nsec) / 1e6);
+        best = fmin(best, milliseconds() - start);
     }
     return best;
 }

@@ -13,6 +13,8 @@ from harness import ROOT, Bench, number_in, run_process
 sys.path.insert(0, str(ROOT / "tools"))
 import export_model  # noqa: E402
 
+transformers.logging.disable_progress_bar()
+
 
 @dataclass(frozen=True)
 class Source:

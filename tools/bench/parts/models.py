@@ -10,14 +10,23 @@ from typing import Any
 
 import torch
 import zoo
-from harness import Bench, best_in_turns, check, check_close, figures, median_milliseconds, number_in, run_process
+from harness import (
+    REST_SECONDS,
+    Bench,
+    best_in_turns,
+    check,
+    check_close,
+    figures,
+    median_milliseconds,
+    number_in,
+    run_process,
+)
 from plot import bar_chart
 from report import Table, figure, verdict
 from safetensors.numpy import load_file
 
 KEYWAY, PYTORCH, ONNX = "Keyway", "PyTorch", "ONNX Runtime"
 TURN_MILLISECONDS = 600
-REST_SECONDS = 0.25  # PyTorch's threads spin for 0.2 s after their last work.
 
 Arrays = dict[str, Any]
 
