@@ -100,7 +100,7 @@ Test(cuda, launches_on_the_tensors_device_and_current_stream) {
     cr_expect_eq(driver->launch_device, 1);
     cr_expect_eq(driver->launch_buffer, y->storage->memory);
     cr_expect_eq(driver->launch_group_size, 256);
-    cr_expect_eq(driver->launch_groups, 4, "1,000 lanes of 3 take a thread each");
+    cr_expect_eq(driver->launch_groups, 16, "1,000 lanes of 3 take four threads each");
     cr_expect(!driver->loaded_ptx);
 
     const kw_stream *other = kw_stream_new(s, cuda(1));

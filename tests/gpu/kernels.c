@@ -152,6 +152,7 @@ static const struct {
 } cases[] = {
     {"a broadcast over long offset rows", broadcast_add, 2, {3, 5001}, KW_FLOAT32},
     {"more lanes than a launch has groups", broadcast_add, 2, {70000, 4}, KW_FLOAT32},
+    {"several batches for each work-item", broadcast_add, 2, {301, 4001}, KW_FLOAT32},
     {"float16 without the extension", broadcast_add, 2, {5, 9}, KW_FLOAT16},
     {"bfloat16", broadcast_add, 2, {5, 9}, KW_BFLOAT16},
     {"more dimensions than a plan holds", reverse_dims, 12, {2, 3, 2, 2, 2, 2, 2, 2, 2, 2, 2, 3}, KW_COMPLEX128},
@@ -179,8 +180,7 @@ static const struct {
     {"Philox across a carry of its counter", random_bits, 1, {5001}, KW_INT64},
 };
 
-static void compare_with_cpu(const char *settings) {
-    kw_device device = start_opencl(settings);
+static void compare_with_cpu(kw_device device) {
     for (int i = 0; i < KW_COUNT(cases); i++) {
         kw_tensor *x = sample(cases[i].dtype, (kw_ints){cases[i].sizes, cases[i].rank});
         kw_tensor *got = kw_to_host(s, cases[i].run(sent_to(device, x)));
@@ -191,12 +191,25 @@ static void compare_with_cpu(const char *settings) {
 }
 
 Test(kernels, match_the_cpu) {
-    compare_with_cpu("cache = off");
+    compare_with_cpu(start_opencl("cache = off"));
 }
 
 /* These are the groups, teams and barriers that CUDA runs. */
 Test(kernels, match_the_cpu_when_tuned_for_a_gpu) {
-    compare_with_cpu("cache = off\ntuning = gpu\nspecialise_from = 1000000000");
+    compare_with_cpu(start_opencl("cache = off\ntuning = gpu\nspecialise_from = 1000000000"));
+}
+
+/* Only these read their elements in batches. */
+Test(kernels, match_the_cpu_when_specialised_for_a_gpu) {
+    compare_with_cpu(start_opencl("cache = off\ntuning = gpu\nspecialise_from = 0"));
+}
+
+Test(kernels, match_the_cpu_on_cuda) {
+    compare_with_cpu(start_device("cuda", "cache = off\nspecialise_from = 1000000000"));
+}
+
+Test(kernels, match_the_cpu_when_specialised_on_cuda) {
+    compare_with_cpu(start_device("cuda", "cache = off\nspecialise_from = 0"));
 }
 
 /* The devices have no <complex.h>. The points lie on both sides of every branch cut, near 0 and 1, and far out. */

@@ -128,17 +128,25 @@ int64_t gpu_count_lanes(const gpu_job *job) {
     return n;
 }
 
-/* Enough members for a few elements each, which repay finding the lane. */
-enum { FEW = 4 };
+enum { WARP = 32 };
 
+/* Small work is spread thin, to end soon. In large work, more elements each repay finding the lane. */
+static int64_t elements_each(const gpu_job *job) {
+    enum { ENOUGH_WORK_ITEMS = 1 << 16, MOST = 16 };
+    int64_t each = 1, fair = gpu_count_lanes(job) * job->plan.length / ENOUGH_WORK_ITEMS;
+    while (each < MOST && 2 * each <= fair) each *= 2;
+    return each;
+}
+
+/* Neighbours read neighbouring elements, so a team is a whole warp if the lane has room for one. */
 static int64_t team_for_length(const gpu_job *job) {
-    int64_t size = 1;
-    while (size < job->stream->device->group_size && size * FEW < job->plan.length) size *= 2;
+    int64_t size = 1, each = elements_each(job);
+    while (size < job->stream->device->group_size && size * (size < WARP ? 1 : each) < job->plan.length) size *= 2;
     return size;
 }
 
 int64_t gpu_team_for_lane(const gpu_job *job) {
-    enum { WARP = 32, ENOUGH_LANES = 4096 };
+    enum { ENOUGH_LANES = 4096 };
     for (int d = 0; d < job->rank && gpu_count_lanes(job) >= ENOUGH_LANES; d++) {
         if (job->sizes[d] >= WARP && job->strides[d][1] < job->plan.steps[1]) return 1;
     }
@@ -153,7 +161,7 @@ void gpu_share(gpu_job *job, int64_t team_size, int64_t each) {
 
 void gpu_share_freely(gpu_job *job) {
     enum { CPU_PIECE = 4096 };
-    gpu_share(job, team_for_length(job), job->stream->device->group_size == 1 ? CPU_PIECE : FEW);
+    gpu_share(job, team_for_length(job), job->stream->device->group_size == 1 ? CPU_PIECE : elements_each(job));
 }
 
 void gpu_launch_elementwise(gpu_job *job) {
@@ -168,7 +176,8 @@ static gpu_variant variant_for(const gpu_job *job) {
     gpu_variant variant = {job->kernel, job->type};
     double work = (double)gpu_count_lanes(job) * (double)plan->length * (double)job->cost;
     if (work < (double)specialise_from) return variant;
-    variant = (gpu_variant){job->kernel, job->type, true, plan->code, plan->via, plan->dtypes};
+    variant =
+        (gpu_variant){job->kernel, job->type, true, plan->code, plan->via, plan->dtypes, .team_size = plan->team_size};
     for (int k = 0; k < GPU_OPERANDS; k++) {
         variant.steps = with_byte(variant.steps, k, gpu_min(plan->steps[k], GPU_ANY_STEP));
     }

@@ -75,7 +75,7 @@ static void normalize(kw_scope *s, gpu_stream *stream, const norm *n) {
 
 /* For the two operators whose results are (out, mean, rstd), and whose last argument is eps. */
 static void normalize_centred(kw_call *c, gpu_stream *stream, int weight_at, int64_t groups, int64_t repeat) {
-    norm n = {GPU_NORM_CENTRED,
+    norm n = {repeat == 1 ? GPU_NORM_LAYER : GPU_NORM_GROUP,
               .out = kw_result(c, 0),
               .x = kw_arg_tensor(c, 0),
               .weight = kw_arg_tensor(c, weight_at),

@@ -28,7 +28,7 @@ typedef struct gpu_variant {
     int32_t kernel;
     int32_t type;
     int64_t is_specialised;
-    int64_t code, via, dtypes, steps;
+    int64_t code, via, dtypes, steps, team_size;
 } gpu_variant;
 
 const char *gpu_kernel_name(gpu_kernel kernel);

@@ -82,6 +82,7 @@ static void write_variant(FILE *to, const gpu_variant *variant) {
     if (!variant->is_specialised) return;
     fprintf(to, "#define FIXED_CODE %" PRId64 "\n#define FIXED_VIA %" PRId64 "\n", variant->code, variant->via);
     fprintf(to, "#define FIXED_DTYPES %" PRId64 "\n#define FIXED_STEPS %" PRId64 "\n", variant->dtypes, variant->steps);
+    fprintf(to, "#define FIXED_TEAM_SIZE %" PRId64 "\n", variant->team_size);
 }
 
 static void write_expressions(FILE *to, const gpu_variant *variant) {

@@ -15,11 +15,13 @@ KERNEL(arg_reduce) {
     const int me = LOCAL_ID;
     T best = 0;
     int64_t position = -1;
-    FOR_SHARE(i, own) {
-        T x = load(input, i);
-        if (!wins(CODE, x, i, best, position)) continue;
-        best = x;
-        position = i;
+    FOR_BATCHES(first, own) {
+        const batch x = load_batch(input, first, own, TYPE, 0);
+        FOR_BATCH(n, first, own) {
+            if (position >= 0 && !beats(CODE, x.at[n], best)) continue;
+            best = x.at[n];
+            position = first + n * own.team_size;
+        }
     }
     bests[me] = best;
     positions[me] = position;

@@ -16,19 +16,48 @@ static inline T mask_score(T score, matrix mask, bool is_causal, int64_t query, 
     return score + bias;
 }
 
-/* Turns one query's scores, which lie PITCH apart, into weights. */
-static inline running weigh(running before, LOCAL T *scores) {
-    running after = before;
-    for (int key = 0; key < GPU_TILE; key++) after.peak = combine(KW_REDUCE_MAX, after.peak, scores[key * PITCH]);
-    const T shift = after.peak == LOWEST ? 0 : after.peak;
-    T sum = 0;
-    for (int key = 0; key < GPU_TILE; key++) {
-        scores[key * PITCH] = exp(scores[key * PITCH] - shift);
-        sum += scores[key * PITCH];
+/* A query's scores lie PITCH apart, and are shared out among the work-items in runs. */
+enum { RUNS = GROUP > GPU_TILE ? GROUP / GPU_TILE : 1, RUN = GPU_TILE / RUNS };
+
+#define FOR_RUNS(at) for (int at = LOCAL_ID; at < RUNS * GPU_TILE; at += GROUP)
+#define RUN_OF(scores, at) ((scores) + (at) / GPU_TILE * RUN * PITCH + (at) % GPU_TILE)
+
+static inline T join_runs(int reduction, T total, LOCAL const T *of_runs, int query) {
+    for (int run = 0; run < RUNS; run++) total = combine(reduction, total, of_runs[run * GPU_TILE + query]);
+    return total;
+}
+
+static inline T shift_for(T peak) {
+    return peak == LOWEST ? 0 : peak;
+}
+
+/* Turns a tile of scores into weights. `spare` has room for two values of each run. */
+static inline void weigh(LOCAL T *scores, LOCAL running *states, LOCAL T *spare) {
+    LOCAL T *peaks = spare, *sums = spare + RUNS * GPU_TILE;
+    FOR_RUNS(at) {
+        T peak = LOWEST;
+        for (int key = 0; key < RUN; key++) peak = combine(KW_REDUCE_MAX, peak, RUN_OF(scores, at)[key * PITCH]);
+        peaks[at] = peak;
     }
-    after.rescale = exp(before.peak - shift);
-    after.sum = before.sum * after.rescale + sum;
-    return after;
+    BARRIER();
+    FOR_RUNS(at) {
+        const int query = at % GPU_TILE;
+        const T shift = shift_for(join_runs(KW_REDUCE_MAX, states[query].peak, peaks, query));
+        LOCAL T *run = RUN_OF(scores, at);
+        T sum = 0;
+        for (int key = 0; key < RUN; key++) sum += run[key * PITCH] = exp(run[key * PITCH] - shift);
+        sums[at] = sum;
+    }
+    BARRIER();
+    for (int query = LOCAL_ID; query < GPU_TILE; query += GROUP) {
+        running state = states[query];
+        const T peak = join_runs(KW_REDUCE_MAX, state.peak, peaks, query);
+        state.rescale = exp(state.peak - shift_for(peak));
+        state.sum = join_runs(KW_REDUCE_SUM, state.sum * state.rescale, sums, query);
+        state.peak = peak;
+        states[query] = state;
+    }
+    BARRIER();
 }
 
 KERNEL(attention) {
@@ -58,8 +87,7 @@ KERNEL(attention) {
             weights[key * PITCH + q] = mask_score(score, mask, CODE, first_query + q, first_key + key);
         }
         BARRIER();
-        for (int q = LOCAL_ID; q < GPU_TILE; q += GROUP) states[q] = weigh(states[q], weights + q);
-        BARRIER();
+        weigh(weights, states, staged);
         FOR_OWN(n, i, j) totals[n].at[i][j] *= states[BLOCK_ROW(n) + i].rescale;
         for (int key = 0; key < GPU_TILE; key += DEPTH) {
             stage(staged, values, first_key + key, first_column);

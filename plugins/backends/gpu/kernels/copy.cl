@@ -3,18 +3,21 @@
 KERNEL(copy) {
     const share own = find_share(&plan);
     const line out = LINE(own, 0), input = LINE(own, 1), indices = LINE(own, 2);
-    FOR_SHARE(i, own) {
-        line from = input;
-        if (is_given(indices)) {
-            int64_t index = ELEMENT(int64_t, indices, i);
-            from.offset += index * plan.with.axis.stride;
-            /* What follows runs before the fault is reported, so it gets a definite value. */
-            if (!check_index(fault, plan.with.axis, index)) {
-                int size = DTYPE_SIZE(out.dtype);
-                for (int byte = 0; byte < size; byte++) out.memory[(out.offset + i * out.step) * size + byte] = 0;
-                continue;
-            }
+    const gpu_axis axis = plan.with.axis;
+    FOR_BATCHES(first, own) {
+        int64_t picks[BATCH];
+        raw elements[BATCH];
+        FOR_BATCH(n, first, own) picks[n] = is_given(indices) ? ELEMENT(int64_t, batch_line(indices, first, own), n) : 0;
+        FOR_BATCH(n, first, own) {
+            line from = batch_line(input, first, own);
+            from.offset += picks[n] * axis.stride;
+            /* What follows runs before a fault is reported, so it gets a definite value. */
+            const raw zero = {0, 0};
+            elements[n] = !is_given(indices) || is_on_axis(axis, picks[n]) ? load_raw(from, n) : zero;
         }
-        move(out, i, from, i);
+        FOR_BATCH(n, first, own) {
+            store_raw(batch_line(out, first, own), n, elements[n]);
+            if (is_given(indices)) check_index(fault, axis, picks[n]);
+        }
     }
 }

@@ -18,6 +18,9 @@ typedef unsigned long long uint64_t;
 #define GROUP_ID ((int64_t)blockIdx.x)
 #define LOCAL_ID ((int)threadIdx.x)
 #define BARRIER() __syncthreads()
+#define popcount __popc
+#define WARP 32
+#define SWAP_IN_WARP(x, gap) __shfl_xor_sync(~0U, x, gap)
 #define INFINITY __int_as_float(0x7f800000)
 
 /* Without it, taking the address of an argument makes every thread copy it. */
@@ -42,3 +45,18 @@ static inline uint16_t float_to_float16(float x) {
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
     return bits;
 }
+
+#if __CUDA_ARCH__ >= 800
+#define HAS_FLOAT_TO_BFLOAT16
+static inline uint16_t float_to_bfloat16(float x) {
+    uint16_t bits;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+    return bits;
+}
+
+#define HAS_MAX_OR_NAN
+static inline float max_or_nan(float a, float b) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+#endif

@@ -46,10 +46,12 @@ static inline float bfloat16_to_float(uint16_t bits) {
     return float_from_bits((uint32_t)bits << 16);
 }
 
+#ifndef HAS_FLOAT_TO_BFLOAT16
 static inline uint16_t float_to_bfloat16(float x) {
     uint32_t bits = float_to_bits(x);
     return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
+#endif
 
 /* As on the CPU, a float that is out of range gives the lowest int64, or the lowest int32 for a narrower dtype. */
 #define INTEGER_LIMIT(dtype) ((dtype) == KW_INT64 ? 9223372036854775808.0F : 2147483648.0F)
@@ -109,6 +111,20 @@ SWITCHING T load_via(line x, int64_t i, int via) {
 
 SWITCHING T load(line x, int64_t i) {
     return read_element(x, i, TYPE);
+}
+
+typedef struct batch {
+    T at[BATCH];
+} batch;
+
+/* `otherwise` stands for the elements past the share, and for all those of an absent operand. */
+static inline batch load_batch(line x, int64_t first, share own, int via, T otherwise) {
+    batch elements;
+    x = batch_line(x, first, own);
+    UNROLLED for (int n = 0; n < BATCH; n++) {
+        elements.at[n] = is_given(x) && IS_IN_BATCH(n, first, own) ? load_via(x, n, via) : otherwise;
+    }
+    return elements;
 }
 
 SWITCHING void store(line to, int64_t i, T x) {

@@ -11,12 +11,14 @@
 #define CODE FIXED_CODE
 #define VIA FIXED_VIA
 #define DTYPES FIXED_DTYPES
+#define TEAM_SIZE(plan) FIXED_TEAM_SIZE
 #define STEP(k) (BYTE_OF(FIXED_STEPS, k) == GPU_ANY_STEP ? plan.steps[k] : BYTE_OF(FIXED_STEPS, k))
 #else
 #define SWITCHING OUTLINED
 #define CODE ((int)plan.code)
 #define VIA ((int)plan.via)
 #define DTYPES plan.dtypes
+#define TEAM_SIZE(plan) (GROUP == 1 ? 1 : (int)(plan)->team_size)
 #define STEP(k) plan.steps[k]
 #endif
 #define BYTE_OF(bytes, k) ((int)((int64_t)(bytes) >> 8 * (k) & 0xff))
@@ -32,12 +34,30 @@ typedef struct share {
 
 #define FOR_SHARE(i, own) for (int64_t i = own.begin; i < own.end; i += own.team_size)
 
+/* A GPU's memory is only kept busy by many reads at once, so a work-item reads a batch of its elements before it uses
+ * any. That pays where programs are specialised, and costs compile time where the arithmetic is long. */
+#if GROUP == 1 || !defined(FIXED_CODE)
+#define BATCH 1
+#else
+#define BATCH (TYPE == KW_FLOAT32 || TYPE == KW_INT64 ? 8 : 2)
+#endif
+
+/* Over the batches of a share, by their first positions; and over the elements that one of them has. */
+#define UNROLLED _Pragma("unroll")
+#define FOR_BATCHES(first, own) for (int64_t first = own.begin; first < own.end; first += BATCH * own.team_size)
+#define IS_IN_BATCH(n, first, own) ((n) == 0 || (n) * own.team_size < clipped(own.end - (first), BATCH * GROUP))
+#define FOR_BATCH(n, first, own) UNROLLED for (int n = 0; n < BATCH; n++) if (IS_IN_BATCH(n, first, own))
+
+static inline int clipped(int64_t n, int limit) {
+    return n < limit ? (int)n : limit;
+}
+
 static inline share find_share(const gpu_plan *plan) {
     share own;
-    own.team_size = GROUP == 1 ? 1 : (int)plan->team_size;
-    own.member = LOCAL_ID % own.team_size;
-    int64_t team = (plan->first_group + GROUP_ID) * (GROUP / own.team_size) + LOCAL_ID / own.team_size;
-    int64_t lane = team / plan->n_pieces;
+    own.team_size = TEAM_SIZE(plan);
+    own.member = LOCAL_ID & (own.team_size - 1);
+    int64_t team = ((plan->first_group + GROUP_ID) * GROUP + LOCAL_ID) >> popcount(own.team_size - 1);
+    int64_t lane = plan->rank == 0 ? 0 : plan->n_pieces == 1 ? team : team / plan->n_pieces;
     bool has_work = team < plan->n_teams;
     own.leads = has_work && own.member == 0;
     own.piece = team - lane * plan->n_pieces;
@@ -45,6 +65,7 @@ static inline share find_share(const gpu_plan *plan) {
     own.end = has_work ? min((own.piece + 1) * plan->piece_length, plan->length) : 0;
 #pragma unroll
     for (int k = 0; k < GPU_OPERANDS; k++) own.offsets[k] = plan->offsets[k];
+#pragma unroll 1
     for (int d = 0; d < plan->rank; d++) {
         int64_t outer = d + 1 < plan->rank ? lane / plan->sizes[d] : 0;
         int64_t position = lane - outer * plan->sizes[d];
@@ -70,16 +91,37 @@ static inline bool is_given(line x) {
     return x.dtype != GPU_ABSENT;
 }
 
-/* Copies bits, so it needs no arithmetic in the dtype. */
-static inline void move(line to, int64_t i, line from, int64_t j) {
+/* The line whose element n is the element n of a batch. */
+static inline line batch_line(line x, int64_t first, share own) {
+    x.offset += first * x.step;
+    x.step *= own.team_size;
+    return x;
+}
+
+/* An element as it is in memory, so that moving it needs no arithmetic in its dtype. */
+typedef struct raw {
+    uint64_t low, high;
+} raw;
+
+static inline raw load_raw(line x, int64_t i) {
+    raw element = {0, 0};
+    switch (DTYPE_SIZE(x.dtype)) {
+    case 1: element.low = ELEMENT(uint8_t, x, i); break;
+    case 2: element.low = ELEMENT(uint16_t, x, i); break;
+    case 4: element.low = ELEMENT(uint32_t, x, i); break;
+    case 8: element.low = ELEMENT(uint64_t, x, i); break;
+    default: element.low = PART(uint64_t, x, i, 0); element.high = PART(uint64_t, x, i, 1);
+    }
+    return element;
+}
+
+static inline void store_raw(line to, int64_t i, raw element) {
     switch (DTYPE_SIZE(to.dtype)) {
-    case 1: ELEMENT(uint8_t, to, i) = ELEMENT(uint8_t, from, j); break;
-    case 2: ELEMENT(uint16_t, to, i) = ELEMENT(uint16_t, from, j); break;
-    case 4: ELEMENT(uint32_t, to, i) = ELEMENT(uint32_t, from, j); break;
-    case 8: ELEMENT(uint64_t, to, i) = ELEMENT(uint64_t, from, j); break;
-    default:
-        PART(uint64_t, to, i, 0) = PART(uint64_t, from, j, 0);
-        PART(uint64_t, to, i, 1) = PART(uint64_t, from, j, 1);
+    case 1: ELEMENT(uint8_t, to, i) = element.low; break;
+    case 2: ELEMENT(uint16_t, to, i) = element.low; break;
+    case 4: ELEMENT(uint32_t, to, i) = element.low; break;
+    case 8: ELEMENT(uint64_t, to, i) = element.low; break;
+    default: PART(uint64_t, to, i, 0) = element.low; PART(uint64_t, to, i, 1) = element.high;
     }
 }
 
@@ -92,8 +134,12 @@ static inline void report(GLOBAL gpu_fault *fault, int kind, int64_t value, int6
     fault->size = size;
 }
 
+static inline bool is_on_axis(gpu_axis axis, int64_t index) {
+    return (uint64_t)index < (uint64_t)axis.size;
+}
+
 static inline bool check_index(GLOBAL gpu_fault *fault, gpu_axis axis, int64_t index) {
-    if (index >= 0 && index < axis.size) return true;
+    if (is_on_axis(axis, index)) return true;
     report(fault, GPU_BAD_INDEX, index, axis.dim, axis.size);
     return false;
 }

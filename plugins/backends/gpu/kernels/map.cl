@@ -5,25 +5,23 @@ SWITCHING T evaluate(int expression, T a, T b, T c, T d) {
     return a;
 }
 
-static inline T operand(line x, int64_t i, int via, T number) {
-    return is_given(x) ? load_via(x, i, via) : number;
-}
-
 KERNEL(map) {
     const share own = find_share(&plan);
     const line out = LINE(own, 0), as = LINE(own, 1), bs = LINE(own, 2), cs = LINE(own, 3), ds = LINE(own, 4);
-    FOR_SHARE(i, own) {
-        T a = operand(as, i, VIA, NUMBER(0)), b = operand(bs, i, VIA, NUMBER(1));
-        T c = operand(cs, i, VIA, NUMBER(2)), d = operand(ds, i, VIA, NUMBER(3));
+    FOR_BATCHES(first, own) {
+        const batch a = load_batch(as, first, own, VIA, NUMBER(0)), b = load_batch(bs, first, own, VIA, NUMBER(1));
+        const batch c = load_batch(cs, first, own, VIA, NUMBER(2)), d = load_batch(ds, first, own, VIA, NUMBER(3));
+        FOR_BATCH(n, first, own) {
 #if IS_INTEGER
-        if (DIVIDES(CODE) && b == 0) {
-            report(fault, GPU_ZERO_DIVISOR, VIA, 0, 0);
-            continue;
-        }
-        /* The low half of a result in 64 bits is the result in 32. */
-        store(out, i, narrowed(evaluate(CODE, a, b, c, d), VIA == KW_INT64 ? KW_INT64 : KW_INT32));
-#else
-        store(out, i, evaluate(CODE, a, b, c, d));
+            if (DIVIDES(CODE) && b.at[n] == 0) {
+                report(fault, GPU_ZERO_DIVISOR, VIA, 0, 0);
+                continue;
+            }
 #endif
+            T result = evaluate(CODE, a.at[n], b.at[n], c.at[n], d.at[n]);
+            /* The low half of a result in 64 bits is the result in 32. */
+            if (IS_INTEGER && VIA != KW_INT64) result = narrowed(result, KW_INT32);
+            store(batch_line(out, first, own), n, result);
+        }
     }
 }

@@ -20,6 +20,10 @@ typedef ulong uint64_t;
 #define OUTLINED static __attribute__((noinline))
 #define GROUP_ID ((int64_t)get_group_id(0))
 
+/* Work-items exchange values only through local memory. */
+#define WARP 1
+#define SWAP_IN_WARP(x, gap) (x)
+
 /* PoCL defines `inline` away. Specialised programs need it to be fast; and a function that takes local memory needs it
  * to be right, as the optimiser may put the kernel's array in place of the parameter, where PoCL takes it for another. */
 #undef inline

@@ -11,7 +11,7 @@ enum { GPU_TILE = 64, GPU_RANKED = 32 }; /* The side of a product's tile; the ru
 
 /* The `code` of the kernels for which it is not an expression or a reduction. */
 enum { GPU_SOFTMAX_PLAIN, GPU_SOFTMAX_SAFE, GPU_SOFTMAX_LOG };
-enum { GPU_NORM_CENTRED, GPU_NORM_RMS };
+enum { GPU_NORM_LAYER, GPU_NORM_GROUP, GPU_NORM_RMS };
 
 /* A matrix kernel takes no steps along a lane. Its pieces are the tiles of the result. */
 typedef struct gpu_matrices {
@@ -40,7 +40,7 @@ typedef struct gpu_plan {
         gpu_matrices matrices;
         gpu_axis axis;
         int64_t sorted_run; /* sort: the length of the runs to merge, or 0 to make the first. */
-        int64_t repeat;     /* norm: how many elements in a row share a weight. */
+        int64_t repeat;     /* group norm: how many elements in a row share a weight. */
     } with;
 } gpu_plan;
 

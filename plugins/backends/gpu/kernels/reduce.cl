@@ -5,7 +5,7 @@ KERNEL(reduce) {
     const share own = find_share(&plan);
     const line out = LINE(own, 0), input = LINE(own, 1);
     T total = identity(CODE);
-    FOR_SHARE(i, own) total = combine(CODE, total, load_via(input, i, VIA));
+    FOR_BATCHES(first, own) total = combine(CODE, total, fold(CODE, load_batch(input, first, own, VIA, identity(CODE))));
     total = join_team(own, totals, CODE, total);
     if (own.leads) store(out, own.piece, total);
 }

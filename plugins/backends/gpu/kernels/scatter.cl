@@ -13,7 +13,7 @@ KERNEL(scatter) {
         do {
             int64_t from = is_sorted ? ELEMENT(int64_t, order, j) : j;
             if (CODE == KW_REDUCE_REPLACE) {
-                move(out, index, source, from);
+                store_raw(out, index, load_raw(source, from));
             } else {
                 store(out, index, combine(CODE, load(out, index), load(source, from)));
             }

@@ -15,7 +15,6 @@ typedef struct block {
     T at[BLOCK_ROWS][BLOCK_COLUMNS];
 } block;
 
-#define UNROLLED _Pragma("unroll")
 #define FOR_BLOCK(i, j)                                                                                                \
     UNROLLED for (int i = 0; i < BLOCK_ROWS; i++) UNROLLED for (int j = 0; j < BLOCK_COLUMNS; j++)
 
@@ -56,14 +55,17 @@ static inline bool is_inside(matrix m, int64_t row, int64_t column) {
     return row < m.rows && column < m.columns;
 }
 
-static inline int clipped(int64_t n, int limit) {
-    return n < limit ? (int)n : limit;
-}
-
-/* Over a rectangle, with neighbouring work-items along its `width`. That and GROUP are powers of two. */
+/* Over a rectangle, with neighbouring work-items along its `width`. That and GROUP are powers of two. A GPU has all its
+ * reads under way at once only if the loops are unrolled. */
+#if GROUP == 1 || !defined(FIXED_CODE)
 #define FOR_RECTANGLE(y, height, x, width)                                                                             \
     for (int y = LOCAL_ID / (width); y < (height); y += (GROUP + (width) - 1) / (width))                               \
         NO_GATHERS for (int x = LOCAL_ID % (width); x < (width); x += GROUP)
+#else
+#define FOR_RECTANGLE(y, height, x, width)                                                                             \
+    UNROLLED for (int at = 0, y, x; y = (at + LOCAL_ID) / (width), x = (at + LOCAL_ID) % (width), at < (height) * (width); \
+                  at += GROUP)
+#endif
 
 /* to[k][j] = m[row + k][column + j], or 0 outside m. It is read the way that is closer in memory. */
 static inline void stage(LOCAL T *to, matrix m, int64_t row, int64_t column) {
