@@ -90,6 +90,12 @@ int32_t kw_op_arg_index(const kw_op *op, const char *name) {
     return -1;
 }
 
+static uint64_t n_refreshes;
+
+uint64_t kw_tables_version(void) {
+    return LOAD(n_refreshes);
+}
+
 void refresh_op(kw_op *op) {
     const definition *defined = &undefined;
     const kw_rules *rules = NULL;
@@ -100,6 +106,7 @@ void refresh_op(kw_op *op) {
     STORE(op->definition, defined);
     STORE(op->rules, rules);
     for (int b = 0; b <= MAX_BACKENDS; b++) STORE(op->tables[b], NULL);
+    STORE(n_refreshes, n_refreshes + 1);
 }
 
 static void refresh_node(const void *node, VISIT visit, void *unused) {

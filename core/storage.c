@@ -96,6 +96,7 @@ kw_object *kw_storage_keep(kw_scope *s, kw_storage *shared) {
         kept->from_backend = false;
         kept->owner = &keeper->shared.object;
     }
+    STORE(shared->is_lent, true);
     kw_object *owner = kept->owner ? kept->owner : &shared->object;
     unlock_registry();
     return kw_ok(s) && push(s, kw_object_value(kw_object_retain(owner))) ? owner : NULL;

@@ -61,6 +61,7 @@ kit_sources = files(
   'kit/overlap.c',
   'kit/parameters.c',
   'kit/print.c',
+  'kit/programs.c',
   'kit/promotion.c',
   'kit/strides.c',
 )

@@ -1,4 +1,5 @@
 /* Offers the service that keyway/formats.h wraps. */
+#include "optimize/optimizer.h"
 #include "pt2/pt2.h"
 #include "tensors/tensors.h"
 
@@ -13,9 +14,11 @@ static const kw_formats_service service = {
     .session_run = session_run,
     .session_reset = session_reset,
     .graph_save = pt2_save,
+    .set_optimize = set_optimize,
 };
 
 static void init(kw_scope *s) {
+    optimizer_init(s);
     kw_provide(s, "formats", &service);
 }
 

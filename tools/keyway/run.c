@@ -152,6 +152,7 @@ static void start_autocast(kw_scope *s, const char *name, kw_device device) {
 
 static void run(kw_scope *s, const invocation *line) {
     kw_set_inference_mode(s, true);
+    if (option_given(line, "no-optimize")) kw_set_optimize(s, false);
     kw_device device = option_device(s, line, "device");
     if (option_given(line, "autocast")) start_autocast(s, option_text(line, "autocast", NULL), device);
     if (device.key == kw_find_key(s, "Meta")) {
@@ -165,6 +166,7 @@ static const option_row options[] = {
     {"autocast", "DTYPE", "Run in mixed precision: bf16 or fp16"},
     {"device", "DEVICE", "Where to run: cpu, cuda:1, or meta for shapes and peak memory alone"},
     {"input", "[NAME=]FILE", "A safetensors or .npy file; give it once for each file"},
+    {"no-optimize", NULL, "Run node by node every time, with nothing folded, fused or compiled"},
     {"output", "FILE", "Write the results as safetensors, or as .npy if the name ends so"},
     {"profile", "FILE", "Write a trace that Perfetto opens, and print the top operators"},
     {"repeat", "N", "Run N times, and report the median time", .is_count = true},

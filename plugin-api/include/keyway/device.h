@@ -35,6 +35,7 @@ typedef struct kw_storage {
     size_t bytes;
     kw_device device;
     uint64_t version; /* Counts the writes that a layer has reported with kw_storage_changed. */
+    bool is_lent;     /* kw_storage_keep has handed out its memory, so writes may go uncounted. */
 } kw_storage;
 
 /* The scope owns the result, which is NULL once the scope has failed. */

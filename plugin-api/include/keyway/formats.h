@@ -69,6 +69,7 @@ typedef struct kw_formats_service {
     kw_dict (*session_run)(kw_scope *s, kw_session *session, kw_dict inputs);
     void (*session_reset)(kw_scope *s, kw_session *session);
     void (*graph_save)(kw_scope *s, const char *path, const kw_graph *graph, const kw_graph_state *state);
+    void (*set_optimize)(kw_scope *s, bool on);
 } kw_formats_service;
 
 /* NULL once the scope has failed. */
@@ -129,6 +130,12 @@ static inline void kw_session_reset(kw_scope *s, kw_session *session) {
 /* One run, in a session of its own. */
 static inline kw_dict kw_model_run(kw_scope *s, const kw_model *model, kw_dict inputs) {
     return kw_session_run(s, kw_session_new(s, model), inputs);
+}
+
+/* A guard. While it is off, this thread runs models node by node, and no backend compiles them. It starts on. */
+static inline void kw_set_optimize(kw_scope *s, bool on) {
+    const kw_formats_service *formats = kw_formats(s);
+    if (formats) formats->set_optimize(s, on);
 }
 
 /* Writes a traced graph as a .pt2 file for the CPU, which kw_model_load and torch.export.load read. `state` may be

@@ -69,6 +69,11 @@ typedef void (*kw_observer)(kw_call *c, kw_hop hop, const kw_entry_info *entry, 
 
 /* kw_unregister ends it. While there is no observer, calls pay nothing. */
 KW_API struct kw_registration *kw_observe(kw_scope *s, kw_observer observer, void *data);
+KW_API bool kw_is_observed(void);
+
+/* It changes whenever an operator gains or loses a kernel, so that what was worked out from the tables can be dropped.
+ */
+KW_API uint64_t kw_tables_version(void);
 
 /* The name that takes the fewest edits to reach from `word`, whatever the letter case. "" if there is none. */
 KW_API const char *kw_nearest_name(const char *word, kw_names names);

@@ -81,6 +81,22 @@ typedef struct kw_backend {
     bool lost_in_fork;   /* Once `count` has run, the child of a fork gets an error, and calls none of these. */
 
     const struct kw_device_hooks *internal_hooks;
+
+    /* Graphs: `compile` and `run` or neither. Once a model has run `plain_runs` times on inputs of some shapes, its
+     * constants are folded, and each stretch of the nodes that the backend claims is compiled for those shapes.
+     *
+     * An example is a tensor on Meta with the dtype, sizes and strides that a value has in every run, and values that
+     * alias each other within a subgraph have examples that share a storage. Constants, such as weights, are tensors
+     * on the device among a node's arguments. They do not change while a program is in use.
+     *
+     * `claims` gets constants and examples, which the operator's checks have passed. NULL claims all that is offered.
+     * `compile` gets a graph whose inputs are tensors and whose values all have examples. It returns an object of the
+     * scope's, or NULL to leave the graph to run node by node.
+     * `run` does what kw_graph_run would, and its outputs have their examples' strides. Threads may share a program. */
+    bool (*claims)(kw_scope *s, const kw_op *op, kw_values args);
+    kw_object *(*compile)(kw_scope *s, const kw_graph *graph, kw_device device);
+    kw_values (*run)(kw_scope *s, kw_object *program, kw_values inputs);
+    int64_t plain_runs;
 } kw_backend;
 
 /* Claims a backend, and returns its dense key, for which it may then register kernels. The descriptor is copied.
@@ -101,6 +117,12 @@ KW_API kw_key kw_claim_backend(kw_scope *s, const kw_backend *backend);
 
 /* A backend's copy of its descriptor, or NULL if no plugin has claimed it. It starts no driver. */
 KW_API const kw_backend *kw_backend_of(kw_key backend);
+
+/* Compiled programs on disk, in the folder that the setting `cache` of a backend of kw_add_backend names. `key` must
+ * spell out all that the bytes depend on. The scope owns what is found; NULL is a miss. If a program cannot be stored,
+ * the next process only compiles again. */
+KW_API const void *kw_cache_find(kw_scope *s, const char *backend, const char *key, size_t *size);
+KW_API void kw_cache_store(kw_scope *s, const char *backend, const char *key, const void *bytes, size_t size);
 
 /* Offers a table of functions to kw_service. It starts with its size, and only ever grows at the end. */
 KW_API void kw_provide(kw_scope *s, const char *name, const void *table);

@@ -35,6 +35,7 @@ kw_key kw_add_backend(kw_scope *s, const kw_backend *given) {
     backend.struct_size = sizeof backend;
     backend.internal_hooks = hooks_for(s, &backend);
     const fallback_policy *policy = read_policy(s, backend.name);
+    kw_setting(s, backend.name, "cache", NULL); /* Asking makes it valid. */
     kw_key key = kw_claim_backend(s, &backend);
     kw_register(s,
                 &(kw_kernel_spec){sizeof(kw_kernel_spec), .key = key, .data = policy, .choose = choose_with_fallback});

@@ -32,7 +32,6 @@ gpu_texts = custom_target(
 )
 
 gpu_sources = files(
-  'cache.c',
   'expressions.c',
   'indexing.c',
   'job.c',

@@ -3,7 +3,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 typedef struct program {
     const gpu_device *device;
@@ -15,9 +14,14 @@ typedef struct program {
 enum { N_BUCKETS = 256 };
 static const program *buckets[N_BUCKETS];
 static pthread_mutex_t building = PTHREAD_MUTEX_INITIALIZER;
+static const char *backend_name;
+
+void gpu_programs_init(const char *backend) {
+    backend_name = backend;
+}
 
 /* FNV-1a. */
-uint64_t gpu_hash(const void *bytes, size_t size) {
+static uint64_t gpu_hash(const void *bytes, size_t size) {
     uint64_t hash = 0xcbf29ce484222325;
     for (size_t i = 0; i < size; i++) hash = (hash ^ ((const uint8_t *)bytes)[i]) * 0x100000001b3;
     return hash;
@@ -31,8 +35,9 @@ static void *find(const program *const *bucket, const gpu_device *device, const 
 }
 
 /* A binary that the driver no longer takes is built again. */
-static void *load_cached(kw_scope *s, const gpu_device *device, int folder, const char *key, const char *name) {
-    gpu_binary binary = gpu_cache_find(s, folder, key);
+static void *load_cached(kw_scope *s, const gpu_device *device, const char *key, const char *name) {
+    gpu_binary binary = {0};
+    binary.bytes = (void *)kw_cache_find(s, backend_name, key, &binary.size);
     if (!binary.bytes) return NULL;
     void *kernel = device->driver->load(s, device, binary, name);
     kw_error_clear(s);
@@ -42,15 +47,13 @@ static void *load_cached(kw_scope *s, const gpu_device *device, int folder, cons
 static void *load_or_build(kw_scope *s, const gpu_device *device, const gpu_variant *variant) {
     const char *name = gpu_kernel_name(variant->kernel), *source = gpu_source(s, device, variant);
     const char *key = kw_format(s, "%s\n%s", device->identity, source);
-    int folder = gpu_cache_open(s);
-    void *kernel = folder >= 0 ? load_cached(s, device, folder, key, name) : NULL;
+    void *kernel = load_cached(s, device, key, name);
     if (!kernel && kw_ok(s)) {
         gpu_binary binary = {0};
-        kernel = device->driver->build(s, device, source, name, folder >= 0 ? &binary : NULL);
+        kernel = device->driver->build(s, device, source, name, &binary);
         kw_error_context(s, "building the kernel %s for %s", name, kw_dtype_name(variant->type));
-        if (kw_ok(s) && binary.size > 0) gpu_cache_store(s, folder, key, binary);
+        if (kw_ok(s) && binary.size > 0) kw_cache_store(s, backend_name, key, binary.bytes, binary.size);
     }
-    if (folder >= 0) close(folder);
     return kw_ok(s) ? kernel : NULL;
 }
 

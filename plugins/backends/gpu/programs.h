@@ -44,14 +44,7 @@ const char *gpu_expression_text(int64_t expression, kw_dtype type);
 int gpu_expression_operands(kw_expression expression);
 extern const int gpu_n_expressions;
 
+void gpu_programs_init(const char *backend);
+
 /* The driver's kernel, built or loaded at first use. NULL on failure. */
 void *gpu_program(kw_scope *s, const gpu_device *device, const gpu_variant *variant);
-
-uint64_t gpu_hash(const void *bytes, size_t size);
-
-/* The cache on disk. `folder` is an open directory, or -1 where there is no cache. A binary that is not there has no
- * bytes; the scope owns one that is. Storing never fails: without it, the next process only builds again. */
-void gpu_cache_init(kw_scope *s, const char *plugin);
-int gpu_cache_open(kw_scope *s);
-gpu_binary gpu_cache_find(kw_scope *s, int folder, const char *key);
-void gpu_cache_store(kw_scope *s, int folder, const char *key, gpu_binary binary);

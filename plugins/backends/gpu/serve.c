@@ -5,7 +5,7 @@ static const gpu_row *const families[] = {gpu_indexing_rows, gpu_map_rows, gpu_n
                                           gpu_reduction_rows};
 
 void gpu_serve(kw_scope *s, const kw_backend *backend) {
-    gpu_cache_init(s, backend->name);
+    gpu_programs_init(backend->name);
     gpu_jobs_init(s, backend->name);
     kw_key key = kw_add_backend(s, backend);
     for (int i = 0; i < KW_COUNT(families); i++) {

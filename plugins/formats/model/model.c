@@ -1,5 +1,6 @@
 /* A model's lifetime, and the memory that shares it. */
 #include "model.h"
+#include "optimize/optimizer.h"
 
 #include <stdlib.h>
 
@@ -11,6 +12,7 @@ typedef struct block {
 static void destroy_model(kw_object *object) {
     model *m = (model *)object;
     for (int64_t i = 0; i < m->n_state; i++) kw_release(m->state[i].tensor);
+    kw_object_release(m->optimizer);
     kw_object_release((kw_graph *)m->head.graph);
     while (m->blocks) {
         block *next = m->blocks->next;
@@ -26,7 +28,8 @@ model *model_new(kw_scope *s, kw_device device) {
     if (!m) return NULL;
     m->head.device = device;
     m->has_values = device.key != kw_find_key(s, "Meta");
-    return m;
+    m->optimizer = kw_object_retain(optimizer_new(s));
+    return kw_ok(s) ? m : NULL;
 }
 
 void *model_alloc(kw_scope *s, model *m, size_t count, size_t item_size) {

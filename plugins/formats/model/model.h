@@ -27,6 +27,7 @@ typedef struct model {
     int64_t n_symbols;
     const bool *written; /* For each input of the graph. */
     bool has_values;     /* False on Meta. */
+    struct optimizer *optimizer;
     struct block *blocks;
 } model;
 
@@ -38,6 +39,9 @@ const char *model_text(kw_scope *s, model *m, const char *text);
 
 /* Sets `written[i]` if running the graph may write to its i-th input, directly or through a view. */
 void find_written_inputs(kw_scope *s, const kw_graph *graph, bool *written);
+
+/* A flag for each value whose memory the graph may write to or return. NULL on failure. */
+const bool *find_exposed_values(kw_scope *s, const kw_graph *graph);
 
 /* The caller's tensors in the model's order, once they have passed its rules. NULL on failure. */
 kw_tensor **match_inputs(kw_scope *s, const model *m, kw_dict given);

@@ -1,6 +1,6 @@
 /* Sessions: the tensors that a model's runs write to, and the runs themselves. */
 #include "dtypes.h"
-#include "model.h"
+#include "optimize/optimizer.h"
 
 #include <keyway/keyway.h>
 
@@ -102,7 +102,7 @@ static kw_values run_graph(kw_scope *s, const session *self, kw_dict given) {
     for (int64_t i = 0; i < m->head.n_inputs; i++) input_args[i] = input_value(s, m, &m->rules[i], inputs[i]);
 
     kw_set_default_device(s, m->head.device);
-    kw_values outputs = kw_graph_run(s, m->head.graph, (kw_values){args, m->n_state + m->head.n_inputs});
+    kw_values outputs = run_model(s, m, (kw_values){args, m->n_state + m->head.n_inputs});
 
     /* A write to an input reaches the caller's tensor even if the graph had a copy. */
     for (int64_t i = 0; i < m->head.n_inputs && kw_ok(s); i++) {

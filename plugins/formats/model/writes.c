@@ -30,9 +30,12 @@ static bool updates_statistics(const kw_node *node, const kw_param *param) {
     return flag >= 0 && (node->args.at[flag].tag == KW_TAG_REF || node->args.at[flag].i != 0);
 }
 
+static bool has_marked_result(const kw_node *node, const bool *marks) {
+    return memchr(marks + node->first_result, true, node->n_results) != NULL;
+}
+
 static void mark_arguments(kw_scope *s, const kw_node *node, bool *written) {
-    bool result_written = false;
-    for (int64_t i = 0; i < node->n_results; i++) result_written |= written[node->first_result + i];
+    bool result_written = has_marked_result(node, written);
     for (int64_t i = 0; i < node->args.n; i++) {
         const kw_param *param = &kw_op_schema(node->op)->args[i];
         kw_value arg = node->args.at[i];
@@ -59,4 +62,19 @@ void find_written_inputs(kw_scope *s, const kw_graph *graph, bool *written) {
     const bool *values = written_values(s, graph, NULL, 0);
     kw_ints inputs = kw_graph_inputs(graph);
     for (int64_t i = 0; values && i < inputs.n; i++) written[i] = values[inputs.at[i]];
+}
+
+/* A composite, such as dropout, may return its argument though its schema does not say so. */
+const bool *find_exposed_values(kw_scope *s, const kw_graph *graph) {
+    bool *exposed = kw_alloc(s, kw_graph_value_count(graph), sizeof *exposed);
+    if (!exposed) return NULL;
+    mark(kw_list_value(kw_graph_outputs(graph)), exposed);
+    for (int64_t i = kw_graph_node_count(graph) - 1; i >= 0; i--) {
+        const kw_node *node = kw_graph_node(graph, i);
+        mark_arguments(s, node, exposed);
+        if (has_marked_result(node, exposed) && kw_op_has_tag(node->op, "implicit")) {
+            mark(kw_list_value(node->args), exposed);
+        }
+    }
+    return exposed;
 }

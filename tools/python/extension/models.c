@@ -38,6 +38,7 @@ static kw_value load_model(kw_scope *s, const kw_value *args) {
 
 static kw_value run_model(kw_scope *s, const kw_value *args) {
     kw_session *session = object_in(s, args[0], "Session");
+    if (!args[3].i) kw_set_optimize(s, false);
     return pairs_of(s, kw_session_run(s, session, dict_of(s, args[1], args[2])));
 }
 
@@ -52,7 +53,7 @@ static kw_value write_tensors(kw_scope *s, const kw_value *args) {
 
 const service model_services[] = {
     {"load_model", "sd", load_model, LONG},
-    {"run_model", "vST", run_model, LONG},
+    {"run_model", "vSTb", run_model, LONG},
     {"read_tensors", "s", read_tensors, LONG},
     {"write_tensors", "sST", write_tensors, LONG},
     {NULL},

@@ -15,24 +15,26 @@ Path = str | os.PathLike[str]
 class Model:
     """Buffers that the model writes to carry over from call to call, so calls take turns."""
 
-    def __init__(self, path: Path, device: Any = None) -> None:
+    def __init__(self, path: Path, device: Any = None, *, optimize: bool = True) -> None:
         self._session, parameters, buffers, inputs = _C.load_model(os.fspath(path), device)
         self.parameters: dict[str, Tensor] = dict(parameters)
         self.buffers: dict[str, Tensor] = dict(buffers)
         self.input_names: list[str] = inputs
+        self._optimize = optimize
         self._turn = threading.RLock()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """The one output, or a tuple of them all."""
         inputs = [x if isinstance(x, Tensor) else as_tensor(x) for x in (*args, *kwargs.values())]
         with self._turn:
-            named = _C.run_model(self._session, [""] * len(args) + list(kwargs), inputs)
+            named = _C.run_model(self._session, [""] * len(args) + list(kwargs), inputs, self._optimize)
         outputs = tuple(output for _, output in named)
         return outputs[0] if len(outputs) == 1 else outputs
 
 
-def load(path: Path, device: Any = None) -> Model:
-    return Model(path, device)
+def load(path: Path, device: Any = None, *, optimize: bool = True) -> Model:
+    """Without `optimize`, the model runs node by node every time, and no backend compiles it."""
+    return Model(path, device, optimize=optimize)
 
 
 def load_tensors(path: Path) -> dict[str, Tensor]:
