@@ -19,7 +19,7 @@ typedef struct owner {
 } owner;
 
 void activate_owner(owner *plugin);
-void refuse_owner(owner *plugin, const char *reason); /* Undoes all its registrations. */
+void refuse_owner(owner *plugin, const char *reason); /* Undoes all its registrations. NULL is for memory. */
 
 /* A schema, and what the dispatcher needs of it, with a bit for each argument. */
 typedef struct definition {
@@ -90,7 +90,7 @@ typedef struct table {
     kw_keyset live; /* All but the keys that fall through. */
     const kw_entry *by_rank[MAX_FUNCTIONALITIES + 1];
     int backend;
-    struct table *made_before;
+    const struct table *made_before; /* For the same operator. */
 } table;
 
 struct kw_op {
@@ -99,6 +99,7 @@ struct kw_op {
     const kw_rules *rules;
     const table *tables[MAX_BACKENDS + 1];
     kw_registration *newest;
+    const table *last_made;
 };
 
 void refresh_op(kw_op *op);

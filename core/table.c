@@ -1,6 +1,7 @@
 /* An operator's table for one backend: which registration serves each runtime key, and what it shadows. */
 #include "registry.h"
 
+#include <errno.h>
 #include <string.h>
 
 enum { MAX_RIVALS = 32 };
@@ -61,13 +62,21 @@ static int by_height(const void *a, const void *b) {
     return y->height - x->height ?: strcmp(x->registration->owner->info.name, y->registration->owner->info.name);
 }
 
+/* A choice that was not made for want of memory must not go into a table for good. */
+static kw_choice ask(const slot *at, const kw_kernel_spec *spec) {
+    errno = 0;
+    kw_choice choice = spec->choose(at->op, at->key, spec->data);
+    if (!choice.kernel && errno == ENOMEM) fail_out_of_memory(at->s);
+    return choice;
+}
+
 /* The kernels in a list that are registered for `key` and serve this operator. */
 static int find_rivals(const slot *at, const kw_registration *list, kw_key key, rival rivals[MAX_RIVALS]) {
     int n = 0;
     for (const kw_registration *r = list; r && n < MAX_RIVALS; r = r->older) {
         if (!is_kernel_for(r, key) || !in_force(r)) continue;
         kw_choice choice = {r->spec.kernel, r->spec.data};
-        if (r->spec.choose) choice = r->spec.choose(at->op, at->key, r->spec.data);
+        if (r->spec.choose) choice = ask(at, &r->spec);
         if (choice.kernel == kw_lower && at->op->rules && at->op->rules->lowering) {
             choice = (kw_choice){lower_whole_call, at->op->rules, choice.label};
         }
@@ -171,23 +180,64 @@ static void fill_table(kw_scope *s, const kw_op *op, table *made) {
     }
 }
 
-/* Tables are never freed, as a call on another thread may be reading one. */
+static const kw_entry *shadowed_by(const kw_entry *entry) {
+    return (const kw_entry *)entry->info.next;
+}
+
+static bool same_entries(const kw_entry *a, const kw_entry *b) {
+    if (!a || !b) return a == b;
+    bool same_source = a->owner == b->owner && a->info.registered_for == b->info.registered_for &&
+                       a->info.is_fallback == b->info.is_fallback && a->info.label == b->info.label;
+    bool same_effect = a->info.outcome == b->info.outcome && a->kernel == b->kernel && a->data == b->data &&
+                       a->below == b->below && a->takes == b->takes;
+    return same_source && same_effect && same_entries(shadowed_by(a), shadowed_by(b));
+}
+
+static bool same_tables(const table *a, const table *b) {
+    bool same = a->backend == b->backend && a->live == b->live;
+    for (int rank = 0; same && rank <= MAX_FUNCTIONALITIES; rank++) {
+        same = same_entries(a->by_rank[rank], b->by_rank[rank]);
+    }
+    return same;
+}
+
+static void free_table(table *unused) {
+    for (int rank = 0; rank <= MAX_FUNCTIONALITIES; rank++) {
+        for (const kw_entry *entry = unused->by_rank[rank], *next; entry; entry = next) {
+            next = shadowed_by(entry);
+            free((void *)entry);
+        }
+    }
+    free(unused);
+}
+
+/* A published table is never freed, as a call on another thread may be reading it. It serves again whenever the
+ * registrations come back to what they were, so an operator has only as many as differ. */
+static const table *publish(kw_op *op, table *made) {
+    const table *found = op->last_made;
+    while (found && !same_tables(found, made)) found = found->made_before;
+    if (!found) {
+        made->made_before = op->last_made;
+        found = op->last_made = made;
+    }
+    STORE(op->tables[made->backend], found);
+    return found;
+}
+
 COLD const table *make_table(kw_scope *s, const kw_op *op, int backend) {
-    static table *last_made;
     if (!check_started(s)) return NULL;
     table *made = calloc(1, sizeof *made);
     if (!made) {
         fail_out_of_memory(s);
         return NULL;
     }
-    lock_registry();
     made->backend = backend;
-    made->made_before = last_made;
-    last_made = made;
+    lock_registry();
     fill_table(s, op, made);
-    if (kw_ok(s)) STORE(((kw_op *)op)->tables[backend], made);
+    const table *published = kw_ok(s) ? publish((kw_op *)op, made) : NULL;
     unlock_registry();
-    return kw_ok(s) ? made : NULL;
+    if (published != made) free_table(made);
+    return published;
 }
 
 const kw_entry_info *kw_table_entry(kw_scope *s, const kw_op *op, kw_key key, kw_key backend) {

@@ -5,6 +5,7 @@
 #include "mirror.h"
 #include "narrow.h"
 
+#include <errno.h>
 #include <keyway/inspect.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -96,25 +97,20 @@ static bool has_own_kernel(kw_scope *s, const kw_op *op, kw_key key) {
     return entry && entry->outcome == KW_RUNS && !entry->is_fallback;
 }
 
-static bool has_a_primitive(kw_key key) {
+static bool has_a_primitive(kw_scope *s, kw_key key) {
     static const char *const primitives[] = {"prim::map",  "prim::matmul", "prim::reduce",  "prim::arg_reduce",
                                              "prim::scan", "prim::gather", "prim::scatter", "prim::sort",
                                              "prim::iota", "prim::random"};
-    kw_scope scope = kw_scope_open();
     bool found = false;
     for (int64_t i = 0; i < KW_COUNT(primitives) && !found; i++) {
-        found = has_own_kernel(&scope, kw_find_op(&scope, primitives[i]), key);
+        found = has_own_kernel(s, kw_find_op(s, primitives[i]), key);
     }
-    kw_scope_close(&scope);
     return found;
 }
 
-static bool runs_on_host(const kw_op *op) {
-    kw_scope scope = kw_scope_open();
-    const kw_entry_info *entry = kw_table_entry(&scope, op, kw_host_device().key, 0);
-    bool runs = entry && entry->outcome == KW_RUNS;
-    kw_scope_close(&scope);
-    return runs;
+static bool runs_on_host(kw_scope *s, const kw_op *op) {
+    const kw_entry_info *entry = kw_table_entry(s, op, kw_host_device().key, 0);
+    return entry && entry->outcome == KW_RUNS;
 }
 
 static bool has_tensors(const kw_param *params, int32_t n) {
@@ -134,7 +130,7 @@ static bool computes_nothing(const kw_op *op) {
            strcmp(name, "aten::_local_scalar_dense") == 0;
 }
 
-kw_choice choose_with_fallback(const kw_op *op, kw_key key, const void *policy) {
+static kw_choice choose(kw_scope *s, const kw_op *op, kw_key key, const void *policy) {
     const kw_schema *schema = kw_op_schema(op);
     kw_choice on_host = {fall_back, policy, "fallback"};
     if (!schema) return (kw_choice){NULL};
@@ -142,12 +138,12 @@ kw_choice choose_with_fallback(const kw_op *op, kw_key key, const void *policy) 
     kw_choice by_rules = choose_dense_rule(op, key, NULL);
     /* A copy must never pose as a view. */
     if (!by_rules.kernel)
-        return schema->is_view || key == kw_host_device().key || !runs_on_host(op) ? by_rules : on_host;
+        return schema->is_view || key == kw_host_device().key || !runs_on_host(s, op) ? by_rules : on_host;
     if (computes_nothing(op)) return by_rules;
 
     uint64_t dtypes = kw_backend_of(key)->dtypes;
     bool lacks_random_words = dtypes && !(dtypes >> KW_INT64 & 1) && kw_op_has_tag(op, "random");
-    if (lacks_random_words || !has_a_primitive(key)) {
+    if (lacks_random_words || !has_a_primitive(s, key)) {
         if (kw_op_has_tag(op, "mixed_devices")) on_host.kernel = fall_back_unless_mixed;
         return on_host;
     }
@@ -155,6 +151,15 @@ kw_choice choose_with_fallback(const kw_op *op, kw_key key, const void *policy) 
     bool may_write = schema->writes || kw_op_arg_index(op, "training") >= 0;
     bool may_start_again = dtypes && !may_write && *(const fallback_policy *)policy != FALLBACK_ERROR;
     return may_start_again ? (kw_choice){lower_or_fall_back, policy, by_rules.label} : by_rules;
+}
+
+kw_choice choose_with_fallback(const kw_op *op, kw_key key, const void *policy) {
+    kw_scope scope = kw_scope_open();
+    kw_choice choice = choose(&scope, op, key, policy);
+    bool ran_out = kw_error_kind(&scope) == KW_OUT_OF_MEMORY;
+    kw_scope_close(&scope);
+    errno = ran_out ? ENOMEM : 0;
+    return ran_out ? (kw_choice){NULL} : choice;
 }
 
 static int by_cost(const void *a, const void *b) {

@@ -107,23 +107,37 @@ static void handle(kw_call *c) {
     }
 }
 
-/* Like the table that it goes into, a plan is never freed. */
-static plan *make_plan(const kw_op *op) {
-    plan *p = malloc(sizeof *p);
+static plan plan_of(const kw_op *op) {
     const kw_rules *rules = kw_op_rules(op);
     const kw_schema *schema = kw_op_schema(op);
     bool is_in_place = schema->n_args > 0 && schema->args[0].written && schema->args[0].list_depth == 0;
-    if (!p) return NULL;
-    *p = (plan){.batching = find_batch_family(op),
-                .tangents = find_tangent_family(op),
-                .functional = is_in_place ? kw_op_property(op, "functional") : NULL,
-                .is_decomposable = rules && rules->decomposition,
-                .is_random = kw_op_has_tag(op, "random"),
-                .is_pointwise = kw_op_has_tag(op, "pointwise"),
-                .is_factory = kw_op_has_tag(op, "factory"),
-                .is_view_in_place = kw_op_has_tag(op, "inplace_view")};
-    p->is_implicit = p->is_decomposable && kw_op_has_tag(op, "implicit");
-    return p;
+    bool is_decomposable = rules && rules->decomposition;
+    return (plan){.batching = find_batch_family(op),
+                  .tangents = find_tangent_family(op),
+                  .functional = is_in_place ? kw_op_property(op, "functional") : NULL,
+                  .is_implicit = is_decomposable && kw_op_has_tag(op, "implicit"),
+                  .is_decomposable = is_decomposable,
+                  .is_random = kw_op_has_tag(op, "random"),
+                  .is_pointwise = kw_op_has_tag(op, "pointwise"),
+                  .is_factory = kw_op_has_tag(op, "factory"),
+                  .is_view_in_place = kw_op_has_tag(op, "inplace_view")};
+}
+
+/* Like the tables that they go into, plans are never freed, so equal ones are shared. */
+static const plan *kept_plan(plan wanted) {
+    enum { PLAN_BYTES = offsetof(plan, is_view_in_place) + sizeof(bool) }; /* Without the padding. */
+    static struct kept {
+        plan plan;
+        struct kept *older;
+    } * newest;
+    for (const struct kept *each = newest; each; each = each->older) {
+        if (memcmp(&each->plan, &wanted, PLAN_BYTES) == 0) return &each->plan;
+    }
+    struct kept *made = malloc(sizeof *made);
+    if (!made) return NULL;
+    *made = (struct kept){wanted, newest};
+    newest = made;
+    return &made->plan;
 }
 
 /* Tables are made under the registry's lock, so the keys of one can share a plan. */
@@ -132,7 +146,7 @@ static kw_choice choose(const kw_op *op, kw_key key, const void *data) {
     static const kw_rules *last_rules;
     static const plan *last_plan;
     (void)key, (void)data;
-    if (op != last_op || kw_op_rules(op) != last_rules || !last_plan) last_plan = make_plan(op);
+    if (op != last_op || kw_op_rules(op) != last_rules || !last_plan) last_plan = kept_plan(plan_of(op));
     last_op = op;
     last_rules = kw_op_rules(op);
     if (!last_plan) return (kw_choice){NULL};
