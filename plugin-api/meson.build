@@ -38,6 +38,8 @@ io_archive = static_library(
   'io/file.c',
   'io/ini_file.c',
   'io/json.c',
+  'io/json_parse.c',
+  'io/text_stream.c',
   dependencies: [plugin_api, inih.partial_dependency(compile_args: true), jansson.partial_dependency(compile_args: true)],
   gnu_symbol_visibility: 'hidden',
 )

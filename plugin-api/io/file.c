@@ -13,7 +13,7 @@
 
 /* Whether a system call has succeeded. If not, the scope fails with errno's text. */
 static bool succeeded(kw_scope *s, bool ok, const char *verb) {
-    if (!ok) kw_fail(s, errno == ENOMEM ? KW_OUT_OF_MEMORY : KW_IO_ERROR, "cannot %s it: %s", verb, strerror(errno));
+    if (!ok) kw_fail(s, errno_status(), "cannot %s it: %s", verb, strerror(errno));
     return ok;
 }
 

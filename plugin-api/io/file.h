@@ -1,7 +1,13 @@
 /* Reading a file by mapping it, and replacing one atomically. Callers add the path to an error. */
 #pragma once
 
+#include <errno.h>
 #include <keyway/device.h>
+
+/* The kind of error that errno tells of. */
+static inline kw_status errno_status(void) {
+    return errno == ENOMEM ? KW_OUT_OF_MEMORY : KW_IO_ERROR;
+}
 
 /* A whole file as host memory. Writes to it stay in the process. NULL on failure. */
 kw_storage *file_map(kw_scope *s, const char *path);

@@ -1,5 +1,7 @@
 #include "ini_file.h"
 
+#include "file.h"
+
 #include <errno.h>
 #include <ini.h>
 #include <stdio.h>
@@ -69,7 +71,8 @@ static int parse_lines(reader *r) {
 void read_ini_file(kw_scope *s, const char *path, const char *what, ini_taker take, void *data) {
     reader r = {s, fopen(path, "re"), path, take, data};
     int bad_line = r.file ? parse_lines(&r) : 0;
-    if (!r.file || ferror(r.file)) kw_fail(s, KW_IO_ERROR, "cannot read %s %s: %s", what, path, strerror(errno));
+    if (!r.file || ferror(r.file)) kw_fail(s, errno_status(), "cannot read %s %s: %s", what, path, strerror(errno));
+    if (bad_line < 0) kw_fail(s, KW_OUT_OF_MEMORY, "out of memory for a line of %s", path);
     if (bad_line) kw_fail(s, KW_INVALID, "%s:%d: expected `[section]` or `name = value`", path, bad_line);
     if (r.file) fclose(r.file);
 }

@@ -14,14 +14,6 @@ void set_member(kw_scope *s, json_t *object, const char *key, json_t *value) {
     if (json_object_set_new_nocheck(object, key, value) != 0) kw_fail(s, KW_OUT_OF_MEMORY, "out of memory for JSON");
 }
 
-json_t *parse_json(kw_scope *s, const void *text, size_t bytes) {
-    if (!kw_ok(s)) return NULL;
-    json_error_t error;
-    json_t *json = json_loadb(bytes ? text : "", bytes, JSON_REJECT_DUPLICATES, &error);
-    if (!json) kw_fail(s, KW_INVALID, "bad JSON at byte %d: %s", error.position, error.text);
-    return adopt_json(s, json);
-}
-
 json_t *expect_json(kw_scope *s, json_t *json, json_type type, const char *what) {
     static const char *const type_names[] = {[JSON_OBJECT] = "an object",
                                              [JSON_ARRAY] = "a list",

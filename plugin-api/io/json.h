@@ -11,6 +11,7 @@ json_t *adopt_json(kw_scope *s, json_t *json);
 /* Sets a member, and takes over the reference to `value`. */
 void set_member(kw_scope *s, json_t *object, const char *key, json_t *value);
 
+/* The result is read-only, and ends with the scope whatever references are taken to it. */
 json_t *parse_json(kw_scope *s, const void *text, size_t bytes);
 
 /* `what` names the value in an error. */

@@ -1,4 +1,6 @@
 /* Tensors as text, laid out as PyTorch prints them. */
+#include "../io/text_stream.h"
+
 #include <keyway/hooks.h>
 #include <keyway/kit.h>
 #include <keyway/ops.h>
@@ -124,23 +126,14 @@ static void print_block(printer *p, int dim) {
 }
 
 /* Gives text from malloc, or the failure to make it, to the scope. */
-static const char *own_text(kw_scope *s, char *text, bool is_whole) {
-    if (!text || !is_whole) kw_fail(s, KW_OUT_OF_MEMORY, "out of memory for the text of a tensor");
-    kw_defer(s, free, text);
-    return kw_ok(s) && text ? text : "";
-}
-
 static const char *values_text(kw_scope *s, kw_tensor *t) {
     printer p = {.t = t};
     make_cells(s, &p, kw_to_host(s, shown_part(s, t)));
-    char *text = NULL;
-    size_t length;
-    p.out = kw_ok(s) ? open_memstream(&text, &length) : NULL;
-    if (!p.out) return own_text(s, NULL, false);
-    print_block(&p, 0);
-    bool is_whole = !ferror(p.out);
-    if (fclose(p.out) != 0) is_whole = false;
-    return own_text(s, text, is_whole);
+    text_stream stream;
+    open_text_stream(s, &stream);
+    p.out = stream.file;
+    if (p.out) print_block(&p, 0);
+    return close_text_stream(s, &stream);
 }
 
 /* Adds ", name=value", on a new line if the last one has no room. */
@@ -212,5 +205,7 @@ const char *kw_repr(kw_scope *s, kw_tensor *t) {
     kw_exclude(&scratch, kw_find_key(&scratch, "Python"), true); /* No mode sees printing. */
     char *text = strdup(describe(&scratch, t));
     kw_scope_close(&scratch);
-    return own_text(s, text, true);
+    if (!text) kw_fail(s, KW_OUT_OF_MEMORY, "out of memory for the text of a tensor");
+    kw_defer(s, free, text);
+    return kw_ok(s) ? text : "";
 }

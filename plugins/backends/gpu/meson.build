@@ -50,7 +50,7 @@ gpu = declare_dependency(
   link_with: static_library(
     'gpu',
     gpu_sources + gpu_texts,
-    dependencies: plugin_api,
+    dependencies: [plugin_api, io],
     gnu_symbol_visibility: 'hidden',
     pic: true,
   ),

@@ -1,4 +1,5 @@
 /* The text of a program: the host's constants, the language's prelude, the common parts, and one kernel. */
+#include "io/text_stream.h"
 #include "programs.h"
 #include "texts.h"
 
@@ -115,11 +116,8 @@ static void write_program(FILE *to, const gpu_device *device, const gpu_variant 
 }
 
 const char *gpu_source(kw_scope *s, const gpu_device *device, const gpu_variant *variant) {
-    char *text = NULL;
-    size_t size;
-    FILE *to = open_memstream(&text, &size);
-    if (to) write_program(to, device, variant);
-    if (!to || fclose(to) != 0) kw_fail(s, KW_OUT_OF_MEMORY, "no memory for a kernel's source");
-    kw_defer(s, free, text);
-    return kw_ok(s) ? text : "";
+    text_stream stream;
+    open_text_stream(s, &stream);
+    if (stream.file) write_program(stream.file, device, variant);
+    return close_text_stream(s, &stream);
 }

@@ -54,7 +54,13 @@ static void close_zip(void *zip) {
     zip_discard(zip);
 }
 
+/* After libzip has failed, with errno cleared before. It may blame the file for an allocation that failed. */
+static void check_memory(kw_scope *s) {
+    if (errno == ENOMEM) kw_fail(s, KW_OUT_OF_MEMORY, "out of memory");
+}
+
 static void open_zip(kw_scope *s, archive *a) {
+    errno = 0;
     zip_source_t *source = zip_source_function_create(serve_mapped, a, &a->error);
     a->zip = source ? zip_open_from_source(source, ZIP_RDONLY, &a->error) : NULL;
     if (a->zip) {
@@ -62,6 +68,7 @@ static void open_zip(kw_scope *s, archive *a) {
         return;
     }
     zip_source_free(source);
+    check_memory(s);
     KW_CHECK(s, file_starts_with(a->file, "PK"), "it is not a zip archive, so torch.export.save did not write it");
     kw_fail(s, KW_INVALID, "the archive is damaged or cut short (%s)", zip_error_strerror(&a->error));
     zip_error_fini(&a->error);
@@ -94,6 +101,7 @@ static kw_storage *unpack(kw_scope *s, zip_file_t *stream, size_t bytes) {
     if (!storage || bytes == 0) return storage;
     char extra; /* libzip compares the checksum only once it meets the end. */
     bool whole = zip_fread(stream, storage->memory, bytes) == (zip_int64_t)bytes && zip_fread(stream, &extra, 1) == 0;
+    if (!whole) check_memory(s);
     return KW_CHECK(s, whole, "it does not unpack to %zu bytes (%s)", bytes, zip_file_strerror(stream)) ? storage
                                                                                                         : NULL;
 }
@@ -101,8 +109,10 @@ static kw_storage *unpack(kw_scope *s, zip_file_t *stream, size_t bytes) {
 kw_storage *archive_read(kw_scope *s, archive *a, const char *member) {
     zip_stat_t status = find_member(s, a, member);
     if (!kw_ok(s)) return NULL;
+    errno = 0;
     zip_file_t *stream = zip_fopen_index(a->zip, status.index, 0);
     kw_storage *storage = NULL;
+    if (!stream) check_memory(s);
     if (KW_CHECK(s, stream, "%s", zip_strerror(a->zip))) {
         bool is_stored = status.comp_method == ZIP_CM_STORE && status.comp_size == status.size;
         storage = is_stored ? map_stored(s, a, stream, status.size) : unpack(s, stream, status.size);

@@ -32,12 +32,12 @@ kw_dict safetensors_read(kw_scope *s, kw_storage *file) {
     memcpy(&length, bytes, LENGTH_BYTES);
     kw_storage *text = file_range(s, file, LENGTH_BYTES, length, 1);
     json_t *header = text ? parse_json(s, text->memory, length) : NULL;
-    json_object_del(header, metadata_key);
 
     kw_named_tensor *tensors = kw_alloc(s, json_object_size(header), sizeof *tensors);
     int64_t n = 0;
     for (void *at = json_object_iter(header); at && kw_ok(s); at = json_object_iter_next(header, at)) {
         const char *name = json_object_iter_key(at);
+        if (strcmp(name, metadata_key) == 0) continue;
         tensors[n++] = (kw_named_tensor){name, read_entry(s, json_object_iter_value(at), file, LENGTH_BYTES + length)};
         kw_error_context(s, "tensor \"%s\"", name);
     }

@@ -1,8 +1,6 @@
 /* Graphs as text, and as Graphviz. */
+#include "io/text_stream.h"
 #include "tracer.h"
-
-#include <stdio.h>
-#include <stdlib.h>
 
 static const char *name_of(kw_scope *s, const kw_graph *graph, int64_t value) {
     return kw_graph_value_name(graph, value) ?: kw_format(s, "value_%" PRId64, value);
@@ -126,16 +124,13 @@ static void write_dot(kw_scope *s, FILE *out, const kw_graph *graph, const char 
 /* As text if there is no title. */
 static const char *print(kw_scope *s, const kw_graph *graph, const char *dot_title) {
     if (!KW_CHECK(s, graph, "no graph was given")) return "";
-    char *text = NULL;
-    size_t length;
-    FILE *out = open_memstream(&text, &length);
+    text_stream stream;
+    open_text_stream(s, &stream);
     kw_scope writing = kw_scope_within(s);
-    if (out && dot_title) write_dot(&writing, out, graph, dot_title);
-    if (out && !dot_title) write_text(&writing, out, graph, 0);
+    if (stream.file && dot_title) write_dot(&writing, stream.file, graph, dot_title);
+    if (stream.file && !dot_title) write_text(&writing, stream.file, graph, 0);
     kw_scope_close(&writing);
-    if (!out || fclose(out) != 0) kw_fail(s, KW_OUT_OF_MEMORY, "no memory to print a graph");
-    kw_defer(s, free, text);
-    return kw_ok(s) ? text : "";
+    return close_text_stream(s, &stream);
 }
 
 const char *graph_text(kw_scope *s, const kw_graph *graph) {
