@@ -42,7 +42,7 @@ static void take_effect(const kw_registration *r) {
         refresh_op(r->op);
     } else if (r->owner->active) {
         refresh_keys();
-        refresh_all_ops();
+        if (r->kind != OBSERVER) refresh_all_ops();
     }
 }
 
@@ -91,7 +91,7 @@ void activate_owner(owner *plugin) {
 }
 
 void refuse_owner(owner *plugin, const char *reason) {
-    plugin->info.refusal = strdup(reason) ?: "out of memory";
+    plugin->info.refusal = (reason ? strdup(reason) : NULL) ?: "out of memory";
     STORE(plugin->active, false);
     for (kw_registration *r = plugin->newest; r; r = r->owner_older) {
         if (r->kind == CLAIM && !r->removed) release_claim(r);

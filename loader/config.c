@@ -38,21 +38,20 @@ static const char *keep_trimmed(kw_scope *s, const char *text) {
     return keep_text(s, ini_trimmed(s, text));
 }
 
-static setting *new_setting(kw_scope *s, const char *section, const char *name) {
-    setting *made = calloc(1, sizeof *made);
+static setting *new_setting(kw_scope *s, setting content) {
+    setting *made = kw_ok(s) ? malloc(sizeof *made) : NULL;
     if (!made) fail_out_of_memory(s);
-    if (made) *made = (setting){keep_trimmed(s, section), keep_trimmed(s, name)};
+    if (made) *made = content;
     return made;
 }
 
 static void add_setting(kw_scope *s, const char *section, const char *name, const char *value, const char *place,
                         const char *directory) {
-    setting *line = new_setting(s, section, name);
+    setting content = {keep_trimmed(s, section), keep_trimmed(s, name), keep_trimmed(s, value), keep_text(s, place)};
+    content.description = keep_text(s, kw_format(s, "`%s = %s` at %s", content.name, content.value, place));
+    content.directory = directory;
+    setting *line = new_setting(s, content);
     if (!line) return;
-    line->value = keep_trimmed(s, value);
-    line->place = keep_text(s, place);
-    line->description = keep_text(s, kw_format(s, "`%s = %s` at %s", line->name, line->value, place));
-    line->directory = directory;
     *settings_end = line;
     settings_end = &line->next;
 }
@@ -88,7 +87,7 @@ static const char *find_file(kw_scope *s) {
     return NULL;
 }
 
-void read_configuration(kw_scope *s, const kw_options *options) {
+static void read_settings(kw_scope *s, const kw_options *options) {
     const char *path = options->config ?: variable("KEYWAY_CONFIG") ?: find_file(s);
     if (path) read_file(s, path);
     for (int64_t i = 0; i < options->settings.n; i++) {
@@ -101,6 +100,15 @@ void read_configuration(kw_scope *s, const kw_options *options) {
     }
 }
 
+void read_configuration(kw_scope *s, const kw_options *options) {
+    static bool is_read;
+    if (is_read) return;
+    for (setting *partial; (partial = settings); free(partial)) settings = partial->next;
+    settings_end = &settings;
+    read_settings(s, options);
+    is_read = kw_ok(s);
+}
+
 static bool is_named(const setting *line, const char *section, const char *name) {
     return strcasecmp(line->section, section) == 0 && strcasecmp(line->name, name) == 0;
 }
@@ -109,10 +117,7 @@ static void note_asked(kw_scope *s, const char *section, const char *name) {
     for (const setting *known = asked; known; known = known->next) {
         if (is_named(known, section, name)) return;
     }
-    setting *added = new_setting(s, section, name);
-    if (!added) return;
-    added->next = asked;
-    asked = added;
+    asked = new_setting(s, (setting){keep_trimmed(s, section), keep_trimmed(s, name), .next = asked}) ?: asked;
 }
 
 const setting *next_setting(kw_scope *s, const char *section, const char *name, const setting *after) {
@@ -139,7 +144,8 @@ void blame_setting(kw_scope *s, const setting *line) {
 static void refuse_value(kw_scope *s, const setting *line, const char *wanted) {
     const char *message = kw_format(s, "%s: %s must be %s, not \"%s\"", line->place, line->name, wanted, line->value);
     lock_registry();
-    misfit = misfit ?: keep_text(s, message);
+    const char *kept = misfit ?: keep_text(s, message);
+    if (kw_ok(s)) misfit = kept;
     unlock_registry();
     kw_fail(s, KW_INVALID, "%s", message);
 }

@@ -1,4 +1,5 @@
 /* Where plugins are looked for. */
+#include "io/file.h"
 #include "loader.h"
 
 #include <dirent.h>
@@ -30,7 +31,7 @@ static void search(kw_scope *s, const char *directory, bool must_exist) {
     struct dirent **entries = NULL;
     int n = scandir(directory, &entries, is_plugin_file, by_name);
     if (n < 0 && (must_exist || errno != ENOENT)) {
-        kw_fail(s, KW_IO_ERROR, "cannot read the plugin directory %s: %s", directory, strerror(errno));
+        kw_fail(s, errno_status(), "cannot read the plugin directory %s: %s", directory, strerror(errno));
     }
     for (int i = 0; i < n; i++) {
         open_plugin(s, kw_format(s, "%s/%s", directory, entries[i]->d_name));
@@ -51,6 +52,7 @@ static void search_configured(kw_scope *s, const setting *line) {
 
 /* Of two plugins with one name the first is used, so the places run from the most particular to the default. */
 void discover_plugins(kw_scope *s, const kw_options *options) {
+    n_directories = 0;
     for (int64_t i = 0; i < options->plugin_dirs.n; i++) search(s, options->plugin_dirs.at[i], true);
     char *list = (char *)kw_format(s, "%s", secure_getenv("KEYWAY_PLUGIN_PATH") ?: "");
     for (const char *path; kw_ok(s) && (path = strsep(&list, ":"));) {

@@ -3,6 +3,7 @@
 #include "loader.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -11,7 +12,9 @@ typedef struct plugin {
     kw_plugin descriptor;
     dev_t device; /* With the inode, the file's identity under any path. */
     ino_t inode;
+    const kw_plugin *linked;
     bool starting;
+    bool ran_out; /* Of memory, which is no fault of its own. */
     struct plugin *next;
 } plugin;
 
@@ -19,23 +22,30 @@ static plugin *plugins;
 static plugin **plugins_end = &plugins;
 
 static plugin *add_plugin(kw_scope *s, const char *path) {
+    const char *file = path ? basename(path) : "a linked plugin";
+    const char *name = keep_text(s, kw_format(s, "%.*s", (int)strcspn(file, "."), file));
+    if (path) path = keep_text(s, path);
     plugin *added = kw_ok(s) ? calloc(1, sizeof *added) : NULL;
     if (!added) {
         fail_out_of_memory(s);
         return NULL;
     }
-    added->owner.info.path = path ? keep_text(s, path) : NULL;
-    const char *file = path ? basename(path) : "a linked plugin";
-    added->owner.info.name = keep_text(s, kw_format(s, "%.*s", (int)strcspn(file, "."), file));
+    added->owner.info = (kw_plugin_info){.name = name, .path = path};
     *plugins_end = added;
     plugins_end = &added->next;
     return added;
 }
 
-/* Closes the scope of one step of loading, and refuses the plugin if the step failed. */
-static bool finish_step(kw_scope *step, plugin *p) {
+/* Closes the scope of one step of loading, and refuses the plugin if the step failed. Running out of memory fails `s`
+ * too, or a program would go on with whichever plugins happened to fit. */
+static bool finish_step(kw_scope *s, kw_scope *step, plugin *p) {
     bool succeeded = kw_ok(step);
-    if (!succeeded) refuse_owner(&p->owner, kw_error_message(step));
+    p->ran_out = kw_error_kind(step) == KW_OUT_OF_MEMORY;
+    if (!succeeded) refuse_owner(&p->owner, p->ran_out ? NULL : kw_error_message(step));
+    if (p->ran_out) {
+        kw_error_context(step, "cannot load the plugin %s", p->owner.info.path ?: p->owner.info.name);
+        kw_error_move(s, step);
+    }
     kw_scope_close(step);
     return succeeded;
 }
@@ -65,21 +75,24 @@ static void take_descriptor(kw_scope *s, plugin *p, const kw_plugin *given) {
     }
 }
 
-void add_linked_plugin(kw_scope *s, const kw_plugin *descriptor) {
-    plugin *p = add_plugin(s, NULL);
-    if (!p) return;
-    kw_scope step = kw_scope_open();
-    take_descriptor(&step, p, descriptor);
-    finish_step(&step, p);
+/* When an allocation fails, either errno still says so or dlerror sets it again. */
+static void *open_library(kw_scope *s, const char *path) {
+    /* Without a slash, dlopen would search the system's directories. */
+    path = kw_format(s, "%s%s", strchr(path, '/') ? "" : "./", path);
+    if (!kw_ok(s)) return NULL;
+    errno = 0;
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    if (library) return library;
+    int cause = errno;
+    const char *reason = dlerror();
+    kw_fail(s, cause == ENOMEM || errno == ENOMEM ? KW_OUT_OF_MEMORY : KW_INVALID, "%s", reason);
+    return NULL;
 }
 
 static void open_file(kw_scope *s, plugin *p) {
-    const char *path = p->owner.info.path;
-    check_elf_file(s, path);
-    /* Without a slash, dlopen would search the system's directories. */
-    void *library =
-        kw_ok(s) ? dlopen(kw_format(s, "%s%s", strchr(path, '/') ? "" : "./", path), RTLD_NOW | RTLD_LOCAL) : NULL;
-    if (!KW_CHECK(s, library, "%s", dlerror())) return;
+    check_elf_file(s, p->owner.info.path);
+    void *library = open_library(s, p->owner.info.path);
+    if (!library) return;
     const kw_plugin *descriptor = dlsym(library, "kw_plugin_descriptor");
     void *its_library = dlsym(library, "kw_start");
     if (KW_CHECK(s, descriptor, "it is not a Keyway plugin, as it has no kw_plugin_descriptor") &&
@@ -89,21 +102,47 @@ static void open_file(kw_scope *s, plugin *p) {
     }
 }
 
+/* A plugin that ran out of memory starts over, in the place that it had. */
+static void open_recorded(kw_scope *s, plugin *p) {
+    if (!kw_ok(s)) return;
+    p->owner.info.refusal = NULL;
+    p->descriptor = (kw_plugin){0};
+    p->starting = false;
+    kw_scope step = kw_scope_open();
+    if (p->linked) {
+        take_descriptor(&step, p, p->linked);
+    } else {
+        open_file(&step, p);
+    }
+    finish_step(s, &step, p);
+}
+
+void add_linked_plugin(kw_scope *s, const kw_plugin *descriptor) {
+    plugin *p = plugins;
+    while (p && p->linked != descriptor) p = p->next;
+    if (p && !p->ran_out) return;
+    if (!p && !(p = add_plugin(s, NULL))) return;
+    p->linked = descriptor;
+    open_recorded(s, p);
+}
+
 /* Once the runtime has started, a refused file gets another chance: it may have been half copied. */
+static plugin *find_file(const struct stat *status) {
+    for (plugin *p = plugins; p; p = p->next) {
+        bool same_file = !p->linked && p->device == status->st_dev && p->inode == status->st_ino;
+        if (same_file && (!p->owner.info.refusal || p->ran_out || !keys.fixed)) return p;
+    }
+    return NULL;
+}
+
 static plugin *find_or_open(kw_scope *s, const char *path) {
     struct stat status = {0};
-    bool exists = stat(path, &status) == 0;
-    for (plugin *p = plugins; exists && p; p = p->next) {
-        bool same_file = p->owner.info.path && p->device == status.st_dev && p->inode == status.st_ino;
-        if (same_file && (!p->owner.info.refusal || !keys.fixed)) return p;
-    }
-    plugin *p = add_plugin(s, path);
-    if (!p) return NULL;
+    plugin *p = stat(path, &status) == 0 ? find_file(&status) : NULL;
+    if (p && !p->ran_out) return p;
+    if (!p && !(p = add_plugin(s, path))) return NULL;
     p->device = status.st_dev;
     p->inode = status.st_ino;
-    kw_scope step = kw_scope_open();
-    open_file(&step, p);
-    finish_step(&step, p);
+    open_recorded(s, p);
     return p;
 }
 
@@ -111,14 +150,14 @@ void open_plugin(kw_scope *s, const char *path) {
     find_or_open(s, path);
 }
 
-static void start_plugin(plugin *p) {
+static void start_plugin(kw_scope *s, plugin *p) {
     if (p->starting || p->owner.info.refusal) return;
     p->starting = true;
     kw_scope step = kw_scope_open();
     const char *needs = p->descriptor.needs;
     for (const char *name; (name = next_word(&step, &needs));) {
         plugin *needed = plugin_named(name);
-        if (needed) start_plugin(needed);
+        if (needed) start_plugin(&step, needed);
         if (!needed || !needed->owner.active)
             kw_fail(&step, KW_UNSUPPORTED, "it needs the plugin \"%s\", which is not loaded", name);
     }
@@ -126,18 +165,18 @@ static void start_plugin(plugin *p) {
     step.thread->loading = &p->owner;
     if (kw_ok(&step)) p->descriptor.init(&step);
     step.thread->loading = outer;
-    if (finish_step(&step, p)) activate_owner(&p->owner);
+    if (finish_step(s, &step, p)) activate_owner(&p->owner);
 }
 
 void start_plugins(kw_scope *s) {
-    for (plugin *p = plugins; p && kw_ok(s); p = p->next) start_plugin(p);
+    for (plugin *p = plugins; p && kw_ok(s); p = p->next) start_plugin(s, p);
 }
 
 void kw_load_plugin(kw_scope *s, const char *path) {
     if (!check_started(s)) return;
     lock_registry();
     plugin *p = find_or_open(s, path);
-    if (p) start_plugin(p);
+    if (p) start_plugin(s, p);
     if (p && p->owner.info.refusal)
         kw_fail(s, KW_INVALID, "cannot load the plugin %s: %s", path, p->owner.info.refusal);
     unlock_registry();

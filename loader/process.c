@@ -2,6 +2,7 @@
 #include "loader.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <libgen.h>
 #include <limits.h>
 #include <link.h>
@@ -11,7 +12,9 @@ const char *library_directory(kw_scope *s) {
     /* The loader noted it when it mapped the library, so a change of working directory since does no harm. */
     char *origin = kw_alloc(s, PATH_MAX, 1);
     Dl_info info;
+    errno = 0;
     void *library = dladdr((void *)library_directory, &info) ? dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+    if (!library && errno == ENOMEM) fail_out_of_memory(s);
     if (!KW_CHECK(s, library && dlinfo(library, RTLD_DI_ORIGIN, origin) == 0, "cannot tell where libkeyway is"))
         return "";
     char *resolved = kw_alloc(s, PATH_MAX, 1);

@@ -17,7 +17,8 @@ static void note_search(kw_scope *s) {
     int refused = 0;
     for (int64_t i = kw_plugins(s, &plugins) - 1; i >= 0; i--) refused += plugins[i]->refusal != NULL;
     if (refused) note = kw_format(s, "%s, and %d refused (`keyway plugins` says why)", note, refused);
-    plugin_search_note = keep_text(s, note);
+    note = keep_text(s, note);
+    if (kw_ok(s)) plugin_search_note = note;
 }
 
 static void apply_default_device(kw_scope *s) {
@@ -51,24 +52,36 @@ static void start(kw_scope *s, const kw_options *options) {
     if (kw_ok(s)) STORE(keys.fixed, true);
 }
 
+static kw_status outcome;
+static char *failure;
+
+/* False if it ran out of memory. Each step then takes up its work again at the next call. */
+static bool decide_outcome(kw_scope *s, const kw_options *given) {
+    kw_options options = {0};
+    if (given) read_sized(&options, sizeof options, given, sizeof(kw_options));
+    kw_scope starting = kw_scope_open();
+    start(&starting, &options);
+    bool is_decided = kw_error_kind(&starting) != KW_OUT_OF_MEMORY;
+    if (is_decided && !kw_ok(&starting)) {
+        outcome = kw_error_kind(&starting);
+        failure = strdup(kw_error_message(&starting));
+    }
+    kw_error_move(s, &starting);
+    kw_scope_close(&starting);
+    return is_decided;
+}
+
 void kw_start(kw_scope *s, const kw_options *given) {
     static bool begun;
-    static kw_status outcome;
-    static char *failure;
     if (!kw_ok(s)) return;
     lock_registry();
     if (!begun) {
         begun = true;
-        kw_options options = {0};
-        if (given) read_sized(&options, sizeof options, given, sizeof(kw_options));
-        kw_scope starting = kw_scope_open();
-        start(&starting, &options);
-        outcome = kw_error_kind(&starting);
-        if (outcome != KW_OK) failure = strdup(kw_error_message(&starting));
-        kw_scope_close(&starting);
+        begun = decide_outcome(s, given);
     } else if (given) {
         kw_fail(s, KW_INVALID, "the runtime has already started, so these options come too late");
+    } else if (outcome != KW_OK) {
+        kw_fail(s, outcome, "%s", failure ?: "the runtime has failed to start");
     }
-    if (outcome != KW_OK) kw_fail(s, outcome, "%s", failure ?: "out of memory");
     unlock_registry();
 }

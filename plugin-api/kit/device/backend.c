@@ -17,14 +17,21 @@ static const fallback_policy *read_policy(kw_scope *s, const char *section) {
     return &policies[kw_setting_choice(s, section, "fallback", POLICY_NAMES, general_fallback_policy(s))];
 }
 
+#define HOOKS(narrowable, narrowed)                                                                                    \
+    { lend_from_cache, narrowable, narrowed, prepare_narrowed_storage, run_narrowed_kernel }
+
+/* They depend only on which wide dtypes a backend lacks, and on whether it narrows those. */
 static const struct kw_device_hooks *hooks_for(kw_scope *s, const kw_backend *backend) {
-    bool opts_in = kw_setting_choice(s, backend->name, "narrow", KW_NAMES("false", "true"), false);
-    uint64_t dtypes = narrowable_dtypes(backend);
-    struct kw_device_hooks *hooks = lasting_memory(s, sizeof *hooks);
-    if (!hooks) return NULL;
-    *hooks = (struct kw_device_hooks){lend_from_cache, dtypes, opts_in ? dtypes : 0, prepare_narrowed_storage,
-                                      run_narrowed_kernel};
-    return hooks;
+    enum { INTS = 1 << KW_INT64, FLOATS = 1 << KW_FLOAT64, BOTH = INTS | FLOATS };
+    static const struct kw_device_hooks kinds[][2] = {
+        {HOOKS(0, 0), HOOKS(0, 0)},
+        {HOOKS(INTS, 0), HOOKS(INTS, INTS)},
+        {HOOKS(FLOATS, 0), HOOKS(FLOATS, FLOATS)},
+        {HOOKS(BOTH, 0), HOOKS(BOTH, BOTH)},
+    };
+    int row = 0;
+    while (kinds[row]->narrowable_dtypes != narrowable_dtypes(backend)) row++;
+    return &kinds[row][kw_setting_choice(s, backend->name, "narrow", KW_NAMES("false", "true"), false)];
 }
 
 kw_key kw_add_backend(kw_scope *s, const kw_backend *given) {

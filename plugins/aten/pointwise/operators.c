@@ -2,7 +2,6 @@
 #include "pointwise.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #define NONE
@@ -33,7 +32,7 @@ static int64_t find_row(const char *name) {
     return -1;
 }
 
-kw_rules aten_pointwise_rules(kw_scope *s, const kw_op *op) {
+kw_rules aten_pointwise_rules(const kw_op *op, pointwise_operator *found) {
     const kw_rules none = {sizeof(kw_rules)};
     char name[64];
     if (!kw_op_has_tag(op, "pointwise") || sscanf(kw_op_name(op), "aten::%63[^.]", name) != 1) return none;
@@ -43,11 +42,6 @@ kw_rules aten_pointwise_rules(kw_scope *s, const kw_op *op) {
     int64_t row = find_row(name);
     if (row < 0) return none;
 
-    pointwise_operator *found = malloc(sizeof *found);
-    if (!found) {
-        kw_fail(s, KW_OUT_OF_MEMORY, "no memory for the rule of %s", kw_op_name(op));
-        return none;
-    }
     int32_t out = schema->writes ? schema->n_args - 1 : -1;
     *found = (pointwise_operator){(kw_expression)row, in_place ? 0 : out, pointwise_refinement_of(name)};
     return (kw_rules){sizeof(kw_rules), .shape = pointwise_rule, .lowering = pointwise_rule, .data = found};

@@ -3,9 +3,6 @@
 
 #include "aten.h"
 
-/* The rules of `op`, which last as long as the process. They are all NULL unless a row names it. */
-kw_rules aten_pointwise_rules(kw_scope *s, const kw_op *op);
-
 /* The `dtypes` column. */
 enum { COMMON = 0, INEXACT = 1 << 0, TRUTH = 1 << 1, MAGNITUDE = 1 << 2, BOOLS = 1 << 3, ROUNDED = 1 << 4 };
 
@@ -39,6 +36,9 @@ typedef struct pointwise_operator {
 } pointwise_operator;
 
 void pointwise_rule(kw_call *c);
+
+/* The rules of `op`, whose data is `found`. They are all NULL unless a row names it. */
+kw_rules aten_pointwise_rules(const kw_op *op, pointwise_operator *found);
 
 /* `name` has no overload or trailing underscore. NULL if the operator needs none. */
 pointwise_refinement *pointwise_refinement_of(const char *name);

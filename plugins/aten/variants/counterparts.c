@@ -130,6 +130,8 @@ static int by_name(const void *a, const void *b) {
 void aten_find_variants(kw_scope *s, const kw_op **ops, int64_t n_ops) {
     if (!kw_ok(s)) return;
     qsort(ops, n_ops, sizeof *ops, by_name);
+    free(variants); /* Of an earlier init that failed. */
+    n_variants = 0;
     variants = calloc(n_ops, sizeof *variants);
     if (!variants) return kw_fail(s, KW_OUT_OF_MEMORY, "no memory for the table of variants");
     for (int64_t i = 0; i < n_ops && kw_ok(s); i++) classify(s, (op_list){ops, n_ops}, ops[i]);

@@ -30,12 +30,17 @@ static void unlock_kept(void) {
     pthread_mutex_unlock(&kept.lock);
 }
 
+static void guard_fork(void) {
+    pthread_atfork(lock_kept, unlock_kept, unlock_kept);
+}
+
 void cpu_memory_init(kw_scope *s) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT; /* An init that has failed may run again. */
     kept.max_bytes = (size_t)kw_setting_int(s, "cpu", "cache_mib", 0, INT32_MAX, DEFAULT_KEPT_MIB) << 20;
 #ifdef __SANITIZE_ADDRESS__
     kept.max_bytes = 0; /* Reuse would hide a use after free. */
 #endif
-    pthread_atfork(lock_kept, unlock_kept, unlock_kept);
+    pthread_once(&once, guard_fork);
 }
 
 /* There are eight sizes to each power of two, so a block is at most an eighth too large. */

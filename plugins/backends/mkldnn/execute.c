@@ -99,9 +99,14 @@ static void unlock_packing(void) {
     pthread_mutex_unlock(&packing_lock);
 }
 
-void find_packing_slot(kw_scope *s) {
-    packing_slot = kw_find_slot(s, "mkldnn");
+static void guard_fork(void) {
     pthread_atfork(lock_packing, unlock_packing, unlock_packing);
+}
+
+void find_packing_slot(kw_scope *s) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT; /* An init that has failed may run again. */
+    packing_slot = kw_find_slot(s, "mkldnn");
+    pthread_once(&once, guard_fork);
 }
 
 static void set_packing(kw_scope *s, kw_storage *storage, buffer *packing) {
