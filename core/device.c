@@ -78,25 +78,29 @@ void kw_set_current_device(kw_scope *s, kw_device device) {
         set_switch(s, CURRENT_DEVICE + backend_of(device.key) - 1, device.index);
 }
 
+/* The answer stands for good, unless the backend ran out of memory. */
+static void count_devices(backend *row) {
+    kw_scope asked = kw_scope_open();
+    int32_t n = row->runtime.count(&asked);
+    if (kw_ok(&asked)) {
+        STORE(row->n_usable, n > 0 ? n : 0);
+        refresh_keys();
+    } else if (kw_error_kind(&asked) != KW_OUT_OF_MEMORY) {
+        row->absence = strdup(kw_error_message(&asked));
+    }
+    STORE(row->counted, kw_ok(&asked) || row->absence);
+    kw_scope_close(&asked);
+}
+
 int32_t kw_device_count(kw_key key) {
     if (!is_backend(key) || !LOAD(keys.fixed) || !key_claim(key) || key_disabled_by(key)) return 0;
     backend *row = &keys.backends[backend_of(key)];
-    if (LOAD(row->counted)) return row->n_usable;
-    lock_registry();
-    if (!row->counted) {
-        kw_scope asked = kw_scope_open();
-        int32_t n = row->runtime.count(&asked);
-        if (kw_ok(&asked)) {
-            STORE(row->n_usable, n > 0 ? n : 0);
-        } else {
-            row->absence = strdup(kw_error_message(&asked));
-        }
-        kw_scope_close(&asked);
-        refresh_keys();
-        STORE(row->counted, true);
+    if (!LOAD(row->counted)) {
+        lock_registry();
+        if (!row->counted) count_devices(row);
+        unlock_registry();
     }
-    unlock_registry();
-    return row->n_usable;
+    return LOAD(row->n_usable);
 }
 
 const kw_backend *kw_backend_of(kw_key key) {
@@ -142,6 +146,8 @@ void prepare_device_slowly(kw_scope *s, kw_device *device) {
     const char *name = kw_device_text(s, *device);
     if (n > 0) {
         kw_fail(s, KW_INVALID, "there is no device %s; its backend has %" PRId32, name, n);
+    } else if (!LOAD(keys.backends[backend_of(device->key)].counted)) {
+        kw_fail(s, KW_OUT_OF_MEMORY, "out of memory to start the device %s", name);
     } else {
         kw_fail(s, KW_DEVICE_ERROR, "the device %s is not available: %s", name,
                 keys.backends[backend_of(device->key)].absence ?: "its plugin found no device");

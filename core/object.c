@@ -5,7 +5,8 @@
 
 /* An object's `reserved` field says whether it is a block. */
 void *kw_object_new(kw_scope *s, const kw_type *type, size_t bytes) {
-    if (!kw_ok(s)) return NULL;
+    /* The stack has room first, so that no destructor ever sees an object that its maker has not. */
+    if (!kw_ok(s) || (s->thread->top == s->thread->capacity && !reserve_stack(s, 1))) return NULL;
     bool is_block = bytes <= BLOCK_BYTES;
     kw_object *object = is_block ? take_block(s) : malloc(bytes);
     if (!object) {
@@ -14,7 +15,8 @@ void *kw_object_new(kw_scope *s, const kw_type *type, size_t bytes) {
     }
     memset(object, 0, bytes);
     *object = (kw_object){type, 1, is_block};
-    return push(s, kw_object_value(object)) ? object : NULL; /* NOLINT(clang-analyzer-unix.Malloc): push releases it. */
+    s->thread->stack[s->thread->top++] = kw_object_value(object);
+    return object;
 }
 
 void *kw_object_retain(void *object) {

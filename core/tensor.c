@@ -387,7 +387,7 @@ kw_tensor *kw_tensor_base(const kw_tensor *t) {
 }
 
 void kw_tensor_set(kw_scope *s, kw_tensor *t, kw_slot slot, void *object) {
-    attach(s, &((tensor *)t)->slots, slot, object);
+    if (t != &placeholder.shared) attach(s, &((tensor *)t)->slots, slot, object);
 }
 
 void *kw_tensor_get(const kw_tensor *t, kw_slot slot) {

@@ -63,9 +63,11 @@ static void end_lease(kw_object *object) {
     kw_scope scope = kw_scope_open();
     lease *cooling = kw_object_new(&scope, &cooling_type, sizeof *cooling);
     if (cooling) cooling->block = ended->block;
-    for (int id = 0; cooling && id < KW_MAX_STREAMS; id++) {
-        if (ended->other_streams >> id & 1) hold_until_done(&scope, ended->block->state->streams[id], &cooling->object);
+    for (int id = 0; id < KW_MAX_STREAMS; id++) {
+        if (ended->other_streams >> id & 1)
+            hold_until_done(&scope, ended->block->state->streams[id], (kw_object *)cooling);
     }
+    if (!cooling) return_to_cache(object);
     kw_scope_close(&scope);
 }
 

@@ -30,7 +30,10 @@ kw_slot cached_slot(kw_scope *s, kw_slot *cache, const char *name);
 
 double host_milliseconds(void);
 
-/* Retains `object` until the work that is now queued on `stream` has ended. */
+/* For when a failure has left no other way to know that a stream is done with some memory. */
+void wait_regardless(const kw_stream *stream);
+
+/* Retains `object` until the work that is now queued on `stream` has ended. If it fails, it waits for that. */
 void hold_until_done(kw_scope *s, const kw_stream *stream, kw_object *object);
 void release_finished_holds(kw_scope *s, device_state *state);
 

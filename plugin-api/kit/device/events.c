@@ -78,15 +78,19 @@ typedef struct hold {
     struct hold *next;
 } hold;
 
+void wait_regardless(const kw_stream *stream) {
+    kw_scope waiting = kw_scope_open();
+    if (stream->device.key) kw_stream_synchronize(&waiting, stream);
+    kw_scope_close(&waiting);
+}
+
 void hold_until_done(kw_scope *s, const kw_stream *stream, kw_object *object) {
     device_state *state = device_state_of(s, stream->device);
     kw_event *event = kw_event_record(s, stream);
     hold *added = lasting_memory(s, sizeof *added);
-    /* If the end of the work cannot be known, the object is kept for good. */
-    kw_object_retain(object);
-    if (!added) return;
+    if (!added) return wait_regardless(stream);
     lock_devices();
-    *added = (hold){kw_object_retain(event), object, state->holds};
+    *added = (hold){kw_object_retain(event), kw_object_retain(object), state->holds};
     __atomic_store_n(&state->holds, added, __ATOMIC_RELAXED);
     unlock_devices();
 }

@@ -74,9 +74,8 @@ static void leave_running(kw_scope *s, kw_storage *to, size_t to_offset, kw_stor
     side target = side_of(s, to, to_offset);
     const kw_stream *stream = start_copy(s, target, side_of(s, from, from_offset), bytes);
     device_state *state = device_state_of(s, stream->device);
-    if (!state) return;
     hold_until_done(s, stream, host_memory);
-    release_finished_holds(s, state);
+    if (state) release_finished_holds(s, state);
 }
 
 void kw_storage_copy_async(kw_scope *s, kw_storage *to, size_t to_offset, kw_storage *from, size_t from_offset,

@@ -5,8 +5,10 @@
 
 static kw_slot slot;
 static kw_key coo_key, csr_key;
+static sparse_parts no_parts; /* For after a failure. */
 
 void find_sparse_keys(kw_scope *s) {
+    no_parts.index = no_parts.columns = no_parts.values = kw_placeholder();
     slot = kw_find_slot(s, "sparse");
     coo_key = kw_find_key(s, "Sparse");
     csr_key = kw_find_key(s, "SparseCsr");
@@ -20,11 +22,9 @@ static void destroy_parts(kw_object *object) {
 }
 
 const sparse_parts *parts_of(kw_scope *s, const kw_tensor *t) {
-    static _Thread_local sparse_parts none;
     const sparse_parts *parts = kw_storage_get(t->storage, slot);
     if (KW_CHECK(s, parts, "%s is not a sparse tensor; convert it with to_sparse", kw_tensor_text(s, t))) return parts;
-    none.index = none.columns = none.values = kw_placeholder();
-    return &none;
+    return &no_parts;
 }
 
 kw_tensor *from_parts(kw_scope *s, kw_ints sizes, sparse_parts parts) {

@@ -1,23 +1,35 @@
 /* Making and releasing nodes, and the history slot of a tensor. */
 #include "node.h"
 
+#include <pthread.h>
+
+/* Points to the queue of a thread that is releasing. The first use of a thread-local variable would allocate, and abort
+ * the process if it could not. */
+static pthread_key_t running_queue;
+
+static void create_queue_key(void) {
+    pthread_key_create(&running_queue, NULL);
+}
+
 /* Whoever holds the last reference queues the object, and the outermost release works through the queue. */
 void release_chained(chained *link) {
-    static _Thread_local struct {
-        chained *doomed;
-        bool is_draining;
-    } queue;
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (!link) return;
     if (__atomic_load_n(&link->object.refs, __ATOMIC_ACQUIRE) > 1) return kw_object_release(link);
-    link->next_doomed = queue.doomed;
-    queue.doomed = link;
-    if (queue.is_draining) return;
-    queue.is_draining = true;
-    while ((link = queue.doomed)) {
-        queue.doomed = link->next_doomed;
+    pthread_once(&once, create_queue_key);
+    chained **outer = pthread_getspecific(running_queue);
+    link->next_doomed = outer ? *outer : NULL;
+    if (outer) {
+        *outer = link;
+        return;
+    }
+    chained *doomed = link;
+    pthread_setspecific(running_queue, &doomed);
+    while ((link = doomed)) {
+        doomed = link->next_doomed;
         kw_object_release(link);
     }
-    queue.is_draining = false;
+    pthread_setspecific(running_queue, NULL);
 }
 
 size_t packed_bytes(kw_values values) {

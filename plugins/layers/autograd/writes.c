@@ -54,7 +54,7 @@ static void track_one_view(kw_call *c, const plan *p) {
     kw_tensor *self = kw_arg_tensor(c, 0);
     kw_redispatch(c);
     if (!kw_ok(s) || c->n_returned != 1) return;
-    kw_tensor *t = kw_tensor_at(c->results[0], 0);
+    kw_tensor *t = c->results[0].tensor;
     bool is_usual = c->results[0].tag == KW_TAG_TENSOR && t != self && t->keys == self->keys &&
                     t->dtype == self->dtype && kw_is_inexact(t->dtype) &&
                     !(self->flags & (KW_IS_VIEW | KW_REQUIRES_GRAD | KW_IS_INFERENCE));

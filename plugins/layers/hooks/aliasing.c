@@ -17,7 +17,7 @@ static bool is_shell(const kw_tensor *t) {
 
 void copy_keys(kw_scope *s, kw_tensor *to, const kw_tensor *from, const kw_key *keys, int64_t n) {
     for (int64_t i = 0; i < n; i++) {
-        kw_keyset functionality = kw_keyset_of(keys[i]) & ~hook_sets()->layouts;
+        kw_keyset functionality = kw_keyset_of(keys[i]) & ~hook_sets(s)->layouts;
         if ((to->keys ^ from->keys) & functionality) kw_tensor_set_key(s, to, keys[i], from->keys & functionality);
     }
 }

@@ -29,7 +29,7 @@ typedef struct known_sets {
 
 extern known_keys hook_keys;
 extern known_slots hook_slots;
-const known_sets *hook_sets(void);
+const known_sets *hook_sets(kw_scope *s); /* They may be empty once the scope has failed. */
 
 /* stages.c */
 

@@ -35,7 +35,7 @@ void set_modes(kw_scope *s, kw_hook_stage stage, const kw_mode_stack *stack) {
     kw_thread_set(s, hook_slots.modes[stage], (void *)stack);
     if (was_on == is_on) return;
     kw_include(s, hook_keys.stage[stage], is_on);
-    if (stage == KW_DISPATCH_STAGE && hook_sets()->takes_snapshots) kw_include(s, hook_keys.snapshot, is_on);
+    if (stage == KW_DISPATCH_STAGE && hook_sets(s)->takes_snapshots) kw_include(s, hook_keys.snapshot, is_on);
 }
 
 void push_mode(kw_scope *s, const kw_mode *mode, void *state) {

@@ -3,14 +3,14 @@
 
 #include <keyway/inspect.h>
 #include <keyway/plugin.h>
-#include <pthread.h>
+#include <stdlib.h>
 
 known_keys hook_keys;
 known_slots hook_slots;
-static known_sets sets;
 
-static void find_sets(void) {
-    kw_scope scope = kw_scope_open(), *s = &scope;
+static known_sets find_sets(kw_scope *parent) {
+    kw_scope scope = kw_scope_within(parent), *s = &scope;
+    known_sets sets = {0};
     const kw_key *keys;
     int64_t n_keys = kw_keys(s, &keys);
     for (int64_t i = 0; i < n_keys; i++) {
@@ -29,12 +29,24 @@ static void find_sets(void) {
     sets.off_in_hooks = kw_keyset_of(hook_keys.snapshot);
     for (int i = 0; i < KW_COUNT(hook_keys.autograd); i++) sets.off_in_hooks |= kw_keyset_of(hook_keys.autograd[i]);
     sets.off_in_hooks &= sets.above_python;
+    return sets;
 }
 
-const known_sets *hook_sets(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, find_sets);
-    return &sets;
+const known_sets *hook_sets(kw_scope *s) {
+    static const known_sets none;
+    static known_sets *known;
+    known_sets *found = __atomic_load_n(&known, __ATOMIC_ACQUIRE);
+    if (found) return found;
+    known_sets sets = find_sets(s);
+    known_sets *made = kw_ok(s) ? malloc(sizeof *made) : NULL;
+    if (!made) {
+        kw_fail(s, KW_OUT_OF_MEMORY, "out of memory");
+        return &none;
+    }
+    *made = sets;
+    if (__atomic_compare_exchange_n(&known, &found, made, false, __ATOMIC_RELEASE, __ATOMIC_ACQUIRE)) return made;
+    free(made);
+    return found;
 }
 
 static const kw_hooks_service service = {

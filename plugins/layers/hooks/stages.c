@@ -138,7 +138,7 @@ void run_function_stage(kw_call *c) {
  * such as Conjugate, have yet to, and stay on. */
 void run_dispatch_stage(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
-    const known_sets *sets = hook_sets();
+    const known_sets *sets = hook_sets(s);
     kw_keyset included = kw_included(s);
     kw_set_thread_keys(s, included, kw_excluded(s) | sets->off_in_hooks | (included & sets->above_python));
     if (!run_stage(c, KW_DISPATCH_STAGE)) kw_redispatch(c);
@@ -151,7 +151,7 @@ void forward_call(kw_call *c) {
 /* A third party's composite operator may have only a CompositeImplicitAutograd kernel, and no rules. */
 static bool backend_decomposes(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
-    const kw_entry_info *entry = kw_table_entry(s, c->op, kw_keyset_highest(c->keys & hook_sets()->layouts), 0);
+    const kw_entry_info *entry = kw_table_entry(s, c->op, kw_keyset_highest(c->keys & hook_sets(s)->layouts), 0);
     return entry && entry->registered_for == kw_find_key(s, "CompositeImplicitAutograd");
 }
 

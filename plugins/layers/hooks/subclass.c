@@ -21,7 +21,7 @@ bool descends_from(const kw_subclass *subclass, const kw_subclass *ancestor) {
 
 /* grad and jvp do not look into wrappers, so the derivative of such a tensor would be lost. */
 static void check_not_transformed(kw_scope *s, const kw_tensor *t, const kw_subclass *subclass) {
-    if (!(t->keys & hook_sets()->grad_wrapper)) return;
+    if (!(t->keys & hook_sets(s)->grad_wrapper)) return;
     kw_fail(s, KW_UNSUPPORTED, "a %s cannot hold %s, which belongs to grad or jvp; make it outside them",
             subclass->name, kw_tensor_text(s, t));
 }
@@ -39,7 +39,7 @@ static bool check_parts(kw_scope *s, const kw_parts *parts) {
 static void set_hook_keys(kw_scope *s, kw_tensor *t, bool function, bool dispatch) {
     kw_tensor_set_key(s, t, hook_keys.stage[KW_FUNCTION_STAGE], function);
     kw_tensor_set_key(s, t, hook_keys.stage[KW_DISPATCH_STAGE], dispatch);
-    kw_tensor_set_key(s, t, hook_keys.snapshot, dispatch && hook_sets()->takes_snapshots);
+    kw_tensor_set_key(s, t, hook_keys.snapshot, dispatch && hook_sets(s)->takes_snapshots);
 }
 
 static void attach(kw_scope *s, kw_tensor *t, const kw_parts *parts, bool follows) {
@@ -64,7 +64,7 @@ void set_subclass(kw_scope *s, kw_tensor *t, const kw_parts *parts) {
 }
 
 kw_tensor *shell_like(kw_scope *s, const kw_tensor *like, kw_device device, kw_storage *storage) {
-    kw_key backend = kw_keyset_highest(like->keys & hook_sets()->layouts);
+    kw_key backend = kw_keyset_highest(like->keys & hook_sets(s)->layouts);
     return kw_tensor_shell(s, &(kw_shell){sizeof(kw_shell), backend, device, like->dtype, like->layout, kw_sizes(like),
                                           like->strides, like->offset, storage});
 }

@@ -49,7 +49,8 @@ kw_graph *prepare_model(kw_scope *s, const kw_model *model, kw_values sample, kw
     for (int64_t i = 0; i < r.n_nodes && kw_ok(s); i++) {
         const kw_node *node = kw_graph_node(r.from, i);
         const annotation *note = seen.annotations[i];
-        kw_value *args = translated_args(s, &r, node);
+        kw_value args[KW_MAX_ARGS];
+        translate_args(s, &r, node, args);
         if (note) args[note->weight] = add_int8_weight(s, &r, node->args.at[note->weight].tensor, &weights);
         if (note && note->int8_input && activations >= note->int8_input && args[0].tag == KW_TAG_REF) {
             add_observer(s, &r, args[0], model->device);
@@ -103,7 +104,8 @@ kw_graph *convert_graph(kw_scope *s, const kw_graph *prepared) {
             node = kw_graph_node(prepared, ++i);
             observed->serves_adds = !calls(node, "aten::linear");
         }
-        kw_value *args = translated_args(s, &r, node);
+        kw_value args[KW_MAX_ARGS];
+        translate_args(s, &r, node, args);
         if (observed) args[0] = observed->dequantized;
         for (int j = 0; j < 2 && calls(node, "aten::add.Tensor"); j++) {
             const pair *p = node->args.at[j].tag == KW_TAG_REF ? &pairs[node->args.at[j].i] : NULL;

@@ -33,7 +33,7 @@ kw_graph *end_rewrite(kw_scope *s, rewrite *r);
 
 /* A value, or a node's arguments, in terms of the new graph. The caller may change the arguments. */
 kw_value translated(kw_scope *s, const rewrite *r, kw_value v);
-kw_value *translated_args(kw_scope *s, const rewrite *r, const kw_node *node);
+void translate_args(kw_scope *s, const rewrite *r, const kw_node *node, kw_value args[KW_MAX_ARGS]);
 
 /* Adds a call that stands for `node`; or a copy of it; or a new call with one result. */
 void replace_node(kw_scope *s, rewrite *r, const kw_node *node, const kw_op *op, kw_values args);

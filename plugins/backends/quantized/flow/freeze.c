@@ -49,7 +49,8 @@ static bool is_foldable(const rewrite *r, const kw_node *node) {
 static void fold_batch_norm(kw_scope *s, rewrite *r, const kw_node *conv, const kw_node *norm) {
     const kw_value *at = norm->args.at;
     kw_tensor *gamma = at[1].tensor, *beta = at[2].tensor, *mean = at[3].tensor, *variance = at[4].tensor;
-    kw_value *args = translated_args(s, r, conv);
+    kw_value args[KW_MAX_ARGS];
+    translate_args(s, r, conv, args);
     kw_tensor *weight = conv->args.at[1].tensor, *bias = conv->args.at[2].tensor;
     kw_tensor *factors = kw_rsqrt(s, kw_add_scalar(s, variance, at[kw_op_arg_index(norm->op, "eps")]));
     if (gamma) factors = kw_mul(s, factors, gamma);
@@ -90,7 +91,9 @@ static void simplify_node(kw_scope *s, rewrite *r, survey seen, const kw_node *n
     } else if (user >= 0 && is_foldable(r, kw_graph_node(r->from, user))) {
         fold_batch_norm(s, r, node, kw_graph_node(r->from, user));
     } else {
-        replace_node(s, r, node, functional ?: node->op, (kw_values){translated_args(s, r, node), node->args.n});
+        kw_value args[KW_MAX_ARGS];
+        translate_args(s, r, node, args);
+        replace_node(s, r, node, functional ?: node->op, (kw_values){args, node->args.n});
     }
 }
 

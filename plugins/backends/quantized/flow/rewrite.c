@@ -51,10 +51,8 @@ kw_value translated(kw_scope *s, const rewrite *r, kw_value v) {
     return kw_list_value((kw_values){items, v.n});
 }
 
-kw_value *translated_args(kw_scope *s, const rewrite *r, const kw_node *node) {
-    static _Thread_local kw_value after_failure[KW_MAX_ARGS];
-    kw_value args = translated(s, r, kw_list_value(node->args));
-    return kw_ok(s) ? (kw_value *)args.list : after_failure;
+void translate_args(kw_scope *s, const rewrite *r, const kw_node *node, kw_value args[KW_MAX_ARGS]) {
+    for (int64_t i = 0; i < node->args.n; i++) args[i] = translated(s, r, node->args.at[i]);
 }
 
 void replace_node(kw_scope *s, rewrite *r, const kw_node *node, const kw_op *op, kw_values args) {
@@ -64,7 +62,9 @@ void replace_node(kw_scope *s, rewrite *r, const kw_node *node, const kw_op *op,
 }
 
 void copy_node(kw_scope *s, rewrite *r, const kw_node *node) {
-    replace_node(s, r, node, node->op, (kw_values){translated_args(s, r, node), node->args.n});
+    kw_value args[KW_MAX_ARGS];
+    translate_args(s, r, node, args);
+    replace_node(s, r, node, node->op, (kw_values){args, node->args.n});
 }
 
 kw_value add_call(kw_scope *s, rewrite *r, const char *op, kw_values args) {
