@@ -1,10 +1,14 @@
 project(
   'keyway',
   'c',
-  version: '0.1.0',
+  version: '1.0.0',
   meson_version: '>=0.63',
   default_options: ['c_std=gnu11', 'debug=false', 'optimization=2', 'warning_level=2', 'libdir=lib', 'pkgconfig.relocatable=true'],
 )
+
+# The release's major and minor numbers are those of the ABI.
+abi_major = meson.project_version().split('.')[0]
+abi_minor = meson.project_version().split('.')[1]
 
 cc = meson.get_compiler('c')
 add_project_arguments(
@@ -36,14 +40,17 @@ subdir('plugin-api')
 subdir('core')
 subdir('loader')
 
+symbol_versions = configure_file(input: 'loader/symbols.map.in', output: 'symbols.map', configuration: {'VERSION': meson.project_version()})
+
 libkeyway = shared_library(
   'keyway',
   core_sources + loader_sources + kit_sources,
   c_args: loader_args + ['-DKW_BUILDING_LIBRARY'],
-  link_args: ['-Wl,-Bsymbolic-functions', '-Wl,-z,nodelete'],
+  link_args: ['-Wl,-Bsymbolic-functions', '-Wl,-z,nodelete', '-Wl,--version-script=' + meson.current_build_dir() / 'symbols.map'],
+  link_depends: symbol_versions,
   dependencies: [plugin_api, libm, threads] + loader_dependencies,
   gnu_symbol_visibility: 'hidden',
-  soversion: '1',
+  soversion: abi_major,
   install: true,
   install_dir: install_dirs['libdir'],
 )

@@ -2,6 +2,7 @@
 #include "registry.h"
 
 #include <ctype.h>
+#include <keyway/private/sized.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -27,7 +28,7 @@ static int layer_id(kw_scope *s, const char *name) {
     }
     if (!KW_CHECK(s, !keys.fixed,
                   "the new layer %s comes too late, as the priority is fixed when the runtime "
-                  "starts; put its plugin in a plugin directory, or in kw_options",
+                  "starts; put its plugin in a plugin directory, or in kw_start_options",
                   name)) {
         return 0;
     }
@@ -41,7 +42,7 @@ static int layer_id(kw_scope *s, const char *name) {
 kw_key kw_claim_layer(kw_scope *s, const char *name, const kw_layer *layer) {
     if (!check_name(s, name)) return 0;
     kw_registration claim = {CLAIM};
-    if (layer) read_sized(&claim.layer, sizeof claim.layer, layer, sizeof(kw_layer));
+    READ_SIZED(claim.layer, layer, must_be_above);
     lock_registry();
     claim.key = layer_id(s, name);
     functionality *row = &keys.functionalities[claim.key];
@@ -108,9 +109,17 @@ static bool check_optional_parts(kw_scope *s, const kw_backend *b) {
     return kw_ok(s);
 }
 
-kw_key kw_claim_backend(kw_scope *s, const kw_backend *given) {
+kw_backend read_backend(const kw_backend *given) {
     kw_backend runtime;
-    read_sized(&runtime, sizeof runtime, given, sizeof(kw_backend));
+    READ_SIZED(runtime, given, plain_runs);
+    return runtime;
+}
+
+kw_key kw_claim_backend(kw_scope *s, const kw_backend *backend) {
+    return claim_backend(s, read_backend(backend), NULL);
+}
+
+kw_key claim_backend(kw_scope *s, kw_backend runtime, const struct kw_device_hooks *hooks) {
     if (!check_name(s, runtime.name) ||
         !KW_CHECK(s, runtime.count && runtime.allocate && runtime.free && runtime.copy,
                   "the backend \"%s\" must give count, allocate, free and copy", runtime.name)) {
@@ -128,6 +137,7 @@ kw_key kw_claim_backend(kw_scope *s, const kw_backend *given) {
         if (!row->name[0]) snprintf(row->name, sizeof row->name, "%s", runtime.key ?: runtime.name);
         row->runtime = runtime;
         row->runtime.name = made->name;
+        row->hooks = hooks;
         name_keys();
         STORE(row->claim, made);
     }

@@ -103,7 +103,7 @@ static void notify(kw_call *c, kw_hop hop, const kw_entry *entry) {
 
 static void run_narrowed(kw_call *c) {
     const kw_entry *entry = c->internal_entry;
-    keys.backends[entry->table->backend].runtime.internal_hooks->run_kernel(c, entry->kernel);
+    keys.backends[entry->table->backend].hooks->run_kernel(c, entry->kernel);
 }
 
 static bool is_narrowing_kernel(const kw_entry *entry) {

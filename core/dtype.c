@@ -4,24 +4,24 @@
 #include <math.h>
 
 const kw_dtype_info kw_dtypes[KW_MAX_DTYPES] = {
-    [KW_BOOL] = {"bool", 1, KW_KIND_BOOL, false},
-    [KW_UINT8] = {"uint8", 1, KW_KIND_INTEGER, false},
-    [KW_INT8] = {"int8", 1, KW_KIND_INTEGER, true},
-    [KW_INT16] = {"int16", 2, KW_KIND_INTEGER, true},
-    [KW_INT32] = {"int32", 4, KW_KIND_INTEGER, true},
-    [KW_INT64] = {"int64", 8, KW_KIND_INTEGER, true},
-    [KW_FLOAT16] = {"float16", 2, KW_KIND_FLOAT, true},
-    [KW_BFLOAT16] = {"bfloat16", 2, KW_KIND_FLOAT, true},
-    [KW_FLOAT32] = {"float32", 4, KW_KIND_FLOAT, true},
-    [KW_FLOAT64] = {"float64", 8, KW_KIND_FLOAT, true},
-    [KW_COMPLEX64] = {"complex64", 8, KW_KIND_COMPLEX, true},
-    [KW_COMPLEX128] = {"complex128", 16, KW_KIND_COMPLEX, true},
-    [KW_QINT8] = {"qint8", 1, KW_KIND_OPAQUE, true},
-    [KW_QUINT8] = {"quint8", 1, KW_KIND_OPAQUE, false},
-    [KW_QINT32] = {"qint32", 4, KW_KIND_OPAQUE, true},
+    [KW_BOOL] = {"bool", 1, KW_KIND_BOOL, false, KW_BOOL, KW_BOOL},
+    [KW_UINT8] = {"uint8", 1, KW_KIND_INTEGER, false, KW_UINT8, KW_UINT8},
+    [KW_INT8] = {"int8", 1, KW_KIND_INTEGER, true, KW_INT8, KW_INT8},
+    [KW_INT16] = {"int16", 2, KW_KIND_INTEGER, true, KW_INT16, KW_INT16},
+    [KW_INT32] = {"int32", 4, KW_KIND_INTEGER, true, KW_INT32, KW_INT32},
+    [KW_INT64] = {"int64", 8, KW_KIND_INTEGER, true, KW_INT64, KW_INT64},
+    [KW_FLOAT16] = {"float16", 2, KW_KIND_FLOAT, true, KW_FLOAT32, KW_FLOAT16},
+    [KW_BFLOAT16] = {"bfloat16", 2, KW_KIND_FLOAT, true, KW_FLOAT32, KW_BFLOAT16},
+    [KW_FLOAT32] = {"float32", 4, KW_KIND_FLOAT, true, KW_FLOAT32, KW_FLOAT32},
+    [KW_FLOAT64] = {"float64", 8, KW_KIND_FLOAT, true, KW_FLOAT64, KW_FLOAT64},
+    [KW_COMPLEX64] = {"complex64", 8, KW_KIND_COMPLEX, true, KW_COMPLEX64, KW_FLOAT32},
+    [KW_COMPLEX128] = {"complex128", 16, KW_KIND_COMPLEX, true, KW_COMPLEX128, KW_FLOAT64},
+    [KW_QINT8] = {"qint8", 1, KW_KIND_OPAQUE, true, KW_QINT8, KW_QINT8},
+    [KW_QUINT8] = {"quint8", 1, KW_KIND_OPAQUE, false, KW_QUINT8, KW_QUINT8},
+    [KW_QINT32] = {"qint32", 4, KW_KIND_OPAQUE, true, KW_QINT32, KW_QINT32},
 };
 
-kw_value kw_load(kw_scope *s, kw_dtype dtype, const void *element) {
+kw_value kw_load_element(kw_scope *s, kw_dtype dtype, const void *element) {
     const float *parts = element;
     switch (dtype) {
     case KW_BOOL: return kw_bool(*(const uint8_t *)element != 0);
@@ -50,7 +50,7 @@ static int64_t as_integer(kw_value number) {
     return isnan(x) || x < -0x1p63 ? INT64_MIN : (int64_t)x;
 }
 
-void kw_store(kw_dtype dtype, void *element, kw_value number) {
+void kw_store_element(kw_dtype dtype, void *element, kw_value number) {
     double real = kw_as_float(number);
     double imaginary = number.tag == KW_TAG_COMPLEX ? number.floats[1] : 0;
     switch (dtype) {

@@ -92,7 +92,8 @@ typedef struct functionality {
 typedef struct backend {
     int32_t n_usable; /* 0 until its devices have been counted. */
     uint32_t traits;
-    kw_keyset carried; /* The layers' keys on a new dense tensor. */
+    kw_keyset carried;                   /* The layers' keys on a new dense tensor. */
+    const struct kw_device_hooks *hooks; /* NULL unless kw_add_backend claimed it. */
     kw_backend runtime;
     char name[MAX_KEY_NAME + 1];
     const struct kw_registration *claim;
@@ -153,7 +154,7 @@ static inline kw_device default_device(const kw_thread *thread) {
 
 /* The dtypes that a backend takes although it does not list them. */
 static inline uint64_t narrowed_dtypes(int backend) {
-    const struct kw_device_hooks *hooks = keys.backends[backend].runtime.internal_hooks;
+    const struct kw_device_hooks *hooks = keys.backends[backend].hooks;
     return hooks ? hooks->narrowed_dtypes : 0;
 }
 

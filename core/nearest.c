@@ -1,6 +1,6 @@
 /* The valid name that a misspelt one most resembles. */
 #include <ctype.h>
-#include <keyway/inspect.h>
+#include <keyway/private/library.h>
 #include <string.h>
 
 enum { LONGEST = 96 };

@@ -30,7 +30,7 @@ static const char *serving_keys(kw_scope *s, const kw_op *op) {
         bool is_loaded = key_claim(all[i]) && key_claim(kw_key_on(ID_Dense, all[i]));
         if (!(keys.functionalities[id_of(all[i])].traits & LAYOUT) || !is_loaded) continue;
         const kw_entry_info *entry = kw_table_entry(s, op, all[i], 0);
-        if (!entry || entry->outcome != KW_RUNS || (entry->is_fallback && id_of(all[i]) != ID_Dense)) continue;
+        if (!entry || entry->outcome != KW_ENTRY_RUNS || (entry->is_fallback && id_of(all[i]) != ID_Dense)) continue;
         text = kw_format(s, "%s%s%s", text, *text ? ", " : "", kw_key_name(all[i]));
     }
     return *text ? text : "none";
@@ -79,14 +79,14 @@ void refuse_call(kw_call *c) {
     const kw_entry *entry = c->internal_entry;
     const char *key = kw_key_name(entry->key);
     switch (entry->info.outcome) {
-    case KW_IS_DISABLED: refuse_disabled(c, entry->key); break;
-    case KW_CONFLICTS:
+    case KW_ENTRY_DISABLED: refuse_disabled(c, entry->key); break;
+    case KW_ENTRY_CONFLICTS:
         kw_fail(s, KW_UNSUPPORTED,
                 "\"%s\" and \"%s\" both have a kernel for %s, and neither overrides the other; "
                 "remove one of them",
                 entry->info.plugin, entry->info.next->plugin, key);
         break;
-    case KW_IS_AMBIGUOUS:
+    case KW_ENTRY_AMBIGUOUS:
         kw_fail(s, KW_UNSUPPORTED,
                 "%s is ambiguous, as there is both a CompositeImplicitAutograd kernel and one for a "
                 "layout under it; register a kernel for %s",

@@ -2,6 +2,7 @@
  * since a running call may still use them. */
 #include "registry.h"
 
+#include <keyway/private/sized.h>
 #include <pthread.h>
 #include <string.h>
 
@@ -25,12 +26,6 @@ static void enter_child(void) {
 
 void guard_registry_across_fork(void) {
     pthread_atfork(lock_registry, unlock_registry, enter_child);
-}
-
-void read_sized(void *to, size_t size, const void *from, size_t first_size) {
-    size_t given = *(const size_t *)from ?: first_size;
-    memset(to, 0, size);
-    memcpy(to, from, given < size ? given : size);
 }
 
 const kw_registration *newest_registration(registration_kind kind) {
@@ -153,7 +148,7 @@ static uint64_t taken_layers(kw_scope *s, const char *names) {
 
 kw_registration *kw_register(kw_scope *s, const kw_kernel_spec *given) {
     kw_kernel_spec spec;
-    read_sized(&spec, sizeof spec, given, sizeof(kw_kernel_spec));
+    READ_SIZED(spec, given, takes);
     const char *target = spec.op ?: "a fallback";
     if (!check_key(s, spec.key) ||
         !KW_CHECK(s, !spec.kernel != !spec.choose, "%s needs either `kernel` or `choose`", target) ||
@@ -175,7 +170,7 @@ kw_registration *kw_register_fallback(kw_scope *s, kw_key key, kw_kernel kernel)
 
 kw_registration *kw_register_rules(kw_scope *s, const char *op, const kw_rules *rules) {
     kw_registration what = {RULES};
-    read_sized(&what.rules, sizeof what.rules, rules, sizeof(kw_rules));
+    READ_SIZED(what.rules, rules, metadata_only);
     return add(s, op, what, "rules");
 }
 

@@ -71,10 +71,6 @@ static inline bool in_force(const kw_registration *r) {
     return !LOAD(r->removed) && LOAD(r->owner->active);
 }
 
-/* Copies a struct that starts with its size, from a caller built against any minor version. 0 is read as
- * the size in the first one, `first_size`. */
-void read_sized(void *to, size_t size, const void *from, size_t first_size);
-
 typedef struct kw_entry {
     kw_entry_info info;
     kw_kernel kernel;

@@ -5,6 +5,7 @@
 #error "The core's headers are private: plugins and tools see plugin-api/ alone."
 #endif
 
+#include <keyway/private/library.h>
 #include <keyway/tensor.h>
 #include <stdlib.h>
 

@@ -7,6 +7,10 @@ static const kw_backend *runtime_of(const kw_storage *memory) {
     return &keys.backends[backend_of(memory->device.key)].runtime;
 }
 
+static const struct kw_device_hooks *hooks_of(const kw_storage *memory) {
+    return keys.backends[backend_of(memory->device.key)].hooks;
+}
+
 static bool is_host(const kw_storage *memory) {
     return memory->device.key == keys.host.key;
 }
@@ -29,8 +33,8 @@ void give_memory(kw_scope *s, storage *to) {
     kw_storage *shared = &to->shared;
     if (is_host(shared) && shared->bytes <= INLINE_BYTES) {
         shared->memory = to->small;
-    } else if (shared->bytes > 0 && runtime_of(shared)->internal_hooks) {
-        to->owner = runtime_of(shared)->internal_hooks->lend(s, shared->device, shared->bytes, &shared->memory);
+    } else if (shared->bytes > 0 && hooks_of(shared)) {
+        to->owner = hooks_of(shared)->lend(s, shared->device, shared->bytes, &shared->memory);
     } else if (shared->bytes > 0) {
         shared->memory = runtime_of(shared)->allocate(s, shared->device.index, shared->bytes);
         to->from_backend = shared->memory != NULL;
@@ -106,10 +110,10 @@ void kw_storage_changed(kw_storage *shared) {
     __atomic_fetch_add(&shared->version, 1, __ATOMIC_RELAXED);
 }
 
-void kw_storage_set(kw_scope *s, kw_storage *shared, kw_slot slot, void *object) {
+void kw_storage_set_slot(kw_scope *s, kw_storage *shared, kw_slot slot, void *object) {
     if (shared) attach(s, &((storage *)shared)->slots, slot, object);
 }
 
-void *kw_storage_get(const kw_storage *shared, kw_slot slot) {
+void *kw_storage_slot(const kw_storage *shared, kw_slot slot) {
     return attached(&((const storage *)shared)->slots, slot);
 }

@@ -91,8 +91,8 @@ static void append_from(slot *at, const kw_registration *list, kw_key key) {
     if (n > 1) qsort(rivals, n, sizeof *rivals, by_height);
     for (int i = 0; i < n; i++) {
         const rival *next = &rivals[i];
-        kw_outcome outcome = next->choice.kernel == kw_fallthrough ? KW_FALLS_THROUGH : KW_RUNS;
-        if (i + 1 < n && rivals[i + 1].height == next->height) outcome = KW_CONFLICTS;
+        kw_outcome outcome = next->choice.kernel == kw_fallthrough ? KW_ENTRY_FALLS_THROUGH : KW_ENTRY_RUNS;
+        if (i + 1 < n && rivals[i + 1].height == next->height) outcome = KW_ENTRY_CONFLICTS;
         kw_entry *entry = append(at, outcome);
         if (!entry) return;
         entry->owner = next->registration->owner;
@@ -100,7 +100,7 @@ static void append_from(slot *at, const kw_registration *list, kw_key key) {
             (kw_entry_info){outcome, key, !next->registration->op, entry->owner->info.name, next->choice.label};
         entry->data = next->choice.data;
         FOR_EACH_BIT(id, next->registration->taken) entry->takes |= keys.functionalities[id].bit;
-        if (outcome != KW_CONFLICTS) entry->kernel = next->choice.kernel;
+        if (outcome != KW_ENTRY_CONFLICTS) entry->kernel = next->choice.kernel;
     }
 }
 
@@ -132,7 +132,7 @@ static void append_composites(slot *at) {
 static void append_autograd_aliases(slot *at) {
     bool hides_a_kernel = has_backend_kernel(at);
     if (hides_a_kernel && at->row->traits & SHARED && has_kernel(at->op, ID_CompositeImplicitAutograd)) {
-        append(at, KW_IS_AMBIGUOUS);
+        append(at, KW_ENTRY_AMBIGUOUS);
     } else if (!hides_a_kernel && !has_kernel(at->op, ID_CompositeExplicitAutograd)) {
         append_from(at, at->op->newest, ID_CompositeImplicitAutograd);
     }
@@ -142,7 +142,7 @@ static void append_autograd_aliases(slot *at) {
 static void fill(slot *at) {
     bool is_autograd = at->row->traits & AUTOGRAD;
     kw_key every_backend = is_autograd ? ID_Autograd : id_of(at->key);
-    if (key_disabled_by(at->key)) append(at, KW_IS_DISABLED);
+    if (key_disabled_by(at->key)) append(at, KW_ENTRY_DISABLED);
     append_from(at, at->op->newest, at->key);
     if (is_autograd) {
         append_autograd_aliases(at);
@@ -152,14 +152,15 @@ static void fill(slot *at) {
     if (at->row->traits & LAYOUT) append_composites(at);
     append_from(at, newest_registration(KERNEL), at->key);
     if (every_backend != at->key) append_from(at, newest_registration(KERNEL), every_backend);
-    append(at, KW_IS_MISSING);
+    append(at, KW_ENTRY_MISSING);
 }
 
 /* A disabled layer is passed over: whatever would give it work has already been refused. Not so an autograd key,
  * as history can come to it from another backend or layout. */
 static bool is_skipped(const slot *at) {
     kw_outcome outcome = at->first->info.outcome;
-    return outcome == KW_FALLS_THROUGH || (outcome == KW_IS_DISABLED && !(at->row->traits & (LAYOUT | AUTOGRAD)));
+    return outcome == KW_ENTRY_FALLS_THROUGH ||
+           (outcome == KW_ENTRY_DISABLED && !(at->row->traits & (LAYOUT | AUTOGRAD)));
 }
 
 /* Rank 0 is for a call that has no key left. */
@@ -169,7 +170,7 @@ static void fill_table(kw_scope *s, const kw_op *op, table *made) {
         slot at = {s, op, made, .row = &keys.functionalities[keys.by_rank[rank]]};
         at.key = key_here(&at, keys.by_rank[rank]);
         if (rank == 0) {
-            append(&at, KW_IS_MISSING);
+            append(&at, KW_ENTRY_MISSING);
         } else {
             fill(&at);
         }

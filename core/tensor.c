@@ -1,6 +1,7 @@
 /* Making, changing and freeing tensors. */
 #include "registry.h"
 
+#include <keyway/private/sized.h>
 #include <string.h>
 
 /* Its sizes sit in the middle of the ones, as code that runs on after a failure may index from either end. */
@@ -155,9 +156,9 @@ static inline bool holds(kw_device device, kw_dtype dtype) {
 }
 
 static COLD const char *narrowing_advice(kw_scope *s, kw_device device, kw_dtype dtype) {
-    const kw_backend *runtime = &keys.backends[backend_of(device.key)].runtime;
-    if (!runtime->internal_hooks || !(runtime->internal_hooks->narrowable_dtypes >> dtype & 1)) return "";
-    return kw_format(s, "; `narrow = true` under [%s] in keyway.conf stores them in 32 bits", runtime->name);
+    const backend *row = &keys.backends[backend_of(device.key)];
+    if (!row->hooks || !(row->hooks->narrowable_dtypes >> dtype & 1)) return "";
+    return kw_format(s, "; `narrow = true` under [%s] in keyway.conf stores them in 32 bits", row->runtime.name);
 }
 
 static inline bool check_device_holds(kw_scope *s, kw_device device, kw_dtype dtype) {
@@ -171,7 +172,7 @@ static inline bool check_device_holds(kw_scope *s, kw_device device, kw_dtype dt
 static bool prepare_storage(kw_scope *s, kw_storage *memory, kw_dtype dtype) {
     int b = backend_of(memory->device.key);
     if (check_device_holds(s, memory->device, dtype) && narrowed_dtypes(b)) {
-        keys.backends[b].runtime.internal_hooks->prepare_storage(s, memory, dtype);
+        keys.backends[b].hooks->prepare_storage(s, memory, dtype);
     }
     return kw_ok(s);
 }
@@ -315,14 +316,14 @@ kw_tensor *kw_number(kw_scope *s, kw_value number) {
     storage *memory = t ? bare_storage(s, keys.host, bytes) : NULL;
     if (!memory) return kw_placeholder();
     memory->shared.memory = memory->small;
-    kw_store(t->shared.dtype, memory->small, number);
+    kw_store_element(t->shared.dtype, memory->small, number);
     t->shared.flags |= KW_IS_WRAPPED_NUMBER | KW_IS_HOST;
     return place(s->thread, t, &memory->shared, keys.host, DENSE_BIT | backend_bit(backend_of(keys.host.key)), 0);
 }
 
 kw_tensor *kw_tensor_shell(kw_scope *s, const kw_shell *given) {
     kw_shell shell;
-    read_sized(&shell, sizeof shell, given, sizeof(kw_shell));
+    READ_SIZED(shell, given, storage);
     bool computes =
         key_exists(shell.key) && backend_of(shell.key) && keys.functionalities[id_of(shell.key)].traits & LAYOUT;
     if (!KW_CHECK(s, computes, "a tensor cannot have %s as its backend", kw_key_name(shell.key)) ||
@@ -386,10 +387,10 @@ kw_tensor *kw_tensor_base(const kw_tensor *t) {
     return t->flags & KW_IS_VIEW ? ((const tensor *)t)->base : NULL;
 }
 
-void kw_tensor_set(kw_scope *s, kw_tensor *t, kw_slot slot, void *object) {
+void kw_tensor_set_slot(kw_scope *s, kw_tensor *t, kw_slot slot, void *object) {
     if (t != &placeholder.shared) attach(s, &((tensor *)t)->slots, slot, object);
 }
 
-void *kw_tensor_get(const kw_tensor *t, kw_slot slot) {
+void *kw_tensor_slot(const kw_tensor *t, kw_slot slot) {
     return attached(&((const tensor *)t)->slots, slot);
 }

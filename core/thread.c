@@ -85,14 +85,14 @@ bool kw_inference_mode(const kw_scope *s) {
     return s->thread->switches[INFERENCE];
 }
 
-void kw_thread_set(kw_scope *s, kw_slot slot, void *object) {
+void kw_thread_set_slot(kw_scope *s, kw_slot slot, void *object) {
     kw_object **place = &s->thread->slots[slot];
     if (*place != object && push_guard(s, TAG_SLOT_GUARD, slot, kw_object_value(*place))) {
         *place = kw_object_retain(object);
     }
 }
 
-void *kw_thread_get(const kw_scope *s, kw_slot slot) {
+void *kw_thread_slot(const kw_scope *s, kw_slot slot) {
     return s->thread->slots[slot];
 }
 
@@ -108,7 +108,7 @@ static void destroy_snapshot(kw_object *object) {
 
 static const kw_type snapshot_type = {"Snapshot", destroy_snapshot};
 
-kw_object *kw_snapshot(kw_scope *s) {
+kw_object *kw_thread_snapshot(kw_scope *s) {
     snapshot *taken = kw_object_new(s, &snapshot_type, sizeof *taken);
     if (!taken) return NULL;
     memcpy(taken->switches, s->thread->switches, sizeof taken->switches);
@@ -116,9 +116,9 @@ kw_object *kw_snapshot(kw_scope *s) {
     return &taken->object;
 }
 
-void kw_restore(kw_scope *s, const kw_object *object) {
+void kw_thread_restore(kw_scope *s, const kw_object *object) {
     if (!KW_CHECK(s, object && object->type == &snapshot_type, "only a snapshot can be restored")) return;
     const snapshot *taken = (const snapshot *)object;
     for (int i = 0; i < N_SWITCHES; i++) set_switch(s, i, taken->switches[i]);
-    for (int i = 0; i < MAX_SLOTS; i++) kw_thread_set(s, i, taken->slots[i]);
+    for (int i = 0; i < MAX_SLOTS; i++) kw_thread_set_slot(s, i, taken->slots[i]);
 }

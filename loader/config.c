@@ -87,7 +87,7 @@ static const char *find_file(kw_scope *s) {
     return NULL;
 }
 
-static void read_settings(kw_scope *s, const kw_options *options) {
+static void read_settings(kw_scope *s, const kw_start_options *options) {
     const char *path = options->config ?: variable("KEYWAY_CONFIG") ?: find_file(s);
     if (path) read_file(s, path);
     for (int64_t i = 0; i < options->settings.n; i++) {
@@ -100,7 +100,7 @@ static void read_settings(kw_scope *s, const kw_options *options) {
     }
 }
 
-void read_configuration(kw_scope *s, const kw_options *options) {
+void read_configuration(kw_scope *s, const kw_start_options *options) {
     static bool is_read;
     if (is_read) return;
     for (setting *partial; (partial = settings); free(partial)) settings = partial->next;
@@ -177,6 +177,11 @@ int64_t kw_setting_choice(kw_scope *s, const char *section, const char *name, kw
     }
     refuse_value(s, line, listed);
     return otherwise;
+}
+
+bool kw_setting_bool(kw_scope *s, const char *section, const char *name, bool otherwise) {
+    kw_names false_then_true = KW_NAMES("false", "true", "off", "on", "no", "yes", "0", "1");
+    return kw_setting_choice(s, section, name, false_then_true, otherwise) % 2;
 }
 
 /* A refused plugin had no chance to ask for its settings. */

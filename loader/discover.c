@@ -51,7 +51,7 @@ static void search_configured(kw_scope *s, const setting *line) {
 }
 
 /* Of two plugins with one name the first is used, so the places run from the most particular to the default. */
-void discover_plugins(kw_scope *s, const kw_options *options) {
+void discover_plugins(kw_scope *s, const kw_start_options *options) {
     n_directories = 0;
     for (int64_t i = 0; i < options->plugin_dirs.n; i++) search(s, options->plugin_dirs.at[i], true);
     char *list = (char *)kw_format(s, "%s", secure_getenv("KEYWAY_PLUGIN_PATH") ?: "");

@@ -13,7 +13,7 @@ typedef struct setting {
     struct setting *next;
 } setting;
 
-void read_configuration(kw_scope *s, const kw_options *options);
+void read_configuration(kw_scope *s, const kw_start_options *options);
 
 /* The first setting of this name that comes after `after`, or the very first if that is NULL. */
 const setting *next_setting(kw_scope *s, const char *section, const char *name, const setting *after);
@@ -30,7 +30,7 @@ void apply_key_settings(kw_scope *s);
 const char *library_directory(kw_scope *s);
 
 /* Opens every file in the plugin directories, without starting any plugin. */
-void discover_plugins(kw_scope *s, const kw_options *options);
+void discover_plugins(kw_scope *s, const kw_start_options *options);
 
 /* Both record a plugin, refused if need be, and fail only for want of memory. */
 void open_plugin(kw_scope *s, const char *path);

@@ -4,6 +4,7 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <keyway/private/sized.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -57,14 +58,15 @@ static plugin *plugin_named(const char *name) {
     return p;
 }
 
+/* A later minor version is no obstacle: whatever it needs and this library lacks fails by its own name. */
 static void take_descriptor(kw_scope *s, plugin *p, const kw_plugin *given) {
-    if (!KW_CHECK(s, given->abi_major == KW_ABI_MAJOR && given->abi_minor <= KW_ABI_MINOR,
+    if (!KW_CHECK(s, given->abi_major == KW_ABI_MAJOR,
                   "it needs ABI %" PRIu32 ".%" PRIu32 " but this library has %d.%d; rebuild it against these headers",
                   given->abi_major, given->abi_minor, KW_ABI_MAJOR, KW_ABI_MINOR)) {
         return;
     }
     kw_plugin descriptor;
-    read_sized(&descriptor, sizeof descriptor, given, sizeof(kw_plugin));
+    READ_SIZED(descriptor, given, init);
     if (!KW_CHECK(s, descriptor.name && *descriptor.name && descriptor.init, "its descriptor needs a name and an init"))
         return;
     const plugin *namesake = plugin_named(descriptor.name);

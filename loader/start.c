@@ -2,6 +2,7 @@
 #include "../plugin-api/kit/device/fallback.h"
 #include "loader.h"
 
+#include <keyway/private/sized.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -34,7 +35,7 @@ static bool is_switched_on(const char *variable) {
     return value && *value && strcmp(value, "0") != 0;
 }
 
-static void start(kw_scope *s, const kw_options *options) {
+static void start(kw_scope *s, const kw_start_options *options) {
     check_single_library(s);
     read_configuration(s, options);
     for (const kw_plugin *const *linked = options->plugins; linked && *linked; linked++) add_linked_plugin(s, *linked);
@@ -56,9 +57,9 @@ static kw_status outcome;
 static char *failure;
 
 /* False if it ran out of memory. Each step then takes up its work again at the next call. */
-static bool decide_outcome(kw_scope *s, const kw_options *given) {
-    kw_options options = {0};
-    if (given) read_sized(&options, sizeof options, given, sizeof(kw_options));
+static bool decide_outcome(kw_scope *s, const kw_start_options *given) {
+    kw_start_options options;
+    READ_SIZED(options, given, plugins);
     kw_scope starting = kw_scope_open();
     start(&starting, &options);
     bool is_decided = kw_error_kind(&starting) != KW_OUT_OF_MEMORY;
@@ -71,7 +72,7 @@ static bool decide_outcome(kw_scope *s, const kw_options *given) {
     return is_decided;
 }
 
-void kw_start(kw_scope *s, const kw_options *given) {
+void kw_start(kw_scope *s, const kw_start_options *given) {
     static bool begun;
     if (!kw_ok(s)) return;
     lock_registry();

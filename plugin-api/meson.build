@@ -25,8 +25,23 @@ other_schemas = files(
 )
 
 generate_wrappers = find_program('../tools/generate/wrappers.py')
+header_dir = install_dirs['includedir'] / 'keyway'
 subdir('include/keyway')
-install_subdir('include/keyway', install_dir: install_dirs['includedir'], exclude_files: 'meson.build')
+install_subdir(
+  'include/keyway',
+  install_dir: install_dirs['includedir'],
+  exclude_directories: 'private',
+  exclude_files: ['meson.build', 'version.h.in'],
+)
+custom_target(
+  'installed ops.h',
+  input: schemas + other_schemas,
+  output: 'ops.h',
+  command: [generate_wrappers, 'public-header', '@INPUT@'],
+  capture: true,
+  install: true,
+  install_dir: header_dir,
+)
 
 # All that a plugin may see.
 plugin_api = declare_dependency(include_directories: 'include', sources: ops_h)

@@ -1,6 +1,7 @@
 #include <dlpack/dlpack.h>
 #include <keyway/inspect.h>
 #include <keyway/plugin.h>
+#include <keyway/private/library.h>
 #include <keyway/shapes.h>
 #include <stdlib.h>
 
@@ -148,7 +149,7 @@ static bool is_empty(kw_ints sizes) {
 
 /* A negative stride that is never stepped along is harmless, so it gives way to the contiguous one. */
 static void import_strides(kw_scope *s, kw_ints sizes, const int64_t *given, int64_t strides[KW_MAX_DIMS]) {
-    kw_format_strides(s, sizes, KW_CONTIGUOUS_FORMAT, strides);
+    kw_strides_in(s, sizes, KW_CONTIGUOUS_FORMAT, strides);
     for (int64_t d = 0; given && d < sizes.n; d++) {
         KW_CHECK(s, given[d] >= 0 || sizes.at[d] == 1 || is_empty(sizes),
                  "the DLPack tensor has the strides %s, and none may be negative; export a copy of it",

@@ -2,6 +2,7 @@
 #include <keyway/autograd.h>
 #include <keyway/inspect.h>
 #include <keyway/keyway.h>
+#include <keyway/private/sized.h>
 #include <keyway/training.h>
 #include <math.h>
 
@@ -128,24 +129,23 @@ static kw_optimizer *optimizer_new(kw_scope *s, kw_tensors parameters, update_ru
     return optimizer;
 }
 
-kw_optimizer *kw_sgd_new(kw_scope *s, kw_tensors parameters, const kw_sgd_options *options) {
-    if (!KW_CHECK(s, options && options->struct_size >= sizeof *options, "SGD needs options, with their struct_size")) {
-        return NULL;
-    }
-    check_setting(s, "momentum", options->momentum, INFINITY);
-    kw_adamw_options settings = {.lr = options->lr, .beta1 = options->momentum, .weight_decay = options->weight_decay};
+kw_optimizer *kw_sgd_new(kw_scope *s, kw_tensors parameters, const kw_sgd_options *given) {
+    if (!KW_CHECK(s, given, "SGD needs options")) return NULL;
+    kw_sgd_options options;
+    READ_SIZED(options, given, weight_decay);
+    check_setting(s, "momentum", options.momentum, INFINITY);
+    kw_adamw_options settings = {.lr = options.lr, .beta1 = options.momentum, .weight_decay = options.weight_decay};
     return optimizer_new(s, parameters, sgd_update, settings);
 }
 
-kw_optimizer *kw_adamw_new(kw_scope *s, kw_tensors parameters, const kw_adamw_options *options) {
-    if (!KW_CHECK(s, options && options->struct_size >= sizeof *options,
-                  "AdamW needs options, with their struct_size")) {
-        return NULL;
-    }
-    check_setting(s, "beta1", options->beta1, 1);
-    check_setting(s, "beta2", options->beta2, 1);
-    check_setting(s, "eps", options->eps, INFINITY);
-    return optimizer_new(s, parameters, adamw_update, *options);
+kw_optimizer *kw_adamw_new(kw_scope *s, kw_tensors parameters, const kw_adamw_options *given) {
+    if (!KW_CHECK(s, given, "AdamW needs options")) return NULL;
+    kw_adamw_options options;
+    READ_SIZED(options, given, weight_decay);
+    check_setting(s, "beta1", options.beta1, 1);
+    check_setting(s, "beta2", options.beta2, 1);
+    check_setting(s, "eps", options.eps, INFINITY);
+    return optimizer_new(s, parameters, adamw_update, options);
 }
 
 void kw_optimizer_set_lr(kw_scope *s, kw_optimizer *optimizer, double lr) {

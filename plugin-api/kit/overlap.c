@@ -1,4 +1,5 @@
 /* Tensors that share memory. */
+#include <keyway/private/library.h>
 #include <keyway/shapes.h>
 
 size_t kw_byte_end(const kw_tensor *t) {

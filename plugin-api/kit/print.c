@@ -53,7 +53,8 @@ static kw_tensor *shown_part(kw_scope *s, kw_tensor *t) {
 /* The real (0) or imaginary (1) part of an element of a contiguous host tensor. */
 static kw_value load_part(kw_scope *s, const kw_tensor *host, int64_t i, int part) {
     kw_dtype real = kw_real_dtype(host->dtype);
-    return kw_load(s, real, (char *)kw_data(host) + i * kw_dtype_size(host->dtype) + part * kw_dtype_size(real));
+    return kw_load_element(s, real,
+                           (char *)kw_data(host) + i * kw_dtype_size(host->dtype) + part * kw_dtype_size(real));
 }
 
 /* One notation serves all the elements: scientific if their magnitudes are far apart or extreme. */

@@ -83,7 +83,7 @@ static contents read_file(kw_scope *s, int folder, const char *name) {
 }
 
 /* The binary comes first, where it is aligned. The key and the checksum follow. */
-const void *kw_cache_find(kw_scope *s, const char *backend, const char *key, size_t *size) {
+const void *kw_program_cache_find(kw_scope *s, const char *backend, const char *key, size_t *size) {
     int folder = open_folder(s, backend);
     if (folder < 0) return NULL;
     contents whole = read_file(s, folder, file_name(s, key));
@@ -111,7 +111,7 @@ static void write_file(kw_scope *s, int folder, const char *key, const void *byt
     if (close(file) != 0 || !is_written || renameat(folder, draft, folder, name) != 0) unlinkat(folder, draft, 0);
 }
 
-void kw_cache_store(kw_scope *s, const char *backend, const char *key, const void *bytes, size_t size) {
+void kw_program_cache_store(kw_scope *s, const char *backend, const char *key, const void *bytes, size_t size) {
     int folder = open_folder(s, backend);
     if (folder < 0) return;
     write_file(s, folder, key, bytes, size);

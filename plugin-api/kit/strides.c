@@ -44,7 +44,7 @@ static int64_t dim_at(int64_t place, int64_t rank, bool channels_last) {
     return place == 0 ? 1 : place == rank - 1 ? 0 : rank - place;
 }
 
-void kw_format_strides(kw_scope *s, kw_ints sizes, kw_memory_format format, int64_t strides[KW_MAX_DIMS]) {
+void kw_strides_in(kw_scope *s, kw_ints sizes, kw_memory_format format, int64_t strides[KW_MAX_DIMS]) {
     int64_t rank = rank_of_format(format);
     const char *name = rank == 4 ? "channels_last" : "channels_last_3d";
     bool fits = KW_CHECK(s, sizes.n <= KW_MAX_DIMS, "a tensor can have up to %d dimensions, not %" PRId64, KW_MAX_DIMS,

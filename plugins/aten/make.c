@@ -14,7 +14,7 @@ const int64_t *aten_strides_for(kw_scope *s, const kw_tensor *like, kw_ints size
                                 int64_t room[KW_MAX_DIMS]) {
     if (format == KW_NO_FORMAT || format == KW_CONTIGUOUS_FORMAT || !kw_ok(s)) return NULL;
     if (format != KW_PRESERVE_FORMAT) {
-        kw_format_strides(s, sizes, format, room);
+        kw_strides_in(s, sizes, format, room);
         return room;
     }
     if (!KW_CHECK(s, like != NULL, "preserve_format needs a tensor whose strides it can follow")) return NULL;

@@ -6,7 +6,7 @@
 static kw_value number_if_on_host(kw_scope *s, kw_value operand) {
     if (operand.tag != KW_TAG_TENSOR) return operand;
     const kw_tensor *t = operand.tensor;
-    return t->dim == 0 && (t->flags & KW_IS_HOST) ? kw_load(s, t->dtype, kw_data(t)) : operand;
+    return t->dim == 0 && (t->flags & KW_IS_HOST) ? kw_load_element(s, t->dtype, kw_data(t)) : operand;
 }
 
 void aten_map(kw_scope *s, kw_tensor *out, kw_expression expression, kw_dtype compute, kw_values operands) {

@@ -1,6 +1,7 @@
 /* kw_flex_attention: its checks, and the walk over the batch. */
 #include "flex.h"
 
+#include <keyway/private/sized.h>
 #include <math.h>
 
 static bool check_inputs(kw_scope *s, const kw_tensor *q, const kw_tensor *k, const kw_tensor *v) {
@@ -43,7 +44,7 @@ static kw_tensor *join(kw_scope *s, kw_tensor **results, int64_t n, const kw_ten
     if (like->layout == KW_STRIDED)
         return n == 1 ? kw_unsqueeze(s, results[0], 0) : kw_stack(s, (kw_tensors){results, n});
     for (int64_t b = 0; b < n; b++) results[b] = kw_transpose(s, results[b], 0, 1);
-    return kw_transpose(s, kw__nested_tensor_from_tensor_list(s, (kw_tensors){results, n}), 1, 2);
+    return kw_transpose(s, kw_nested_tensor_from_tensor_list(s, (kw_tensors){results, n}), 1, 2);
 }
 
 static kw_tensor *attend_batch(kw_scope *s, kw_tensor *const given[3], const kw_flex_options *options) {
@@ -77,12 +78,13 @@ static kw_tensor *attend_batch(kw_scope *s, kw_tensor *const given[3], const kw_
 }
 
 static kw_tensor *flex_attention(kw_scope *s, kw_tensor *query, kw_tensor *key, kw_tensor *value,
-                                 const kw_flex_options *options) {
-    static const kw_flex_options defaults;
+                                 const kw_flex_options *given) {
+    kw_flex_options options;
+    READ_SIZED(options, given, scale);
     kw_scope work = kw_scope_within(s);
     kw_tensor *result = kw_placeholder();
     if (check_inputs(&work, query, key, value))
-        result = attend_batch(&work, (kw_tensor *[]){query, key, value}, options ?: &defaults);
+        result = attend_batch(&work, (kw_tensor *[]){query, key, value}, &options);
     kw_error_context(&work, "FlexAttention");
     kw_scope_close_keeping(&work, KW_TENSORS(result));
     return result;

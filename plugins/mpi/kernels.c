@@ -78,7 +78,7 @@ static void launch(kw_call *c, transfer what, kw_tensor *memory, kw_tensor *answ
     f->answer = kw_retain(answer);
     f->is_mean = is_mean;
     f->pending = mpi->begin(s, &what);
-    kw_storage_set(s, kw_result(c, 0)->storage, flight_slot, f);
+    kw_storage_set_slot(s, kw_result(c, 0)->storage, flight_slot, f);
 }
 
 static bool prepare(kw_call *c) {
@@ -141,13 +141,13 @@ static void broadcast(kw_call *c) {
 static void wait_tensor(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     kw_tensor *t = kw_arg_tensor(c, 0);
-    flight *f = kw_storage_get(t->storage, flight_slot);
+    flight *f = kw_storage_slot(t->storage, flight_slot);
     kw_below_inplace_or_view(s);
     if (f) land(s, f);
     if (f && KW_CHECK(s, !f->has_failed, "the collective has already failed")) {
         if (f->is_mean) kw_div__scalar(s, f->answer, kw_int(world_size));
         kw_copy_(s, kw_tensor_view(s, t, t->dtype, kw_sizes(f->answer), NULL, 0), f->answer);
-        kw_storage_set(s, t->storage, flight_slot, NULL);
+        kw_storage_set_slot(s, t->storage, flight_slot, NULL);
     }
     kw_return(c, kw_alias(s, t));
 }

@@ -18,7 +18,7 @@ static kw_tensor *bin_by_definition(kw_tensor *x, int64_t k) {
 Test(fourier, matches_the_definition) {
     for (int i = 0; i < KW_COUNT(lengths); i++) {
         kw_tensor *x = SAMPLE(lengths[i]);
-        kw_tensor *spectrum = kw__fft_r2c(s, x, KW_INTS(0), 0, false);
+        kw_tensor *spectrum = kw_fft_r2c(s, x, KW_INTS(0), 0, false);
         for (int64_t k = lengths[i] - 1; k >= 0; k -= 1 + lengths[i] / 16) {
             EXPECT_TENSOR(kw_select(s, spectrum, 0, k), bin_by_definition(x, k), 1e-11);
         }
@@ -28,8 +28,8 @@ Test(fourier, matches_the_definition) {
 Test(fourier, half_a_spectrum_restores_the_signal) {
     for (int i = 0; i < KW_COUNT(lengths); i++) {
         kw_tensor *x = SAMPLE(lengths[i], 3);
-        kw_tensor *half = kw__fft_r2c(s, x, KW_INTS(1, 0), 1, true);
+        kw_tensor *half = kw_fft_r2c(s, x, KW_INTS(1, 0), 1, true);
         cr_expect_eq(half->sizes[0], lengths[i] / 2 + 1);
-        EXPECT_TENSOR(kw__fft_c2r(s, half, KW_INTS(1, 0), 1, lengths[i]), x, 1e-13);
+        EXPECT_TENSOR(kw_fft_c2r(s, half, KW_INTS(1, 0), 1, lengths[i]), x, 1e-13);
     }
 }

@@ -15,7 +15,7 @@ Test(refusals, products) {
     EXPECT_REFUSED(kw_mm(s, a, kw_to(s, b, KW_FLOAT32)), "float64", "float32");
     EXPECT_REFUSED(kw_addmm(s, a, a, b), "[2, 3]", "[2, 4]");
     EXPECT_REFUSED(kw_matmul(s, sample(KW_NO_INTS), a), "dimension");
-    EXPECT_REFUSED(kw__fft_c2r(s, kw_to(s, a, KW_COMPLEX128), KW_INTS(1), 0, 9), "3 bins", "9");
+    EXPECT_REFUSED(kw_fft_c2r(s, kw_to(s, a, KW_COMPLEX128), KW_INTS(1), 0, 9), "3 bins", "9");
 }
 
 Test(refusals, einsum) {

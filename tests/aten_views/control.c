@@ -15,7 +15,7 @@ static void counted(kw_call *c) {
     static const kw_type token = {"Token", forget_token};
     kw_scope *scope = kw_call_scope(c);
     kw_tensor *t = kw_scalar_tensor(scope, kw_bool(kw_grad_enabled(scope)));
-    kw_tensor_set(scope, t, kw_find_slot(scope, "token"), kw_object_new(scope, &token, sizeof(kw_object)));
+    kw_tensor_set_slot(scope, t, kw_find_slot(scope, "token"), kw_object_new(scope, &token, sizeof(kw_object)));
     if (++n_live > most_live) most_live = n_live;
     kw_return(c, t);
 }

@@ -11,7 +11,7 @@ static bool has_own_kernel(const kw_op *op) {
     for (int64_t i = kw_keys(s, &keys) - 1; i >= 0; i--) {
         if (kw_describe_key(s, keys[i])->is_layer || keys[i] != kw_key_on(keys[i], kw_host_device().key)) continue;
         const kw_entry_info *entry = kw_table_entry(s, op, keys[i], 0);
-        if (entry->outcome == KW_RUNS && !entry->is_fallback) return true;
+        if (entry->outcome == KW_ENTRY_RUNS && !entry->is_fallback) return true;
     }
     return false;
 }

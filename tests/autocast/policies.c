@@ -136,7 +136,7 @@ Test(policies, promotion_mends_a_mixed_call) {
 }
 
 Test(policies, another_table_sets_a_backends_amendments_aside) {
-    kw_set_autocast_with(s, kw_parse_device(s, "acme"), KW_BFLOAT16, KW_AUTOCAST_CPU_TABLE);
+    kw_set_autocast_with(s, kw_parse_device(s, "acme"), KW_BFLOAT16, KW_AUTOCAST_CPU_PRESET);
     cr_expect_eq(kw_mm(s, matrix("acme", F), matrix("acme", F))->dtype, KW_BFLOAT16);
     cr_expect_eq(kw_exp(s, matrix("acme", B))->dtype, KW_BFLOAT16);
 }

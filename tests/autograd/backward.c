@@ -115,7 +115,7 @@ static void lose_witness(kw_object *object) {
 /* Counts `t` in n_witnesses for as long as its storage lives. */
 static kw_tensor *witnessed(kw_scope *in, kw_tensor *t) {
     static const kw_type type = {"Witness", lose_witness};
-    kw_storage_set(in, t->storage, kw_find_slot(in, "witness"), kw_object_new(in, &type, sizeof(kw_object)));
+    kw_storage_set_slot(in, t->storage, kw_find_slot(in, "witness"), kw_object_new(in, &type, sizeof(kw_object)));
     n_witnesses++;
     return t;
 }

@@ -1,6 +1,7 @@
 /* Custom functions, operators of a user's own, and backends that know nothing of autograd. */
 #include "graphs.h"
 
+#include <keyway/private/transforms.h>
 #include <string.h>
 
 static void cube(kw_call *c) {

@@ -21,7 +21,7 @@ typedef struct worker {
 static void *run_worker(void *data) {
     worker *w = data;
     kw_scope in = kw_scope_open();
-    kw_restore(&in, w->snapshot);
+    kw_thread_restore(&in, w->snapshot);
     w->succeeded = w->work(&in, w->tensor) && kw_ok(&in);
     kw_scope_close(&in);
     return NULL;
@@ -30,7 +30,7 @@ static void *run_worker(void *data) {
 static void run_workers(int n, bool (*work)(kw_scope *in, kw_tensor *t), kw_tensor *t) {
     worker workers[N_WORKERS];
     for (int i = 0; i < n; i++) {
-        workers[i] = (worker){.snapshot = kw_snapshot(s), .work = work, .tensor = t};
+        workers[i] = (worker){.snapshot = kw_thread_snapshot(s), .work = work, .tensor = t};
         cr_assert_eq(pthread_create(&workers[i].thread, NULL, run_worker, &workers[i]), 0);
     }
     for (int i = 0; i < n; i++) {

@@ -97,9 +97,9 @@ Test(scope, guards_nest_and_unwind_after_a_failure) {
 static void *look_from_a_worker(void *snapshot) {
     kw_scope worker = kw_scope_open();
     kw_slot slot = kw_find_slot(&worker, "test");
-    bool fresh = kw_grad_enabled(&worker) && !kw_thread_get(&worker, slot);
-    kw_restore(&worker, snapshot);
-    void *seen = fresh && !kw_grad_enabled(&worker) ? kw_thread_get(&worker, slot) : NULL;
+    bool fresh = kw_grad_enabled(&worker) && !kw_thread_slot(&worker, slot);
+    kw_thread_restore(&worker, snapshot);
+    void *seen = fresh && !kw_grad_enabled(&worker) ? kw_thread_slot(&worker, slot) : NULL;
     kw_scope_close(&worker);
     return seen;
 }
@@ -107,10 +107,10 @@ static void *look_from_a_worker(void *snapshot) {
 Test(scope, a_snapshot_carries_the_state_to_a_worker) {
     kw_object *state = kw_object_new(s, &counted, sizeof *state);
     kw_set_grad_enabled(s, false);
-    kw_thread_set(s, kw_find_slot(s, "test"), state);
+    kw_thread_set_slot(s, kw_find_slot(s, "test"), state);
     pthread_t worker;
     void *seen;
-    pthread_create(&worker, NULL, look_from_a_worker, kw_snapshot(s));
+    pthread_create(&worker, NULL, look_from_a_worker, kw_thread_snapshot(s));
     pthread_join(worker, &seen);
     cr_expect_eq(seen, state);
     kw_scope_reset(s);
@@ -121,11 +121,11 @@ Test(scope, slots_own_their_objects_and_are_not_inherited_by_views) {
     kw_slot slot = kw_find_slot(s, "test");
     cr_expect(slot == kw_find_slot(s, "test") && slot != kw_find_slot(s, "other"));
     kw_tensor *t = kw_retain(on_device("cpu"));
-    kw_tensor_set(s, t, slot, kw_object_new(s, &counted, sizeof(kw_object)));
-    kw_storage_set(s, t->storage, slot, kw_object_new(s, &counted, sizeof(kw_object)));
-    cr_expect_null(kw_tensor_get(kw_tensor_view(s, t, t->dtype, KW_INTS(1), NULL, 0), slot));
+    kw_tensor_set_slot(s, t, slot, kw_object_new(s, &counted, sizeof(kw_object)));
+    kw_storage_set_slot(s, t->storage, slot, kw_object_new(s, &counted, sizeof(kw_object)));
+    cr_expect_null(kw_tensor_slot(kw_tensor_view(s, t, t->dtype, KW_INTS(1), NULL, 0), slot));
     kw_scope_reset(s);
-    cr_expect(destroyed == 0 && kw_tensor_get(t, slot) && kw_storage_get(t->storage, slot));
+    cr_expect(destroyed == 0 && kw_tensor_slot(t, slot) && kw_storage_slot(t->storage, slot));
     kw_release(t);
     cr_expect_eq(destroyed, 2);
 }

@@ -16,8 +16,8 @@ static const kw_op *op_with_kernels(kw_names registered) {
 static const char *server(const kw_op *op, kw_key runtime_key) {
     const kw_entry_info *entry = kw_table_entry(s, op, runtime_key, 0);
     EXPECT_OK();
-    if (entry->outcome == KW_IS_AMBIGUOUS) return "ambiguous";
-    return entry->outcome == KW_IS_MISSING || entry->is_fallback ? "none" : kw_key_name(entry->registered_for);
+    if (entry->outcome == KW_ENTRY_AMBIGUOUS) return "ambiguous";
+    return entry->outcome == KW_ENTRY_MISSING || entry->is_fallback ? "none" : kw_key_name(entry->registered_for);
 }
 
 static const char *const layouts[] = {"Sparse", "SparseCsr", "Quantized", "NestedTensor"};

@@ -55,8 +55,9 @@ Test(tensor, every_dtype_stores_and_loads) {
     for (kw_dtype dtype = 0; dtype <= KW_BFLOAT16; dtype++) {
         if (!kw_dtype_exists(dtype)) continue;
         double element[2];
-        kw_store(dtype, element, kw_float(3));
-        cr_expect_eq(kw_as_float(kw_load(s, dtype, element)), dtype == KW_BOOL ? 1 : 3, "%s", kw_dtype_name(dtype));
+        kw_store_element(dtype, element, kw_float(3));
+        cr_expect_eq(kw_as_float(kw_load_element(s, dtype, element)), dtype == KW_BOOL ? 1 : 3, "%s",
+                     kw_dtype_name(dtype));
         cr_expect_eq(kw_parse_enum(s, KW_TAG_DTYPE, kw_dtype_name(dtype)).i, dtype);
     }
 }

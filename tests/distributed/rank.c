@@ -66,7 +66,7 @@ static void check_gradients(void) {
 int main(int argc, char **argv) {
     kw_scope scope = kw_scope_open();
     s = &scope;
-    kw_start(s, &(kw_options){.settings = {(const char *const *)argv + 2, argc - 2}});
+    kw_start(s, &(kw_start_options){.settings = {(const char *const *)argv + 2, argc - 2}});
     rank = kw_group_rank(s, kw_none());
     size = kw_group_size(s, kw_none());
     if (rank == 1 && strcmp(argv[1], "die") == 0) raise(SIGKILL);

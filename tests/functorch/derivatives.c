@@ -4,7 +4,7 @@
 
 TestSuite(derivatives, .init = start_runtime, .fini = close_scope);
 
-#define OPTIONS(...) (&(kw_derivative_options){sizeof(kw_derivative_options), __VA_ARGS__})
+#define OPTIONS(...) (&(kw_func_options){sizeof(kw_func_options), __VA_ARGS__})
 
 /* x . x y, and then x + y. */
 static kw_tensors loss_and_sum(kw_scope *s, kw_tensors inputs, void *unused) {
@@ -31,7 +31,7 @@ Test(derivatives, gradients_then_value_then_auxiliaries) {
 }
 
 Test(derivatives, jacobians_come_by_output_then_by_input) {
-    for (kw_derivative_kind kind = KW_JACOBIAN_REVERSE; kind <= KW_JACOBIAN_FORWARD; kind++) {
+    for (kw_func_kind kind = KW_FUNC_JACREV; kind <= KW_FUNC_JACFWD; kind++) {
         kw_tensors got = at_the_point(kw_func_derivative(s, kind, two_outputs, OPTIONS(KW_INTS(0, 1))));
         cr_assert_eq(got.n, 4, "%s", kw_error_message(s));
         EXPECT_TENSOR(got.at[0], VECTOR(6, 16), 0);
@@ -122,7 +122,7 @@ FUNCTION(accumulate) {
 
 Test(derivatives, a_write_to_a_captured_tensor_is_refused) {
     kw_tensor *captured = VECTOR(1, 2);
-    for (kw_derivative_kind kind = KW_GRADIENT; kind <= KW_JACOBIAN_FORWARD; kind++) {
+    for (kw_func_kind kind = KW_FUNC_GRAD; kind <= KW_FUNC_JACFWD; kind++) {
         call_with(kw_func_derivative(s, kind, closure_of(accumulate), NULL), VECTOR(3, 4), captured);
         EXPECT_ERROR(KW_INVALID, "aten::add_", "neither made nor was given");
     }
@@ -136,7 +136,7 @@ FUNCTION(write_to_new_zeros) {
 }
 
 Test(derivatives, a_tensor_made_inside_can_be_written) {
-    for (kw_derivative_kind kind = KW_GRADIENT; kind <= KW_JACOBIAN_FORWARD; kind++) {
+    for (kw_func_kind kind = KW_FUNC_GRAD; kind <= KW_FUNC_JACFWD; kind++) {
         EXPECT_NUMBERS(call_with(kw_func_derivative(s, kind, closure_of(write_to_new_zeros), NULL), VECTOR(3, 4), NULL),
                        6, 8);
     }

@@ -28,7 +28,7 @@ Test(with_layers, autocasts_casts_are_differentiated) {
     start_runtime();
     kw_tensor *weight = kw_set_requires_grad(s, kw_ones(s, KW_INTS(2, 2)), true);
     kw_set_autocast(s, KW_NO_DEVICE, KW_BFLOAT16);
-    for (kw_derivative_kind kind = KW_GRADIENT; kind <= KW_JACOBIAN_FORWARD; kind++) {
+    for (kw_func_kind kind = KW_FUNC_GRAD; kind <= KW_FUNC_JACFWD; kind++) {
         EXPECT_NUMBERS(call_with(kw_func_derivative(s, kind, closure_of(affine_sum), NULL), VECTOR(1, 1), weight), 2,
                        2);
     }

@@ -7,7 +7,7 @@ TestSuite(nesting, .init = start_runtime, .fini = close_scope);
 
 #define FOR_EACH_PROGRAM(p) for (const program *(p) = programs; (p) < programs + n_programs; (p)++)
 
-typedef kw_closure jacobian(kw_scope *, kw_closure, const kw_derivative_options *);
+typedef kw_closure jacobian(kw_scope *, kw_closure, const kw_func_options *);
 static jacobian *const jacobians[] = {kw_func_jacrev, kw_func_jacfwd};
 
 Test(nesting, vmap_is_a_loop_with_either_input_mapped) {

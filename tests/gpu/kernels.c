@@ -14,7 +14,7 @@ static kw_tensor *sample(kw_dtype dtype, kw_ints sizes) {
         state = state * 1664525 + 1013904223;
         int64_t whole = (int64_t)(state >> 16) % 17 - 8;
         kw_value number = kw_dtype_kind(dtype) >= KW_KIND_FLOAT ? kw_float((double)whole / 8) : kw_int(whole);
-        kw_store(dtype, (char *)kw_data(t) + i * kw_dtype_size(dtype), number);
+        kw_store_element(dtype, (char *)kw_data(t) + i * kw_dtype_size(dtype), number);
     }
     return t;
 }
@@ -196,20 +196,20 @@ Test(kernels, match_the_cpu) {
 
 /* These are the groups, teams and barriers that CUDA runs. */
 Test(kernels, match_the_cpu_when_tuned_for_a_gpu) {
-    compare_with_cpu(start_opencl("cache = off\ntuning = gpu\nspecialise_from = 1000000000"));
+    compare_with_cpu(start_opencl("cache = off\ntuning = gpu\nspecialize_from = 1000000000"));
 }
 
 /* Only these read their elements in batches. */
 Test(kernels, match_the_cpu_when_specialised_for_a_gpu) {
-    compare_with_cpu(start_opencl("cache = off\ntuning = gpu\nspecialise_from = 0"));
+    compare_with_cpu(start_opencl("cache = off\ntuning = gpu\nspecialize_from = 0"));
 }
 
 Test(kernels, match_the_cpu_on_cuda) {
-    compare_with_cpu(start_device("cuda", "cache = off\nspecialise_from = 1000000000"));
+    compare_with_cpu(start_device("cuda", "cache = off\nspecialize_from = 1000000000"));
 }
 
 Test(kernels, match_the_cpu_when_specialised_on_cuda) {
-    compare_with_cpu(start_device("cuda", "cache = off\nspecialise_from = 0"));
+    compare_with_cpu(start_device("cuda", "cache = off\nspecialize_from = 0"));
 }
 
 /* The devices have no <complex.h>. The points lie on both sides of every branch cut, near 0 and 1, and far out. */

@@ -121,7 +121,7 @@ Test(masked, views_move_the_mask_and_share_the_data) {
     EXPECT_NUMBERS(shown(kw_cat(s, KW_TENSORS(row, TENSOR(KW_FLOAT64, KW_INTS(1), 8)))), 3, -1, 0.5, 8);
     kw_neg_(s, row);
     EXPECT_NUMBERS(shown(kw_t_(s, x)), 1, -3, -1, 9, -1, -1, -2, -0.5, -1);
-    EXPECT_NUMBERS(kw_mask_of(s, like), 1, 1, 1, 1, 0, 1, 0, 0, 0);
+    EXPECT_NUMBERS(kw_masked_get_mask(s, like), 1, 1, 1, 1, 0, 1, 0, 0, 0);
 }
 
 Test(masked, a_masked_leaf_gets_a_masked_gradient_and_others_no_nan) {

@@ -121,7 +121,7 @@ Test(modes, the_snapshot_gives_a_hook_the_keys_from_the_top_of_the_call) {
 
 static void *negate_in_thread(void *snapshot) {
     kw_scope scope = kw_scope_open();
-    if (snapshot) kw_restore(&scope, snapshot);
+    if (snapshot) kw_thread_restore(&scope, snapshot);
     kw_neg(&scope, leaf);
     kw_scope_close(&scope);
     return NULL;
@@ -138,7 +138,7 @@ Test(modes, a_mode_belongs_to_its_thread_until_a_snapshot_carries_it) {
     kw_push_mode(s, &noting_dispatch_mode, named_state("m"));
     run_thread(NULL);
     EXPECT_NOTES("");
-    run_thread(kw_snapshot(s));
+    run_thread(kw_thread_snapshot(s));
     EXPECT_NOTES("m:neg");
 }
 

@@ -98,9 +98,9 @@ Test(config, a_file_as_people_save_it_reads_like_a_clean_one) {
 
 Test(config, an_option_wins_over_the_file) {
     const char text[] = "[good]\nlanes = 2";
-    kw_start(s, &(kw_options){.config = scratch_file("a.conf", text, strlen(text)),
-                              .plugin_dirs = KW_NAMES(directory_of("good")),
-                              .settings = KW_NAMES("good.lanes=3")});
+    kw_start(s, &(kw_start_options){.config = scratch_file("a.conf", text, strlen(text)),
+                                    .plugin_dirs = KW_NAMES(directory_of("good")),
+                                    .settings = KW_NAMES("good.lanes=3")});
     cr_expect_str_eq(kw_setting(s, "good", "lanes", "1"), "3");
 }
 
@@ -142,11 +142,11 @@ ParameterizedTest(const size_t *row, config, a_mistake_gets_its_file_line_and_ca
 
 Test(config, a_file_that_is_not_utf8_says_so) {
     const char utf16[] = "\xff\xfe[\0k\0e\0y\0s\0]\0";
-    kw_start(s, &(kw_options){.config = scratch_file("wide.conf", utf16, sizeof utf16)});
+    kw_start(s, &(kw_start_options){.config = scratch_file("wide.conf", utf16, sizeof utf16)});
     EXPECT_ERROR(KW_INVALID, "wide.conf is not UTF-8");
 }
 
 Test(config, a_file_that_was_asked_for_must_exist) {
-    kw_start(s, &(kw_options){.config = "/no/such.conf"});
+    kw_start(s, &(kw_start_options){.config = "/no/such.conf"});
     EXPECT_ERROR(KW_IO_ERROR, "/no/such.conf", "No such file");
 }

@@ -36,7 +36,7 @@ int main(int argc, char **argv) {
     kw_start(s, NULL);
     kw_tensor *one = kw_scalar(s, 1);
     kw_tensor *two = kw_add(s, one, one);
-    if (kw_ok(s)) printf("sum %g\n", kw_as_float(kw_load(s, two->dtype, kw_data(two))));
+    if (kw_ok(s)) printf("sum %g\n", kw_as_float(kw_load_element(s, two->dtype, kw_data(two))));
     if (argc > 1) outlive_unloading(s, argv[1]);
     int failed = !kw_ok(s);
     if (failed) puts(kw_error_message(s));

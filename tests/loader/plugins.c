@@ -5,7 +5,7 @@
 TestSuite(plugins, .init = open_scope, .fini = close_scope);
 
 static void start_with(const char *samples) {
-    kw_start(s, &(kw_options){.plugin_dirs = KW_NAMES(directory_of(samples))});
+    kw_start(s, &(kw_start_options){.plugin_dirs = KW_NAMES(directory_of(samples))});
     EXPECT_OK();
 }
 
@@ -44,7 +44,7 @@ Test(plugins, a_file_cut_short_is_refused_and_loads_once_it_is_whole) {
 Test(plugins, each_bad_one_has_its_own_cause_and_leaves_nothing_behind) {
     const char *directory = directory_of("adrift failing good needy newer plus1 unresolved");
     shell("cd %s && echo text > text.so && cp good.so twin.so && ln -s gone dangling.so && mkdir folder.so", directory);
-    kw_start(s, &(kw_options){.plugin_dirs = KW_NAMES(directory)});
+    kw_start(s, &(kw_start_options){.plugin_dirs = KW_NAMES(directory)});
     EXPECT_TEXT(refusal_of("unresolved.so"), "no_such_function");
     EXPECT_TEXT(refusal_of("newer.so"), "ABI 2.0", "has 1.");
     EXPECT_TEXT(refusal_of("failing.so"), "the licence server said no");
@@ -69,7 +69,7 @@ Test(plugins, one_file_under_several_paths_starts_once) {
     const char *directory = directory_of("good");
     const char *link = scratch_path("link");
     shell("ln -s %s %s && ln -s good.so %s/also.so", directory, link, directory);
-    kw_start(s, &(kw_options){.plugin_dirs = KW_NAMES(directory, kw_format(s, "%s/", directory), link)});
+    kw_start(s, &(kw_start_options){.plugin_dirs = KW_NAMES(directory, kw_format(s, "%s/", directory), link)});
     kw_load_plugin(s, kw_format(s, "%s//good.so", directory));
     EXPECT_OK();
     void *library = dlopen(kw_format(s, "%s/good.so", directory), RTLD_NOW | RTLD_NOLOAD);
@@ -128,7 +128,7 @@ Test(plugins, nothing_works_before_the_start_and_options_come_once) {
     EXPECT_ERROR(KW_INVALID, "call kw_start first");
     start_runtime();
     start_runtime();
-    kw_start(s, &(kw_options){0});
+    kw_start(s, &(kw_start_options){0});
     EXPECT_ERROR(KW_INVALID, "already started");
     kw_service(s, "nothing", 0, "nobody");
     EXPECT_ERROR(KW_UNSUPPORTED, "the plugin \"nobody\" is not loaded", BUILD_DIR);

@@ -2,6 +2,7 @@
 #include "samples.h"
 
 #include <dlfcn.h>
+#include <keyway/private/library.h>
 
 TestSuite(process, .init = open_scope, .fini = close_scope);
 

@@ -153,11 +153,11 @@ Test(jagged, what_lies_in_a_gap_never_shows_or_changes) {
 
 Test(jagged, to_and_from_padded) {
     kw_tensor *empty = kw_zeros(s, KW_INTS(0));
-    kw_tensor *t = kw__nested_tensor_from_tensor_list(s, KW_TENSORS(VECTOR(1, 2), empty, VECTOR(3)));
+    kw_tensor *t = kw_nested_tensor_from_tensor_list(s, KW_TENSORS(VECTOR(1, 2), empty, VECTOR(3)));
     kw_tensor *padded = kw_to_padded_tensor(s, t, -1);
     EXPECT_NUMBERS(padded, 1, 2, -1, -1, 3, -1);
     EXPECT_NUMBERS(kw_to_padded_tensor_ex(s, t, 0, KW_INTS(4, 3)), 1, 2, 0, 0, 0, 0, 3, 0, 0, 0, 0, 0);
-    EXPECT_NUMBERS(kw_values_of(s, kw_nested_from_padded(s, padded, kw__nested_get_offsets(s, t))), 1, 2, 3);
+    EXPECT_NUMBERS(kw_values_of(s, kw_nested_from_padded(s, padded, kw_nested_get_offsets(s, t))), 1, 2, 3);
     kw_to_padded_tensor_ex(s, t, 0, KW_INTS(3, 1));
     EXPECT_ERROR(KW_INVALID, "would cut dimension 1");
 }

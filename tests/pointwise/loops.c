@@ -68,14 +68,14 @@ static char *element(const kw_tensor *t, int64_t i, int64_t j, int64_t k) {
 }
 
 static double number_at(const kw_tensor *t, int64_t i, int64_t j, int64_t k) {
-    return kw_as_float(kw_load(s, t->dtype, element(t, i, j, k)));
+    return kw_as_float(kw_load_element(s, t->dtype, element(t, i, j, k)));
 }
 
 /* Small integers, which every dtype but bool holds. */
 static kw_tensor *counting(kw_dtype dtype, kw_ints sizes, const int64_t *strides) {
     kw_tensor *t = host_tensor(dtype, sizes, strides);
     for (size_t at = 0; at < t->storage->bytes; at += kw_dtype_size(dtype)) {
-        kw_store(dtype, (char *)kw_data(t) + at, kw_int((int64_t)(at % 61)));
+        kw_store_element(dtype, (char *)kw_data(t) + at, kw_int((int64_t)(at % 61)));
     }
     return t;
 }

@@ -19,8 +19,8 @@ static const struct window {
 static void check_convolution(struct window w, kw_dtype dtype, int64_t weight_zero_point) {
     kw_tensor *x = random_bytes(KW_INTS(2, w.channels, w.size, w.size + 1), dtype);
     kw_tensor *weight = random_bytes(KW_INTS(w.filters, w.channels / w.groups, w.kernel, w.kernel), KW_INT8);
-    x = kw__make_per_tensor_quantized_tensor(s, x, 0.25, 9);
-    weight = kw__make_per_tensor_quantized_tensor(s, weight, 0.125, weight_zero_point);
+    x = kw_make_per_tensor_quantized_tensor(s, x, 0.25, 9);
+    weight = kw_make_per_tensor_quantized_tensor(s, weight, 0.125, weight_zero_point);
     kw_tensor *bias = kw_to(s, random_bytes(KW_INTS(w.filters), KW_INT8), KW_FLOAT32);
     kw_ints stride = KW_INTS(w.stride, w.stride), padding = KW_INTS(w.padding, w.padding);
     kw_ints dilation = KW_INTS(w.dilation, w.dilation);

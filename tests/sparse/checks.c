@@ -11,7 +11,7 @@ Test(checks, duplicates_are_added_before_a_root_and_survive_a_broadcast) {
     EXPECT_NUMBERS(kw_to_dense(s, kw_sqrt(s, t)), 5, 0);
     kw_tensor *wide = kw__sparse_broadcast_to(s, t, KW_INTS(2, 2));
     EXPECT_NUMBERS(kw_to_dense(s, wide), 25, 0, 25, 0);
-    cr_expect(!kw_is_coalesced(s, wide) && kw__nnz(s, kw_coalesce(s, wide)) == 2);
+    cr_expect(!kw_is_coalesced(s, wide) && kw_nnz(s, kw_coalesce(s, wide)) == 2);
     kw_values_of(s, t);
     EXPECT_ERROR(KW_INVALID, "call coalesce first");
 }
@@ -75,7 +75,7 @@ Test(checks, cost_follows_the_stored_elements) {
     kw_tensor *symmetric = kw_add(s, t, kw_t(s, t));
     EXPECT_NUMBERS(kw_sum(s, kw_mul(s, kw_abs(s, symmetric), t)), 20);
     EXPECT_NUMBERS(kw_values_of(s, kw_mm(s, t, t)), 8);
-    EXPECT_NUMBERS(kw_values_of(s, kw_sum_dim_intlist(s, kw__sparse_softmax(s, t, 1), KW_INTS(0))), 1, 1);
+    EXPECT_NUMBERS(kw_values_of(s, kw_sum_dim_intlist(s, kw_sparse_softmax(s, t, 1), KW_INTS(0))), 1, 1);
 }
 
 Test(checks, meta_has_sparse_keys_too) {

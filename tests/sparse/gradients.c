@@ -29,7 +29,7 @@ Test(gradients, of_products_keep_to_the_sparse_factors_entries) {
     for (form shape = 0; shape < N_FORMS; shape++) {
         if (shape == HYBRID) continue;
         kw_tensor *sparse = leaf(in_form(kw_detach(s, a), shape));
-        kw_tensor *y = kw__sparse_addmm_ex(s, bias, sparse, b, kw_int(2), kw_int(3));
+        kw_tensor *y = kw_sparse_addmm_ex(s, bias, sparse, b, kw_int(2), kw_int(3));
         kw_tensors got = gradients_of_squares(y, KW_TENSORS(sparse, b, bias));
         cr_expect_eq(got.at[0]->layout, sparse->layout);
         EXPECT_TENSOR(kw_to_dense(s, got.at[0]), where_stored(want.at[0], a), 1e-10);
@@ -67,7 +67,7 @@ Test(gradients, of_a_sparse_embedding_accumulate_and_update_only_the_rows_used) 
     for (int pass = 0; pass < 2; pass++) kw_backward(s, kw_sum(s, kw_embedding_ex(s, weight, ids, 0, false, true)));
     kw_tensor *grad = kw_tensor_grad(s, weight);
     EXPECT_OK();
-    cr_expect(grad->layout == KW_SPARSE_COO && kw__nnz(s, kw_coalesce(s, grad)) == 2);
+    cr_expect(grad->layout == KW_SPARSE_COO && kw_nnz(s, kw_coalesce(s, grad)) == 2);
     kw_set_grad_enabled(s, false);
     EXPECT_NUMBERS(kw_sub_(s, weight, grad), 1, 1, -1, -1, 1, 1, -3, -3);
 }

@@ -81,7 +81,7 @@ Test(properties, softmax_takes_what_is_not_stored_as_minus_infinity) {
         kw_tensor *absent = kw_eq_scalar(s, dense, kw_int(0));
         if (i / 2 == HYBRID) absent = kw_all_dim_ex(s, absent, 1, true);
         kw_tensor *want = kw_softmax(s, kw_masked_fill(s, dense, absent, kw_float(-INFINITY)), dim);
-        kw_tensor *got = kw__sparse_softmax(s, in_form(dense, i / 2), dim);
+        kw_tensor *got = kw_sparse_softmax(s, in_form(dense, i / 2), dim);
         EXPECT_TENSOR(kw_to_dense(s, got), kw_masked_fill(s, want, absent, kw_int(0)), 1e-9);
     }
 }

@@ -46,14 +46,14 @@ void start_runtime(void) {
 
 void start_with_config(const char *text) {
     open_scope();
-    kw_start(s, &(kw_options){.config = scratch_file("keyway.conf", text, strlen(text))});
+    kw_start(s, &(kw_start_options){.config = scratch_file("keyway.conf", text, strlen(text))});
 }
 
 void start_with_plugin(void (*init)(kw_scope *)) {
     static kw_plugin plugin = {sizeof plugin, KW_ABI_MAJOR, KW_ABI_MINOR, "test"};
     plugin.init = init;
     open_scope();
-    kw_start(s, &(kw_options){.plugins = (const kw_plugin *const[]){&plugin, NULL}});
+    kw_start(s, &(kw_start_options){.plugins = (const kw_plugin *const[]){&plugin, NULL}});
     EXPECT_OK();
 }
 
@@ -128,7 +128,7 @@ kw_tensor *tensor_of(kw_dtype dtype, kw_ints sizes, kw_floats numbers) {
     cr_assert_eq(t->numel * parts_of(dtype), numbers.n, "the sizes do not fit %" PRId64 " numbers", numbers.n);
     for (int64_t i = 0; i < t->numel; i++) {
         kw_value number = parts_of(dtype) == 2 ? kw_complex_value(&numbers.at[2 * i]) : kw_float(numbers.at[i]);
-        kw_store(dtype, (char *)kw_data(t) + i * kw_dtype_size(dtype), number);
+        kw_store_element(dtype, (char *)kw_data(t) + i * kw_dtype_size(dtype), number);
     }
     return t;
 }
@@ -138,7 +138,7 @@ static kw_floats numbers_of(kw_tensor *t) {
     int parts = parts_of(t->dtype);
     double *numbers = kw_alloc(s, t->numel * parts, sizeof *numbers);
     for (int64_t i = 0; numbers && i < t->numel; i++) {
-        kw_value number = kw_load(s, t->dtype, (char *)kw_data(t) + i * kw_dtype_size(t->dtype));
+        kw_value number = kw_load_element(s, t->dtype, (char *)kw_data(t) + i * kw_dtype_size(t->dtype));
         numbers[i * parts] = kw_as_float(number);
         if (number.tag == KW_TAG_COMPLEX) numbers[i * parts + 1] = number.floats[1];
     }

@@ -141,11 +141,11 @@ Test(functionalize, it_nests) {
 
 PROCEDURE(under_the_mode) {
     kw_scope inside = kw_scope_within(s);
-    kw_push_mode(&inside, kw_functional(s)->mode, NULL);
+    kw_push_mode(&inside, kw_functional_table(s)->mode, NULL);
     kw_tensor *y = kw_ones(&inside, KW_INTS(2));
     kw_add_(&inside, kw_narrow(&inside, y, 0, 1, 1), x[0]);
     kw_scope_close_keeping(&inside, KW_TENSORS(y));
-    cr_assert(kw_is_instance(s, y, kw_functional(s)->subclass), "%s", kw_error_message(s));
+    cr_assert(kw_is_instance(s, y, kw_functional_table(s)->subclass), "%s", kw_error_message(s));
     kw_mul_(s, y, y);
     return GIVE(kw_from_functional(s, kw_parts_of(s, y)->inner.at[0]));
 }

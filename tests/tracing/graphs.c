@@ -19,7 +19,7 @@ PROCEDURE(layer) {
 
 Test(graphs, the_tracer_key_keeps_composites_whole_and_make_fx_does_not) {
     kw_tensor *a = matrix();
-    kw_graph *above = kw_trace(s, layer, KW_TENSORS(a, a), NULL);
+    kw_graph *above = kw_jit_trace(s, layer, KW_TENSORS(a, a), NULL);
     kw_graph *below = kw_make_fx(s, layer, KW_TENSORS(a, a), NULL);
     cr_expect_str_eq(operators(above, true), "linear add_.Tensor");
     cr_expect_str_eq(operators(below, true), "t mm add_.Tensor");
@@ -49,7 +49,7 @@ PROCEDURE(reads_data) {
 }
 
 Test(graphs, a_number_read_from_data_is_refused) {
-    cr_expect_null(kw_trace(s, reads_data, KW_TENSORS(VECTOR(2)), NULL));
+    cr_expect_null(kw_jit_trace(s, reads_data, KW_TENSORS(VECTOR(2)), NULL));
     EXPECT_ERROR(KW_UNSUPPORTED, "reads a number");
     cr_expect_null(kw_make_fx(s, reads_data, KW_TENSORS(VECTOR(2)), NULL));
     EXPECT_ERROR(KW_UNSUPPORTED, "reads a number");
@@ -65,7 +65,7 @@ static kw_values branch_on_input(kw_scope *s, kw_tensors x, void *branch) {
 Test(graphs, a_branch_on_fake_data_is_never_guessed) {
     kw_procedure f = {branch_on_input, kw_make_fx(s, flip_in_place, KW_TENSORS(VECTOR(1)), NULL)};
     kw_trace_options options = {.fake = true};
-    cr_expect_str_eq(operators(kw_trace(s, f, KW_TENSORS(VECTOR(1)), &options), true), "cond");
+    cr_expect_str_eq(operators(kw_jit_trace(s, f, KW_TENSORS(VECTOR(1)), &options), true), "cond");
     kw_make_fx(s, f, KW_TENSORS(VECTOR(1)), &options);
     EXPECT_ERROR(KW_UNSUPPORTED, "reads a number");
     kw_aot_new(s, f, KW_TENSORS(VECTOR(1)), NULL);

@@ -62,7 +62,7 @@ static void expect_order(kw_names order) {
     kw_push_mode(&layers, &mode, NULL);
     kw_override_kernel(&layers, kw_find_op(&layers, "aten::add.Tensor"), kw_find_key(s, "CPU"), kw_hook_forward, NULL);
     kw_set_autocast(&layers, kw_host_device(), KW_BFLOAT16);
-    kw_graph *graph = kw_trace(&layers, (kw_procedure){functionalized}, KW_TENSORS(z, z), NULL);
+    kw_graph *graph = kw_jit_trace(&layers, (kw_procedure){functionalized}, KW_TENSORS(z, z), NULL);
     kw_tensor *y = only(kw_call_graph(&layers, KW_TENSORS(z, z), graph));
     kw_add(&layers, named, named);
     kw_set_autocast(&layers, kw_host_device(), KW_NO_DTYPE);
@@ -96,7 +96,7 @@ Test(order, each_layer_alone_is_right_under_reference) {
     start_with_config(reference);
     kw_tensors x = KW_TENSORS(VECTOR(2, 3));
     EXPECT_NUMBERS(only(kw_functionalize(s, square_in_place, x, KW_REPLAY_VIEWS)), 4, 9);
-    EXPECT_NUMBERS(only(kw_call_graph(s, x, kw_trace(s, square_in_place, x, NULL))), 4, 9);
+    EXPECT_NUMBERS(only(kw_call_graph(s, x, kw_jit_trace(s, square_in_place, x, NULL))), 4, 9);
     EXPECT_NUMBERS(only(kw_call_graph(s, x, kw_make_fx(s, square_in_place, x, NULL))), 4, 9);
     EXPECT_NUMBERS(kw_output(s, kw_apply(s, kw_func_vmap(s, (kw_closure){squared}, NULL), x), 0), 4, 9);
     EXPECT_NUMBERS(kw_output(s, kw_apply(s, kw_func_grad(s, (kw_closure){squared}, NULL), x), 0), 4, 6);

@@ -49,7 +49,7 @@ static double best_microseconds(kw_scope *s, const struct layer *l, kw_dtype dty
 
 int main(int argc, char **argv) {
     kw_scope scope = kw_scope_open(), *s = &scope;
-    kw_start(s, &(kw_options){.settings = {(const char *const *)argv + 1, argc - 1}});
+    kw_start(s, &(kw_start_options){.settings = {(const char *const *)argv + 1, argc - 1}});
     for (const struct layer *l = layers; l < layers + KW_COUNT(layers) && kw_ok(s); l++) {
         for (int i = 0; i < 4; i++) {
             kw_dtype dtype = i < 2 ? KW_FLOAT32 : KW_BFLOAT16;

@@ -42,7 +42,7 @@ static void time_encoder(kw_scope *s) {
     kw_tensor *sequences[BATCH];
     for (int i = 0; i < BATCH; i++)
         sequences[i] = kw_randn(s, KW_INTS(SHORTEST + i * (LONGEST - SHORTEST) / (BATCH - 1), WIDTH));
-    kw_tensor *jagged = kw__nested_tensor_from_tensor_list(s, (kw_tensors){sequences, BATCH});
+    kw_tensor *jagged = kw_nested_tensor_from_tensor_list(s, (kw_tensors){sequences, BATCH});
     kw_tensor *is_token = kw_to(s, kw_to_padded_tensor(s, kw_ones_like(s, kw_select(s, jagged, 2, 0)), 0), KW_BOOL);
     kw_tensor *inputs[] = {kw_to_padded_tensor(s, jagged, 0), jagged};
     kw_tensor *masks[] = {kw_view(s, is_token, KW_INTS(BATCH, 1, 1, LONGEST)), NULL};

@@ -30,7 +30,7 @@ static kw_tensors per_sample_gradients(kw_scope *s, kw_model *model, kw_tensor *
         in_dims[i] = KW_UNMAPPED;
     }
     kw_closure loss = {loss_of_one_image, model};
-    kw_derivative_options by_weights = {sizeof by_weights, .argnums = {weights, N_WEIGHTS}};
+    kw_func_options by_weights = {sizeof by_weights, .argnums = {weights, N_WEIGHTS}};
     kw_vmap_options over_images = {sizeof over_images, .in_dims = {in_dims, N_INPUTS}};
     kw_closure gradients = kw_func_vmap(s, kw_func_grad(s, loss, &by_weights), &over_images);
     return kw_apply(s, gradients, (kw_tensors){inputs, N_INPUTS});

@@ -1,9 +1,11 @@
 #!/usr/bin/env python3
 """Turn files of operator schemas into typed C wrappers, or into a C table for kw_define.
 
-A line is a schema, then optionally `  # ` and its tags. Two tags are for this script alone:
+A line is a schema, then optionally `  # ` and its tags. Some tags are for this script alone:
   primary   the wrapper is named without the overload: kw_add, not kw_add_tensor
   +inplace  also declares the in-place variant
+  internal  the installed header has no wrapper for it
+  public    it has one, named without the leading underscore that would make it internal: kw_nnz
 An operator with defaults gets two wrappers: kw_add takes the required arguments, kw_add_ex all of them.
 """
 
@@ -38,6 +40,9 @@ C_TYPES = {
 }
 BOXED = ("kw_value ", "")
 SYNONYMS = {"SymInt": "int", "SymFloat": "float", "SymBool": "bool", "Dimname": "str"}
+SCRIPT_TAGS = {"primary", "internal", "public"}
+# Those that PyTorch marks as private, steps of derivatives, and arithmetic on sizes.
+INTERNAL_NAMES = r"aten::(_|sym_)|\w+::\w+_backward|sym::"
 TYPE_NAMES = {"kw_values"}  # A wrapper cannot have a type's name: aten::values is kw_values_of.
 RESERVED = {"s", "op", "args", "results", "complex", "signed", "new", "class", "operator", "default"}
 
@@ -50,6 +55,12 @@ RESULTS = {
     "bool": ("bool ", "return results[0].i != 0;"),
     "float": ("double ", "return results[0].f;"),
 }
+
+HEADER_COMMENT = """\
+/* Typed wrappers, generated from the operators' schemas. Each does what PyTorch's operator of that name does, and the
+ * scope owns its results. kw_NAME takes the required arguments, and kw_NAME_ex all of them. None is NULL, a KW_NO_
+ * constant, KW_NONE_INTS or kw_none(). kw_invoke calls an operator that has no wrapper. */
+"""
 
 
 @dataclass(frozen=True)
@@ -113,9 +124,14 @@ class Operator:
         return self.schema.partition("(")[0]
 
     @property
+    def is_public(self) -> bool:
+        return "public" in self.tags or not ("internal" in self.tags or re.match(INTERNAL_NAMES, self.name))
+
+    @property
     def c_name(self) -> str:
         namespace, _, name = self.name.partition("::")
         base, _, overload = name.partition(".")
+        base = base.lstrip("_") if "public" in self.tags else base
         words = [namespace.strip("_") * (namespace != "aten"), base, overload * ("primary" not in self.tags)]
         name = "_".join(["kw", *filter(None, words)]).lower()
         return name + "_of" * (name in TYPE_NAMES)
@@ -178,7 +194,7 @@ def wrapper(operator: Operator, name: str, with_defaults: bool) -> str:
 
 
 def header(operators: list[Operator]) -> Iterator[str]:
-    yield "/* Typed wrappers, generated from the operators' schemas. */\n#pragma once\n"
+    yield HEADER_COMMENT + "#pragma once\n"
     yield "#include <keyway/op.h>\n#include <keyway/tensor.h>\n\nstruct kw_graph;\n"
     owners: dict[str, str] = {}
     for operator in operators:
@@ -194,17 +210,18 @@ def header(operators: list[Operator]) -> Iterator[str]:
 def table(operators: list[Operator]) -> Iterator[str]:
     yield "/* Rows of {schema, tags}, generated from the operators' schemas. */"
     for operator in operators:
-        tags = " ".join(tag for tag in operator.tags if tag != "primary")
+        tags = " ".join(tag for tag in operator.tags if tag not in SCRIPT_TAGS)
         yield f"{{{json.dumps(operator.schema)}, {json.dumps(tags)}}},"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("kind", choices=["header", "table"])
+    parser.add_argument("kind", choices=["header", "public-header", "table"])
     parser.add_argument("schemas", nargs="+", type=Path)
     args = parser.parse_args()
-    write = header if args.kind == "header" else table
-    print("\n".join(write(read_operators(args.schemas))))
+    operators = [op for op in read_operators(args.schemas) if op.is_public or args.kind != "public-header"]
+    write = table if args.kind == "table" else header
+    print("\n".join(write(operators)))
 
 
 if __name__ == "__main__":

@@ -25,10 +25,10 @@ bool is_served(kw_scope *s, kw_key key) {
 
 const char *coverage_word(const kw_entry_info *entry) {
     static const char *const words[] = {
-        [KW_FALLS_THROUGH] = "fallthrough", [KW_IS_MISSING] = "missing",   [KW_IS_AMBIGUOUS] = "ambiguous",
-        [KW_CONFLICTS] = "conflict",        [KW_IS_DISABLED] = "disabled",
+        [KW_ENTRY_FALLS_THROUGH] = "fallthrough", [KW_ENTRY_MISSING] = "missing",   [KW_ENTRY_AMBIGUOUS] = "ambiguous",
+        [KW_ENTRY_CONFLICTS] = "conflict",        [KW_ENTRY_DISABLED] = "disabled",
     };
-    if (entry->outcome != KW_RUNS) return words[entry->outcome];
+    if (entry->outcome != KW_ENTRY_RUNS) return words[entry->outcome];
     if (entry->label) return entry->label;
     if (entry->is_fallback) return "fallback";
     return is_composite(entry) ? "composite" : "native";
@@ -36,7 +36,7 @@ const char *coverage_word(const kw_entry_info *entry) {
 
 bool is_composite(const kw_entry_info *entry) {
     static const char prefix[] = "Composite";
-    return entry->outcome == KW_RUNS && strncmp(kw_key_name(entry->registered_for), prefix, strlen(prefix)) == 0;
+    return entry->outcome == KW_ENTRY_RUNS && strncmp(kw_key_name(entry->registered_for), prefix, strlen(prefix)) == 0;
 }
 
 bool name_matches(const char *pattern, const char *name) {

@@ -19,7 +19,7 @@ static kw_names settings_of(kw_scope *s, const invocation *line) {
 }
 
 static void start_and_run(kw_scope *s, const invocation *line) {
-    kw_options options = {
+    kw_start_options options = {
         .struct_size = sizeof options,
         .config = option_text(line, "config", NULL),
         .plugin_dirs = option_values(s, line, "plugin-dir"),

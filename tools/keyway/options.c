@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <getopt.h>
 #include <keyway/inspect.h>
+#include <keyway/private/library.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +13,7 @@ extern const command *const __start_commands[], *const __stop_commands[];
 
 enum { HELP_ROW = 2 };
 static const option_row common_options[] = {
-    {"config", "F", "Read this file in place of keyway.conf"},
+    {"config", "FILE", "Read this file in place of keyway.conf"},
     {"plugin-dir", "DIR", "Load the plugins in DIR too; may be repeated"},
     [HELP_ROW] = {"help", NULL, "Show this help"},
     {"version", NULL, "Show the version"},

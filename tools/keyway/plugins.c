@@ -2,6 +2,7 @@
 #include "report.h"
 
 #include <keyway/inspect.h>
+#include <keyway/private/library.h>
 
 static json_t *plugins_json(kw_scope *s) {
     json_t *rows = json_array();

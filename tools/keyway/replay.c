@@ -31,7 +31,7 @@ static void replay(kw_scope *s, const invocation *line) {
 }
 
 static const option_row options[] = {
-    {"device", "D", "Make the inputs on this device"},
+    {"device", "DEVICE", "Make the inputs on this device"},
     {"under", "LAYER,...", "Run the steps through these layers, outermost first"},
 };
 

@@ -17,11 +17,11 @@ static void unregister(void *registration) {
 
 /* The answer must not depend on the fallbacks that plugins have registered, nor on the disabled keys. */
 static json_t *server_json(kw_scope *s, const kw_entry_info *entry) {
-    while (entry && (entry->is_fallback || entry->outcome == KW_IS_DISABLED)) entry = entry->next;
+    while (entry && (entry->is_fallback || entry->outcome == KW_ENTRY_DISABLED)) entry = entry->next;
     if (!entry) return json_null();
-    KW_CHECK(s, entry->outcome != KW_CONFLICTS, "%s is registered twice", kw_key_name(entry->registered_for));
-    if (entry->outcome == KW_IS_AMBIGUOUS) return json_string("ambiguous");
-    return entry->outcome == KW_RUNS ? json_string(kw_key_name(entry->registered_for)) : json_null();
+    KW_CHECK(s, entry->outcome != KW_ENTRY_CONFLICTS, "%s is registered twice", kw_key_name(entry->registered_for));
+    if (entry->outcome == KW_ENTRY_AMBIGUOUS) return json_string("ambiguous");
+    return entry->outcome == KW_ENTRY_RUNS ? json_string(kw_key_name(entry->registered_for)) : json_null();
 }
 
 static void register_all(kw_scope *s, const json_t *names) {

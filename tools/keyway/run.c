@@ -146,7 +146,7 @@ static void run_for_shapes(kw_scope *s, const invocation *line, kw_device device
 static void start_autocast(kw_scope *s, const char *name, kw_device device) {
     static const kw_dtype dtypes[] = {KW_BFLOAT16, KW_BFLOAT16, KW_FLOAT16, KW_FLOAT16};
     int64_t at = choose_name(s, "autocast dtype", name, KW_NAMES("bf16", "bfloat16", "fp16", "float16"));
-    kw_autocast_table table = device.key == kw_find_key(s, "Meta") ? KW_AUTOCAST_CPU_TABLE : KW_AUTOCAST_OWN_TABLE;
+    kw_autocast_preset table = device.key == kw_find_key(s, "Meta") ? KW_AUTOCAST_CPU_PRESET : KW_AUTOCAST_OWN_PRESET;
     if (at >= 0) kw_set_autocast_with(s, device, dtypes[at], table);
 }
 

@@ -21,7 +21,7 @@ void write_outputs(kw_scope *s, const char *path, kw_dict outputs) {
 }
 
 static kw_value element(kw_scope *s, const kw_tensor *t, int64_t i) {
-    return kw_load(s, t->dtype, (const char *)kw_data(t) + i * kw_dtype_size(t->dtype));
+    return kw_load_element(s, t->dtype, (const char *)kw_data(t) + i * kw_dtype_size(t->dtype));
 }
 
 static void print_first_values(kw_scope *s, const kw_tensor *t) {

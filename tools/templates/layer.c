@@ -18,7 +18,7 @@ static void report_calls(kw_call *c) {
 }
 
 static void init(kw_scope *s) {
-    logs = kw_setting_choice(s, "acme", "log", KW_NAMES("false", "true"), false);
+    logs = kw_setting_bool(s, "acme", "log", false);
 
     /* Without `starts_on`, a thread switches it on with kw_include, or a tensor carries it by kw_tensor_set_key. */
     kw_layer layer = {.struct_size = sizeof layer, .above = "Autograd", .starts_on = true};

@@ -15,48 +15,45 @@ typedef enum kw_autocast_policy {
 } kw_autocast_policy;
 
 /* PyTorch's tables of policies. The CPU and MPS have their own, and every other backend starts from CUDA's. */
-typedef enum kw_autocast_table {
-    KW_AUTOCAST_OWN_TABLE = -1,
-    KW_AUTOCAST_CPU_TABLE,
-    KW_AUTOCAST_CUDA_TABLE,
-    KW_AUTOCAST_MPS_TABLE
-} kw_autocast_table;
+typedef enum kw_autocast_preset {
+    KW_AUTOCAST_OWN_PRESET = -1,
+    KW_AUTOCAST_CPU_PRESET,
+    KW_AUTOCAST_CUDA_PRESET,
+    KW_AUTOCAST_MPS_PRESET
+} kw_autocast_preset;
 
 typedef struct kw_autocast_service {
     size_t struct_size;
-    void (*set)(kw_scope *s, kw_device device, kw_dtype dtype, kw_autocast_table table);
+    void (*set)(kw_scope *s, kw_device device, kw_dtype dtype, kw_autocast_preset preset);
     kw_dtype (*dtype)(kw_scope *s, kw_device device);
 } kw_autocast_service;
 
-/* NULL once the scope has failed. */
-static inline const kw_autocast_service *kw_autocast(kw_scope *s) {
-    return (const kw_autocast_service *)kw_service(s, "autocast", sizeof(kw_autocast_service), "autocast");
-}
+KW_SERVICE(autocast, "autocast")
 
 /* Whether some backend may have autocast on in this thread. It needs no plugin. */
 static inline bool kw_autocast_in_use(kw_scope *s) {
     return kw_keyset_has(kw_included(s), kw_find_key(s, "Autocast"));
 }
 
-/* kw_set_autocast with the policies of a given table, whatever the backend. */
-static inline void kw_set_autocast_with(kw_scope *s, kw_device device, kw_dtype dtype, kw_autocast_table table) {
-    const kw_autocast_service *autocast = dtype != KW_NO_DTYPE || kw_autocast_in_use(s) ? kw_autocast(s) : NULL;
-    if (autocast) autocast->set(s, device, dtype, table);
+/* kw_set_autocast with the policies of a given preset, whatever the backend. */
+static inline void kw_set_autocast_with(kw_scope *s, kw_device device, kw_dtype dtype, kw_autocast_preset preset) {
+    const kw_autocast_service *autocast = dtype != KW_NO_DTYPE || kw_autocast_in_use(s) ? kw_autocast_table(s) : NULL;
+    if (autocast) autocast->set(s, device, dtype, preset);
 }
 
 /* A guard: switches autocast on for the backend of `device`, or off for KW_NO_DTYPE. Other backends stay as they
  * are. KW_NO_DEVICE is the default device. */
 static inline void kw_set_autocast(kw_scope *s, kw_device device, kw_dtype dtype) {
-    kw_set_autocast_with(s, device, dtype, KW_AUTOCAST_OWN_TABLE);
+    kw_set_autocast_with(s, device, dtype, KW_AUTOCAST_OWN_PRESET);
 }
 
-/* KW_NO_DTYPE while it is off. */
+/* The dtype that autocast lowers to on the device's backend. KW_NO_DTYPE while it is off. */
 static inline kw_dtype kw_autocast_dtype(kw_scope *s, kw_device device) {
-    const kw_autocast_service *autocast = kw_autocast_in_use(s) ? kw_autocast(s) : NULL;
+    const kw_autocast_service *autocast = kw_autocast_in_use(s) ? kw_autocast_table(s) : NULL;
     return autocast ? autocast->dtype(s, device) : KW_NO_DTYPE;
 }
 
-/* Gives an operator a policy on one backend, in place of its table's; or on all of them, if `backend` is 0. It needs
+/* Gives an operator a policy on one backend, in place of its preset's; or on all of them, if `backend` is 0. It needs
  * no plugin: it sets the property that is named after the key, such as "AutocastCUDA". */
 static inline kw_registration *kw_register_autocast(kw_scope *s, const char *op, kw_key backend,
                                                     kw_autocast_policy policy) {

@@ -91,71 +91,60 @@ typedef struct kw_autograd_service {
     void (*backward)(kw_scope *s, kw_tensors outputs, kw_tensors inputs, const kw_backward_options *options);
     kw_tensors (*gradients)(kw_scope *s, kw_tensors outputs, kw_tensors inputs, const kw_backward_options *options);
     kw_tensors (*apply_function)(kw_scope *s, const kw_function *function, kw_object *state, kw_tensors inputs);
-    void (*record_call)(kw_call *c, kw_kernel below);
-    bool (*has_formula)(kw_scope *s, const kw_op *op);
-    kw_tensors (*call_vjp)(kw_scope *s, const kw_op *op, const kw_value *args, kw_tensors results, kw_tensors grads,
-                           const bool *needs_grad);
 } kw_autograd_service;
 
-/* NULL once the scope has failed. */
-static inline const kw_autograd_service *kw_autograd(kw_scope *s) {
-    static const void *found;
-    const void *table = __atomic_load_n(&found, __ATOMIC_ACQUIRE);
-    if (!table) {
-        table = kw_service(s, "autograd", sizeof(kw_autograd_service), "autograd");
-        __atomic_store_n(&found, table, __ATOMIC_RELEASE);
-    }
-    return kw_ok(s) ? (const kw_autograd_service *)table : NULL;
-}
+KW_SERVICE(autograd, "autograd")
 
-/* KW_REQUIRES_GRAD alone lags for a view whose base has since been given history. */
+/* Tensor.requires_grad. KW_REQUIRES_GRAD alone lags for a view whose base has since been given history. */
 static inline bool kw_requires_grad(kw_scope *s, kw_tensor *t) {
     if ((t->flags & KW_REQUIRES_GRAD) || !(t->flags & KW_IS_VIEW)) return (t->flags & KW_REQUIRES_GRAD) != 0;
-    return kw_autograd(s) && kw_autograd(s)->requires_grad(s, t);
+    return kw_autograd_table(s) && kw_autograd_table(s)->requires_grad(s, t);
 }
 
 /* Makes a float or complex tensor with no history a leaf, or a leaf a plain tensor again. Returns `t`. */
 static inline kw_tensor *kw_set_requires_grad(kw_scope *s, kw_tensor *t, bool required) {
-    if (kw_autograd(s)) kw_autograd(s)->set_requires_grad(s, t, required);
+    if (kw_autograd_table(s)) kw_autograd_table(s)->set_requires_grad(s, t, required);
     return t;
 }
 
 /* The operator or function that made `t`; NULL for a leaf, and for a tensor with no history. */
 static inline const char *kw_grad_fn_name(kw_scope *s, kw_tensor *t) {
-    return kw_autograd(s) ? kw_autograd(s)->grad_fn_name(s, t) : NULL;
+    return kw_autograd_table(s) ? kw_autograd_table(s)->grad_fn_name(s, t) : NULL;
 }
 
 /* PyTorch's `.grad`: the sum of what kw_backward has given `t`, or NULL. */
 static inline kw_tensor *kw_tensor_grad(kw_scope *s, kw_tensor *t) {
-    return kw_autograd(s) ? kw_autograd(s)->tensor_grad(s, t) : NULL;
+    return kw_autograd_table(s) ? kw_autograd_table(s)->tensor_grad(s, t) : NULL;
 }
 
-/* NULL clears it. */
+/* Replaces `.grad`. NULL clears it. */
 static inline void kw_set_tensor_grad(kw_scope *s, kw_tensor *t, kw_tensor *grad) {
-    if (kw_autograd(s)) kw_autograd(s)->set_tensor_grad(s, t, grad);
+    if (kw_autograd_table(s)) kw_autograd_table(s)->set_tensor_grad(s, t, grad);
 }
 
 /* Makes kw_backward fill the `.grad` of a tensor that is not a leaf. */
 static inline void kw_retain_grad(kw_scope *s, kw_tensor *t) {
-    if (kw_autograd(s)) kw_autograd(s)->retain_grad(s, t);
+    if (kw_autograd_table(s)) kw_autograd_table(s)->retain_grad(s, t);
 }
 
 /* Hooks run in the order given, once the gradient of `t` is whole. `state` may be NULL, and is retained. The result is
  * a handle for kw_remove_grad_hook. Neither may be called while another thread runs backward through `t`. */
 static inline kw_object *kw_add_grad_hook(kw_scope *s, kw_tensor *t, kw_grad_hook hook, kw_object *state) {
-    return kw_autograd(s) ? kw_autograd(s)->add_grad_hook(s, t, hook, state) : NULL;
+    return kw_autograd_table(s) ? kw_autograd_table(s)->add_grad_hook(s, t, hook, state) : NULL;
 }
 
+/* Takes the hook of a handle off its tensor. */
 static inline void kw_remove_grad_hook(kw_scope *s, kw_object *handle) {
-    if (kw_autograd(s)) kw_autograd(s)->remove_grad_hook(s, handle);
+    if (kw_autograd_table(s)) kw_autograd_table(s)->remove_grad_hook(s, handle);
 }
 
 /* Adds the gradients to the `.grad` of `inputs`, or with none, of every leaf. `options` may be NULL. */
 static inline void kw_backward_ex(kw_scope *s, kw_tensors outputs, kw_tensors inputs,
                                   const kw_backward_options *options) {
-    if (kw_autograd(s)) kw_autograd(s)->backward(s, outputs, inputs, options);
+    if (kw_autograd_table(s)) kw_autograd_table(s)->backward(s, outputs, inputs, options);
 }
 
+/* loss.backward(): adds the gradient of a one-element tensor to the `.grad` of every leaf. */
 static inline void kw_backward(kw_scope *s, kw_tensor *loss) {
     kw_tensors outputs = {&loss, 1}, every_leaf = {NULL, 0};
     kw_backward_ex(s, outputs, every_leaf, NULL);
@@ -165,7 +154,7 @@ static inline void kw_backward(kw_scope *s, kw_tensor *loss) {
 static inline kw_tensors kw_gradients(kw_scope *s, kw_tensors outputs, kw_tensors inputs,
                                       const kw_backward_options *options) {
     kw_tensors none = {NULL, 0};
-    return kw_autograd(s) ? kw_autograd(s)->gradients(s, outputs, inputs, options) : none;
+    return kw_autograd_table(s) ? kw_autograd_table(s)->gradients(s, outputs, inputs, options) : none;
 }
 
 /* Runs a custom function, and gives its outputs history. The history retains `state`, which may be NULL; `function`
@@ -173,27 +162,5 @@ static inline kw_tensors kw_gradients(kw_scope *s, kw_tensors outputs, kw_tensor
 static inline kw_tensors kw_apply_function(kw_scope *s, const kw_function *function, kw_object *state,
                                            kw_tensors inputs) {
     kw_tensors none = {NULL, 0};
-    return kw_autograd(s) ? kw_autograd(s)->apply_function(s, function, state, inputs) : none;
-}
-
-/* For a transform that keeps history on wrappers of its own. Does for `c` all that the Autograd and ADInplaceOrView
- * kernels do, with `below` in place of the redispatch; `below` gives a written argument back as the same tensor. An
- * operator with no formula goes through kw_decompose instead, if there is anything to record. This, and backward,
- * call `alias` and `clone` on wrappers, and need wrappers of the same level back. */
-static inline void kw_record_call(kw_call *c, kw_kernel below) {
-    if (kw_autograd(&c->scope)) kw_autograd(&c->scope)->record_call(c, below);
-}
-
-/* Whether the operator, or its functional counterpart, is differentiated without its decomposition. */
-static inline bool kw_has_formula(kw_scope *s, const kw_op *op) {
-    return kw_autograd(s) && kw_autograd(s)->has_formula(s, op);
-}
-
-/* The vector-Jacobian product of one call that writes nothing. `results` and `grads` have an item for each tensor
- * result; `needs_grad` and the answer have one for each tensor in `args` as kw_tensor_count counts them, so none for a
- * None. NULL is a zero gradient. A formula only calls operators, so the tensors need no history. */
-static inline kw_tensors kw_call_vjp(kw_scope *s, const kw_op *op, const kw_value *args, kw_tensors results,
-                                     kw_tensors grads, const bool *needs_grad) {
-    kw_tensors none = {NULL, 0};
-    return kw_autograd(s) ? kw_autograd(s)->call_vjp(s, op, args, results, grads, needs_grad) : none;
+    return kw_autograd_table(s) ? kw_autograd_table(s)->apply_function(s, function, state, inputs) : none;
 }

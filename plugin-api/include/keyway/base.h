@@ -1,19 +1,21 @@
-/* What every other header needs: the ABI version, handles and small views of arrays. */
+/* What every other header needs: handles and small views of arrays.
+ *
+ * A struct that starts with `struct_size` may grow at its end. Zero it, and set that field to its sizeof: 0 there
+ * stands for its size in the first minor version. Every other struct is final. Enumerations gain values, so expect
+ * ones that you do not know. */
 #pragma once
 
 #include <inttypes.h>
+#include <keyway/version.h>
 #include <stdbool.h>
 #include <stddef.h>
 
-/* A minor version adds functions, enumerators, and fields at the end of structs that start with
- * `struct_size`. Any other change is a new major version and a new soname. */
-#define KW_ABI_MAJOR 1
-#define KW_ABI_MINOR 0
-
 #ifdef __cplusplus
 #define KW_API extern "C" __attribute__((visibility("default")))
+#define KW_LITERAL(type, ...) (type{__VA_ARGS__})
 #else
 #define KW_API extern __attribute__((visibility("default")))
+#define KW_LITERAL(type, ...) ((type){__VA_ARGS__})
 #endif
 #define KW_PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
 #define KW_COUNT(array) ((int64_t)(sizeof(array) / sizeof((array)[0])))
@@ -76,6 +78,8 @@ typedef struct kw_names {
 #define KW_TENSORS(...) KW_ARRAY_OF(kw_tensors, kw_tensor *const, __VA_ARGS__)
 #define KW_VALUES(...) KW_ARRAY_OF(kw_values, const kw_value, __VA_ARGS__)
 #define KW_NAMES(...) KW_ARRAY_OF(kw_names, const char *const, __VA_ARGS__)
-#define KW_NO_INTS ((kw_ints){NULL, 0})
-#define KW_NONE_INTS ((kw_ints){NULL, -1})
-#define KW_NO_DEVICE ((kw_device){0, 0})
+
+/* An empty list; None for an optional list; and None for a Device, which is the default one. */
+#define KW_NO_INTS KW_LITERAL(kw_ints, NULL, 0)
+#define KW_NONE_INTS KW_LITERAL(kw_ints, NULL, -1)
+#define KW_NO_DEVICE KW_LITERAL(kw_device, 0, 0)

@@ -18,15 +18,19 @@ struct kw_call {
     uint8_t n_results;
     uint8_t n_returned;
     bool shape_only; /* A rule is asked for its checks and uninitialised results, and no values. */
+
+    /* The dispatcher's own, and no part of the ABI: never copy a kw_call, or take its size. */
     uint32_t internal_flags;
     const struct kw_entry *internal_entry;
     struct kw_interceptor *internal_interceptor;
 };
 
+/* The scope for everything that the kernel does. */
 static inline kw_scope *kw_call_scope(kw_call *c) {
     return &c->scope;
 }
 
+/* Whether argument `i` is other than None. */
 static inline bool kw_arg_given(const kw_call *c, int i) {
     return c->args[i].tag != KW_TAG_NONE;
 }
@@ -86,14 +90,6 @@ KW_API void kw_redispatch(kw_call *c);
 /* The same, with other arguments (unless NULL), and with `excluded` off for the calls made under it. */
 KW_API void kw_redispatch_with(kw_call *c, const kw_value *args, kw_keyset excluded);
 
-/* Stands in for kernels. It may run `kernel`, once or not at all. */
-typedef struct kw_interceptor {
-    void (*hop)(kw_call *c, kw_kernel kernel, struct kw_interceptor *self);
-} kw_interceptor;
-
-/* kw_redispatch, with every later hop of this call going through the interceptor. */
-KW_API void kw_redispatch_through(kw_call *c, kw_interceptor *interceptor);
-
 /* Passes the call to what the running kernel shadows: the kernel that it overrides, an alias, the
  * fallback. KW_UNSUPPORTED if there is nothing. */
 KW_API void kw_decline(kw_call *c);
@@ -110,9 +106,6 @@ KW_API void kw_decompose(kw_call *c);
 
 /* Runs the operator's lowering, or else its decomposition, out of the layers' sight. For dense backends. */
 KW_API void kw_lower(kw_call *c);
-
-/* For a layer that can stand aside: whether the call goes next to a backend's kernel that `takes` its key. */
-KW_API bool kw_backend_takes_key(const kw_call *c);
 
 /* For a layer that has work to do on this call. Fails, naming both keys, if the call has yet to visit a
  * layer that must be above it. */

@@ -12,19 +12,16 @@ typedef struct kw_cpu_service {
     void (*share)(int64_t n, int64_t grain, kw_cpu_task *task, void *context);
 } kw_cpu_service;
 
-/* NULL once the scope has failed. */
-static inline const kw_cpu_service *kw_cpu(kw_scope *s) {
-    return (const kw_cpu_service *)kw_service(s, "cpu", sizeof(kw_cpu_service), "cpu");
-}
+KW_SERVICE(cpu, "cpu")
 
 /* How many threads a large kernel uses. */
 static inline int kw_cpu_threads(kw_scope *s) {
-    const kw_cpu_service *cpu = kw_cpu(s);
+    const kw_cpu_service *cpu = kw_cpu_table(s);
     return cpu ? cpu->team_size(INT64_MAX, 1) : 1;
 }
 
 /* Gives each thread one run of the `n` items, of at least `grain` (1 or more), and waits for them all. */
 static inline void kw_parallel_for(kw_scope *s, int64_t n, int64_t grain, kw_cpu_task *task, void *context) {
-    const kw_cpu_service *cpu = kw_cpu(s);
+    const kw_cpu_service *cpu = kw_cpu_table(s);
     if (cpu && n > 0) cpu->share(n, grain, task, context);
 }

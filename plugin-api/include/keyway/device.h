@@ -7,10 +7,14 @@
 /* "cpu", "cuda:1", a vendor's name or a backend's key, in any letter case. It starts no driver, and the
  * device need not be present. */
 KW_API kw_device kw_parse_device(kw_scope *s, const char *text);
+
+/* The reverse: "cuda:1". The scope owns the text. */
 KW_API const char *kw_device_text(kw_scope *s, kw_device device);
 
+/* The CPU. */
 KW_API kw_device kw_host_device(void);
 
+/* Index -1 is not resolved: see kw_resolve_device. */
 static inline bool kw_same_device(kw_device a, kw_device b) {
     return a.key == b.key && a.index == b.index;
 }
@@ -35,7 +39,7 @@ typedef struct kw_storage {
     size_t bytes;
     kw_device device;
     uint64_t version; /* Counts the writes that a layer has reported with kw_storage_changed. */
-    bool is_lent;     /* kw_storage_keep has handed out its memory, so writes may go uncounted. */
+    bool is_lent;     /* Its memory has been handed out, as by DLPack, so writes may go uncounted. */
 } kw_storage;
 
 /* The scope owns the result, which is NULL once the scope has failed. */
@@ -47,17 +51,14 @@ KW_API kw_storage *kw_storage_wrap(kw_scope *s, kw_device device, void *memory, 
 /* Makes a storage at least `bytes` long, and keeps its contents. */
 KW_API void kw_storage_grow(kw_scope *s, kw_storage *storage, size_t bytes);
 
-/* An object that keeps the storage's present memory valid, even if the storage grows or is released. The scope
- * owns a reference. NULL on failure. */
-KW_API kw_object *kw_storage_keep(kw_scope *s, kw_storage *storage);
-
 /* Copies bytes between any two devices; between different backends, through the host. Within one device the copy is
  * queued on the current stream, and otherwise it has ended on return. */
 KW_API void kw_storage_copy(kw_scope *s, kw_storage *to, size_t to_offset, const kw_storage *from, size_t from_offset,
                             size_t bytes);
 
+/* Reports a write that no operator made, so that autograd refuses what it saved before. */
 KW_API void kw_storage_changed(kw_storage *storage);
 
 /* A layer's state on a storage, which retains it. NULL clears the slot. */
-KW_API void kw_storage_set(kw_scope *s, kw_storage *storage, kw_slot slot, void *object);
-KW_API void *kw_storage_get(const kw_storage *storage, kw_slot slot);
+KW_API void kw_storage_set_slot(kw_scope *s, kw_storage *storage, kw_slot slot, void *object);
+KW_API void *kw_storage_slot(const kw_storage *storage, kw_slot slot);

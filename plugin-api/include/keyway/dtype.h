@@ -30,20 +30,26 @@ typedef struct kw_dtype_info {
     uint8_t size;     /* In bytes. */
     uint8_t kind;     /* A kw_kind. */
     bool is_signed;
+    uint8_t compute; /* The kw_dtype that arithmetic on it is done in. */
+    uint8_t real;    /* That of its parts, if it is complex, and else its own. */
+    uint8_t reserved[3];
 } kw_dtype_info;
 
 /* Indexed by dtype. Rows that are unused today take the dtypes of later versions. */
 enum { KW_MAX_DTYPES = 64 };
 KW_API const kw_dtype_info kw_dtypes[KW_MAX_DTYPES];
 
+/* False for KW_NO_DTYPE, and for a number that this library does not know. */
 static inline bool kw_dtype_exists(kw_dtype dtype) {
     return (unsigned)dtype < KW_MAX_DTYPES && kw_dtypes[dtype].name != NULL;
 }
 
+/* PyTorch's name for it: "float32". */
 static inline const char *kw_dtype_name(kw_dtype dtype) {
     return kw_dtype_exists(dtype) ? kw_dtypes[dtype].name : "no dtype";
 }
 
+/* The bytes of one element. Here and below, the dtype must exist. */
 static inline size_t kw_dtype_size(kw_dtype dtype) {
     return kw_dtypes[dtype].size;
 }

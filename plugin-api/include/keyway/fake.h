@@ -16,29 +16,26 @@ typedef struct kw_fake_service {
     kw_tensor *(*convert)(kw_scope *s, kw_fake_mode *mode, kw_tensor *t, kw_device device);
 } kw_fake_service;
 
-/* NULL once the scope has failed. */
-static inline const kw_fake_service *kw_fake(kw_scope *s) {
-    static const void *found;
-    return (const kw_fake_service *)kw_service_cached(s, &found, "fake", sizeof(kw_fake_service));
-}
+KW_SERVICE(fake, "fake")
 
-/* NULL on failure. */
+/* A mode that knows no tensor yet. NULL on failure. */
 static inline kw_fake_mode *kw_fake_mode_new(kw_scope *s) {
-    return kw_fake(s) ? kw_fake(s)->mode_new(s) : NULL;
+    return kw_fake_table(s) ? kw_fake_table(s)->mode_new(s) : NULL;
 }
 
 /* A guard, under which every result is fake, a factory's too. Real tensors may be read, but not written. */
 static inline void kw_enter_fake_mode(kw_scope *s, kw_fake_mode *mode) {
-    if (kw_fake(s)) kw_push_mode(s, kw_fake(s)->mode, mode);
+    if (kw_fake_table(s)) kw_push_mode(s, kw_fake_table(s)->mode, mode);
 }
 
 /* The fake counterpart of `t`, on `device`, or with KW_NO_DEVICE on its own. The mode need not be entered. A tensor
  * converted twice gives one fake, and tensors that share a storage give fakes that do. If `t` requires gradients the
  * result is a leaf that does. A wrapper subclass is rebuilt around fake leaves. */
 static inline kw_tensor *kw_to_fake(kw_scope *s, kw_fake_mode *mode, kw_tensor *t, kw_device device) {
-    return kw_fake(s) ? kw_fake(s)->convert(s, mode, t, device) : kw_placeholder();
+    return kw_fake_table(s) ? kw_fake_table(s)->convert(s, mode, t, device) : kw_placeholder();
 }
 
+/* Whether `t` is a FakeTensor. */
 static inline bool kw_is_fake(kw_scope *s, const kw_tensor *t) {
-    return kw_fake(s) && kw_is_instance(s, t, kw_fake(s)->subclass);
+    return kw_fake_table(s) && kw_is_instance(s, t, kw_fake_table(s)->subclass);
 }

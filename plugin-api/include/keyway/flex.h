@@ -25,10 +25,12 @@ typedef struct kw_flex_service {
                             const kw_flex_options *options);
 } kw_flex_service;
 
+KW_SERVICE(flex, "flex")
+
 /* The inputs are [batch, heads, length, features], all dense or all jagged in length. The key's heads may be a divisor
  * of the query's. A query that sees no key gets zeros. `options` may be NULL. */
 static inline kw_tensor *kw_flex_attention(kw_scope *s, kw_tensor *query, kw_tensor *key, kw_tensor *value,
                                            const kw_flex_options *options) {
-    const kw_flex_service *flex = (const kw_flex_service *)kw_service(s, "flex", sizeof(kw_flex_service), "flex");
+    const kw_flex_service *flex = kw_flex_table(s);
     return flex ? flex->attention(s, query, key, value, options) : kw_placeholder();
 }

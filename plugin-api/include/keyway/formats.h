@@ -72,11 +72,7 @@ typedef struct kw_formats_service {
     void (*set_optimize)(kw_scope *s, bool on);
 } kw_formats_service;
 
-/* NULL once the scope has failed. */
-static inline const kw_formats_service *kw_formats(kw_scope *s) {
-    if (!kw_ok(s)) return NULL;
-    return (const kw_formats_service *)kw_service(s, "formats", sizeof(kw_formats_service), "formats");
-}
+KW_SERVICE(formats, "formats")
 
 /* The tensor called `name`. Without one, the scope fails and the result is the placeholder. */
 static inline kw_tensor *kw_dict_get(kw_scope *s, kw_dict dict, const char *name) {
@@ -89,7 +85,7 @@ static inline kw_tensor *kw_dict_get(kw_scope *s, kw_dict dict, const char *name
 
 /* The contiguous host tensors of a safetensors file, or the one nameless tensor of a .npy file. */
 static inline kw_dict kw_read_tensors(kw_scope *s, const char *path) {
-    const kw_formats_service *formats = kw_formats(s);
+    const kw_formats_service *formats = kw_formats_table(s);
     kw_dict none = {NULL, 0};
     return formats ? formats->read_tensors(s, path) : none;
 }
@@ -97,33 +93,33 @@ static inline kw_dict kw_read_tensors(kw_scope *s, const char *path) {
 /* Writes one tensor if `path` ends in .npy, and otherwise safetensors. NULL tensors are left out.
  * After a failure, a file that was there is as it was. */
 static inline void kw_write_tensors(kw_scope *s, const char *path, kw_dict tensors) {
-    const kw_formats_service *formats = kw_formats(s);
+    const kw_formats_service *formats = kw_formats_table(s);
     if (formats) formats->write_tensors(s, path, tensors);
 }
 
 /* Loads a .pt2 file to run on `device`, which is the default one for KW_NO_DEVICE. NULL on failure. */
 static inline kw_model *kw_model_load(kw_scope *s, const char *path, kw_device device) {
-    const kw_formats_service *formats = kw_formats(s);
+    const kw_formats_service *formats = kw_formats_table(s);
     return formats ? formats->model_load(s, path, device) : NULL;
 }
 
-/* It retains the model. NULL on failure. */
+/* A session with the model's saved state. It retains the model. NULL on failure. */
 static inline kw_session *kw_session_new(kw_scope *s, const kw_model *model) {
-    const kw_formats_service *formats = kw_formats(s);
+    const kw_formats_service *formats = kw_formats_table(s);
     return formats ? formats->session_new(s, model) : NULL;
 }
 
 /* Inputs are matched by name, nameless ones take the places left in order, and all are moved to the model's
  * device. The outputs are output_0, output_1 and so on: a number is a 0-dim tensor, and None is NULL. */
 static inline kw_dict kw_session_run(kw_scope *s, kw_session *session, kw_dict inputs) {
-    const kw_formats_service *formats = kw_formats(s);
+    const kw_formats_service *formats = kw_formats_table(s);
     kw_dict none = {NULL, 0};
     return formats ? formats->session_run(s, session, inputs) : none;
 }
 
 /* Gives the session's own tensors the model's values again. */
 static inline void kw_session_reset(kw_scope *s, kw_session *session) {
-    const kw_formats_service *formats = kw_formats(s);
+    const kw_formats_service *formats = kw_formats_table(s);
     if (formats) formats->session_reset(s, session);
 }
 
@@ -134,13 +130,13 @@ static inline kw_dict kw_model_run(kw_scope *s, const kw_model *model, kw_dict i
 
 /* A guard. While it is off, this thread runs models node by node, and no backend compiles them. It starts on. */
 static inline void kw_set_optimize(kw_scope *s, bool on) {
-    const kw_formats_service *formats = kw_formats(s);
+    const kw_formats_service *formats = kw_formats_table(s);
     if (formats) formats->set_optimize(s, on);
 }
 
 /* Writes a traced graph as a .pt2 file for the CPU, which kw_model_load and torch.export.load read. `state` may be
  * NULL. After a failure, a file that was there is as it was. */
 static inline void kw_graph_save(kw_scope *s, const char *path, const kw_graph *graph, const kw_graph_state *state) {
-    const kw_formats_service *formats = kw_formats(s);
+    const kw_formats_service *formats = kw_formats_table(s);
     if (formats) formats->graph_save(s, path, graph, state);
 }

@@ -1,5 +1,5 @@
 /* Function transforms, as in torch.func. The plugin "functorch" serves these calls. They nest in any order, and the
- * scope owns every result. docs/transforms.md describes them. */
+ * scope owns every result. */
 #pragma once
 
 #include <keyway/runtime.h>
@@ -13,7 +13,7 @@ typedef struct kw_closure {
     kw_object *owner; /* Keeps `data` alive, or is NULL. Retain it to use the function after its scope has closed. */
 } kw_closure;
 
-/* No outputs once the scope has failed. */
+/* Calls `f`. No outputs once the scope has failed. */
 static inline kw_tensors kw_apply(kw_scope *s, kw_closure f, kw_tensors inputs) {
     kw_tensors none = {NULL, 0};
     if (!KW_CHECK(s, f.call, "no function was given")) return none;
@@ -48,35 +48,25 @@ typedef struct kw_vmap_options {
     kw_randomness randomness;
 } kw_vmap_options;
 
-typedef struct kw_derivative_options {
+typedef struct kw_func_options {
     size_t struct_size;
     kw_ints argnums; /* The inputs to differentiate by. An empty list means the first. */
     int64_t n_aux;   /* So many of the last outputs are not differentiated, and follow the derivatives. */
     bool with_value; /* The other outputs follow the derivatives too, ahead of those. */
-} kw_derivative_options;
+} kw_func_options;
 
-typedef enum kw_derivative_kind {
-    KW_GRADIENT,
-    KW_JACOBIAN_REVERSE,
-    KW_JACOBIAN_FORWARD,
-    KW_HESSIAN
-} kw_derivative_kind;
+typedef enum kw_func_kind { KW_FUNC_GRAD, KW_FUNC_JACREV, KW_FUNC_JACFWD, KW_FUNC_HESSIAN } kw_func_kind;
 
 typedef struct kw_func_service {
     size_t struct_size;
     kw_closure (*vmap)(kw_scope *s, kw_closure f, const kw_vmap_options *options);
-    kw_closure (*derivative)(kw_scope *s, kw_derivative_kind kind, kw_closure f, const kw_derivative_options *options);
+    kw_closure (*derivative)(kw_scope *s, kw_func_kind kind, kw_closure f, const kw_func_options *options);
     kw_tensors (*vjp)(kw_scope *s, kw_closure f, kw_tensors primals, kw_closure *pullback);
     kw_tensors (*jvp)(kw_scope *s, kw_closure f, kw_tensors primals, kw_tensors tangents, kw_tensors *output_tangents);
     int64_t (*loop_count)(void);
-
-    /* For autograd: fails if a transform would lose a derivative through a custom function of these inputs. */
-    void (*check_custom_function)(kw_scope *s, kw_tensors inputs);
 } kw_func_service;
 
-static inline const kw_func_service *kw_func_table(kw_scope *s) {
-    return (const kw_func_service *)kw_service(s, "func", sizeof(kw_func_service), "functorch");
-}
+KW_SERVICE(func, "functorch")
 
 /* f over every slice of its inputs, with the results stacked. Options may be NULL, here and below, and are copied. */
 static inline kw_closure kw_func_vmap(kw_scope *s, kw_closure f, const kw_vmap_options *options) {
@@ -84,29 +74,31 @@ static inline kw_closure kw_func_vmap(kw_scope *s, kw_closure f, const kw_vmap_o
     return func ? func->vmap(s, f, options) : f;
 }
 
-static inline kw_closure kw_func_derivative(kw_scope *s, kw_derivative_kind kind, kw_closure f,
-                                            const kw_derivative_options *options) {
+/* One of the four functions below, by its kind. */
+static inline kw_closure kw_func_derivative(kw_scope *s, kw_func_kind kind, kw_closure f,
+                                            const kw_func_options *options) {
     const kw_func_service *func = kw_func_table(s);
     return func ? func->derivative(s, kind, f, options) : f;
 }
 
 /* The gradients of f's one 0-dim output, one for each of `argnums`. */
-static inline kw_closure kw_func_grad(kw_scope *s, kw_closure f, const kw_derivative_options *options) {
-    return kw_func_derivative(s, KW_GRADIENT, f, options);
+static inline kw_closure kw_func_grad(kw_scope *s, kw_closure f, const kw_func_options *options) {
+    return kw_func_derivative(s, KW_FUNC_GRAD, f, options);
 }
 
 /* For each output, a Jacobian for each of `argnums`, with the output's sizes followed by the input's. */
-static inline kw_closure kw_func_jacrev(kw_scope *s, kw_closure f, const kw_derivative_options *options) {
-    return kw_func_derivative(s, KW_JACOBIAN_REVERSE, f, options);
+static inline kw_closure kw_func_jacrev(kw_scope *s, kw_closure f, const kw_func_options *options) {
+    return kw_func_derivative(s, KW_FUNC_JACREV, f, options);
 }
 
-static inline kw_closure kw_func_jacfwd(kw_scope *s, kw_closure f, const kw_derivative_options *options) {
-    return kw_func_derivative(s, KW_JACOBIAN_FORWARD, f, options);
+/* The same in forward mode, which is cheaper where there are fewer inputs than outputs. */
+static inline kw_closure kw_func_jacfwd(kw_scope *s, kw_closure f, const kw_func_options *options) {
+    return kw_func_derivative(s, KW_FUNC_JACFWD, f, options);
 }
 
 /* jacfwd of jacrev. */
-static inline kw_closure kw_func_hessian(kw_scope *s, kw_closure f, const kw_derivative_options *options) {
-    return kw_func_derivative(s, KW_HESSIAN, f, options);
+static inline kw_closure kw_func_hessian(kw_scope *s, kw_closure f, const kw_func_options *options) {
+    return kw_func_derivative(s, KW_FUNC_HESSIAN, f, options);
 }
 
 /* f's outputs. `*pullback` takes a cotangent or NULL for each of them, any number of times, and gives a gradient for

@@ -1,5 +1,5 @@
 /* Functionalization: running code that writes to tensors so that the layers below see no write. The scope owns every
- * result. docs/transforms.md describes it. */
+ * result. */
 #pragma once
 
 #include <keyway/hooks.h>
@@ -26,42 +26,37 @@ typedef struct kw_functionalize_service {
     kw_values (*run)(kw_scope *s, kw_procedure f, kw_tensors inputs, kw_view_policy views);
 } kw_functionalize_service;
 
-/* NULL once the scope has failed. */
-static inline const kw_functionalize_service *kw_functionalizer(kw_scope *s) {
-    static const void *found;
-    return (const kw_functionalize_service *)kw_service_cached(s, &found, "functionalize",
-                                                               sizeof(kw_functionalize_service));
-}
+KW_SERVICE(functionalize, "functionalize")
 
 /* torch.func.functionalize. The only writes that reach the layers below come last, and store the inputs that `f` has
  * changed. Inputs may share storages, and gradients flow to them. No outputs after a failure. */
 static inline kw_values kw_functionalize(kw_scope *s, kw_procedure f, kw_tensors inputs, kw_view_policy views) {
     kw_values none = {NULL, 0};
-    return kw_functionalizer(s) ? kw_functionalizer(s)->run(s, f, inputs, views) : none;
+    return kw_functionalize_table(s) ? kw_functionalize_table(s)->run(s, f, inputs, views) : none;
 }
 
 /* Its steps. */
 
 /* A guard, under which every new tensor has the Functionalize key, a factory's too. */
 static inline void kw_enter_functionalize(kw_scope *s, kw_view_policy views) {
-    if (kw_functionalizer(s)) kw_functionalizer(s)->enter(s, views);
+    if (kw_functionalize_table(s)) kw_functionalize_table(s)->enter(s, views);
 }
 
 /* Wrappers with the Functionalize key, which alias each other as `inputs` do. Writes to them leave `inputs` alone. */
 static inline kw_tensors kw_to_functional(kw_scope *s, kw_tensors inputs) {
     kw_tensors none = {NULL, 0};
-    return kw_functionalizer(s) ? kw_functionalizer(s)->wrap(s, inputs) : none;
+    return kw_functionalize_table(s) ? kw_functionalize_table(s)->wrap(s, inputs) : none;
 }
 
 /* What a wrapper holds now. Any other tensor comes back as it is. */
 static inline kw_tensor *kw_from_functional(kw_scope *s, kw_tensor *t) {
-    return kw_functionalizer(s) ? kw_functionalizer(s)->unwrap(s, t) : kw_placeholder();
+    return kw_functionalize_table(s) ? kw_functionalize_table(s)->unwrap(s, t) : kw_placeholder();
 }
 
 /* Unwraps `outputs`, and then gives each input the values and the geometry of its wrapper, if they have changed. */
 static inline kw_values kw_finish_functional(kw_scope *s, kw_tensors inputs, kw_tensors wrappers, kw_values outputs) {
     kw_values none = {NULL, 0};
-    return kw_functionalizer(s) ? kw_functionalizer(s)->finish(s, inputs, wrappers, outputs) : none;
+    return kw_functionalize_table(s) ? kw_functionalize_table(s)->finish(s, inputs, wrappers, outputs) : none;
 }
 
 /* Of the plugin "functional": the same at the Python key, so that modes and subclasses may lie on either side of it.
@@ -72,8 +67,4 @@ typedef struct kw_functional_service {
     const kw_mode *mode;
 } kw_functional_service;
 
-/* NULL once the scope has failed. */
-static inline const kw_functional_service *kw_functional(kw_scope *s) {
-    static const void *found;
-    return (const kw_functional_service *)kw_service_cached(s, &found, "functional", sizeof(kw_functional_service));
-}
+KW_SERVICE(functional, "functional")

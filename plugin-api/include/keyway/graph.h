@@ -14,12 +14,15 @@ typedef struct kw_node {
     int64_t n_results;
 } kw_node;
 
+/* An argument or output that stands for the value of this number. */
 static inline kw_value kw_ref(int64_t value) {
     return kw_tagged(KW_TAG_REF, value);
 }
 
 /* Building. The scope owns the graph, which copies or retains whatever it is given. */
 KW_API kw_graph *kw_graph_new(kw_scope *s);
+
+/* Returns the number of the new value. kw_graph_run takes the inputs in this order. */
 KW_API int64_t kw_graph_add_input(kw_scope *s, kw_graph *graph);
 
 /* `args` and `names` are as for kw_bind. Returns the number of the first result. */
@@ -35,7 +38,7 @@ KW_API void kw_graph_finish(kw_scope *s, kw_graph *graph, kw_values outputs);
 /* Releases each value after its last use. The scope owns the outputs; there are none after a failure. */
 KW_API kw_values kw_graph_run(kw_scope *s, const kw_graph *graph, kw_values inputs);
 
-/* Reading. */
+/* Reading: the numbers of its inputs, its outputs, and its nodes and labels by position. The graph owns the results. */
 KW_API kw_ints kw_graph_inputs(const kw_graph *graph);
 KW_API kw_values kw_graph_outputs(const kw_graph *graph);
 KW_API int64_t kw_graph_value_count(const kw_graph *graph);

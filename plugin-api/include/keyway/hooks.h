@@ -89,14 +89,11 @@ typedef struct kw_hooks_service {
     void (*correct_aliasing)(kw_scope *s, const kw_op *op, const kw_value *args, kw_value *results);
 } kw_hooks_service;
 
-/* NULL once the scope has failed. */
-static inline const kw_hooks_service *kw_hooks(kw_scope *s) {
-    static const void *found;
-    return (const kw_hooks_service *)kw_service_cached(s, &found, "hooks", sizeof(kw_hooks_service));
-}
+KW_SERVICE(hooks, "hooks")
 
 /* Inside a hook. */
 
+/* The running hook's state, subclass and tensor. */
 static inline kw_hook *kw_this_hook(const kw_call *c) {
     return (kw_hook *)c->data;
 }
@@ -110,7 +107,7 @@ static inline void kw_hook_decline(kw_call *c) {
 /* Passes the call on as it is, and fills c->results: from a mode to the next one, from a subclass past all subclasses,
  * and from an override to the kernel that it replaces. */
 static inline void kw_hook_forward(kw_call *c) {
-    if (kw_hooks(&c->scope)) kw_hooks(&c->scope)->forward(c);
+    if (kw_hooks_table(&c->scope)) kw_hooks_table(&c->scope)->forward(c);
 }
 
 /* Calls the operator again from the top, with other arguments, and fills c->results. */
@@ -121,48 +118,49 @@ static inline void kw_hook_call(kw_call *c, const kw_value *args) {
 
 /* Runs the operator's decomposition. The hook sees its calls, even if it is a mode's. */
 static inline void kw_hook_decompose(kw_call *c) {
-    if (kw_hooks(&c->scope)) kw_hooks(&c->scope)->decompose(c);
+    if (kw_hooks_table(&c->scope)) kw_hooks_table(&c->scope)->decompose(c);
 }
 
 /* For a wrapper: calls the operator with each tensor of the hook's subclass replaced by its inner tensor `index`. */
 static inline kw_values kw_hook_call_inner(kw_call *c, int64_t index) {
     kw_values none = {NULL, 0};
-    return kw_hooks(&c->scope) ? kw_hooks(&c->scope)->call_inner(c, index) : none;
+    return kw_hooks_table(&c->scope) ? kw_hooks_table(&c->scope)->call_inner(c, index) : none;
 }
 
 /* Gives the results of `n_inner` such calls, each tensor wrapped together with its counterparts, and with the context
  * of the hook's tensor. Results that are not tensors are those of the first call. */
 static inline void kw_hook_return_wrapped(kw_call *c, const kw_values *results, int64_t n_inner) {
-    if (kw_hooks(&c->scope)) kw_hooks(&c->scope)->return_wrapped(c, results, n_inner);
+    if (kw_hooks_table(&c->scope)) kw_hooks_table(&c->scope)->return_wrapped(c, results, n_inner);
 }
 
 /* A guard, for a dispatch hook: the thread's include and exclude sets are again as PythonTLSSnapshot found them at the
  * top of the call, so that autograd and the other layers see the hook's own calls. */
 static inline void kw_restore_call_keys(kw_scope *s) {
-    if (kw_hooks(s)) kw_hooks(s)->restore_call_keys(s);
+    if (kw_hooks_table(s)) kw_hooks_table(s)->restore_call_keys(s);
 }
 
 /* Modes and overrides. These are guards. `state` is an object, which is retained, or NULL. To switch a whole stage off,
  * exclude its key: FunctionHooks or Python. */
 
+/* Puts the mode on this thread's stacks. */
 static inline void kw_push_mode(kw_scope *s, const kw_mode *mode, void *state) {
-    if (kw_hooks(s)) kw_hooks(s)->push_mode(s, mode, state);
+    if (kw_hooks_table(s)) kw_hooks_table(s)->push_mode(s, mode, state);
 }
 
 /* NULL if there is none. The thread holds the stack until it changes. */
 static inline const kw_mode_stack *kw_modes(kw_scope *s, kw_hook_stage stage) {
-    return kw_hooks(s) ? kw_hooks(s)->modes(s, stage) : NULL;
+    return kw_hooks_table(s) ? kw_hooks_table(s)->modes(s, stage) : NULL;
 }
 
 /* With `rest` of the present stack this pops a mode, and with NULL, all. */
 static inline void kw_set_modes(kw_scope *s, kw_hook_stage stage, const kw_mode_stack *stack) {
-    if (kw_hooks(s)) kw_hooks(s)->set_modes(s, stage, stack);
+    if (kw_hooks_table(s)) kw_hooks_table(s)->set_modes(s, stage, stack);
 }
 
 /* PythonDispatcher: on this thread, `hook` runs where a call of `op` reaches `key`, in place of the kernel there. A
  * functionality's bare name, such as Autograd, stands for it on every backend. The newest override wins. */
 static inline void kw_override_kernel(kw_scope *s, const kw_op *op, kw_key key, kw_kernel hook, void *state) {
-    if (kw_hooks(s)) kw_hooks(s)->override_kernel(s, op, key, hook, state);
+    if (kw_hooks_table(s)) kw_hooks_table(s)->override_kernel(s, op, key, hook, state);
 }
 
 /* Tensors of subclasses. */
@@ -170,21 +168,22 @@ static inline void kw_override_kernel(kw_scope *s, const kw_op *op, kw_key key, 
 /* A wrapper that follows its first inner tensor: it has that one's geometry, storage and lazy bits, even after a call
  * changes them in place. It has no history. */
 static inline kw_tensor *kw_wrap(kw_scope *s, kw_parts parts) {
-    return kw_hooks(s) ? kw_hooks(s)->wrap(s, &parts) : kw_placeholder();
+    return kw_hooks_table(s) ? kw_hooks_table(s)->wrap(s, &parts) : kw_placeholder();
 }
 
 /* Puts a tensor that no other thread uses in a subclass, or with NULL for that, takes it out. It may have memory of its
  * own, or be a kw_tensor_shell with any geometry. Returns `t`. */
 static inline kw_tensor *kw_set_subclass(kw_scope *s, kw_tensor *t, kw_parts parts) {
-    if (kw_hooks(s)) kw_hooks(s)->set_subclass(s, t, &parts);
+    if (kw_hooks_table(s)) kw_hooks_table(s)->set_subclass(s, t, &parts);
     return t;
 }
 
 /* What kw_wrap or kw_set_subclass was given, which `t` owns. NULL for a plain tensor, and once the scope has failed. */
 static inline const kw_parts *kw_parts_of(kw_scope *s, const kw_tensor *t) {
-    return kw_hooks(s) ? kw_hooks(s)->parts_of(t) : NULL;
+    return kw_hooks_table(s) ? kw_hooks_table(s)->parts_of(t) : NULL;
 }
 
+/* Whether `t` is of the subclass, or of one that descends from it. */
 static inline bool kw_is_instance(kw_scope *s, const kw_tensor *t, const kw_subclass *subclass) {
     const kw_parts *parts = kw_parts_of(s, t);
     const kw_subclass *found = parts ? parts->subclass : NULL;
@@ -195,22 +194,22 @@ static inline bool kw_is_instance(kw_scope *s, const kw_tensor *t, const kw_subc
 /* __tensor_flatten__, one level deep. A plain tensor has no inner tensors, nor has a fake one. */
 static inline kw_parts kw_flatten_subclass(kw_scope *s, kw_tensor *t) {
     kw_parts none = {NULL, {NULL, 0}, NULL, {0, 0}};
-    return kw_hooks(s) ? kw_hooks(s)->flatten(s, t) : none;
+    return kw_hooks_table(s) ? kw_hooks_table(s)->flatten(s, t) : none;
 }
 
 /* The tensors that `t` flattens to at any depth, in order: itself, if it has no inner ones. */
 static inline kw_tensors kw_leaves(kw_scope *s, kw_tensor *t) {
     kw_tensors none = {NULL, 0};
-    return kw_hooks(s) ? kw_hooks(s)->leaves(s, t) : none;
+    return kw_hooks_table(s) ? kw_hooks_table(s)->leaves(s, t) : none;
 }
 
 /* The reverse: wrappers nested as in `like`, around as many other leaves. */
 static inline kw_tensor *kw_with_leaves(kw_scope *s, kw_tensor *like, kw_tensors leaves) {
-    return kw_hooks(s) ? kw_hooks(s)->with_leaves(s, like, leaves) : kw_placeholder();
+    return kw_hooks_table(s) ? kw_hooks_table(s)->with_leaves(s, like, leaves) : kw_placeholder();
 }
 
 /* Makes results alias as the schema says: a view of a wrapper shares its storage, and a result that is a written
  * argument becomes that argument, which takes its geometry. It is done after every subclass's dispatch hook. */
 static inline void kw_correct_aliasing(kw_scope *s, const kw_op *op, const kw_value *args, kw_value *results) {
-    if (kw_hooks(s)) kw_hooks(s)->correct_aliasing(s, op, args, results);
+    if (kw_hooks_table(s)) kw_hooks_table(s)->correct_aliasing(s, op, args, results);
 }

@@ -15,26 +15,23 @@ typedef struct kw_logging_service {
     kw_logger *(*logger_new)(kw_scope *s, FILE *stream, bool stops_at_nan);
 } kw_logging_service;
 
-/* NULL once the scope has failed. */
-static inline const kw_logging_service *kw_logging(kw_scope *s) {
-    static const void *found;
-    return (const kw_logging_service *)kw_service_cached(s, &found, "logging", sizeof(kw_logging_service));
-}
+KW_SERVICE(logging, "logging")
 
 /* Each call is a line of `stream`, which must stay open, unless that is NULL. With `stops_at_nan`, a call fails if it
  * makes a NaN from arguments that have none. NULL on failure. */
 static inline kw_logger *kw_logger_new(kw_scope *s, FILE *stream, bool stops_at_nan) {
-    return kw_logging(s) ? kw_logging(s)->logger_new(s, stream, stops_at_nan) : NULL;
+    return kw_logging_table(s) ? kw_logging_table(s)->logger_new(s, stream, stops_at_nan) : NULL;
 }
 
 /* A guard: logs every call of the thread. */
 static inline void kw_enter_logging_mode(kw_scope *s, kw_logger *logger) {
-    if (kw_logging(s) && KW_CHECK(s, logger, "no logger was given")) kw_push_mode(s, kw_logging(s)->mode, logger);
+    if (kw_logging_table(s) && KW_CHECK(s, logger, "no logger was given"))
+        kw_push_mode(s, kw_logging_table(s)->mode, logger);
 }
 
 /* A wrapper with no history that logs the calls on `t`, and on all that is computed from it. */
 static inline kw_tensor *kw_logging_tensor(kw_scope *s, kw_tensor *t, kw_logger *logger) {
-    if (!kw_logging(s) || !KW_CHECK(s, logger, "no logger was given")) return kw_placeholder();
-    kw_parts parts = {kw_logging(s)->subclass, {&t, 1}, logger, {0, 0}};
+    if (!kw_logging_table(s) || !KW_CHECK(s, logger, "no logger was given")) return kw_placeholder();
+    kw_parts parts = {kw_logging_table(s)->subclass, {&t, 1}, logger, {0, 0}};
     return kw_wrap(s, parts);
 }

@@ -12,23 +12,19 @@ typedef struct kw_masked_service {
     kw_tensor *(*mask_of)(kw_scope *s, kw_tensor *t);
 } kw_masked_service;
 
-/* NULL once the scope has failed. */
-static inline const kw_masked_service *kw_masked(kw_scope *s) {
-    static const void *found;
-    return (const kw_masked_service *)kw_service_cached(s, &found, "masked", sizeof(kw_masked_service));
-}
+KW_SERVICE(masked, "masked")
 
 /* It shares `data`, to which gradients flow, and copies `mask`: bools of the same shape, true for what is kept. */
 static inline kw_tensor *kw_masked_tensor(kw_scope *s, kw_tensor *data, kw_tensor *mask) {
-    return kw_masked(s) ? kw_masked(s)->make(s, data, mask) : kw_placeholder();
+    return kw_masked_table(s) ? kw_masked_table(s)->make(s, data, mask) : kw_placeholder();
 }
 
 /* A new plain tensor, with the number `fill` for each hidden element. Gradients flow through it. */
 static inline kw_tensor *kw_masked_to_tensor(kw_scope *s, kw_tensor *t, kw_value fill) {
-    return kw_masked(s) ? kw_masked(s)->filled(s, t, fill) : kw_placeholder();
+    return kw_masked_table(s) ? kw_masked_table(s)->filled(s, t, fill) : kw_placeholder();
 }
 
 /* A copy of the mask; all true for a plain tensor. */
-static inline kw_tensor *kw_mask_of(kw_scope *s, kw_tensor *t) {
-    return kw_masked(s) ? kw_masked(s)->mask_of(s, t) : kw_placeholder();
+static inline kw_tensor *kw_masked_get_mask(kw_scope *s, kw_tensor *t) {
+    return kw_masked_table(s) ? kw_masked_table(s)->mask_of(s, t) : kw_placeholder();
 }

@@ -16,11 +16,9 @@ typedef struct kw_meta_service {
     void (*reset_peak)(void);
 } kw_meta_service;
 
-static inline const kw_meta_service *kw_meta_table(kw_scope *s) {
-    return (const kw_meta_service *)kw_service(s, "meta", sizeof(kw_meta_service), "meta");
-}
+KW_SERVICE(meta, "meta")
 
-/* Zeros once the scope has failed. */
+/* What is live now, and the most that has been. Zeros once the scope has failed. */
 static inline kw_meta_usage kw_meta_memory(kw_scope *s) {
     const kw_meta_service *meta = kw_meta_table(s);
     kw_meta_usage none = {0, 0};

@@ -18,7 +18,7 @@ struct kw_object {
 /* A zeroed object of `bytes`, header included, that the scope owns. NULL once the scope has failed. */
 KW_API void *kw_object_new(kw_scope *s, const kw_type *type, size_t bytes);
 
-/* Both take NULL. */
+/* Take and give up a reference of the caller's own, on any thread. Both take NULL. */
 KW_API void *kw_object_retain(void *object);
 KW_API void kw_object_release(void *object);
 

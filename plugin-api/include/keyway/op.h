@@ -38,8 +38,11 @@ KW_API const kw_op *kw_op_named(kw_scope *s, const char *name);
 /* The same, but KW_UNSUPPORTED, with the nearest name, if it has no schema. NULL on failure. */
 KW_API const kw_op *kw_find_op(kw_scope *s, const char *name);
 
+/* With its namespace and overload: "aten::add.Tensor". */
 KW_API const char *kw_op_name(const kw_op *op);
 KW_API const kw_schema *kw_op_schema(const kw_op *op); /* NULL until it is defined. */
+
+/* Whether it was defined with this word among its tags. */
 KW_API bool kw_op_has_tag(const kw_op *op, const char *tag);
 
 /* The position of the argument called `name`, or -1. */

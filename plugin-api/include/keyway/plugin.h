@@ -80,8 +80,6 @@ typedef struct kw_backend {
     int32_t dlpack_type; /* The DLDeviceType whose `data` its handles are, or 0. */
     bool lost_in_fork;   /* Once `count` has run, the child of a fork gets an error, and calls none of these. */
 
-    const struct kw_device_hooks *internal_hooks;
-
     /* Graphs: `compile` and `run` or neither. Once a model has run `plain_runs` times on inputs of some shapes, its
      * constants are folded, and each stretch of the nodes that the backend claims is compiled for those shapes.
      *
@@ -121,8 +119,8 @@ KW_API const kw_backend *kw_backend_of(kw_key backend);
 /* Compiled programs on disk, in the folder that the setting `cache` of a backend of kw_add_backend names. `key` must
  * spell out all that the bytes depend on. The scope owns what is found; NULL is a miss. If a program cannot be stored,
  * the next process only compiles again. */
-KW_API const void *kw_cache_find(kw_scope *s, const char *backend, const char *key, size_t *size);
-KW_API void kw_cache_store(kw_scope *s, const char *backend, const char *key, const void *bytes, size_t size);
+KW_API const void *kw_program_cache_find(kw_scope *s, const char *backend, const char *key, size_t *size);
+KW_API void kw_program_cache_store(kw_scope *s, const char *backend, const char *key, const void *bytes, size_t size);
 
 /* Offers a table of functions to kw_service. It starts with its size, and only ever grows at the end. */
 KW_API void kw_provide(kw_scope *s, const char *name, const void *table);
@@ -130,8 +128,13 @@ KW_API void kw_provide(kw_scope *s, const char *name, const void *table);
 /* A setting of keyway.conf. Asking for one during init is what makes its name valid. A value that does
  * not fit makes kw_start fail with the file and line. */
 KW_API const char *kw_setting(kw_scope *s, const char *section, const char *name, const char *otherwise);
+
+/* A whole number from `min` to `max`. */
 KW_API int64_t kw_setting_int(kw_scope *s, const char *section, const char *name, int64_t min, int64_t max,
                               int64_t otherwise);
+
+/* The value may be true, on, yes or 1; or false, off, no or 0. */
+KW_API bool kw_setting_bool(kw_scope *s, const char *section, const char *name, bool otherwise);
 
 /* The position of the value among `choices`. */
 KW_API int64_t kw_setting_choice(kw_scope *s, const char *section, const char *name, kw_names choices,

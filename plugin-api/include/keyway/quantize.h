@@ -17,30 +17,26 @@ typedef struct kw_quantize_service {
     kw_graph *(*describe)(kw_scope *s, const kw_graph *graph, kw_values sample);
 } kw_quantize_service;
 
-/* NULL once the scope has failed. */
-static inline const kw_quantize_service *kw_quantizer(kw_scope *s) {
-    static const void *found;
-    return (const kw_quantize_service *)kw_service_cached(s, &found, "quantized", sizeof(kw_quantize_service));
-}
+KW_SERVICE(quantize, "quantized")
 
 /* Folds batch norms into convolutions, quantizes the weights, and puts observers before the operators that will take
  * integers. Each run of the result calibrates them, so only one thread may run it. It is for the sizes of `sample`. */
 static inline kw_graph *kw_quantize_prepare(kw_scope *s, const kw_model *model, kw_values sample,
                                             kw_activations activations) {
-    return kw_quantizer(s) ? kw_quantizer(s)->prepare(s, model, sample, activations) : NULL;
+    return kw_quantize_table(s) ? kw_quantize_table(s)->prepare(s, model, sample, activations) : NULL;
 }
 
 /* Replaces each observer by a quantize and dequantize pair that covers what it has seen. */
 static inline kw_graph *kw_quantize_convert(kw_scope *s, const kw_graph *prepared) {
-    return kw_quantizer(s) ? kw_quantizer(s)->convert(s, prepared) : NULL;
+    return kw_quantize_table(s) ? kw_quantize_table(s)->convert(s, prepared) : NULL;
 }
 
 /* Replaces float operators on dequantized values, and an add, relu and quantize after them, by integer operators. */
 static inline kw_graph *kw_quantize_fuse(kw_scope *s, const kw_graph *graph) {
-    return kw_quantizer(s) ? kw_quantizer(s)->fuse(s, graph) : NULL;
+    return kw_quantize_table(s) ? kw_quantize_table(s)->fuse(s, graph) : NULL;
 }
 
 /* Runs the graph once, and gives a copy whose values have the names and examples that kw_graph_save needs. */
 static inline kw_graph *kw_quantize_describe(kw_scope *s, const kw_graph *graph, kw_values sample) {
-    return kw_quantizer(s) ? kw_quantizer(s)->describe(s, graph, sample) : NULL;
+    return kw_quantize_table(s) ? kw_quantize_table(s)->describe(s, graph, sample) : NULL;
 }

@@ -21,9 +21,7 @@ typedef struct kw_random_service {
     void (*seed)(kw_scope *s, kw_object *generator, uint64_t seed);
 } kw_random_service;
 
-static inline const kw_random_service *kw_random_table(kw_scope *s) {
-    return (const kw_random_service *)kw_service(s, "random", sizeof(kw_random_service), "aten");
-}
+KW_SERVICE(random, "aten")
 
 /* An object for a Generator argument. The scope owns it; it is NULL once the scope has failed. */
 static inline kw_object *kw_generator_new(kw_scope *s, uint64_t seed) {
@@ -38,6 +36,7 @@ static inline kw_random_state kw_generator_advance(kw_scope *s, kw_object *gener
     return table ? table->advance(s, generator, blocks) : none;
 }
 
+/* Saves a generator's state, and puts it back. */
 static inline kw_random_state kw_generator_state(kw_scope *s, kw_object *generator) {
     return kw_generator_advance(s, generator, 0);
 }

@@ -40,7 +40,10 @@ typedef struct kw_kernel_spec {
     const char *takes;
 } kw_kernel_spec;
 
+/* Registers a kernel or a fallback. The spec is copied, but `data` must outlive the registration. */
 KW_API kw_registration *kw_register(kw_scope *s, const kw_kernel_spec *spec);
+
+/* Short forms of it, for one operator, and for every operator that has no kernel at `key`. */
 KW_API kw_registration *kw_register_kernel(kw_scope *s, const char *op, kw_key key, kw_kernel kernel);
 KW_API kw_registration *kw_register_fallback(kw_scope *s, kw_key key, kw_kernel kernel);
 

@@ -5,17 +5,17 @@
 
 struct kw_plugin;
 
-typedef struct kw_options {
+typedef struct kw_start_options {
     size_t struct_size;
     const char *config;                     /* A file to read in place of the one that would be found. */
     kw_names plugin_dirs;                   /* Searched as well as the default and configured ones. */
     kw_names settings;                      /* "section.name=value"; these win over the file. */
     const struct kw_plugin *const *plugins; /* Linked into the program. The list ends with NULL. */
-} kw_options;
+} kw_start_options;
 
 /* Call it before any operator. `options` may be NULL. A later call takes no options, and only repeats
  * the first one's outcome. A bad configuration is an error; a bad plugin is skipped (see kw_plugins). */
-KW_API void kw_start(kw_scope *s, const kw_options *options);
+KW_API void kw_start(kw_scope *s, const kw_start_options *options);
 
 /* Loads one more plugin. A file that is already loaded, under whatever path, is left as it is. */
 KW_API void kw_load_plugin(kw_scope *s, const char *path);
@@ -24,14 +24,18 @@ KW_API void kw_load_plugin(kw_scope *s, const char *path);
  * The headers of the services wrap this. */
 KW_API const void *kw_service(kw_scope *s, const char *name, size_t min_size, const char *plugin);
 
-/* The same for a service that has its plugin's name, remembered in `*cache`. NULL once the scope has failed. */
-static inline const void *kw_service_cached(kw_scope *s, const void **cache, const char *name, size_t min_size) {
-    const void *table = __atomic_load_n(cache, __ATOMIC_ACQUIRE);
-    if (__builtin_expect(table == NULL, 0)) {
-        table = kw_service(s, name, min_size, name);
-        if (table) __atomic_store_n(cache, table, __ATOMIC_RELEASE);
+/* Defines kw_NAME_table(s), which gives the kw_NAME_service that `plugin` provides as "NAME", and remembers it. It
+ * gives NULL once the scope has failed. */
+#define KW_SERVICE(name, plugin)                                                                                       \
+    static inline const kw_##name##_service *kw_##name##_table(kw_scope *s) {                                          \
+        static const void *found;                                                                                      \
+        const void *table = __atomic_load_n(&found, __ATOMIC_ACQUIRE);                                                 \
+        if (__builtin_expect(table == NULL, 0)) {                                                                      \
+            table = kw_service(s, #name, sizeof(kw_##name##_service), plugin);                                         \
+            if (table) __atomic_store_n(&found, table, __ATOMIC_RELEASE);                                              \
+        }                                                                                                              \
+        return kw_ok(s) ? (const kw_##name##_service *)table : NULL;                                                   \
     }
-    return kw_ok(s) ? table : NULL;
-}
 
+/* The library's release, as "major.minor.patch". It needs no kw_start. */
 KW_API const char *kw_version(void);

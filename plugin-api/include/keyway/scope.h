@@ -25,12 +25,13 @@ struct kw_scope {
     kw_scope *parent;
 };
 
+/* A new scope, whose error goes nowhere: read it before you close the scope. */
 KW_API kw_scope kw_scope_open(void);
 
 /* A scope that starts out failed if `parent` has failed, and hands its error to `parent` when it closes. */
 KW_API kw_scope kw_scope_within(kw_scope *parent);
 
-/* Releases the scope's temporaries and undoes its guards. An error stays. */
+/* Both release the scope's temporaries and undo its guards. After a reset it is still open, and its error stays. */
 KW_API void kw_scope_reset(kw_scope *s);
 KW_API void kw_scope_close(kw_scope *s);
 
@@ -48,6 +49,7 @@ KW_API const char *kw_format(kw_scope *s, const char *format, ...) KW_PRINTF(2);
 /* Calls cleanup(data) when the scope is reset or closed; at once, if the scope has failed. */
 KW_API void kw_defer(kw_scope *s, void (*cleanup)(void *data), void *data);
 
+/* Whether the scope has no error. */
 static inline bool kw_ok(const kw_scope *s) {
     return __builtin_expect(s->error == NULL, 1);
 }
@@ -59,8 +61,11 @@ KW_API void kw_fail(kw_scope *s, kw_status kind, const char *format, ...) KW_PRI
  * arguments are evaluated only then. */
 #define KW_CHECK(s, condition, ...) (kw_ok(s) && ((condition) || (kw_fail(s, KW_INVALID, __VA_ARGS__), false)))
 
+/* The scope's error, or KW_OK and "". The message lasts until the error is changed or the scope is closed. */
 KW_API kw_status kw_error_kind(const kw_scope *s);
-KW_API const char *kw_error_message(const kw_scope *s); /* "" without an error. */
+KW_API const char *kw_error_message(const kw_scope *s);
+
+/* A word or two for reports, such as "invalid". */
 KW_API const char *kw_status_name(kw_status kind);
 
 /* Puts "<text>: " before the error's message, if there is an error. */
@@ -70,6 +75,7 @@ KW_API void kw_error_context(kw_scope *s, const char *format, ...) KW_PRINTF(2);
 KW_API void kw_error_attach(kw_scope *s, kw_object *cause);
 KW_API kw_object *kw_error_cause(const kw_scope *s);
 
+/* Forgets the error, so that calls on the scope work again. */
 KW_API void kw_error_clear(kw_scope *s);
 
 /* Moves the error of `from`, if any, to `to`, unless that has one. Either way `from` is sound afterwards. */

@@ -20,17 +20,17 @@ static inline bool kw_is_inexact(kw_dtype dtype) {
     return kw_dtype_kind(dtype) == KW_KIND_FLOAT || kw_dtype_kind(dtype) == KW_KIND_COMPLEX;
 }
 
-/* float32 for the 16-bit floats. */
+/* The dtype that arithmetic is done in: float32 for the 16-bit floats. */
 static inline kw_dtype kw_compute_dtype(kw_dtype dtype) {
-    return dtype == KW_FLOAT16 || dtype == KW_BFLOAT16 ? KW_FLOAT32 : dtype;
+    return kw_dtype_exists(dtype) ? (kw_dtype)kw_dtypes[dtype].compute : dtype;
 }
 
 /* The dtype of a complex number's parts. */
 static inline kw_dtype kw_real_dtype(kw_dtype dtype) {
-    if (dtype == KW_COMPLEX64) return KW_FLOAT32;
-    return dtype == KW_COMPLEX128 ? KW_FLOAT64 : dtype;
+    return kw_dtype_exists(dtype) ? (kw_dtype)kw_dtypes[dtype].real : dtype;
 }
 
+/* Whether the lists have one length and the same items. */
 static inline bool kw_same_ints(kw_ints a, kw_ints b) {
     if (a.n != b.n) return false;
     for (int64_t i = 0; i < a.n; i++) {
@@ -46,12 +46,13 @@ KW_API kw_ints kw_broadcast_sizes(kw_scope *s, kw_ints a, kw_ints b, int64_t siz
 KW_API uint64_t kw_dim_mask(kw_scope *s, kw_ints dims, int64_t rank);
 
 /* Dense strides for `sizes` in a memory format other than KW_PRESERVE_FORMAT, whose rank they must have. */
-KW_API void kw_format_strides(kw_scope *s, kw_ints sizes, kw_memory_format format, int64_t strides[KW_MAX_DIMS]);
+KW_API void kw_strides_in(kw_scope *s, kw_ints sizes, kw_memory_format format, int64_t strides[KW_MAX_DIMS]);
 
 /* Dense strides for `sizes` that order the dimensions as the operands do, the first having the first say.
  * These are the strides of an elementwise result. Values that are not tensors are ignored. */
 KW_API void kw_strides_like(kw_ints sizes, kw_values operands, int64_t strides[KW_MAX_DIMS]);
 
+/* Tensor.is_contiguous(memory_format=format). */
 KW_API bool kw_is_contiguous_in(const kw_tensor *t, kw_memory_format format);
 
 /* Channels-last if the strides are in that order, gaps or not; otherwise contiguous. */
@@ -64,9 +65,6 @@ KW_API bool kw_is_dense(const kw_tensor *t);
  * As in PyTorch, only stride 0 and overlaps of dense tensors are found. With `same_is_fine`, an input may
  * be exactly the target. */
 KW_API bool kw_check_writable(kw_scope *s, const kw_tensor *target, kw_values inputs, bool same_is_fine);
-
-/* Just past the last element of a tensor that has any, in bytes from the start of its storage. */
-KW_API size_t kw_byte_end(const kw_tensor *t);
 
 /* Whether the two may have an element in common: they share a storage and their extents meet. */
 KW_API bool kw_may_overlap(const kw_tensor *a, const kw_tensor *b);

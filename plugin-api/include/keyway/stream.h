@@ -30,8 +30,11 @@ KW_API void kw_synchronize(kw_scope *s, kw_device device);
 /* A point in a stream's work. It is an object that the scope owns, and NULL once the scope has failed. */
 typedef struct kw_event kw_event;
 
+/* Marks the end of what has been queued so far. */
 KW_API kw_event *kw_event_record(kw_scope *s, const kw_stream *stream);
 KW_API bool kw_event_query(kw_scope *s, const kw_event *event); /* Whether the stream has reached it. */
+
+/* Waits until it has. */
 KW_API void kw_event_synchronize(kw_scope *s, const kw_event *event);
 
 /* What is queued on `stream` from now on runs after the event. */
@@ -51,4 +54,6 @@ KW_API void kw_storage_copy_async(kw_scope *s, kw_storage *to, size_t to_offset,
 /* A copy of a host tensor in memory that `device` reaches directly. With no device, the default one pins it if it
  * can, and else the first that can. If none can, it is ordinary memory that counts as pinned. */
 KW_API kw_tensor *kw_to_pinned(kw_scope *s, kw_tensor *t, kw_device device);
+
+/* Whether its memory is from kw_to_pinned. */
 KW_API bool kw_storage_is_pinned(kw_scope *s, kw_storage *storage);

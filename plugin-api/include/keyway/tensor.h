@@ -32,7 +32,8 @@ struct kw_tensor {
 /* What a failed call returns in place of a tensor. Its sizes read 1. */
 KW_API kw_tensor *kw_placeholder(void) __attribute__((returns_nonnull, cold));
 
-/* The scope owns the tensors that these make. NULL strides mean contiguous ones. */
+/* A tensor in new, uninitialised memory; and one on a storage. The scope owns the tensors that these and the functions
+ * below make. NULL strides mean contiguous ones. */
 KW_API kw_tensor *kw_tensor_new(kw_scope *s, kw_device device, kw_dtype dtype, kw_ints sizes, const int64_t *strides);
 KW_API kw_tensor *kw_tensor_on(kw_scope *s, kw_storage *storage, kw_dtype dtype, kw_ints sizes, const int64_t *strides,
                                int64_t offset);
@@ -47,6 +48,7 @@ KW_API kw_tensor *kw_tensor_from(kw_scope *s, const void *data, kw_dtype dtype, 
 /* A number as a Tensor argument. */
 KW_API kw_tensor *kw_number(kw_scope *s, kw_value number);
 
+/* kw_number of a float. */
 static inline kw_tensor *kw_scalar(kw_scope *s, double x) {
     return kw_number(s, kw_float(x));
 }
@@ -66,6 +68,7 @@ typedef struct kw_shell {
 
 enum { KW_RAGGED = -1 };
 
+/* A tensor as `shell` describes it, which the scope owns. */
 KW_API kw_tensor *kw_tensor_shell(kw_scope *s, const kw_shell *shell);
 
 /* A reference of the caller's own, which outlives every scope. Both take NULL. */
@@ -85,16 +88,18 @@ KW_API void kw_tensor_rebind(kw_scope *s, kw_tensor *t, const kw_tensor *like);
 
 /* Adding a key that is disabled or has no plugin is an error that says so. */
 KW_API void kw_tensor_set_key(kw_scope *s, kw_tensor *t, kw_key key, bool present);
+
+/* Sets or clears one of the flags above. */
 KW_API void kw_tensor_set_flag(kw_tensor *t, uint32_t flag, bool present);
 
 /* The tensor that ADInplaceOrView knows `t` to be a view of, which `t` retains; or NULL. A base has no base itself. */
-KW_API void kw_tensor_set_base(kw_tensor *t, const kw_tensor *base);
 KW_API kw_tensor *kw_tensor_base(const kw_tensor *t);
 
 /* A layer's state on a tensor, which retains it. NULL clears the slot. */
-KW_API void kw_tensor_set(kw_scope *s, kw_tensor *t, kw_slot slot, void *object);
-KW_API void *kw_tensor_get(const kw_tensor *t, kw_slot slot);
+KW_API void kw_tensor_set_slot(kw_scope *s, kw_tensor *t, kw_slot slot, void *object);
+KW_API void *kw_tensor_slot(const kw_tensor *t, kw_slot slot);
 
+/* The lists are the tensor's own, and last until it is released or changes its geometry. */
 static inline kw_ints kw_sizes(const kw_tensor *t) {
     kw_ints sizes = {t->sizes, t->dim};
     return sizes;
@@ -105,6 +110,7 @@ static inline kw_ints kw_strides(const kw_tensor *t) {
     return strides;
 }
 
+/* Whether the elements lie in row-major order, with no gaps. */
 static inline bool kw_is_contiguous(const kw_tensor *t) {
     return (t->flags & KW_IS_CONTIGUOUS) != 0;
 }

@@ -1,6 +1,5 @@
 /* Making graphs of code, from the `tracer` plugin. Every value of a traced graph has a name, and as its example a
- * tensor with no memory. The scope owns every result; a graph is NULL after a failure. docs/transforms.md describes it
- * all. */
+ * tensor with no memory. The scope owns every result; a graph is NULL after a failure. */
 #pragma once
 
 #include <keyway/functionalize.h>
@@ -43,35 +42,31 @@ typedef struct kw_tracing_service {
     const char *(*dot)(kw_scope *s, const kw_graph *graph, const char *title);
 } kw_tracing_service;
 
-/* NULL once the scope has failed. */
-static inline const kw_tracing_service *kw_tracing(kw_scope *s) {
-    return (const kw_tracing_service *)(kw_ok(s) ? kw_service(s, "make_fx", sizeof(kw_tracing_service), "tracer")
-                                                 : NULL);
-}
+KW_SERVICE(tracing, "tracer")
 
 /* Runs `f` once, and records its calls at the Tracer key, so that composite operators such as `linear` stay whole. The
  * graph takes `inputs`; any other tensor that `f` reads is a constant in it. */
-static inline kw_graph *kw_trace(kw_scope *s, kw_procedure f, kw_tensors inputs, const kw_trace_options *options) {
-    const kw_tracing_service *tracing = kw_tracing(s);
+static inline kw_graph *kw_jit_trace(kw_scope *s, kw_procedure f, kw_tensors inputs, const kw_trace_options *options) {
+    const kw_tracing_service *tracing = kw_tracing_table(s);
     return tracing ? tracing->trace(s, f, inputs, options) : NULL;
 }
 
 /* The same in a dispatch mode, below every layer: the graph has what a backend would be asked for, including the calls
  * that autograd, vmap, autocast and functionalization make. */
 static inline kw_graph *kw_make_fx(kw_scope *s, kw_procedure f, kw_tensors inputs, const kw_trace_options *options) {
-    const kw_tracing_service *tracing = kw_tracing(s);
+    const kw_tracing_service *tracing = kw_tracing_table(s);
     return tracing ? tracing->make_fx(s, f, inputs, options) : NULL;
 }
 
 /* AOT autograd: traces `f` and its gradient with respect to the inputs that require one, always on fake tensors. */
 static inline kw_aot *kw_aot_new(kw_scope *s, kw_procedure f, kw_tensors inputs, const kw_trace_options *options) {
-    const kw_tracing_service *tracing = kw_tracing(s);
+    const kw_tracing_service *tracing = kw_tracing_table(s);
     return tracing ? tracing->aot_new(s, f, inputs, options) : NULL;
 }
 
 /* Gives what `f` would, with a history that runs the backward graph. Inputs unlike the traced ones are refused. */
 static inline kw_values kw_aot_run(kw_scope *s, const kw_aot *aot, kw_tensors inputs) {
-    const kw_tracing_service *tracing = kw_tracing(s);
+    const kw_tracing_service *tracing = kw_tracing_table(s);
     kw_values none = {NULL, 0};
     return tracing ? tracing->aot_run(s, aot, inputs) : none;
 }
@@ -86,17 +81,17 @@ static inline kw_values kw_call_graph(kw_scope *s, kw_tensors inputs, void *grap
 
 /* A copy of any graph, with `device` for every Device argument. */
 static inline kw_graph *kw_graph_to_device(kw_scope *s, const kw_graph *graph, kw_device device) {
-    const kw_tracing_service *tracing = kw_tracing(s);
+    const kw_tracing_service *tracing = kw_tracing_table(s);
     return tracing ? tracing->to_device(s, graph, device) : NULL;
 }
 
 /* Any graph for people, a line for each call; and for Graphviz. "" after a failure. */
 static inline const char *kw_graph_text(kw_scope *s, const kw_graph *graph) {
-    const kw_tracing_service *tracing = kw_tracing(s);
+    const kw_tracing_service *tracing = kw_tracing_table(s);
     return tracing ? tracing->text(s, graph) : "";
 }
 
 static inline const char *kw_graph_dot(kw_scope *s, const kw_graph *graph, const char *title) {
-    const kw_tracing_service *tracing = kw_tracing(s);
+    const kw_tracing_service *tracing = kw_tracing_table(s);
     return tracing ? tracing->dot(s, graph, title) : "";
 }

@@ -34,9 +34,10 @@ static inline kw_adamw_options kw_adamw_defaults(double lr) {
 }
 
 /* The scope owns the optimizer, which is NULL on failure. */
-KW_API kw_optimizer *kw_sgd_new(kw_scope *s, kw_tensors parameters, const kw_sgd_options *options);
-KW_API kw_optimizer *kw_adamw_new(kw_scope *s, kw_tensors parameters, const kw_adamw_options *options);
+KW_API kw_optimizer *kw_sgd_new(kw_scope *s, kw_tensors parameters, const kw_sgd_options *given);
+KW_API kw_optimizer *kw_adamw_new(kw_scope *s, kw_tensors parameters, const kw_adamw_options *given);
 
+/* Changes the learning rate for the steps to come. */
 KW_API void kw_optimizer_set_lr(kw_scope *s, kw_optimizer *optimizer, double lr);
 
 /* Updates each parameter that has a gradient, and clears that gradient. */

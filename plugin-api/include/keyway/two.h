@@ -11,18 +11,14 @@ typedef struct kw_two_service {
     kw_tensor *(*agreed_half)(kw_scope *s, kw_tensor *t);
 } kw_two_service;
 
-/* NULL once the scope has failed. */
-static inline const kw_two_service *kw_two(kw_scope *s) {
-    static const void *found;
-    return (const kw_two_service *)kw_service_cached(s, &found, "two", sizeof(kw_two_service));
-}
+KW_SERVICE(two, "two")
 
 /* It has no history. kw_flatten_subclass gives the halves back. */
 static inline kw_tensor *kw_two_tensor(kw_scope *s, kw_tensor *a, kw_tensor *b) {
-    return kw_two(s) ? kw_two(s)->make(s, a, b) : kw_placeholder();
+    return kw_two_table(s) ? kw_two_table(s)->make(s, a, b) : kw_placeholder();
 }
 
 /* The first half, or an error unless the second has the same values. Any other tensor comes back as it is. */
 static inline kw_tensor *kw_two_agreed(kw_scope *s, kw_tensor *t) {
-    return kw_two(s) ? kw_two(s)->agreed_half(s, t) : kw_placeholder();
+    return kw_two_table(s) ? kw_two_table(s)->agreed_half(s, t) : kw_placeholder();
 }

@@ -30,4 +30,6 @@ typedef struct kw_fallback_info {
 
 /* Those of a backend, or of all for 0, the costliest first. Returns how many; the scope owns the list. */
 KW_API int64_t kw_fallbacks(kw_scope *s, kw_key backend, const kw_fallback_info *const **list);
+
+/* Starts the counts again, for every backend. */
 KW_API void kw_reset_fallbacks(void);

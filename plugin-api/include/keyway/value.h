@@ -44,6 +44,7 @@ struct kw_value {
     };
 };
 
+/* A value whose payload is an integer. The functions below are its usual forms. */
 static inline kw_value kw_tagged(kw_tag tag, int64_t i) {
     kw_value v = {tag, 0, {i}};
     return v;
@@ -67,7 +68,7 @@ static inline kw_value kw_float(double f) {
     return v;
 }
 
-/* None for a negative `n`. */
+/* A value whose payload is a pointer, to `n` items if it is a list. None for a negative `n`. */
 static inline kw_value kw_pointing(kw_tag tag, const void *pointer, int64_t n) {
     kw_value v = kw_none();
     if (n >= 0) {
@@ -96,6 +97,7 @@ KW_VALUE_MAKER(layout, kw_layout, x < 0 ? kw_none() : kw_tagged(KW_TAG_LAYOUT, x
 KW_VALUE_MAKER(memory_format, kw_memory_format, x < 0 ? kw_none() : kw_tagged(KW_TAG_MEMORY_FORMAT, x))
 #undef KW_VALUE_MAKER
 
+/* None for KW_NO_DEVICE. */
 static inline kw_value kw_device_value(kw_device device) {
     kw_value v = kw_none();
     if (device.key) {
@@ -105,6 +107,7 @@ static inline kw_value kw_device_value(kw_device device) {
     return v;
 }
 
+/* Whether it is a bool, an int, a float or a complex number: what a Scalar may be. */
 static inline bool kw_is_number(kw_value v) {
     return v.tag >= KW_TAG_BOOL && v.tag <= KW_TAG_COMPLEX;
 }
@@ -138,12 +141,13 @@ KW_API kw_value kw_value_own(kw_scope *s, kw_value v);
 KW_API void kw_value_release(kw_value owned);
 
 /* One element of host memory. A store converts as a C cast does, and a float saturates in int64. */
-KW_API kw_value kw_load(kw_scope *s, kw_dtype dtype, const void *element);
-KW_API void kw_store(kw_dtype dtype, void *element, kw_value number);
+KW_API kw_value kw_load_element(kw_scope *s, kw_dtype dtype, const void *element);
+KW_API void kw_store_element(kw_dtype dtype, void *element, kw_value number);
 
 /* A value for a message: "[2, 3]", "float32[2, 3]" for a tensor. The scope owns the text. */
 KW_API const char *kw_value_text(kw_scope *s, kw_value v);
 
+/* The same for a list of sizes. */
 static inline const char *kw_ints_text(kw_scope *s, kw_ints ints) {
     return kw_value_text(s, kw_ints_value(ints));
 }

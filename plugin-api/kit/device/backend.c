@@ -31,19 +31,16 @@ static const struct kw_device_hooks *hooks_for(kw_scope *s, const kw_backend *ba
     };
     int row = 0;
     while (kinds[row]->narrowable_dtypes != narrowable_dtypes(backend)) row++;
-    return &kinds[row][kw_setting_choice(s, backend->name, "narrow", KW_NAMES("false", "true"), false)];
+    return &kinds[row][kw_setting_bool(s, backend->name, "narrow", false)];
 }
 
 kw_key kw_add_backend(kw_scope *s, const kw_backend *given) {
-    kw_backend backend = {0};
-    size_t size = given->struct_size ?: sizeof backend;
-    memcpy(&backend, given, size < sizeof backend ? size : sizeof backend);
+    kw_backend backend = read_backend(given);
     if (!KW_CHECK(s, backend.name, "a backend must have a name")) return 0;
-    backend.struct_size = sizeof backend;
-    backend.internal_hooks = hooks_for(s, &backend);
+    const struct kw_device_hooks *hooks = hooks_for(s, &backend);
     const fallback_policy *policy = read_policy(s, backend.name);
     kw_setting(s, backend.name, "cache", NULL); /* Asking makes it valid. */
-    kw_key key = kw_claim_backend(s, &backend);
+    kw_key key = claim_backend(s, backend, hooks);
     kw_register(s,
                 &(kw_kernel_spec){sizeof(kw_kernel_spec), .key = key, .data = policy, .choose = choose_with_fallback});
     return key;

@@ -3,6 +3,7 @@
  * whatever still uses it. */
 #include "devices.h"
 
+#include <keyway/private/library.h>
 #include <stdlib.h>
 
 enum { SMALLEST_LOG2 = 9, STEPS_LOG2 = 3, N_CLASSES = 64 << STEPS_LOG2 };

@@ -94,7 +94,7 @@ static void lower_or_fall_back(kw_call *c) {
 
 static bool has_own_kernel(kw_scope *s, const kw_op *op, kw_key key) {
     const kw_entry_info *entry = kw_table_entry(s, op, key, 0);
-    return entry && entry->outcome == KW_RUNS && !entry->is_fallback;
+    return entry && entry->outcome == KW_ENTRY_RUNS && !entry->is_fallback;
 }
 
 static bool has_a_primitive(kw_scope *s, kw_key key) {
@@ -110,7 +110,7 @@ static bool has_a_primitive(kw_scope *s, kw_key key) {
 
 static bool runs_on_host(kw_scope *s, const kw_op *op) {
     const kw_entry_info *entry = kw_table_entry(s, op, kw_host_device().key, 0);
-    return entry && entry->outcome == KW_RUNS;
+    return entry && entry->outcome == KW_ENTRY_RUNS;
 }
 
 static bool has_tensors(const kw_param *params, int32_t n) {

@@ -1,7 +1,7 @@
 /* Where the core lets the kit take part in a backend's work. kw_add_backend sets them. */
 #pragma once
 
-#include <keyway/call.h>
+#include <keyway/plugin.h>
 
 struct kw_device_hooks {
     /* In place of the backend's `allocate`: the caller's reference to an object that owns `*memory`, or NULL. */
@@ -16,3 +16,7 @@ struct kw_device_hooks {
     /* Runs one of the backend's own kernels. */
     void (*run_kernel)(kw_call *c, kw_kernel kernel);
 };
+
+/* The core's. kw_claim_backend is these two, with no hooks. */
+kw_backend read_backend(const kw_backend *given);
+kw_key claim_backend(kw_scope *s, kw_backend runtime, const struct kw_device_hooks *hooks);

@@ -36,13 +36,13 @@ static bool narrows(kw_key backend, kw_dtype dtype) {
 
 /* NULL unless the storage is narrowed. What it holds catches up here with a storage that has grown. */
 static const narrowing *narrowing_of(kw_scope *s, const kw_storage *storage) {
-    const narrowing *found = kw_storage_get(storage, narrowing_slot(s));
+    const narrowing *found = kw_storage_slot(storage, narrowing_slot(s));
     if (found) kw_storage_grow(s, found->held, storage->bytes / 2);
     return found;
 }
 
 bool is_narrowed(kw_scope *s, const kw_storage *storage) {
-    return storage->device.key != kw_host_device().key && kw_storage_get(storage, narrowing_slot(s));
+    return storage->device.key != kw_host_device().key && kw_storage_slot(storage, narrowing_slot(s));
 }
 
 static bool fits_int32(int64_t value) {
@@ -122,7 +122,7 @@ static void narrow_storage(kw_scope *s, kw_storage *storage, kw_dtype dtype) {
         kw_storage_copy(s, contents, 0, storage, 0, storage->bytes);
         store_narrowed(s, made, 0, contents);
     }
-    kw_storage_set(s, storage, narrowing_slot(s), made);
+    kw_storage_set_slot(s, storage, narrowing_slot(s), made);
 }
 
 void prepare_narrowed_storage(kw_scope *s, kw_storage *storage, kw_dtype dtype) {

@@ -2,6 +2,7 @@
 #include "devices.h"
 
 #include <keyway/inspect.h>
+#include <keyway/private/library.h>
 #include <keyway/shapes.h>
 
 typedef struct pinned {

@@ -64,14 +64,14 @@ void kw_set_current_stream(kw_scope *s, const kw_stream *stream) {
     stream_choice *choice = kw_object_new(s, &type, sizeof *choice);
     if (!choice) return;
     choice->stream = stream;
-    choice->earlier = kw_object_retain(kw_thread_get(s, slot));
-    kw_thread_set(s, slot, choice);
+    choice->earlier = kw_object_retain(kw_thread_slot(s, slot));
+    kw_thread_set_slot(s, slot, choice);
 }
 
 const kw_stream *kw_current_stream(kw_scope *s, kw_device device) {
     kw_slot slot = choice_slot(s);
     device_state *state = device_state_of(s, device);
-    for (const stream_choice *choice = state ? kw_thread_get(s, slot) : NULL; choice; choice = choice->earlier) {
+    for (const stream_choice *choice = state ? kw_thread_slot(s, slot) : NULL; choice; choice = choice->earlier) {
         if (kw_same_device(choice->stream->device, state->device)) return choice->stream;
     }
     return stream_with_id(s, state, 0);

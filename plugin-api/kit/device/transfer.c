@@ -2,6 +2,8 @@
 #include "devices.h"
 #include "narrow.h"
 
+#include <keyway/private/library.h>
+
 static bool is_host(const kw_storage *storage) {
     return storage->device.key == kw_host_device().key;
 }

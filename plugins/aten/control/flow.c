@@ -60,16 +60,16 @@ static void wrap_with_set_grad_enabled(kw_call *c) {
     return_outputs(c, graph_at(c, 1), kw_arg_list(c, 2));
 }
 
-static kw_autocast_table table_for(const char *device_type) {
-    if (strcmp(device_type, "cpu") == 0) return KW_AUTOCAST_CPU_TABLE;
-    return strcmp(device_type, "mps") == 0 ? KW_AUTOCAST_MPS_TABLE : KW_AUTOCAST_CUDA_TABLE;
+static kw_autocast_preset table_for(const char *device_type) {
+    if (strcmp(device_type, "cpu") == 0) return KW_AUTOCAST_CPU_PRESET;
+    return strcmp(device_type, "mps") == 0 ? KW_AUTOCAST_MPS_PRESET : KW_AUTOCAST_CUDA_PRESET;
 }
 
 /* The region is for the default device, where a model runs. It keeps the policies of the device that it was exported
  * on, as the rest of the graph was traced with the dtypes that those gave. */
 static void wrap_with_autocast(kw_call *c) {
-    kw_autocast_table table = table_for(kw_arg_string(c, 0));
-    kw_dtype usual = table == KW_AUTOCAST_CPU_TABLE ? KW_BFLOAT16 : KW_FLOAT16;
+    kw_autocast_preset table = table_for(kw_arg_string(c, 0));
+    kw_dtype usual = table == KW_AUTOCAST_CPU_PRESET ? KW_BFLOAT16 : KW_FLOAT16;
     kw_dtype dtype = kw_arg_given(c, 1) ? kw_arg_dtype(c, 1) : usual;
     kw_set_autocast_with(kw_call_scope(c), KW_NO_DEVICE, kw_arg_bool(c, 2) ? dtype : KW_NO_DTYPE, table);
     return_outputs(c, graph_at(c, 4), kw_arg_list(c, 5));

@@ -45,7 +45,7 @@ static void check_range(kw_call *c, int64_t default_min) {
     int64_t min = kw_arg_given(c, 1) ? kw_arg_int(c, 1) : default_min;
     int64_t max = kw_arg_given(c, 2) ? kw_arg_int(c, 2) : INT64_MAX;
     int64_t size;
-    kw_store(KW_INT64, &size, given);
+    kw_store_element(KW_INT64, &size, given);
     if (size >= min && size <= max) return;
     kw_fail(s, KW_INVALID, "%s is outside the range %" PRId64 " to %" PRId64, kw_value_text(s, given), min, max);
 }

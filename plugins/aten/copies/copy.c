@@ -148,7 +148,7 @@ static void local_scalar_dense(kw_call *c) {
         self = twin_on(s, kw_host_device(), first);
         move(s, self, first);
     }
-    if (kw_ok(s)) kw_return_value(c, kw_load(s, self->dtype, kw_data(self)));
+    if (kw_ok(s)) kw_return_value(c, kw_load_element(s, self->dtype, kw_data(self)));
 }
 
 ATEN_RULES(LOWERED("copy_", copy_), LOWERED("copy", copy), LOWERED("clone", clone_tensor), LOWERED("_to_copy", to_copy),

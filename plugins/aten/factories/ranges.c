@@ -79,8 +79,8 @@ static void arange(kw_call *c) {
 static kw_value rounded_to(kw_scope *s, kw_value number, kw_dtype dtype) {
     if (!aten_check_fits(s, number, dtype)) return number;
     double element[2];
-    kw_store(dtype, element, number);
-    return kw_load(s, dtype, element);
+    kw_store_element(dtype, element, number);
+    return kw_load_element(s, dtype, element);
 }
 
 static double imaginary_part(kw_value number) {

@@ -110,7 +110,7 @@ typedef struct merger {
 static merger merge_by_reshaping(kw_scope *s, const selection *chosen) {
     kw_ints indexed = indexed_part(chosen, kw_sizes(chosen->self));
     int64_t weights[KW_MAX_DIMS];
-    kw_format_strides(s, indexed, KW_CONTIGUOUS_FORMAT, weights);
+    kw_strides_in(s, indexed, KW_CONTIGUOUS_FORMAT, weights);
     int64_t count = aten_volume(indexed);
     aten_extents sizes = aten_spliced(kw_sizes(chosen->self), chosen->begin, chosen->end, KW_INTS(count));
     kw_tensor *merged = aten_reshaped(s, chosen->self, aten_ints(&sizes));

@@ -51,7 +51,7 @@ static kw_value coefficient(kw_scope *s, kw_value number, kw_dtype dtype) {
     }
     if (kw_is_inexact(dtype)) return kw_float(kw_as_float(number));
     int64_t truncated;
-    kw_store(KW_INT64, &truncated, number);
+    kw_store_element(KW_INT64, &truncated, number);
     return kw_int(truncated);
 }
 

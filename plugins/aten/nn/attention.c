@@ -104,7 +104,7 @@ static void scaled_dot_product_attention(kw_call *c) {
     if (follows_query_layout(&a)) {
         kw_strides_like(aten_ints(&sizes), KW_VALUES(c->args[0]), strides);
     } else {
-        kw_format_strides(s, aten_ints(&sizes), KW_CONTIGUOUS_FORMAT, strides);
+        kw_strides_in(s, aten_ints(&sizes), KW_CONTIGUOUS_FORMAT, strides);
     }
     kw_dtype dtype = a.query->dtype;
     if (c->shape_only) {

@@ -170,7 +170,7 @@ static void masked_fill(kw_call *c, pointwise_plan *plan) {
         !KW_CHECK(s, !held || held->dim == 0, "the value must be 0-dim, not %s", kw_tensor_text(s, held))) {
         return;
     }
-    kw_value value = held && (held->flags & KW_IS_HOST) ? kw_load(s, held->dtype, kw_data(held)) : c->args[2];
+    kw_value value = held && (held->flags & KW_IS_HOST) ? kw_load_element(s, held->dtype, kw_data(held)) : c->args[2];
     *plan = (pointwise_plan){KW_EXPR_WHERE,
                              {c->args[1], value, c->args[0]},
                              .inputs = {c->args, kw_is_number(value) ? 2 : 3},

@@ -48,7 +48,7 @@ static void lock(void) {
 
 static kw_object *default_generator(kw_scope *s, kw_device device) {
     if (!kw_ok(s)) return NULL;
-    kw_object *stand_in = kw_thread_get(s, stand_in_slot);
+    kw_object *stand_in = kw_thread_slot(s, stand_in_slot);
     if (stand_in) return stand_in;
     device = kw_resolve_device(s, device);
     lock();
@@ -98,7 +98,7 @@ static kw_random_state advance(kw_scope *s, kw_object *object, uint64_t blocks) 
 }
 
 static void set_default(kw_scope *s, kw_object *object) {
-    if (as_generator(s, object)) kw_thread_set(s, stand_in_slot, object);
+    if (as_generator(s, object)) kw_thread_set_slot(s, stand_in_slot, object);
 }
 
 static void seed_generator(kw_scope *s, kw_object *object, uint64_t seed) {

@@ -124,7 +124,7 @@ static void upsample_by_size_or_scale(kw_call *c) {
     int64_t size[MAX_WINDOW_RANK];
     for (int i = 0; i < u->rank; i++) {
         args[scales_at + i] = scaled ? kw_float(scales.at[i]) : kw_none();
-        if (scaled) kw_store(KW_INT64, &size[i], kw_float((double)x->sizes[2 + i] * scales.at[i]));
+        if (scaled) kw_store_element(KW_INT64, &size[i], kw_float((double)x->sizes[2 + i] * scales.at[i]));
     }
     if (scaled) args[1] = kw_ints_value((kw_ints){size, u->rank});
     kw_value result;

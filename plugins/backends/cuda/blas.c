@@ -9,7 +9,7 @@ static struct { CUBLAS_FUNCTIONS(CUDA_MEMBER) } cublas;
 static bool allows_tf32, is_open;
 
 void cuda_blas_read_settings(kw_scope *s) {
-    allows_tf32 = kw_setting_choice(s, "cuda", "tf32", KW_NAMES("off", "on"), 0);
+    allows_tf32 = kw_setting_bool(s, "cuda", "tf32", false);
 }
 
 static void open_library(void) {

@@ -4,10 +4,10 @@
 #include <string.h>
 
 /* A general program is several times slower than a specialised one, but one build serves every call. */
-static int64_t specialise_from;
+static int64_t specialize_from;
 
 void gpu_jobs_init(kw_scope *s, const char *section) {
-    specialise_from = kw_setting_int(s, section, "specialise_from", 0, INT64_MAX, 1 << 15);
+    specialize_from = kw_setting_int(s, section, "specialize_from", 0, INT64_MAX, 1 << 15);
 }
 
 gpu_stream *gpu_stream_of(kw_scope *s, const kw_tensor *t) {
@@ -73,8 +73,8 @@ void gpu_set_number(gpu_job *job, int k, kw_value number) {
         int64_t doubles[2];
     } narrow = {0}, wide = {0};
     kw_dtype via = (kw_dtype)job->plan.via;
-    kw_store(via, &narrow, number);
-    kw_store(job->type, &wide, kw_load(job->s, via, &narrow));
+    kw_store_element(via, &narrow, number);
+    kw_store_element(job->type, &wide, kw_load_element(job->s, via, &narrow));
     for (int part = 0; part < 2; part++) {
         job->plan.numbers[k][part] = kw_real_dtype(job->type) == KW_FLOAT32 ? wide.singles[part] : wide.doubles[part];
     }
@@ -175,7 +175,7 @@ static gpu_variant variant_for(const gpu_job *job) {
     const gpu_plan *plan = &job->plan;
     gpu_variant variant = {job->kernel, job->type};
     double work = (double)gpu_count_lanes(job) * (double)plan->length * (double)job->cost;
-    if (work < (double)specialise_from) return variant;
+    if (work < (double)specialize_from) return variant;
     variant =
         (gpu_variant){job->kernel, job->type, true, plan->code, plan->via, plan->dtypes, .team_size = plan->team_size};
     for (int k = 0; k < GPU_OPERANDS; k++) {

@@ -51,7 +51,7 @@ static void map(kw_call *c) {
     int64_t expression = kw_arg_int(c, 1);
     kw_dtype compute = kw_arg_dtype(c, 2);
     kw_values operands = kw_arg_list(c, 3);
-    if (!gpu_expression_text(expression, gpu_type_for(compute))) return kw_decline(c);
+    if (!kw_dtype_exists(compute) || !gpu_expression_text(expression, gpu_type_for(compute))) return kw_decline(c);
     int n_operands = gpu_expression_operands(expression);
     if (!KW_CHECK(s, operands.n == n_operands, "expression %" PRId64 " takes %d operands, not %" PRId64, expression,
                   n_operands, operands.n)) {

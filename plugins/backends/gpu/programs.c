@@ -37,7 +37,7 @@ static void *find(const program *const *bucket, const gpu_device *device, const 
 /* A binary that the driver no longer takes is built again. */
 static void *load_cached(kw_scope *s, const gpu_device *device, const char *key, const char *name) {
     gpu_binary binary = {0};
-    binary.bytes = (void *)kw_cache_find(s, backend_name, key, &binary.size);
+    binary.bytes = (void *)kw_program_cache_find(s, backend_name, key, &binary.size);
     if (!binary.bytes) return NULL;
     void *kernel = device->driver->load(s, device, binary, name);
     kw_error_clear(s);
@@ -52,7 +52,7 @@ static void *load_or_build(kw_scope *s, const gpu_device *device, const gpu_vari
         gpu_binary binary = {0};
         kernel = device->driver->build(s, device, source, name, &binary);
         kw_error_context(s, "building the kernel %s for %s", name, kw_dtype_name(variant->type));
-        if (kw_ok(s) && binary.size > 0) kw_cache_store(s, backend_name, key, binary.bytes, binary.size);
+        if (kw_ok(s) && binary.size > 0) kw_program_cache_store(s, backend_name, key, binary.bytes, binary.size);
     }
     return kw_ok(s) ? kernel : NULL;
 }

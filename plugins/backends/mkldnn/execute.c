@@ -111,7 +111,7 @@ void find_packing_slot(kw_scope *s) {
 
 static void set_packing(kw_scope *s, kw_storage *storage, buffer *packing) {
     lock_packing();
-    kw_storage_set(s, storage, packing_slot, packing);
+    kw_storage_set_slot(s, storage, packing_slot, packing);
     unlock_packing();
 }
 
@@ -122,7 +122,7 @@ void reset_packing(kw_scope *s, kw_storage *storage) {
 /* The caller releases it. */
 static buffer *take_packing(const kw_storage *storage) {
     lock_packing();
-    buffer *packing = kw_object_retain(kw_storage_get(storage, packing_slot));
+    buffer *packing = kw_object_retain(kw_storage_slot(storage, packing_slot));
     unlock_packing();
     return packing;
 }

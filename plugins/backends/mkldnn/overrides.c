@@ -59,7 +59,7 @@ static void run_override(kw_call *c) {
 }
 
 void register_overrides(kw_scope *s) {
-    if (!kw_setting_choice(s, "mkldnn", "override", KW_NAMES("false", "true"), true)) return;
+    if (!kw_setting_bool(s, "mkldnn", "override", true)) return;
     kw_key cpu = kw_find_key(s, "CPU");
     for (const override *o = overrides; o < overrides + KW_COUNT(overrides); o++) {
         kw_register(s,

@@ -42,7 +42,7 @@ static void init(kw_scope *s) {
     choose_cpu_loops(s);
     static const kw_quantize_service service = {sizeof service, prepare_model, convert_graph, fuse_graph,
                                                 describe_graph};
-    kw_provide(s, "quantized", &service);
+    kw_provide(s, "quantize", &service);
     for (int64_t i = 0; i < KW_COUNT(definitions); i++) kw_define(s, definitions[i].schema, definitions[i].tags);
     const quantized_row *files[] = {construct_rows, cpu_rows, decomposed_rows, product_rows, rearrange_rows};
     for (int64_t i = 0; i < KW_COUNT(files); i++) {

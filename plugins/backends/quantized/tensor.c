@@ -19,7 +19,7 @@ bool has_values(const kw_tensor *t) {
 }
 
 bool is_quantized(const kw_tensor *t) {
-    return kw_tensor_get(t, slot) != NULL;
+    return kw_tensor_slot(t, slot) != NULL;
 }
 
 kw_dtype integer_dtype(kw_scope *s, kw_dtype quantized) {
@@ -39,7 +39,7 @@ static kw_dtype quantized_dtype(kw_scope *s, kw_dtype integer) {
 }
 
 quantized_parts parts_of(kw_scope *s, const kw_tensor *t) {
-    const quantized_parts *parts = kw_tensor_get(t, slot);
+    const quantized_parts *parts = kw_tensor_slot(t, slot);
     if (KW_CHECK(s, parts, "%s is not quantized; convert it with quantize_per_tensor", kw_tensor_text(s, t))) {
         return *parts;
     }
@@ -75,7 +75,7 @@ static void attach_parts(kw_scope *s, kw_tensor *t, quantized_parts parts) {
     kw_retain(parts.integers);
     kw_retain(parts.scales);
     kw_retain(parts.zero_points);
-    kw_tensor_set(s, t, slot, held);
+    kw_tensor_set_slot(s, t, slot, held);
 }
 
 kw_tensor *from_parts(kw_scope *s, quantized_parts parts) {

@@ -59,7 +59,7 @@ static void factors(kw_scope *s, const kw_backward_call *b, int first, kw_tensor
         if (is_sparse(own->value) && !is_sparse(left) && !is_sparse(right)) {
             own->grad = kw_sparse_sampled_addmm_ex(s, own->value, left, right, kw_int(0), kw_int(1));
         } else {
-            kw_tensor *whole = kw__sparse_mm(s, left, right);
+            kw_tensor *whole = kw_sparse_mm(s, left, right);
             own->grad = is_sparse(own->value) ? masked(s, whole, own->value) : kw_to_dense(s, whole);
         }
     }

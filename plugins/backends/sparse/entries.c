@@ -22,7 +22,7 @@ static void destroy_parts(kw_object *object) {
 }
 
 const sparse_parts *parts_of(kw_scope *s, const kw_tensor *t) {
-    const sparse_parts *parts = kw_storage_get(t->storage, slot);
+    const sparse_parts *parts = kw_storage_slot(t->storage, slot);
     if (KW_CHECK(s, parts, "%s is not a sparse tensor; convert it with to_sparse", kw_tensor_text(s, t))) return parts;
     return &no_parts;
 }
@@ -39,7 +39,7 @@ kw_tensor *from_parts(kw_scope *s, kw_ints sizes, sparse_parts parts) {
     if (!held) return kw_placeholder();
     *held = (sparse_parts){held->object, kw_retain(parts.index), kw_retain(parts.columns), kw_retain(parts.values),
                            parts.coalesced || parts.values->sizes[0] < 2};
-    kw_storage_set(s, t->storage, slot, held);
+    kw_storage_set_slot(s, t->storage, slot, held);
     return t;
 }
 
@@ -102,7 +102,7 @@ kw_tensor *overwrite(kw_scope *s, kw_tensor *target, kw_tensor *source) {
     if (source->layout != target->layout) source = from_entries(s, entries_of(s, source), target->layout);
     source = moved(s, source, target->dtype, target->device);
     const sparse_parts *parts = parts_of(s, source);
-    kw_storage_set(s, target->storage, slot, (void *)parts);
+    kw_storage_set_slot(s, target->storage, slot, (void *)parts);
     return target;
 }
 

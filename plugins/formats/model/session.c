@@ -88,7 +88,7 @@ static kw_tensor *output_tensor(kw_scope *s, kw_value v) {
                                       [KW_TAG_COMPLEX] = KW_COMPLEX128};
     if (!kw_is_number(v)) return v.tag == KW_TAG_TENSOR ? v.tensor : NULL;
     double element[2];
-    kw_store(dtypes[v.tag], element, v);
+    kw_store_element(dtypes[v.tag], element, v);
     return kw_tensor_from(s, element, dtypes[v.tag], KW_NO_INTS);
 }
 

@@ -3,6 +3,7 @@
 #include "plan.h"
 
 #include <keyway/inspect.h>
+#include <keyway/private/library.h>
 #include <pthread.h>
 
 /* A plan is never pushed out by another, so that ever-changing shapes cannot cause endless compiling. */
@@ -40,7 +41,7 @@ void optimizer_init(kw_scope *s) {
 
 void set_optimize(kw_scope *s, bool on) {
     static const kw_type type = {"NoOptimize"};
-    kw_thread_set(s, off_slot, on ? NULL : kw_object_new(s, &type, sizeof(kw_object)));
+    kw_thread_set_slot(s, off_slot, on ? NULL : kw_object_new(s, &type, sizeof(kw_object)));
 }
 
 static void forget_case(optimizer *o, run_case *c) {
@@ -70,7 +71,7 @@ optimizer *optimizer_new(kw_scope *s) {
 
 /* Whether nothing but the backend would see the run's operators, and a write to a weight would not go unnoticed. */
 static bool is_unwatched(kw_scope *s, const target *on, kw_values args) {
-    if (kw_thread_get(s, off_slot) || kw_is_observed() || !kw_keyset_has(kw_included(s), write_counter)) return false;
+    if (kw_thread_slot(s, off_slot) || kw_is_observed() || !kw_keyset_has(kw_included(s), write_counter)) return false;
     if (kw_included(s) & ~kw_excluded(s) & ~on->plain_keys) return false;
     for (int64_t i = 0; i < args.n; i++) {
         const kw_tensor *t = kw_tensor_at(args.at[i], 0);

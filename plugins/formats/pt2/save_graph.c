@@ -102,7 +102,7 @@ static json_t *number_list(kw_scope *s, kw_value list, bool are_bools) {
 
 static json_t *argument(kw_scope *s, graph_writer *w, kw_value v, const kw_param *param) {
     if (v.tag == KW_TAG_TENSOR && v.tensor->flags & KW_IS_WRAPPED_NUMBER) {
-        v = kw_load(s, v.tensor->dtype, kw_data(v.tensor));
+        v = kw_load_element(s, v.tensor->dtype, kw_data(v.tensor));
     }
     if (param->tag == KW_TAG_TENSOR && (v.tag == KW_TAG_LIST || v.tag == KW_TAG_TENSORS)) {
         return tensor_list(s, w, v, param->optional_items);

@@ -62,9 +62,9 @@ const policies *policies_of(const kw_op *op) {
 
 static kw_key cpu, mps;
 
-kw_autocast_table table_of(kw_key key) {
-    if (kw_key_on(cpu, key) == cpu) return KW_AUTOCAST_CPU_TABLE;
-    return kw_key_on(mps, key) == mps ? KW_AUTOCAST_MPS_TABLE : KW_AUTOCAST_CUDA_TABLE;
+kw_autocast_preset table_of(kw_key key) {
+    if (kw_key_on(cpu, key) == cpu) return KW_AUTOCAST_CPU_PRESET;
+    return kw_key_on(mps, key) == mps ? KW_AUTOCAST_MPS_PRESET : KW_AUTOCAST_CUDA_PRESET;
 }
 
 void policies_init(kw_scope *s) {

@@ -3,7 +3,7 @@
 
 #include <keyway/autocast.h>
 
-enum { N_TABLES = KW_AUTOCAST_MPS_TABLE + 1 };
+enum { N_TABLES = KW_AUTOCAST_MPS_PRESET + 1 };
 
 typedef struct policies {
     kw_autocast_policy in_table[N_TABLES];
@@ -13,6 +13,6 @@ typedef struct policies {
 const policies *policies_of(const kw_op *op);
 
 /* The table that the backend of `key` starts from. */
-kw_autocast_table table_of(kw_key key);
+kw_autocast_preset table_of(kw_key key);
 
 void policies_init(kw_scope *s);

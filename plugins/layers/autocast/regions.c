@@ -15,32 +15,32 @@ static void destroy_region(kw_object *object) {
 static const kw_type region_type = {"AutocastRegion", destroy_region};
 
 const region *active_region(const kw_scope *s, kw_key backend) {
-    const region *r = kw_thread_get(s, innermost);
+    const region *r = kw_thread_slot(s, innermost);
     while (r && r->backend != backend) r = r->outer;
     return r && r->dtype != KW_NO_DTYPE ? r : NULL;
 }
 
 static bool any_is_active(const kw_scope *s) {
-    const region *r = kw_thread_get(s, innermost);
+    const region *r = kw_thread_slot(s, innermost);
     while (r && !active_region(s, r->backend)) r = r->outer;
     return r != NULL;
 }
 
-static void open_region(kw_scope *s, kw_device device, kw_dtype dtype, kw_autocast_table table) {
+static void open_region(kw_scope *s, kw_device device, kw_dtype dtype, kw_autocast_preset table) {
     kw_key backend = kw_resolve_device(s, device).key;
     bool is_on = dtype != KW_NO_DTYPE;
     (void)KW_CHECK(s, !is_on || is_castable(dtype), "autocast takes bfloat16, float16 or float32, not %s",
                    kw_dtype_name(dtype));
-    (void)KW_CHECK(s, table >= KW_AUTOCAST_OWN_TABLE && (int)table < N_TABLES, "%d is not an autocast table", table);
+    (void)KW_CHECK(s, table >= KW_AUTOCAST_OWN_PRESET && (int)table < N_TABLES, "%d is not an autocast table", table);
     if (is_on) kw_require_key(s, kw_key_on(autocast_key, backend));
     region *r = kw_object_new(s, &region_type, sizeof *r);
     if (!r) return;
-    r->outer = kw_object_retain(kw_thread_get(s, innermost));
+    r->outer = kw_object_retain(kw_thread_slot(s, innermost));
     r->backend = backend;
     r->dtype = dtype;
-    r->table = table == KW_AUTOCAST_OWN_TABLE ? table_of(backend) : table;
+    r->table = table == KW_AUTOCAST_OWN_PRESET ? table_of(backend) : table;
     r->cache = kw_object_retain(r->outer ? r->outer->cache : cast_cache_new(s));
-    kw_thread_set(s, innermost, r);
+    kw_thread_set_slot(s, innermost, r);
     kw_include(s, autocast_key, any_is_active(s));
     if (is_on) kw_exclude(s, autocast_key, false);
 }

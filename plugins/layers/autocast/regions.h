@@ -14,7 +14,7 @@ typedef struct region {
     struct region *outer;
     kw_key backend;
     kw_dtype dtype; /* KW_NO_DTYPE for off. */
-    kw_autocast_table table;
+    kw_autocast_preset table;
     cast_cache *cache; /* Shared with the regions around it. */
 } region;
 

@@ -2,6 +2,7 @@
  * gradients are whole by its turn. The pass keeps its state to itself, so passes may nest and run at once. */
 #include "node.h"
 
+#include <keyway/private/sized.h>
 #include <string.h>
 
 typedef struct task {
@@ -233,7 +234,8 @@ static bool check_histories(kw_scope *s, kw_tensors tensors, const char *role) {
 }
 
 static kw_backward_options read_options(const kw_backward_options *given) {
-    kw_backward_options options = given ? *given : (kw_backward_options){0};
+    kw_backward_options options;
+    READ_SIZED(options, given, allow_unused);
     options.retain_graph |= options.create_graph;
     return options;
 }

@@ -1,7 +1,7 @@
 /* Custom functions: a forward and a backward that the user writes, recorded as one node. */
 #include "node.h"
 
-#include <keyway/func.h>
+#include <keyway/private/transforms.h>
 
 typedef struct function_state {
     kw_object object;
@@ -113,8 +113,8 @@ static void count_dirty(kw_scope *s, const application *a) {
 
 static void check_transforms(kw_scope *s, kw_tensors inputs) {
     bool is_under_transform = kw_keyset_has(kw_included(s), kw_find_key(s, "FuncTorchVmapMode"));
-    const kw_func_service *func = is_under_transform ? kw_func_table(s) : NULL;
-    if (func) func->check_custom_function(s, inputs);
+    const kw_levels_service *levels = is_under_transform ? kw_levels_table(s) : NULL;
+    if (levels) levels->check_custom_function(s, inputs);
 }
 
 kw_tensors apply_function(kw_scope *outer, const kw_function *function, kw_object *state, kw_tensors inputs) {

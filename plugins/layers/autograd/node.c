@@ -88,7 +88,7 @@ static void destroy_port(kw_object *object) {
 static const kw_type port_type = {"AutogradPort", destroy_port};
 
 edge history_of(const kw_tensor *t) {
-    kw_object *held = t->flags & KW_REQUIRES_GRAD ? kw_tensor_get(t, layer.history) : NULL;
+    kw_object *held = t->flags & KW_REQUIRES_GRAD ? kw_tensor_slot(t, layer.history) : NULL;
     return held && held->type == &port_type ? ((port *)held)->history : (edge){(node *)held, 0};
 }
 
@@ -98,7 +98,7 @@ void set_history(kw_scope *s, kw_tensor *t, edge history) {
         port *made = held = kw_object_new(s, &port_type, sizeof *made);
         if (made) made->history = (edge){kw_object_retain(history.from), history.output};
     }
-    kw_tensor_set(s, t, layer.history, held);
+    kw_tensor_set_slot(s, t, layer.history, held);
     if (kw_ok(s)) kw_tensor_set_flag(t, KW_REQUIRES_GRAD, held != NULL);
 }
 

@@ -1,6 +1,8 @@
 /* Claims the autograd keys and ADInplaceOrView, and offers the service. */
 #include "plan.h"
 
+#include <keyway/private/transforms.h>
+
 struct layer_names layer;
 
 static const kw_autograd_service service = {
@@ -16,10 +18,9 @@ static const kw_autograd_service service = {
     .backward = backward,
     .gradients = gradients,
     .apply_function = apply_function,
-    .record_call = record_call,
-    .has_formula = has_formula,
-    .call_vjp = call_vjp,
 };
+
+static const kw_formulas_service formulas_service = {sizeof formulas_service, record_call, has_formula, call_vjp};
 
 static const char *label_of(const plan *p) {
     if (p->method == REFUSES) return "not with gradients";
@@ -60,6 +61,7 @@ static void init(kw_scope *s) {
     kw_register(s, &(kw_kernel_spec){sizeof(kw_kernel_spec), .key = layer.inplace_or_view,
                                      .choose = choose_for_inplace_or_view});
     kw_provide(s, "autograd", &service);
+    kw_provide(s, "formulas", &formulas_service);
 }
 
 KW_PLUGIN(.name = "autograd", .init = init);

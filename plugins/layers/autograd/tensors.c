@@ -64,10 +64,10 @@ static listener *listen_at(kw_scope *s, edge at) {
 }
 
 static grad_cell *cell_of(kw_scope *s, kw_tensor *t) {
-    grad_cell *cell = kw_tensor_get(t, layer.grad);
+    grad_cell *cell = kw_tensor_slot(t, layer.grad);
     if (cell || !(cell = kw_object_new(s, &cell_type, sizeof *cell))) return cell;
     pthread_mutex_init(&cell->lock, NULL);
-    kw_tensor_set(s, t, layer.grad, cell);
+    kw_tensor_set_slot(s, t, layer.grad, cell);
     return cell;
 }
 
@@ -83,7 +83,7 @@ static void fill_cell_from(kw_scope *s, grad_cell *cell, edge at) {
 }
 
 void replace_history(kw_scope *s, kw_tensor *t, edge history) {
-    grad_cell *cell = kw_tensor_get(t, layer.grad);
+    grad_cell *cell = kw_tensor_slot(t, layer.grad);
     listener *old = find_cell(history_of(t), cell);
     if (old && kw_ok(s)) {
         silence(&old->object);
@@ -135,7 +135,7 @@ const char *grad_fn_name(kw_scope *s, kw_tensor *t) {
 }
 
 kw_tensor *tensor_grad(kw_scope *s, kw_tensor *t) {
-    grad_cell *cell = check_given(s, t) ? kw_tensor_get(t, layer.grad) : NULL;
+    grad_cell *cell = check_given(s, t) ? kw_tensor_slot(t, layer.grad) : NULL;
     if (!cell) return NULL;
     pthread_mutex_lock(&cell->lock);
     kw_tensor *grad = kw_retain(cell->grad);

@@ -3,6 +3,7 @@
  * look at storage. */
 #include "plan.h"
 
+#include <keyway/private/library.h>
 #include <pthread.h>
 
 /* How a view was made. Only an ordinary one can take part in a write with history. */
@@ -69,7 +70,7 @@ static view *strided_step(kw_scope *s, const kw_tensor *t) {
 
 /* NULL unless `t` is a view with steps. */
 static view *last_step(const kw_tensor *t) {
-    return t->flags & KW_IS_VIEW ? kw_tensor_get(t, layer.view) : NULL;
+    return t->flags & KW_IS_VIEW ? kw_tensor_slot(t, layer.view) : NULL;
 }
 
 static origin present_origin(const kw_scope *s, const view *parent, bool is_one_of_many) {
@@ -95,17 +96,17 @@ void track_view(kw_scope *s, kw_tensor *t, const kw_op *op, kw_values args, bool
     v->base_sequence = sequence_of(base);
     v->base_geometry = parent ? parent->base_geometry : geometry_hash(base);
     v->origin = made;
-    kw_tensor_set(s, t, layer.view, v);
+    kw_tensor_set_slot(s, t, layer.view, v);
 }
 
 void forget_view(kw_scope *s, kw_tensor *t) {
-    if (last_step(t)) kw_tensor_set(s, t, layer.view, NULL);
+    if (last_step(t)) kw_tensor_set_slot(s, t, layer.view, NULL);
     kw_tensor_set_base(t, NULL);
 }
 
 /* The last step of the view `t`, which from now on has one. NULL on failure. */
 static view *own_step(kw_scope *s, kw_tensor *t) {
-    if (!last_step(t)) kw_tensor_set(s, t, layer.view, strided_step(s, t));
+    if (!last_step(t)) kw_tensor_set_slot(s, t, layer.view, strided_step(s, t));
     return last_step(t);
 }
 

@@ -1,6 +1,8 @@
 /* The ADInplaceOrView kernel: counts writes, and notes what each view is a view of. */
 #include "plan.h"
 
+#include <keyway/private/library.h>
+
 /* The count goes up before the write: a call that fails may have written in part, and what the keys below save is
  * then saved at its final version. */
 static void count_writes(kw_call *c, const plan *p) {

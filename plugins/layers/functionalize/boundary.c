@@ -2,6 +2,7 @@
 #include "layer.h"
 
 #include <keyway/hooks.h>
+#include <keyway/private/library.h>
 
 struct known known;
 

@@ -2,6 +2,8 @@
  * rule reads any of them (as_strided) and one rule writes any of them (as_strided_scatter). */
 #include "layer.h"
 
+#include <keyway/private/library.h>
+
 static void destroy_contents(kw_object *object) {
     contents *all = (contents *)object;
     kw_object_release(all->level);
@@ -15,8 +17,8 @@ contents *contents_new(kw_scope *s, kw_tensors tensors, bool are_inputs) {
     int64_t n_sources = are_inputs ? tensors.n : 0;
     contents *all = kw_object_new(s, &type, sizeof *all + n_sources * sizeof(source));
     if (!all) return NULL;
-    all->level = kw_object_retain(kw_thread_get(s, known.level));
-    all->maker = kw_object_retain(kw_thread_get(s, known.maker));
+    all->level = kw_object_retain(kw_thread_slot(s, known.level));
+    all->maker = kw_object_retain(kw_thread_slot(s, known.maker));
     all->base = kw_retain(tensors.at[0]);
     all->n_sources = n_sources;
     for (int64_t i = 0; i < n_sources; i++) all->sources[i].tensor = kw_retain(tensors.at[i]);

@@ -21,7 +21,7 @@ static census take_census(kw_call *c) {
                 found.has_wrapper = true;
                 found.needs_history |= (t->flags & KW_REQUIRES_GRAD) != 0;
             } else if (t) {
-                found.hides_wrapper |= !has_key(t, known.functionalize) && kw_storage_get(t->storage, known.state);
+                found.hides_wrapper |= !has_key(t, known.functionalize) && kw_storage_slot(t->storage, known.state);
                 if (params[i].written) found.plain_target = t;
             }
         }
@@ -117,7 +117,7 @@ static void copy_in_place(kw_call *c) {
     kw_tensor *value = kw_arg_tensor(c, 1);
     contents *written = contents_of(s, target);
     contents *read = contents_of(s, value);
-    bool is_spare = read && read != written && read->maker && read->maker == kw_thread_get(s, known.maker);
+    bool is_spare = read && read != written && read->maker && read->maker == kw_thread_slot(s, known.maker);
     step_outside(s, c->keys);
     contents_write(s, written, target, read ? present_value(s, value, read) : value, is_spare);
 }
@@ -126,7 +126,7 @@ static void copy_in_place(kw_call *c) {
 static void begin_variant(kw_scope *s) {
     static const kw_type type = {"FunctionalizedWrite"};
     kw_below_inplace_or_view(s);
-    kw_thread_set(s, known.maker, kw_object_new(s, &type, sizeof(kw_object)));
+    kw_thread_set_slot(s, known.maker, kw_object_new(s, &type, sizeof(kw_object)));
 }
 
 static void write_by_decomposition(kw_call *c) {

@@ -44,17 +44,17 @@ static view *set_place(kw_scope *s, kw_tensor *wrapper) {
     if (!v) return NULL;
     v->place =
         kw_retain(kw_tensor_view(s, wrapper, wrapper->dtype, kw_sizes(wrapper), wrapper->strides, wrapper->offset));
-    kw_tensor_set(s, wrapper, known.state, v);
+    kw_tensor_set_slot(s, wrapper, known.state, v);
     return kw_ok(s) ? v : NULL;
 }
 
 /* Another layer may have made the wrapper with kw_tensor_view. */
 static view *view_of(kw_scope *s, kw_tensor *wrapper) {
-    return kw_tensor_get(wrapper, known.state) ?: set_place(s, wrapper);
+    return kw_tensor_slot(wrapper, known.state) ?: set_place(s, wrapper);
 }
 
 contents *contents_of(const kw_scope *s, const kw_tensor *t) {
-    contents *all = t && has_key(t, known.functionalize) ? kw_storage_get(t->storage, known.state) : NULL;
+    contents *all = t && has_key(t, known.functionalize) ? kw_storage_slot(t->storage, known.state) : NULL;
     return all && !is_within(s, all->level) ? all : NULL;
 }
 
@@ -74,7 +74,7 @@ kw_tensor *wrap_on(kw_scope *s, kw_tensor *t, contents *all, const kw_tensor *si
     kw_tensor *wrapper = kw_tensor_shell(s, &shell);
     if (!kw_ok(s)) return wrapper;
     kw_storage_grow(s, wrapper->storage, t->storage->bytes);
-    kw_storage_set(s, wrapper->storage, known.state, all);
+    kw_storage_set_slot(s, wrapper->storage, known.state, all);
     kw_tensor_set_key(s, wrapper, known.functionalize, true);
     if (has_key(t, known.conjugate)) kw_tensor_set_key(s, wrapper, known.conjugate, true);
     if (has_key(t, known.negative)) kw_tensor_set_key(s, wrapper, known.negative, true);
@@ -148,6 +148,6 @@ void record_view(kw_call *c) {
     for (int64_t i = 0; i < kw_tensor_count(result); i++) {
         view *item = result.tag == KW_TAG_TENSOR ? call : view_new(s, call);
         if (item) item->index = i;
-        kw_tensor_set(s, kw_tensor_at(result, i), known.state, item);
+        kw_tensor_set_slot(s, kw_tensor_at(result, i), known.state, item);
     }
 }

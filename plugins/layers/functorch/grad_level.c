@@ -3,6 +3,7 @@
 #include "transforms.h"
 
 #include <keyway/autograd.h>
+#include <keyway/private/transforms.h>
 
 /* The tensor that was inside stays as it is, as it may be the caller's. */
 static void view_in_place(level_call *call, const kw_op *view) {
@@ -25,7 +26,7 @@ static void mark_views_captured(level_call *call) {
 static void run_outside(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     kw_scope guards = kw_scope_within(s);
-    frame *f = kw_thread_get(s, func_keys.slot);
+    frame *f = kw_thread_slot(s, func_keys.slot);
     level_call call = {c, &guards, f, f->level};
     const kw_schema *schema = kw_op_schema(c->op);
     step_out(&call);
@@ -104,7 +105,7 @@ void serve_grad(level_call *call) {
 /* Whether any level but `recorder` follows the derivative of `t`, or autograd does outside them all. */
 static bool is_followed_elsewhere(kw_scope *s, const level *recorder, kw_tensor *t) {
     while (t) {
-        const wrapper *w = kw_tensor_get(t, func_keys.slot);
+        const wrapper *w = kw_tensor_slot(t, func_keys.slot);
         if (w && has_tangent(w->level, t)) return true;
         if (!wrapper_at(recorder, t) && kw_grad_enabled(s) && kw_requires_grad(s, t)) return true;
         t = w ? w->value : NULL;
@@ -114,7 +115,7 @@ static bool is_followed_elsewhere(kw_scope *s, const level *recorder, kw_tensor 
 
 /* Its node goes on the outermost wrappers, and its forward runs with gradients off for every level. */
 void check_custom_function(kw_scope *s, kw_tensors inputs) {
-    const frame *f = kw_thread_get(s, func_keys.slot);
+    const frame *f = kw_thread_slot(s, func_keys.slot);
     for (int64_t i = 0; f && i < inputs.n; i++) {
         if (!is_followed_elsewhere(s, f->level->kind == LEVEL_GRAD ? f->level : NULL, inputs.at[i])) continue;
         kw_fail(s, KW_UNSUPPORTED,

@@ -4,6 +4,8 @@
 #include "transforms.h"
 
 #include <keyway/inspect.h>
+#include <keyway/private/library.h>
+#include <keyway/private/transforms.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -38,7 +40,7 @@ static frame *find_frame(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     kw_tensors tensors = argument_tensors(c);
     for (int64_t i = 0; i < tensors.n; i++) check_not_escaped(s, tensors.at[i]);
-    frame *f = kw_ok(s) ? kw_thread_get(s, func_keys.slot) : NULL;
+    frame *f = kw_ok(s) ? kw_thread_slot(s, func_keys.slot) : NULL;
     while (f && !takes_part(f->level, c->data, tensors)) f = f->outer;
     return f;
 }
@@ -51,7 +53,7 @@ bool serve_view_in_place(level_call *call) {
     kw_values views = kw_invoke(call->s, call->plan->functional, (kw_values){c->args, c->n_args}, NULL);
     if (!kw_ok(call->s)) return true;
     kw_tensor_rebind(call->s, self, views.at[0].tensor);
-    kw_tensor_set(call->s, self, func_keys.slot, wrapper_at(call->level, views.at[0].tensor));
+    kw_tensor_set_slot(call->s, self, func_keys.slot, wrapper_at(call->level, views.at[0].tensor));
     kw_return(c, self);
     return true;
 }
@@ -160,8 +162,8 @@ static kw_key claim(kw_scope *s, const char *name, const kw_layer *layer) {
 }
 
 static void init(kw_scope *s) {
-    static const kw_func_service service = {sizeof service,       vmap, derivative, vjp, jvp, loop_count,
-                                            check_custom_function};
+    static const kw_func_service service = {sizeof service, vmap, derivative, vjp, jvp, loop_count};
+    static const kw_levels_service levels = {sizeof levels, check_custom_function};
     const kw_layer first = {sizeof first, .must_be_above = "Autograd Autocast"};
     func_keys = (struct func_keys){.vmap_mode = claim(s, "FuncTorchVmapMode", &first),
                                    .batched = claim(s, "FuncTorchBatched", NULL),
@@ -180,6 +182,7 @@ static void init(kw_scope *s) {
                                                                      "Mkldnn", "Quantized", "NestedTensor"};
     for (int64_t i = 0; i < KW_COUNT(layouts); i++) func_keys.layouts[i] = kw_find_key(s, layouts[i]);
     kw_provide(s, "func", &service);
+    kw_provide(s, "levels", &levels);
 }
 
 KW_PLUGIN(.name = "functorch", .needs = "aten", .init = init);

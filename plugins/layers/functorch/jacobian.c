@@ -1,9 +1,11 @@
 /* grad, jacrev, jacfwd and hessian, in terms of vjp, jvp and vmap. */
 #include "transforms.h"
 
+#include <keyway/private/sized.h>
+
 typedef struct request {
     kw_closure f;
-    kw_derivative_options options;
+    kw_func_options options;
     kw_tensors inputs;
 } request;
 
@@ -185,7 +187,7 @@ static answer hessian(kw_scope *s, request *r) {
 
 typedef struct derived {
     kw_object object;
-    kw_derivative_kind kind;
+    kw_func_kind kind;
     request request;
     kw_value argnums;
 } derived;
@@ -198,10 +200,10 @@ static void destroy_derived(kw_object *object) {
 static const kw_type derived_type = {"DerivativeFunction", destroy_derived};
 
 static kw_tensors run_derived(kw_scope *caller, kw_tensors inputs, void *data) {
-    static answer (*const by_kind[])(kw_scope *, request *) = {[KW_GRADIENT] = gradient,
-                                                               [KW_JACOBIAN_REVERSE] = reverse_jacobian,
-                                                               [KW_JACOBIAN_FORWARD] = forward_jacobian,
-                                                               [KW_HESSIAN] = hessian};
+    static answer (*const by_kind[])(kw_scope *, request *) = {[KW_FUNC_GRAD] = gradient,
+                                                               [KW_FUNC_JACREV] = reverse_jacobian,
+                                                               [KW_FUNC_JACFWD] = forward_jacobian,
+                                                               [KW_FUNC_HESSIAN] = hessian};
     const derived *d = data;
     request r = d->request;
     r.inputs = inputs;
@@ -210,10 +212,10 @@ static kw_tensors run_derived(kw_scope *caller, kw_tensors inputs, void *data) {
     return close_keeping(s, assemble(s, &r, found));
 }
 
-kw_closure derivative(kw_scope *s, kw_derivative_kind kind, kw_closure f, const kw_derivative_options *given) {
-    kw_derivative_options options = {0};
-    read_options(&options, sizeof options, given);
-    (void)KW_CHECK(s, kind <= KW_HESSIAN, "%d is no kind of derivative", kind);
+kw_closure derivative(kw_scope *s, kw_func_kind kind, kw_closure f, const kw_func_options *given) {
+    kw_func_options options;
+    READ_SIZED(options, given, with_value);
+    (void)KW_CHECK(s, kind <= KW_FUNC_HESSIAN, "%d is no kind of derivative", kind);
     (void)KW_CHECK(s, options.n_aux >= 0, "n_aux cannot be %" PRId64, options.n_aux);
     derived *d = kw_object_new(s, &derived_type, sizeof *d);
     if (!d) return f;

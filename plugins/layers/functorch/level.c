@@ -53,10 +53,10 @@ void enter_level(kw_scope *s, level *l) {
     frame *f = kw_object_new(s, &frame_type, sizeof *f);
     if (!f) return;
     f->level = kw_object_retain(l);
-    f->outer = kw_object_retain(kw_thread_get(s, func_keys.slot));
+    f->outer = kw_object_retain(kw_thread_slot(s, func_keys.slot));
     f->grad_enabled = kw_grad_enabled(s);
     f->excluded = kw_excluded(s);
-    kw_thread_set(s, func_keys.slot, f);
+    kw_thread_set_slot(s, func_keys.slot, f);
     kw_include(s, func_keys.vmap_mode, true);
     kw_exclude(s, func_keys.vmap_mode, false);
     if (l->kind != LEVEL_VMAP) kw_include(s, func_keys.grad_wrapper, true);
@@ -96,7 +96,7 @@ kw_tensor *wrap(kw_scope *s, level *l, kw_tensor *value) {
     if (!w) return kw_placeholder();
     w->level = kw_object_retain(l);
     w->value = kw_retain(value);
-    kw_tensor_set(s, t, func_keys.slot, w);
+    kw_tensor_set_slot(s, t, func_keys.slot, w);
     return t;
 }
 
@@ -114,9 +114,9 @@ void refuse_captured_target(kw_scope *s, const level *l, const kw_tensor *target
 }
 
 bool check_not_escaped(kw_scope *s, const kw_tensor *t) {
-    const wrapper *w = t ? kw_tensor_get(t, func_keys.slot) : NULL;
+    const wrapper *w = t ? kw_tensor_slot(t, func_keys.slot) : NULL;
     if (!w) return kw_ok(s);
-    const frame *f = kw_thread_get(s, func_keys.slot);
+    const frame *f = kw_thread_slot(s, func_keys.slot);
     while (f && f->level != w->level) f = f->outer;
     return KW_CHECK(s, f, "%s has escaped from a call of %s that is not running here; return it from the function",
                     kw_tensor_text(s, t), level_name(w->level));
@@ -133,11 +133,11 @@ kw_value unwrap_all(kw_scope *s, level *l, kw_value v) {
 
 void step_out(level_call *call) {
     for (int i = 0; i < call->c->n_args; i++) call->args[i] = unwrap_all(call->s, call->level, call->c->args[i]);
-    kw_thread_set(call->s, func_keys.slot, call->frame->outer);
+    kw_thread_set_slot(call->s, func_keys.slot, call->frame->outer);
 }
 
 void step_back_in(level_call *call) {
-    kw_thread_set(call->s, func_keys.slot, call->frame);
+    kw_thread_set_slot(call->s, func_keys.slot, call->frame);
 }
 
 void pass_on(level_call *call) {

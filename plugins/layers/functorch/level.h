@@ -53,7 +53,7 @@ kw_tensors close_keeping(kw_scope *inner, kw_tensors kept);
 
 /* NULL unless `t` is a wrapper of this level. */
 static inline wrapper *wrapper_at(const level *l, const kw_tensor *t) {
-    wrapper *w = t ? kw_tensor_get(t, func_keys.slot) : NULL;
+    wrapper *w = t ? kw_tensor_slot(t, func_keys.slot) : NULL;
     return w && w->level == l ? w : NULL;
 }
 

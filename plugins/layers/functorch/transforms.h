@@ -6,18 +6,11 @@
 #include <string.h>
 
 kw_closure vmap(kw_scope *s, kw_closure f, const kw_vmap_options *given);
-kw_closure derivative(kw_scope *s, kw_derivative_kind kind, kw_closure f, const kw_derivative_options *given);
+kw_closure derivative(kw_scope *s, kw_func_kind kind, kw_closure f, const kw_func_options *given);
 kw_tensors vjp(kw_scope *caller, kw_closure f, kw_tensors primals, kw_closure *result);
 kw_tensors jvp(kw_scope *caller, kw_closure f, kw_tensors primals, kw_tensors tangents, kw_tensors *output_tangents);
 int64_t loop_count(void);
 void check_custom_function(kw_scope *s, kw_tensors inputs);
-
-/* Copies as much of a caller's options, which start with their size, as both sides know. */
-static inline void read_options(void *into, size_t size, const void *given) {
-    if (!given) return;
-    size_t given_size = *(const size_t *)given;
-    memcpy(into, given, given_size < size ? given_size : size);
-}
 
 /* A list that an object keeps. kw_value_release frees it. */
 static inline kw_value own_ints(kw_scope *s, kw_ints ints) {

@@ -76,7 +76,7 @@ typedef struct instance {
 } instance;
 
 static inline const instance *instance_of(const kw_tensor *t) {
-    return t ? kw_tensor_get(t, hook_slots.subclass) : NULL;
+    return t ? kw_tensor_slot(t, hook_slots.subclass) : NULL;
 }
 
 const kw_parts *parts_of(const kw_tensor *t);

@@ -3,6 +3,7 @@
 #include "layer.h"
 
 #include <keyway/inspect.h>
+#include <keyway/private/library.h>
 #include <keyway/thread.h>
 
 /* A list, newest first, that never changes. */
@@ -31,9 +32,9 @@ void override_kernel(kw_scope *s, const kw_op *op, kw_key key, kw_kernel hook, v
     }
     override *made = kw_object_new(s, &override_type, sizeof *made);
     if (!made) return;
-    override *older = kw_thread_get(s, hook_slots.overrides);
+    override *older = kw_thread_slot(s, hook_slots.overrides);
     *made = (override){made->object, op, key, hook, kw_object_retain(state), kw_object_retain(older)};
-    kw_thread_set(s, hook_slots.overrides, made);
+    kw_thread_set_slot(s, hook_slots.overrides, made);
     kw_include(s, hook_keys.dispatcher, true);
 }
 
@@ -95,7 +96,7 @@ static void intercept(kw_call *c, kw_kernel kernel, kw_interceptor *self) {
 
 void run_with_overrides(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
-    const override *overrides = find_override(kw_thread_get(s, hook_slots.overrides), c->op, 0);
+    const override *overrides = find_override(kw_thread_slot(s, hook_slots.overrides), c->op, 0);
     if (!overrides) {
         kw_redispatch(c);
         return;

@@ -2,6 +2,7 @@
 #include "layer.h"
 
 #include <keyway/inspect.h>
+#include <keyway/private/library.h>
 #include <keyway/registry.h>
 #include <keyway/thread.h>
 

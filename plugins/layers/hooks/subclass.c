@@ -50,7 +50,7 @@ static void attach(kw_scope *s, kw_tensor *t, const kw_parts *parts, bool follow
     made->parts =
         (kw_parts){parts->subclass, {made->inner, parts->inner.n}, kw_object_retain(parts->context), parts->device};
     made->follows = follows;
-    kw_tensor_set(s, t, hook_slots.subclass, made);
+    kw_tensor_set_slot(s, t, hook_slots.subclass, made);
 }
 
 void set_subclass(kw_scope *s, kw_tensor *t, const kw_parts *parts) {
@@ -59,7 +59,7 @@ void set_subclass(kw_scope *s, kw_tensor *t, const kw_parts *parts) {
     } else if (KW_CHECK(s, !is_wrapper(t), "the %s %s is a wrapper, which is nothing without its subclass",
                         parts_of(t)->subclass->name, kw_tensor_text(s, t))) {
         set_hook_keys(s, t, false, false);
-        kw_tensor_set(s, t, hook_slots.subclass, NULL);
+        kw_tensor_set_slot(s, t, hook_slots.subclass, NULL);
     }
 }
 

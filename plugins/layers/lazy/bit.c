@@ -2,6 +2,7 @@
 
 #include "route.h"
 
+#include <keyway/private/library.h>
 #include <keyway/shapes.h>
 
 /* A tensor with the bit, and the plain one that takes its place in a call. */

@@ -15,12 +15,12 @@ typedef struct stored_names {
 static const kw_type stored_type = {"Names"};
 
 bool has_names(const kw_tensor *t) {
-    return t && kw_tensor_get(t, named_slot) != NULL;
+    return t && kw_tensor_slot(t, named_slot) != NULL;
 }
 
 dim_names names_of(kw_scope *s, const kw_tensor *t) {
     dim_names names = {t->dim};
-    stored_names *stored = kw_tensor_get(t, named_slot);
+    stored_names *stored = kw_tensor_slot(t, named_slot);
     /* Code that runs with the layer off can change a tensor's rank, and so outdate its names. */
     if (!stored || stored->n != t->dim) return names;
     kw_hold(s, kw_object_value(stored));
@@ -50,7 +50,7 @@ void set_names(kw_scope *s, kw_tensor *t, const dim_names *names) {
     stored_names *stored = store(s, names);
     if (!kw_ok(s)) return;
     kw_tensor_set_key(s, t, named_key, stored != NULL);
-    kw_tensor_set(s, t, named_slot, stored);
+    kw_tensor_set_slot(s, t, named_slot, stored);
 }
 
 int64_t find_name(const dim_names *names, const char *name) {

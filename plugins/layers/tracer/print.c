@@ -23,7 +23,7 @@ static const char *joined(kw_scope *s, const char *list, const char *item) {
 static const char *operand_text(kw_scope *s, const kw_graph *graph, kw_value v) {
     if (v.tag == KW_TAG_REF) return name_of(s, graph, v.i);
     if (v.tag == KW_TAG_TENSOR && v.tensor->flags & KW_IS_WRAPPED_NUMBER) {
-        return kw_value_text(s, kw_load(s, v.tensor->dtype, kw_data(v.tensor)));
+        return kw_value_text(s, kw_load_element(s, v.tensor->dtype, kw_data(v.tensor)));
     }
     if (v.tag == KW_TAG_TENSOR) return kw_format(s, "constant(%s)", kw_value_text(s, v));
     if (v.tag != KW_TAG_LIST) return kw_value_text(s, v);

@@ -3,6 +3,7 @@
 
 #include <keyway/fake.h>
 #include <keyway/plugin.h>
+#include <keyway/private/sized.h>
 #include <string.h>
 
 struct tracer_keys tracer_keys;
@@ -13,7 +14,7 @@ static void go_below_tracer(kw_call *c) {
 }
 
 static void trace_at_key(kw_call *c) {
-    recorder *r = kw_thread_get(&c->scope, recorder_slot);
+    recorder *r = kw_thread_slot(&c->scope, recorder_slot);
     if (r && recorder_decomposes(r, c->op)) {
         kw_decompose(c);
     } else {
@@ -54,17 +55,16 @@ void push_recorder(kw_scope *s, recorder *r) {
 
 static void switch_tracer_on(kw_scope *s, recorder *r) {
     if (kw_keyset_has(kw_included(s) & ~kw_excluded(s), tracer_keys.tracer)) {
-        r->outer = kw_object_retain(kw_thread_get(s, recorder_slot));
+        r->outer = kw_object_retain(kw_thread_slot(s, recorder_slot));
     }
-    kw_thread_set(s, recorder_slot, r);
+    kw_thread_set_slot(s, recorder_slot, r);
     kw_include(s, tracer_keys.tracer, true);
     kw_exclude(s, tracer_keys.tracer, false);
 }
 
 kw_trace_options read_options(const kw_trace_options *given) {
-    kw_trace_options options = {0};
-    bool is_older = given && given->struct_size > 0 && given->struct_size < sizeof options;
-    if (given) memcpy(&options, given, is_older ? given->struct_size : sizeof options);
+    kw_trace_options options;
+    READ_SIZED(options, given, input_names);
     return options;
 }
 
@@ -133,7 +133,7 @@ static void init(kw_scope *s) {
     tracer_keys.negative = kw_find_key(s, "Negative");
     recorder_slot = kw_find_slot(s, "tracer");
     kw_register_fallback(s, tracer_keys.tracer, trace_at_key);
-    kw_provide(s, "make_fx", &service);
+    kw_provide(s, "tracing", &service);
 }
 
 KW_PLUGIN(.name = "tracer", .needs = "aten meta", .init = init);

@@ -20,7 +20,7 @@ kw_value load(kw_dtype dtype, const void *element) {
 
 kw_value convert(kw_value number, kw_dtype dtype) {
     _Alignas(8) char element[8];
-    kw_store(dtype, element, number);
+    kw_store_element(dtype, element, number);
     return load(dtype, element);
 }
 

@@ -55,7 +55,7 @@ static kw_value get_as(const operand *t, const position at, kw_dtype dtype) {
 }
 
 static void set(const operand *t, const position at, kw_value number) {
-    kw_store(t->dtype, address(t, at), number);
+    kw_store_element(t->dtype, address(t, at), number);
 }
 
 /* Lines a tensor's dimensions up with the last ones of `out`. */
@@ -261,7 +261,7 @@ static void scatter(job *running) {
     FOR_EACH(at, index, ALL_DIMS) {
         char *element = indexed(running, out, at, out[3].number.i, index);
         if (!element) return;
-        kw_store(out->dtype, element, combine(reduction, load(out->dtype, element), get(source, at)));
+        kw_store_element(out->dtype, element, combine(reduction, load(out->dtype, element), get(source, at)));
     }
 }
 

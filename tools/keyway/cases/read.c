@@ -46,7 +46,7 @@ static case_storage read_data(kw_scope *s, const char *dtype_name, const json_t 
     KW_CHECK(s, part == dtype || n % 2 == 0, "%s data takes two numbers an element, but there are %zu", dtype_name, n);
     kw_storage *host = kw_storage_new(s, kw_host_device(), n * size);
     for (size_t i = 0; i < n && kw_ok(s); i++) {
-        kw_store(part, (char *)host->memory + i * size, read_number(s, json_array_get(data, i)));
+        kw_store_element(part, (char *)host->memory + i * size, read_number(s, json_array_get(data, i)));
     }
     return (case_storage){move_to(s, host, device), dtype, (int64_t)(n * size / kw_dtype_size(dtype))};
 }

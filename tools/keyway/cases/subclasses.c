@@ -101,14 +101,14 @@ static kw_tensor *paired_input(kw_scope *s, kw_tensor *t, const kw_tensor *stora
 kw_values run_under_two(kw_scope *s, const case_function *inner, kw_tensors inputs) {
     kw_tensor **wrappers = kw_alloc(s, inputs.n, sizeof *wrappers);
     kw_tensor **storages = kw_alloc(s, inputs.n, sizeof *storages); /* At the first input on each. */
-    if (!kw_two(s)) return (kw_values){0};
+    if (!kw_two_table(s)) return (kw_values){0};
     for (int64_t i = 0; i < inputs.n; i++) {
         int64_t first = 0;
         while (inputs.at[first]->storage != inputs.at[i]->storage) first++;
         if (first == i) storages[i] = paired_storage(s, inputs.at[i]);
         wrappers[i] = paired_input(s, inputs.at[i], storages[first]);
     }
-    const kw_two_service *two = kw_two(s);
+    const kw_two_service *two = kw_two_table(s);
     kw_values outputs = call_wrapped(s, inner, new_border(s, two ? two->subclass : NULL, NULL, true), inputs, wrappers);
     for (int64_t i = 0; i < inputs.n && kw_ok(s); i++) {
         if (storages[i]) kw_two_agreed(s, storages[i]);
@@ -136,7 +136,7 @@ kw_values run_under_logging(kw_scope *s, const case_function *inner, kw_tensors 
     kw_logger *silent = kw_logger_new(s, NULL, false);
     for (int64_t i = 0; i < inputs.n && kw_ok(s); i++) wrappers[i] = kw_logging_tensor(s, inputs.at[i], silent);
     if (!kw_ok(s)) return (kw_values){0};
-    border *b = new_border(s, kw_logging(s)->subclass, silent, false);
+    border *b = new_border(s, kw_logging_table(s)->subclass, silent, false);
 
     char *text = NULL;
     size_t length = 0;

@@ -10,7 +10,7 @@ static kw_values run_under_autocast(kw_scope *s, const case_function *inner, kw_
     unpack_json(s, inner->c->json, "{ss}", "autocast", &name);
     kw_dtype dtype = (kw_dtype)kw_parse_enum(s, KW_TAG_DTYPE, name).i;
     kw_device device = inner->c->device;
-    kw_set_autocast_with(s, device, dtype, KW_AUTOCAST_CPU_TABLE);
+    kw_set_autocast_with(s, device, dtype, KW_AUTOCAST_CPU_PRESET);
     kw_values outputs = call_case(s, inner, inputs);
     kw_set_autocast(s, device, KW_NO_DTYPE);
     return outputs;

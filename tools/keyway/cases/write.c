@@ -22,7 +22,7 @@ json_t *ints_json(kw_ints ints) {
 static void append_element(kw_scope *s, json_t *data, kw_dtype dtype, const char *element) {
     kw_dtype part = kw_real_dtype(dtype);
     for (size_t at = 0; at < kw_dtype_size(dtype); at += kw_dtype_size(part)) {
-        kw_value v = kw_load(s, part, element + at);
+        kw_value v = kw_load_element(s, part, element + at);
         if (json_array_append_new(data, v.tag == KW_TAG_FLOAT ? float_json(v.f) : json_integer(v.i)) != 0) {
             kw_fail(s, KW_OUT_OF_MEMORY, "out of memory after %zu numbers of a reply", json_array_size(data));
         }

@@ -84,14 +84,14 @@ static void conform(kw_scope *s, const invocation *line) {
 }
 
 static const option_row options[] = {
-    {"device", "D", "The device to try"},
+    {"device", "DEVICE", "The device to try"},
     {"only", "PATTERN,...", "Only the operators and checks that match, as for `keyway ops`"},
     {"seed", "N", "Draw other cases (default 1)", .is_count = true},
     {"rounds", "N", "Draw N cases for each operator, dtype and kind of input (default 1)", .is_count = true},
-    {"waivers", "F", "Read waivers and tolerances from this INI file"},
+    {"waivers", "FILE", "Read waivers and tolerances from this INI file"},
     {"timeout", "SECONDS", "Call a case hung after this long (default 60)", .is_count = true},
     {"failures", "DIR", "Write the failing cases here (default conform-failures)"},
-    {"junit", "F", "Also write the report as JUnit XML"},
+    {"junit", "FILE", "Also write the report as JUnit XML"},
     JSON_OPTION,
 };
 

@@ -25,7 +25,7 @@ bool is_testable(kw_scope *s, const kw_op *op) {
         has_device |= param->tag == KW_TAG_TENSOR || param->tag == KW_TAG_DEVICE;
     }
     const kw_entry_info *entry = kw_table_entry(s, op, kw_host_device().key, 0);
-    return has_device && entry && entry->outcome == KW_RUNS;
+    return has_device && entry && entry->outcome == KW_ENTRY_RUNS;
 }
 
 typedef struct survey {

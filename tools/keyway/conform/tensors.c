@@ -72,7 +72,7 @@ static void scatter_strides(draw *d, kw_ints sizes, int64_t *strides) {
 /* The whole storage is filled, so that a kernel which reads the wrong place gets a wrong number and no fault. */
 static kw_tensor *make(kw_scope *s, draw *d, kw_ints sizes, const filling *f, input_style style) {
     int64_t strides[KW_MAX_DIMS];
-    kw_format_strides(s, sizes, KW_CONTIGUOUS_FORMAT, strides);
+    kw_strides_in(s, sizes, KW_CONTIGUOUS_FORMAT, strides);
     if (!kw_ok(s)) return kw_placeholder();
     if (style == STYLE_STRIDED) scatter_strides(d, sizes, strides);
     if (style == STYLE_BROADCAST && sizes.n > 0) strides[between(d, 0, sizes.n - 1)] = 0;
@@ -82,7 +82,7 @@ static kw_tensor *make(kw_scope *s, draw *d, kw_ints sizes, const filling *f, in
     kw_dtype part = kw_real_dtype(f->dtype);
     kw_storage *storage = kw_storage_new(s, kw_host_device(), length * kw_dtype_size(f->dtype));
     for (size_t at = 0; storage && at < storage->bytes; at += kw_dtype_size(part)) {
-        kw_store(part, (char *)storage->memory + at, draw_element(d, f));
+        kw_store_element(part, (char *)storage->memory + at, draw_element(d, f));
     }
     return kw_tensor_on(s, storage, f->dtype, sizes, strides, offset);
 }

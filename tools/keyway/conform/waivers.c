@@ -4,6 +4,7 @@
 
 #include <fnmatch.h>
 #include <keyway/inspect.h>
+#include <keyway/private/library.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>

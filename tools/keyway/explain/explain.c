@@ -7,13 +7,13 @@
 /* "the CPU kernel (cpu)" */
 static const char *entry_text(kw_scope *s, const kw_entry_info *entry) {
     const char *kind = entry->is_fallback ? "fallback" : "kernel";
-    if (entry->outcome == KW_FALLS_THROUGH) kind = "fallthrough";
+    if (entry->outcome == KW_ENTRY_FALLS_THROUGH) kind = "fallthrough";
     return kw_format(s, "the %s %s (%s)", kw_key_name(entry->registered_for), kind,
                      entry->plugin ? entry->plugin : "host");
 }
 
 static bool is_registration(const kw_entry_info *entry) {
-    return entry->outcome != KW_IS_MISSING && entry->outcome != KW_IS_DISABLED && entry->registered_for;
+    return entry->outcome != KW_ENTRY_MISSING && entry->outcome != KW_ENTRY_DISABLED && entry->registered_for;
 }
 
 static const char *why_it_wins(kw_scope *s, const kw_entry_info *entry, kw_key key) {
@@ -33,9 +33,10 @@ static const char *why(kw_scope *s, const kw_entry_info *entry, kw_key key) {
     const kw_key_info *info = kw_describe_key(s, key);
     if (!info) return "";
     switch (entry->outcome) {
-    case KW_IS_DISABLED: return kw_format(s, "it is disabled by %s", info->disabled_by);
-    case KW_CONFLICTS: return kw_format(s, "neither it nor %s overrides the other", entry_text(s, entry->next));
-    case KW_IS_AMBIGUOUS: return "one of the layouts that share this key has a kernel, which the composite would hide";
+    case KW_ENTRY_DISABLED: return kw_format(s, "it is disabled by %s", info->disabled_by);
+    case KW_ENTRY_CONFLICTS: return kw_format(s, "neither it nor %s overrides the other", entry_text(s, entry->next));
+    case KW_ENTRY_AMBIGUOUS:
+        return "one of the layouts that share this key has a kernel, which the composite would hide";
     default: break;
     }
     if (is_registration(entry)) return why_it_wins(s, entry, key);
@@ -72,9 +73,9 @@ static json_t *table_json(kw_scope *s, const kw_op *op, kw_keyset set, kw_key ba
 static const char *sequel(kw_scope *s, const kw_entry_info *entry, kw_key key, bool *goes_on) {
     const kw_key_info *info = kw_describe_key(s, key);
     bool is_layer = info && info->is_layer;
-    *goes_on = entry->outcome == KW_FALLS_THROUGH || (entry->outcome == KW_IS_DISABLED && is_layer);
+    *goes_on = entry->outcome == KW_ENTRY_FALLS_THROUGH || (entry->outcome == KW_ENTRY_DISABLED && is_layer);
     if (*goes_on) return "skipped";
-    if (entry->outcome != KW_RUNS) return "fails";
+    if (entry->outcome != KW_ENTRY_RUNS) return "fails";
     if (is_composite(entry)) return "calls other operators";
     *goes_on = is_layer;
     return *goes_on ? "may redispatch" : "computes";

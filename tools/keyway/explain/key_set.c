@@ -1,6 +1,7 @@
 #include "key_set.h"
 #include "coverage.h"
 
+#include <keyway/private/library.h>
 #include <keyway/thread.h>
 #include <string.h>
 

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <keyway/inspect.h>
+#include <keyway/private/library.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>

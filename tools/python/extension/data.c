@@ -2,6 +2,7 @@
 #include "binding.h"
 
 #include <keyway/kit.h>
+#include <keyway/private/library.h>
 #include <keyway/random.h>
 
 #define TENSOR_FACT(name, value)                                                                                       \
@@ -45,14 +46,14 @@ static kw_value from_numbers(kw_scope *s, const kw_value *args) {
         return kw_none();
     }
     for (int64_t i = 0; i < t->numel; i++) {
-        kw_store(t->dtype, (char *)kw_data(t) + i * kw_dtype_size(t->dtype), args[0].list[i]);
+        kw_store_element(t->dtype, (char *)kw_data(t) + i * kw_dtype_size(t->dtype), args[0].list[i]);
     }
     return kw_tensor_value(t);
 }
 
 static kw_value nested_numbers(kw_scope *s, const kw_tensor *t, int d, const char **next) {
     if (d == t->dim) {
-        kw_value number = kw_load(s, t->dtype, *next);
+        kw_value number = kw_load_element(s, t->dtype, *next);
         *next += kw_dtype_size(t->dtype);
         return number;
     }

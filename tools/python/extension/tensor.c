@@ -4,6 +4,7 @@
 
 #include <keyway/hooks.h>
 #include <keyway/inspect.h>
+#include <keyway/private/library.h>
 #include <structmember.h>
 
 PyTypeObject *tensor_type;
@@ -25,10 +26,10 @@ static void destroy_peer(kw_object *object) {
 static const kw_type peer_type = {"PythonPeer", destroy_peer};
 
 static PyObject *new_object(kw_scope *s, PyObject *class, kw_tensor *t) {
-    peer *link = kw_tensor_get(t, peer_slot);
+    peer *link = kw_tensor_slot(t, peer_slot);
     if (!link) {
         link = kw_object_new(s, &peer_type, sizeof *link);
-        kw_tensor_set(s, t, peer_slot, link);
+        kw_tensor_set_slot(s, t, peer_slot, link);
     }
     if (!kw_ok(s)) return raise_error(s);
     tensor_object *made = (tensor_object *)PyType_GenericAlloc((PyTypeObject *)class, 0);
@@ -52,7 +53,7 @@ static PyObject *first_class(kw_scope *s, const kw_tensor *t) {
 
 PyObject *wrap_tensor(kw_scope *s, kw_tensor *t) {
     if (!t) Py_RETURN_NONE;
-    const peer *link = kw_tensor_get(t, peer_slot);
+    const peer *link = kw_tensor_slot(t, peer_slot);
     if (link && link->living && Py_REFCNT(&link->living->header) > 0) return Py_NewRef(&link->living->header);
     PyObject *class = link && link->left_class ? Py_NewRef(link->left_class) : first_class(s, t);
     PyObject *made = class ? new_object(s, class, t) : NULL;
@@ -75,7 +76,7 @@ PyObject *adopt_tensor(PyObject *module, PyObject *args) {
 }
 
 static void leave_to_tensor(tensor_object *self) {
-    peer *link = kw_tensor_get(self->tensor, peer_slot);
+    peer *link = kw_tensor_slot(self->tensor, peer_slot);
     if (link->living != self) return;
     link->living = NULL;
     PyObject *class = (PyObject *)Py_TYPE(&self->header);

@@ -64,8 +64,8 @@ static kw_value jvp(kw_scope *s, const kw_value *args) {
 
 /* (f, inputs, argnums, forward, n_aux) */
 static kw_value jacobians(kw_scope *s, const kw_value *args) {
-    kw_derivative_options options = {sizeof options, ints_in(args[2]), args[4].i};
-    kw_derivative_kind kind = args[3].i ? KW_JACOBIAN_FORWARD : KW_JACOBIAN_REVERSE;
+    kw_func_options options = {sizeof options, ints_in(args[2]), args[4].i};
+    kw_func_kind kind = args[3].i ? KW_FUNC_JACFWD : KW_FUNC_JACREV;
     kw_closure derivative = kw_func_derivative(s, kind, closure_in(args[0]), &options);
     return kw_tensors_value(kw_apply(s, derivative, tensors_in(args[1])));
 }

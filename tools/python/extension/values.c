@@ -214,7 +214,7 @@ PyObject *to_tuple(kw_scope *s, kw_values values) {
 static PyObject *from_tensor(kw_scope *s, kw_tensor *t) {
     const uint32_t plain_number = KW_IS_WRAPPED_NUMBER | KW_IS_HOST;
     if ((t->flags & plain_number) != plain_number) return wrap_tensor(s, t);
-    return to_python(s, kw_load(s, t->dtype, kw_data(t)));
+    return to_python(s, kw_load_element(s, t->dtype, kw_data(t)));
 }
 
 PyObject *to_python(kw_scope *s, kw_value v) {

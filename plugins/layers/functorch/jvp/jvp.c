@@ -3,6 +3,7 @@
 #include "transforms.h"
 
 #include <keyway/autograd.h>
+#include <keyway/private/transforms.h>
 
 static bool any_has_tangent(const level_call *call) {
     kw_tensors tensors = argument_tensors(call->c);

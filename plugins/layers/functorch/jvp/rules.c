@@ -4,6 +4,7 @@
 #include "transforms.h"
 
 #include <keyway/autograd.h>
+#include <keyway/private/transforms.h>
 
 enum { NO_ARGUMENT = -1 };
 

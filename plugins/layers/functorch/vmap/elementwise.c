@@ -91,7 +91,7 @@ bool batch_copy(level_call *call) {
 static void pass_on_channels_last(level_call *call, int format_at) {
     kw_scope *s = call->s;
     int64_t unused[KW_MAX_DIMS];
-    kw_format_strides(s, kw_sizes(kw_arg_tensor(call->c, 0)), kw_arg_memory_format(call->c, format_at), unused);
+    kw_strides_in(s, kw_sizes(kw_arg_tensor(call->c, 0)), kw_arg_memory_format(call->c, format_at), unused);
     set_tensor(call, 0, kw_movedim(s, call->args[0].tensor, 2, -1));
     call->args[format_at] = kw_memory_format_value(KW_CONTIGUOUS_FORMAT);
     pass_on(call);

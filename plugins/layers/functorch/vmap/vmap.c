@@ -2,6 +2,8 @@
 #include "batch.h"
 #include "transforms.h"
 
+#include <keyway/private/sized.h>
+
 typedef struct mapping {
     kw_object object;
     kw_closure f;
@@ -81,8 +83,8 @@ static kw_tensors run_mapped(kw_scope *caller, kw_tensors inputs, void *data) {
 }
 
 kw_closure vmap(kw_scope *s, kw_closure f, const kw_vmap_options *given) {
-    kw_vmap_options options = {0};
-    read_options(&options, sizeof options, given);
+    kw_vmap_options options;
+    READ_SIZED(options, given, randomness);
     (void)KW_CHECK(s, options.randomness <= KW_RANDOMNESS_DIFFERENT, "%d is no kind of randomness", options.randomness);
     mapping *m = kw_object_new(s, &mapping_type, sizeof *m);
     if (!m) return f;

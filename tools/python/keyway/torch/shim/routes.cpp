@@ -16,7 +16,7 @@ using torch::jit::Stack;
 const kw_entry_info *running_entry(const kw_op *op, kw_key backend) {
     Scope s;
     const kw_entry_info *entry = kw_table_entry(&s, op, backend, 0);
-    return entry && entry->outcome != KW_IS_MISSING ? entry : nullptr;
+    return entry && entry->outcome != KW_ENTRY_MISSING ? entry : nullptr;
 }
 
 /* Keyway's default dtype is always float32. arange and full of integers do not follow the default. */

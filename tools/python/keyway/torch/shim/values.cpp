@@ -55,7 +55,7 @@ kw_tensor *Crossing::view_of(const at::Tensor &tensor) {
     TORCH_CHECK_NOT_IMPLEMENTED(tensor.layout() == at::kStrided, "a tensor of the layout ", tensor.layout(),
                                 " cannot be used with one on ", device_type);
     if (tensor.unsafeGetTensorImpl()->is_wrapped_number()) {
-        return kw_number(this, kw_load(this, dtype, tensor.const_data_ptr()));
+        return kw_number(this, kw_load_element(this, dtype, tensor.const_data_ptr()));
     }
     kw_storage *storage = to_keyway(this, tensor.storage());
     return kw_tensor_on(this, storage, dtype, ints_of(tensor.sizes()), tensor.strides().data(),

@@ -1,0 +1,46 @@
+/* What the plugins `autograd` and `functorch` ask of each other. */
+#pragma once
+
+#include <keyway/autograd.h>
+
+/* The functions below wrap this table. */
+typedef struct kw_formulas_service {
+    size_t struct_size;
+    void (*record_call)(kw_call *c, kw_kernel below);
+    bool (*has_formula)(kw_scope *s, const kw_op *op);
+    kw_tensors (*call_vjp)(kw_scope *s, const kw_op *op, const kw_value *args, kw_tensors results, kw_tensors grads,
+                           const bool *needs_grad);
+} kw_formulas_service;
+
+KW_SERVICE(formulas, "autograd")
+
+/* For a transform that keeps history on wrappers of its own. Does for `c` all that the Autograd and ADInplaceOrView
+ * kernels do, with `below` in place of the redispatch; `below` gives a written argument back as the same tensor. An
+ * operator with no formula goes through kw_decompose instead, if there is anything to record. This, and backward,
+ * call `alias` and `clone` on wrappers, and need wrappers of the same level back. */
+static inline void kw_record_call(kw_call *c, kw_kernel below) {
+    if (kw_formulas_table(&c->scope)) kw_formulas_table(&c->scope)->record_call(c, below);
+}
+
+/* Whether the operator, or its functional counterpart, is differentiated without its decomposition. */
+static inline bool kw_has_formula(kw_scope *s, const kw_op *op) {
+    return kw_formulas_table(s) && kw_formulas_table(s)->has_formula(s, op);
+}
+
+/* The vector-Jacobian product of one call that writes nothing. `results` and `grads` have an item for each tensor
+ * result; `needs_grad` and the answer have one for each tensor in `args` as kw_tensor_count counts them, so none for a
+ * None. NULL is a zero gradient. A formula only calls operators, so the tensors need no history. */
+static inline kw_tensors kw_call_vjp(kw_scope *s, const kw_op *op, const kw_value *args, kw_tensors results,
+                                     kw_tensors grads, const bool *needs_grad) {
+    kw_tensors none = {NULL, 0};
+    return kw_formulas_table(s) ? kw_formulas_table(s)->call_vjp(s, op, args, results, grads, needs_grad) : none;
+}
+
+typedef struct kw_levels_service {
+    size_t struct_size;
+
+    /* For autograd: fails if a transform would lose a derivative through a custom function of these inputs. */
+    void (*check_custom_function)(kw_scope *s, kw_tensors inputs);
+} kw_levels_service;
+
+KW_SERVICE(levels, "functorch")
