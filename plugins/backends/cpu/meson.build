@@ -1,5 +1,13 @@
 cpu_sources = files(
   'convert.c',
+  'graph/compile.c',
+  'graph/fuse_gelu.c',
+  'graph/fuse_layer.c',
+  'graph/layer.c',
+  'graph/packing.c',
+  'graph/pool.c',
+  'graph/strides.c',
+  'graph/survey.c',
   'lanes.c',
   'map/complex128.c',
   'map/complex64.c',
@@ -35,6 +43,7 @@ cpu_isa_sources = files(
   'map/int64.c',
   'primitives/folds.c',
   'primitives/sequences.c',
+  'products/packed.c',
   'products/sgemm.c',
 )
 

@@ -1,5 +1,6 @@
 /* Claims the CPU backend, picks the instruction set and registers the kernels. */
 #include "cpu.h"
+#include "graph/compile.h"
 #include "products/blas.h"
 
 #include <keyway/cpu.h>
@@ -61,8 +62,10 @@ static void init(kw_scope *s) {
 
     kw_key key =
         kw_claim_backend(s, &(kw_backend){sizeof(kw_backend), .name = "cpu", .key = "CPU", .count = count_devices,
-                                          .allocate = allocate, .free = release, .copy = copy});
+                                          .allocate = allocate, .free = release, .copy = copy, .compile = cpu_compile,
+                                          .run = cpu_run_program, .plain_runs = 1});
     kw_serve_dense(s, key);
+    cpu_compile_init(s, key);
     for (const cpu_family *family = families_begin; family < families_end; family++) {
         if (family->isa == CPU_ANY_ISA || family->isa == cpu_isa) register_family(s, key, family);
     }

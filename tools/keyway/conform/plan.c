@@ -21,7 +21,8 @@ bool is_testable(kw_scope *s, const kw_op *op) {
     bool has_device = false;
     for (int i = 0; i < schema->n_args; i++) {
         const kw_param *param = &schema->args[i];
-        if ((param->tag == KW_TAG_OBJECT && !param->optional) || strstr(param->type, "Dimname")) return false;
+        bool is_opaque = param->tag == KW_TAG_OBJECT || strcmp(param->type, "Any") == 0;
+        if ((is_opaque && !param->optional) || strstr(param->type, "Dimname")) return false;
         has_device |= param->tag == KW_TAG_TENSOR || param->tag == KW_TAG_DEVICE;
     }
     const kw_entry_info *entry = kw_table_entry(s, op, kw_host_device().key, 0);

@@ -1,0 +1,171 @@
+/* Seeded graphs that tempt the CPU's rewrites: patterns that nearly match, shared intermediates, aliases and writes.
+ * Every value is [2, SIDE, SIDE, SIDE], so that any move can follow any other. */
+#include "fixture.h"
+
+#include <keyway/shapes.h>
+#include <math.h>
+
+TestSuite(tempting, .init = start_runtime, .fini = close_scope);
+
+enum { SIDE = 4, N_MOVES = 14, MAX_VALUES = 8 * N_MOVES };
+#define SHAPE KW_INTS(2, SIDE, SIDE, SIDE)
+
+typedef struct pool {
+    kw_scope *s;
+    kw_tensor *at[MAX_VALUES];
+    int64_t n;
+} pool;
+
+static kw_tensor *any(const pool *p) {
+    return p->at[draw_below(p->n)];
+}
+
+/* Puts an intermediate within the reach of later moves. */
+static kw_tensor *share(pool *p, kw_tensor *t) {
+    return p->at[p->n++] = t;
+}
+
+static kw_tensor *weights(const pool *p, kw_ints sizes, float scale) {
+    kw_tensor *t = draw_tensor(p->s, sizes);
+    for (int64_t i = 0; i < t->numel; i++) ((float *)kw_data(t))[i] *= scale;
+    return t;
+}
+
+static kw_tensor *maybe_vector(const pool *p) {
+    return draw_below(3) ? draw_tensor(p->s, KW_INTS(SIDE)) : NULL;
+}
+
+static kw_tensor *convolve(pool *p, kw_tensor *x) {
+    int64_t reach = draw_below(2), dilation = 1 + draw_below(2), groups = draw_below(5) ? 1 : 2;
+    kw_tensor *w = weights(p, KW_INTS(SIDE, SIDE / groups, 2 * reach + 1, 2 * reach + 1), 0.25F);
+    return kw_conv2d_ex(p->s, x, w, maybe_vector(p), KW_INTS(1), KW_INTS(reach * dilation), KW_INTS(dilation), groups);
+}
+
+static kw_tensor *multiply(pool *p, kw_tensor *x) {
+    kw_tensor *w = weights(p, KW_INTS(SIDE, SIDE), 0.5F);
+    switch (draw_below(4)) {
+    case 0: return kw_matmul(p->s, x, kw_t(p->s, w));
+    case 1: return kw_linear(p->s, x, kw_select(p->s, kw_select(p->s, kw_tanh(p->s, any(p)), 0, 0), 0, 1));
+    default: return kw_linear_ex(p->s, x, w, maybe_vector(p));
+    }
+}
+
+static kw_tensor *add_product(pool *p, kw_tensor *x) {
+    kw_tensor *rows = kw_reshape(p->s, x, KW_INTS(-1, SIDE)), *w = weights(p, KW_INTS(SIDE, SIDE), 0.5F);
+    kw_tensor *bias = draw_tensor(p->s, draw_below(3) ? KW_INTS(SIDE) : KW_INTS(rows->sizes[0], 1));
+    kw_tensor *y = kw_addmm_ex(p->s, bias, rows, w, kw_int(draw_below(4) ? 1 : 2), kw_int(1));
+    return kw_view(p->s, y, SHAPE);
+}
+
+static kw_tensor *normalize(pool *p, kw_tensor *x) {
+    kw_tensor *weight = maybe_vector(p), *bias = maybe_vector(p);
+    if (draw_below(6) == 0) return kw_batch_norm(p->s, x, weight, bias, NULL, NULL, true, 0.1, 0.5, false);
+    kw_tensor *mean = draw_tensor(p->s, KW_INTS(SIDE)), *variance = weights(p, KW_INTS(SIDE), 0.5F);
+    return kw_batch_norm(p->s, x, weight, bias, mean, variance, false, 0.1, 1.5, false);
+}
+
+static kw_tensor *add_residual(pool *p, kw_tensor *x) {
+    kw_tensor *other = any(p);
+    switch (draw_below(8)) {
+    case 0: return kw_add(p->s, x, kw_narrow(p->s, other, draw_below(4), 0, 1));
+    case 1: return kw_add_ex(p->s, x, other, kw_float(0.5));
+    case 2: return kw_add(p->s, other, x);
+    case 3: return kw_to(p->s, kw_add(p->s, x, kw_to(p->s, other, KW_FLOAT64)), KW_FLOAT32);
+    case 4: return kw_may_overlap(x, other) ? x : kw_add_(p->s, other, x);
+    case 5: return kw_may_overlap(x, other) ? x : kw_add_(p->s, x, other);
+    default: return kw_add(p->s, x, other);
+    }
+}
+
+static kw_tensor *activate(pool *p, kw_tensor *x) {
+    switch (draw_below(6)) {
+    case 0: return kw_relu_(p->s, x);
+    case 1: return kw_hardtanh_ex(p->s, x, kw_float(-0.25), kw_float(0.5));
+    case 2: return kw_sigmoid_(p->s, x);
+    case 3: return kw_relu6(p->s, x);
+    default: return kw_relu(p->s, x);
+    }
+}
+
+static kw_tensor *spell_gelu(pool *p, kw_tensor *x) {
+    kw_scope *scope = p->s;
+    kw_tensor *half = kw_mul(scope, x, kw_scalar(scope, draw_below(5) ? 0.5 : 0.25));
+    if (draw_below(5) == 0) kw_neg_(scope, x);
+    kw_tensor *cube = kw_pow_tensor_scalar(scope, draw_below(5) ? x : any(p), kw_int(3));
+    kw_tensor *sum = kw_add(scope, x, kw_mul(scope, cube, kw_scalar(scope, 0.044715)));
+    kw_tensor *curve = kw_tanh(scope, kw_mul(scope, sum, kw_scalar(scope, sqrt(2 / M_PI))));
+    if (draw_below(4) == 0) share(p, curve);
+    return kw_mul(scope, half, kw_add(scope, curve, kw_scalar(scope, 1)));
+}
+
+static kw_tensor *max_pool(pool *p, kw_tensor *x) {
+    return kw_max_pool2d_ex(p->s, x, KW_INTS(3), KW_INTS(1), KW_INTS(1), KW_INTS(1), false);
+}
+
+static kw_tensor *alias(pool *p, kw_tensor *x) {
+    switch (draw_below(4)) {
+    case 0: return kw_transpose(p->s, x, 1, 3);
+    case 1: return kw_dropout(p->s, x, 0.5, false);
+    case 2: return kw_contiguous(p->s, x);
+    default: return kw_view(p->s, kw_reshape(p->s, x, KW_INTS(2, -1)), SHAPE);
+    }
+}
+
+static kw_tensor *write_elsewhere(pool *p, kw_tensor *x) {
+    kw_tensor *target = any(p);
+    kw_neg_(p->s, kw_narrow(p->s, target, draw_below(4), 1, 1));
+    return x;
+}
+
+static kw_tensor *make_constant(pool *p, kw_tensor *x) {
+    (void)x;
+    return kw_cos(p->s, draw_tensor(p->s, SHAPE));
+}
+
+/* The likely run of a network, with something else slipped in now and then. */
+static kw_tensor *block(pool *p, kw_tensor *x) {
+    kw_tensor *(*const parts[])(pool *, kw_tensor *) = {draw_below(3) ? convolve : multiply, normalize, add_residual,
+                                                        activate};
+    for (int i = 0; i < KW_COUNT(parts); i++) {
+        if (i > 0 && draw_below(4) == 0) continue;
+        x = parts[i](p, x);
+        if (draw_below(5) == 0) share(p, x);
+        if (draw_below(8) == 0) write_elsewhere(p, x);
+    }
+    return x;
+}
+
+static kw_values play(kw_scope *scope, kw_tensors inputs, void *unused) {
+    (void)unused;
+    static kw_tensor *(*const moves[])(pool *, kw_tensor *) = {block,        block,           block,        add_product,
+                                                               activate,     spell_gelu,      max_pool,     alias,
+                                                               add_residual, write_elsewhere, make_constant};
+    pool p = {scope, {inputs.at[0]}, 1};
+    for (int i = 0; i < N_MOVES; i++) {
+        kw_tensor *x = draw_below(4) ? p.at[p.n - 1] : any(&p);
+        share(&p, moves[draw_below(KW_COUNT(moves))](&p, x));
+    }
+    kw_tensor *outputs[] = {p.at[p.n - 1], NULL, NULL, NULL};
+    for (int i = 1; i < KW_COUNT(outputs); i++) outputs[i] = any(&p);
+    return outputs_of(scope, (kw_tensors){outputs, KW_COUNT(outputs)});
+}
+
+Test(tempting, optimized_runs_agree_with_plain_ones) {
+    enum { N_SEEDS = 400 };
+    scratch_path(""); /* The folder must outlive the turns. */
+    kw_scope *outer = s, turn = kw_scope_within(outer);
+    s = &turn;
+    for (int seed = 0; seed < N_SEEDS; seed++) {
+        seed_draws(seed);
+        kw_tensor *x = draw_tensor(s, SHAPE);
+        if (seed % 4 == 0) x = kw_contiguous_ex(s, x, KW_CHANNELS_LAST);
+        const kw_model *model = kw_model_load(s, save_model((kw_procedure){play}, KW_TENSORS(x)), KW_NO_DEVICE);
+        kw_set_inference_mode(s, seed % 2);
+        const char *why = optimized_runs_differ(model, x);
+        cr_expect_null(why, "seed %d: %s", seed, why);
+        EXPECT_OK();
+        kw_scope_reset(s);
+    }
+    kw_scope_close(&turn);
+    s = outer;
+}
