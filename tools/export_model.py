@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import torch
 import transformers
 from safetensors.torch import save_file
+from transformers.cache_utils import Cache, DynamicLayer
 
 Inputs = dict[str, torch.Tensor]
 
@@ -40,7 +41,7 @@ class FirstOutput(torch.nn.Module):  # type: ignore[misc, unused-ignore]
         return self.model(**inputs)[0]
 
 
-class BufferLayer(transformers.cache_utils.DynamicLayer):  # type: ignore[misc, unused-ignore]
+class BufferLayer(DynamicLayer):  # type: ignore[misc, unused-ignore]
     """One layer's cache, in buffers of a fixed length whose first `position` places are filled."""
 
     def __init__(self, keys: torch.Tensor, values: torch.Tensor, position: int) -> None:
@@ -61,7 +62,7 @@ class Decoder(torch.nn.Module):  # type: ignore[misc, unused-ignore]
         super().__init__()
         self.model = model
         layers = model(torch.zeros(1, 1, dtype=torch.int64), use_cache=True).past_key_values.layers
-        if any(type(layer) is not transformers.cache_utils.DynamicLayer for layer in layers):
+        if any(type(layer) is not DynamicLayer for layer in layers):
             sys.exit("--cache needs a model whose every layer attends to the whole text")
         for i, layer in enumerate(layers):
             for name, sample in (("keys", layer.keys), ("values", layer.values)):
@@ -72,7 +73,7 @@ class Decoder(torch.nn.Module):  # type: ignore[misc, unused-ignore]
 
     def forward(self, input_ids: torch.Tensor, position: int) -> Any:
         buffers = [(getattr(self, f"keys_{i}"), getattr(self, f"values_{i}")) for i in range(self.n_layers)]
-        cache = transformers.Cache(layers=[BufferLayer(keys, values, position) for keys, values in buffers])
+        cache = Cache(layers=[BufferLayer(keys, values, position) for keys, values in buffers])
         seen = torch.arange(position + input_ids.shape[1])
         new = torch.arange(input_ids.shape[1]) + position
         mask = (seen <= new[:, None])[None, None]
