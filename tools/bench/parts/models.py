@@ -26,7 +26,7 @@ from report import Table, figure, verdict
 from safetensors.numpy import load_file
 
 KEYWAY, PYTORCH, ONNX = "Keyway", "PyTorch", "ONNX Runtime"
-TURN_MILLISECONDS = 600
+TURN_MILLISECONDS = 500
 
 Arrays = dict[str, Any]
 
@@ -66,7 +66,7 @@ def compare(bench: Bench, name: str, folder: Path, module: torch.nn.Module, thre
     peers = {PYTORCH: in_pytorch(module, inputs, bench.device)}
     with torch.inference_mode(), tempfile.TemporaryDirectory() as scratch:
         want = peers[PYTORCH]()
-        runs = max(5, round(TURN_MILLISECONDS / median_milliseconds(peers[PYTORCH], 1)))
+        runs = max(3, round(TURN_MILLISECONDS / median_milliseconds(peers[PYTORCH], 1)))
         if bench.device == "cpu":
             peers[ONNX] = in_onnx_runtime(folder, inputs, threads)
             check_close(f"{name} in {ONNX}", peers[ONNX](), want)

@@ -1,7 +1,7 @@
 """What nested tensors and FlexAttention gain by using the structure of their input. nested.c takes the turns."""
 
 from harness import Bench, figures
-from report import Table, figure
+from report import Table
 
 ROWS = {
     "An encoder block: jagged, against padded": ("padded", "jagged"),
@@ -10,9 +10,10 @@ ROWS = {
 
 
 def measure(bench: Bench) -> Table:
-    measured = figures([bench.tool("bench/nested")], bench.threads[-1])
-    table = Table([f"On {bench.threads[-1]} threads", "With the structure (ms)", "Without (ms)", "Times faster"])
+    threads = bench.threads[-1]
+    measured = figures([bench.tool("bench/nested")], threads)
+    table = Table(["Work", "With the structure (ms)", "Without (ms)", "Times faster"])
     for work, (plain, structured) in ROWS.items():
         table.add(work, measured[structured], measured[plain], measured[plain] / measured[structured])
-    table.note = f"With FlexAttention, the process peaks at {figure(measured['flex_peak_mib'])} MiB."
+    table.note = f"Threads: {threads}. With FlexAttention, the process peaks at {measured['flex_peak_mib']:.0f} MiB."
     return table

@@ -38,7 +38,7 @@ def perceptron(bench: Bench, table: Table, scratch: Path) -> None:
     """The samples are the ten digits in order."""
     output = scratch / "digits.safetensors"
     files: list[str | Path] = [DIGITS / "model.pt2", "--input", DIGITS / "samples.safetensors", "--output", output]
-    runs = [run_process([bench.tool("keyway"), "run", *files]) for _ in range(5 * bench.turns)]
+    runs = [run_process([bench.tool("keyway"), "run", *files], bench.threads[-1]) for _ in range(5 * bench.turns)]
     digits = load_file(output)["output_1"].tolist()
     check(digits == list(range(10)), f"the digits were read as {digits}")
     milliseconds = 1e3 * fastest(runs).seconds
@@ -50,4 +50,5 @@ def measure(bench: Bench) -> Table:
     with tempfile.TemporaryDirectory() as scratch:
         first_result(bench, table, Path(scratch))
         perceptron(bench, table, Path(scratch))
+    table.note = f"Threads: {bench.threads[-1]}."
     return table

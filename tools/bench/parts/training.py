@@ -74,9 +74,9 @@ def measure(bench: Bench) -> Table:
     errors = [abs(got - want) for got, want in zip(ours.losses, theirs.losses, strict=True)]
     check(all(error <= TOLERANCE for error in errors), f"the losses are {ours.losses}, and not {theirs.losses}")
 
-    table = Table([f"On {threads} threads", "Keyway", "PyTorch", "Times less", "Target"])
+    table = Table(["Cost", "Keyway", "PyTorch", "Times less", "Target"])
     lead = theirs.step_milliseconds() / ours.step_milliseconds()
     table.add("A step (ms)", ours.step_milliseconds(), theirs.step_milliseconds(), lead, verdict(lead >= 1, "1"))
     table.add("Peak memory (MiB)", ours.peak_mib, theirs.peak_mib, theirs.peak_mib / ours.peak_mib, "")
-    table.note = f"Largest difference in a loss: {max(errors):.0e}."
+    table.note = f"Threads: {threads}. Largest difference in a loss: {max(errors):.0e}."
     return table
