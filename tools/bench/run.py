@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures Keyway beside its peers, in turns, checks the results, and prints Markdown tables.
 
-With no arguments it runs every part and writes the tables into docs/performance.md, which lists what must be
+With no arguments it runs every part but `gpu` and writes the tables into docs/performance.md, which lists what must be
 installed. The exit status is 1 if a part fails or a result is wrong; a missed target is only reported.
 """
 
@@ -33,7 +33,7 @@ def parse_arguments() -> tuple[list[str], Bench, bool]:
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
     parser.add_argument("--build", type=Path, default=ROOT / "build", help="Keyway's build folder (default: build)")
     parser.add_argument("--models", type=Path, help="where exported models are kept (default: models in the build)")
-    parser.add_argument("--device", default="cpu", help="for the part `models`; PyTorch follows to cuda")
+    parser.add_argument("--device", default="cpu", help="for the parts `models` and `gpu`; PyTorch follows to cuda")
     parser.add_argument("--threads", nargs="+", type=count, default=[1, 2], metavar="N", help="(default: 1 2)")
     parser.add_argument("--turns", type=count, default=3, metavar="N", help="for each side (default: 3)")
     parser.add_argument("--only", nargs="+", default=[], metavar="TEXT", help="only the models or kernels so named")
@@ -50,7 +50,7 @@ def parse_arguments() -> tuple[list[str], Bench, bool]:
     writes = args.write or not args.parts
     if writes and (args.only or args.random_weights or args.device != "cpu"):
         parser.error("--only, --device and --random-weights need a PART and no --write: the page has whole CPU tables")
-    return args.parts or PARTS, bench, writes
+    return args.parts or [part for part in PARTS if part != "gpu"], bench, writes
 
 
 def main() -> int:
