@@ -35,16 +35,25 @@ static void finalize(int status, void *unused) {
         MPI_Finalize();
 }
 
-static void start(kw_scope *s, int *rank, int *size) {
-    int is_initialized = 0, is_finalized = 0, level;
-    MPI_Initialized(&is_initialized);
+/* MPI ends the process, or worse, on a call that breaks one of these rules. */
+static bool may_call(kw_scope *s) {
+    int is_finalized = 0, level = MPI_THREAD_SINGLE, is_main = 0;
     MPI_Finalized(&is_finalized);
-    if (!KW_CHECK(s, !is_finalized, "the program has already finalized MPI")) return;
+    if (!KW_CHECK(s, !is_finalized, "the program has already finalized MPI")) return false;
+    MPI_Query_thread(&level);
+    MPI_Is_thread_main(&is_main);
+    return KW_CHECK(s, is_main || level >= MPI_THREAD_SERIALIZED,
+                    "only the thread that started MPI may use it, as it was started below MPI_THREAD_SERIALIZED");
+}
+
+static void start(kw_scope *s, int *rank, int *size) {
+    int is_initialized = 0, level;
+    MPI_Initialized(&is_initialized);
     if (!is_initialized && succeeded(s, MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &level))) {
         starter = getpid();
         on_exit(finalize, NULL);
     }
-    if (kw_ok(s) && succeeded(s, MPI_Comm_dup(MPI_COMM_WORLD, &world)) &&
+    if (kw_ok(s) && may_call(s) && succeeded(s, MPI_Comm_dup(MPI_COMM_WORLD, &world)) &&
         succeeded(s, MPI_Comm_set_errhandler(world, MPI_ERRORS_RETURN)) &&
         succeeded(s, MPI_Comm_rank(world, &own_rank)) && succeeded(s, MPI_Comm_size(world, &world_size))) {
         *rank = own_rank;
@@ -101,6 +110,7 @@ static int begin_piece(const transfer *t, int root, int64_t first, int count, MP
 }
 
 static requests *begin(kw_scope *s, const transfer *t) {
+    if (!may_call(s)) return NULL;
     int64_t piece = t->message_bytes / (int64_t)kw_dtype_size(t->dtype);
     int n_roots = t->kind == REDUCE_SCATTER ? world_size : 1;
     requests *pending = calloc(1, sizeof *pending + (t->count / piece + 1) * n_roots * sizeof(MPI_Request));
@@ -122,7 +132,7 @@ static requests *begin(kw_scope *s, const transfer *t) {
 /* Polling lets other threads in, and lets the wait end if another rank never comes. */
 static void finish(kw_scope *s, requests *pending, int64_t timeout_seconds) {
     int done = 0;
-    MPI_Finalized(&done);
+    may_call(s);
     for (double started = -1; !done && kw_ok(s); sched_yield()) {
         pthread_mutex_lock(&lock);
         succeeded(s, MPI_Testall(pending->n, pending->at, &done, MPI_STATUSES_IGNORE));

@@ -43,6 +43,12 @@ Test(jobs, a_rank_that_leaves_early_is_an_error_after_the_timeout) {
     EXPECT_TEXT(job.output, "has waited 1 s for the others");
 }
 
+Test(jobs, calls_that_mpi_forbids_are_errors) {
+    shell_result job = mpirun(1, RANK " misuse");
+    cr_expect_eq(job.status, 0, "%s", job.output);
+    EXPECT_TEXT(job.output, "only the thread that started MPI", "already finalized");
+}
+
 static kw_dict train_on(int ranks) {
     const char *weights = scratch_path(kw_format(s, "%d.safetensors", ranks));
     shell_result job = mpirun(ranks, kw_format(s,

@@ -1,6 +1,8 @@
 /* One rank of a test job. Its argument names what the job does. Any wrong value is an error. */
 #include <keyway/autograd.h>
 #include <keyway/keyway.h>
+#include <mpi.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -63,10 +65,31 @@ static void check_gradients(void) {
     expect_gradient("broadcast", x, kw_c10d_functional_broadcast(s, x, 1, world), rank == 1 ? n * weights : 0);
 }
 
+static void *reduce_elsewhere(void *unused) {
+    kw_scope scope = kw_scope_open();
+    kw_c10d_functional_all_reduce(&scope, kw_ones(&scope, KW_INTS(1)), "sum", kw_none());
+    puts(kw_ok(&scope) ? "no error" : kw_error_message(&scope));
+    kw_scope_close(&scope);
+    return unused;
+}
+
+/* A program that starts MPI for one thread, and then breaks the rules. */
+static int misuse(void) {
+    MPI_Init(NULL, NULL);
+    kw_group_rank(s, kw_none());
+    pthread_t other;
+    pthread_create(&other, NULL, reduce_elsewhere, NULL);
+    pthread_join(other, NULL);
+    MPI_Finalize();
+    reduce_elsewhere(NULL);
+    return EXIT_SUCCESS;
+}
+
 int main(int argc, char **argv) {
     kw_scope scope = kw_scope_open();
     s = &scope;
     kw_start(s, &(kw_start_options){.settings = {(const char *const *)argv + 2, argc - 2}});
+    if (strcmp(argv[1], "misuse") == 0) return misuse();
     rank = kw_group_rank(s, kw_none());
     size = kw_group_size(s, kw_none());
     if (rank == 1 && strcmp(argv[1], "die") == 0) raise(SIGKILL);
