@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #ifdef HAS_HWLOC
 #include <hwloc.h>
+#include <sys/auxv.h>
 #endif
 
 enum { MAX_THREADS = 4096 };
@@ -27,11 +28,14 @@ void cpu_threads_init(kw_scope *s) {
 /* The physical cores that the process may run on, or 0 if that is unknown. */
 static int usable_cores(void) {
 #ifdef HAS_HWLOC
+    if (getauxval(AT_SECURE)) return 0; /* hwloc loads the plugins and files that the environment names. */
     hwloc_topology_t topology;
     if (hwloc_topology_init(&topology) != 0) return 0;
     hwloc_topology_set_all_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_NONE);
     hwloc_topology_set_type_filter(topology, HWLOC_OBJ_CORE, HWLOC_TYPE_FILTER_KEEP_ALL);
-    hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_IS_THISSYSTEM | HWLOC_TOPOLOGY_FLAG_RESTRICT_TO_CPUBINDING);
+    /* Without the last flag, hwloc moves the calling thread from core to core to ask each one. */
+    hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_IS_THISSYSTEM | HWLOC_TOPOLOGY_FLAG_RESTRICT_TO_CPUBINDING |
+                                           HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING);
     int cores = hwloc_topology_load(topology) == 0 ? hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_CORE) : 0;
     hwloc_topology_destroy(topology);
     return cores;

@@ -6,7 +6,7 @@
 
 struct opencl_functions cl;
 
-enum { MAX_DEVICES = 64 };
+enum { MAX_DEVICES = 64, LONGEST = 1024 /* Of a property that is text. */ };
 static opencl_device devices[MAX_DEVICES];
 static int32_t n_devices;
 
@@ -37,7 +37,6 @@ bool opencl_check(kw_scope *s, cl_int status, const char *action) {
     })
 
 static const char *identify(kw_scope *s, const opencl_device *device) {
-    enum { LONGEST = 1024 };
     char platform[LONGEST] = "", name[LONGEST] = "", version[LONGEST] = "", driver[LONGEST] = "";
     cl.GetPlatformInfo(device->platform, CL_PLATFORM_VERSION, LONGEST, platform, NULL);
     cl.GetDeviceInfo(device->id, CL_DEVICE_NAME, LONGEST, name, NULL);
@@ -49,15 +48,23 @@ static const char *identify(kw_scope *s, const opencl_device *device) {
 }
 
 static int32_t group_size(const opencl_device *device) {
+    enum { MAX_DIMENSIONS = 16 };
     if (tuning == FOR_CPU || (tuning == AUTO && device->is_cpu)) return 1;
     size_t most = PROPERTY(size_t, device->id, CL_DEVICE_MAX_WORK_GROUP_SIZE), size = GPU_LARGEST_GROUP;
-    while (size > most && size > 1) size /= 2;
+    size_t extents[MAX_DIMENSIONS] = {most};
+    cl.GetDeviceInfo(device->id, CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof extents, extents, NULL);
+    while ((size > most || size > extents[0]) && size > 1) size /= 2;
     return (int32_t)size;
 }
 
-/* The kernels need a compiler, and the 64-bit integers and the local memory that the full profile promises. */
+/* The kernels need a compiler, the host's byte order, and the 64-bit integers and the local memory that the full
+ * profile promises. The loader would call a function that an older driver lacks through a null pointer. */
 static bool is_usable(cl_device_id id) {
-    char profile[sizeof "EMBEDDED_PROFILE"] = "";
+    char profile[sizeof "EMBEDDED_PROFILE"] = "", version[LONGEST] = "";
+    cl.GetDeviceInfo(id, CL_DEVICE_VERSION, sizeof version, version, NULL);
+    bool is_little_endian = PROPERTY(cl_bool, id, CL_DEVICE_ENDIAN_LITTLE);
+    if (strverscmp(version, "OpenCL 1.2") < 0 || is_little_endian != (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__))
+        return false;
     cl.GetDeviceInfo(id, CL_DEVICE_PROFILE, sizeof profile, profile, NULL);
     return strcmp(profile, "FULL_PROFILE") == 0 && PROPERTY(cl_bool, id, CL_DEVICE_AVAILABLE) &&
            PROPERTY(cl_bool, id, CL_DEVICE_COMPILER_AVAILABLE);
@@ -103,7 +110,8 @@ int32_t opencl_count(kw_scope *s) {
         for (cl_uint i = 0; i < n && i < MAX_DEVICES; i++) add_devices(s, platforms[i], cpus);
     }
     if (n_devices == 0)
-        kw_fail(s, KW_DEVICE_ERROR, "no OpenCL platform has a device with a compiler and the full profile");
+        kw_fail(s, KW_DEVICE_ERROR,
+                "no OpenCL platform has a device of version 1.2 or later with a compiler and the full profile");
     return n_devices;
 }
 
