@@ -45,10 +45,14 @@ static bool has_exportable_handle(const kw_tensor *t) {
     return dlpack_type(t->device.key) && (t->storage->memory || t->storage->bytes == 0);
 }
 
-/* On the host the offset is in the address, because several consumers ignore byte_offset. A handle is opaque. */
+/* Where `data` is an address the offset is in it, because several consumers ignore byte_offset. A handle is opaque. */
 static DLTensor located(const kw_tensor *t) {
     if (t->flags & KW_IS_HOST) return (DLTensor){t->numel > 0 ? kw_data(t) : NULL, {kDLCPU, 0}};
     DLDevice device = {(DLDeviceType)dlpack_type(t->device.key), t->device.index};
+    if (t->numel == 0) return (DLTensor){NULL, device};
+    if (device.device_type == kDLCUDA || device.device_type == kDLROCM) {
+        return (DLTensor){(char *)t->storage->memory + kw_byte_offset(t), device};
+    }
     return (DLTensor){t->storage->memory, device, .byte_offset = kw_byte_offset(t)};
 }
 

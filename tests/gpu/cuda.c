@@ -4,6 +4,8 @@
 #include "support.h"
 
 #include <dlfcn.h>
+#include <dlpack/dlpack.h>
+#include <keyway/dlpack.h>
 #include <keyway/shapes.h>
 
 static driver_state *driver;
@@ -84,6 +86,15 @@ Test(cuda, frees_its_cache_before_it_runs_out_of_memory) {
     EXPECT_OK();
     kw_tensor_new(s, cuda(0), KW_UINT8, KW_INTS(900000), NULL);
     EXPECT_ERROR(KW_OUT_OF_MEMORY, "cuda:0");
+}
+
+Test(cuda, dlpack_gives_the_address_of_the_first_element) {
+    start_doubles("");
+    kw_tensor *x = sent_to(1, VECTOR(1, 2, 3));
+    DLManagedTensor *managed = kw_to_dlpack(s, kw_narrow(s, x, 0, 1, 2));
+    EXPECT_OK();
+    cr_expect(managed->dl_tensor.data == (float *)x->storage->memory + 1 && managed->dl_tensor.byte_offset == 0);
+    EXPECT_NUMBERS(kw_from_dlpack(s, managed), 2, 3);
 }
 
 Test(cuda, pins_memory) {

@@ -176,7 +176,7 @@ CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr fro
 }
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
-    REQUIRE(current() && flags == CU_STREAM_NON_BLOCKING && (*stream = malloc(sizeof **stream)));
+    REQUIRE(current() && flags == CU_STREAM_DEFAULT && (*stream = malloc(sizeof **stream)));
     (*stream)->context = current();
     return CUDA_SUCCESS;
 }

@@ -54,6 +54,17 @@ def test_numpy_and_dlpack_share_memory():
     assert array.tolist() == [[1, 1, 5], [1, 1, 1]] == numpy.from_dlpack(x).T.tolist()
 
 
+def test_dlpack_follows_the_array_standard():
+    x = keyway.zeros(2)
+    keyway.from_dlpack(x.__dlpack__(copy=True, dl_device=(1, 0), max_version=(1, 0))).add_(1)
+    keyway.from_dlpack(x.__dlpack__(copy=False)).add_(2)
+    assert x.tolist() == [2, 2]
+    with pytest.raises(BufferError, match="DLPack device"):
+        x.__dlpack__(dl_device=(2, 0))
+    with pytest.raises(BufferError, match="resolve_conj"):
+        keyway.tensor([1j]).conj().__dlpack__()
+
+
 def test_attributes_live_as_long_as_the_tensor():
     class Note:
         pass

@@ -49,11 +49,10 @@ static void copy(kw_scope *s, kw_place to, kw_place from, size_t bytes) {
                "copy memory");
 }
 
-/* It does not wait for the legacy default stream, which belongs to whoever else uses CUDA. */
+/* It waits for the legacy default stream, on which DLPack has other libraries hand their tensors over. */
 static void *open_stream(kw_scope *s, int32_t index) {
     cuda_stream *stream = calloc(1, sizeof *stream);
-    int status =
-        stream ? CUDA_ON(index, cu.StreamCreate(&stream->handle, CUDA_NON_BLOCKING_STREAM)) : CUDA_OUT_OF_MEMORY;
+    int status = stream ? CUDA_ON(index, cu.StreamCreate(&stream->handle, CUDA_ORDINARY_STREAM)) : CUDA_OUT_OF_MEMORY;
     if (cuda_check(s, status, "make a stream") && stream) {
         pthread_mutex_init(&stream->lock, NULL);
         gpu_stream_init(s, &stream->shared, cuda_device_at(index));

@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from ._tensor import Tensor
 
 
+_DLPACK_DEVICES = {"cpu": 1, "cuda": 2}
+_LEGACY_CUDA_STREAM = 1  # The cuda plugin's streams wait for it.
+
+
 def _flattened(data: Any) -> tuple[list[Any], list[int]]:
     """The numbers of nested sequences, and their sizes."""
     level = [data]
@@ -79,7 +83,10 @@ def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Tensor:
 
 def from_dlpack(source: Any) -> Tensor:
     """Shares the memory of a capsule, or of anything with `__dlpack__`."""
-    shared: Tensor = _C.from_dlpack(source.__dlpack__() if hasattr(source, "__dlpack__") else source)
+    if hasattr(source, "__dlpack__"):
+        is_cuda = source.__dlpack_device__()[0] == _DLPACK_DEVICES["cuda"]
+        source = source.__dlpack__(stream=_LEGACY_CUDA_STREAM) if is_cuda else source.__dlpack__()
+    shared: Tensor = _C.from_dlpack(source)
     return shared
 
 

@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Self
 
 from . import _C, _constants, _creation, _functional, _indexing, _subclassing, autograd
+from ._creation import _DLPACK_DEVICES
 from ._generated import _Methods
 from ._guards import ServiceGuard
 from ._ops import aten
 from .overrides import DisableTorchFunctionSubclass, Kwargs, _disabled_torch_function_impl, _overridable
-
-_DLPACK_DEVICES = {"cpu": 1, "cuda": 2, "opencl": 4}
 
 
 def _converter(name: str, **target: Any) -> Callable[[Tensor], Tensor]:
@@ -213,10 +212,20 @@ class Tensor(_Methods):
         shared = self.numpy()
         return shared.astype(shared.dtype if dtype is None else dtype, copy=bool(copy))
 
-    def __dlpack__(self, *, stream: Any = None, max_version: Any = None) -> Any:
+    def __dlpack__(
+        self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
+        """The export waits for the tensor's work, so it is ready on any `stream`."""
         if self.requires_grad:
             raise BufferError("a tensor that requires gradients cannot be exported; detach it first")
-        return _C.to_dlpack(self)
+        moves = dl_device is not None and tuple(dl_device) != self.__dlpack_device__()
+        if moves and (copy is False or dl_device[0] != _DLPACK_DEVICES["cpu"]):
+            raise BufferError(f"a tensor on {self.device} cannot be shared with the DLPack device {dl_device}")
+        exported = self.cpu() if moves else self.clone() if copy else self
+        try:
+            return _C.to_dlpack(exported)
+        except RuntimeError as error:
+            raise BufferError(str(error)) from None
 
     def __dlpack_device__(self) -> tuple[int, int]:
         if self.device.type not in _DLPACK_DEVICES:
