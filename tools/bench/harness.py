@@ -4,10 +4,10 @@ import multiprocessing
 import os
 import re
 import shlex
-import statistics
 import subprocess
 import tempfile
 import time
+import timeit
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -59,13 +59,8 @@ def best_in_turns(bench: Bench, sides: Mapping[str, Callable[[], float]], rest: 
     return {name: min(times) for name, times in in_turns(bench, sides, rest).items()}
 
 
-def median_milliseconds(work: Callable[[], object], runs: int) -> float:
-    seconds = []
-    for _ in range(runs):
-        start = time.perf_counter()
-        work()
-        seconds.append(time.perf_counter() - start)
-    return 1e3 * statistics.median(seconds)
+def fastest_milliseconds(work: Callable[[], object], runs: int) -> float:
+    return 1e3 * min(timeit.repeat(work, number=1, repeat=runs))
 
 
 def isolated(function: Callable[..., T], *args: Any) -> T:

@@ -89,7 +89,7 @@ def as_onnx(folder: Path) -> Path:
 
 
 def keyway_milliseconds(bench: Bench, model: Path, inputs: Path, output: Path, threads: int, runs: int) -> float:
-    """The median time of `keyway run`."""
+    """The fastest run of `keyway run`, which gets two more: the first reads the weights, and the second compiles."""
     files = [f"--input={inputs}", f"--output={output}"]
-    options = [f"--device={bench.device}", f"--threads={threads}", f"--repeat={runs}"]
-    return number_in(run_process([bench.tool("keyway"), "run", model, *files, *options]).output, "median # ms")
+    options = [f"--device={bench.device}", f"--threads={threads}", f"--repeat={runs + 2}"]
+    return number_in(run_process([bench.tool("keyway"), "run", model, *files, *options]).output, "fastest # ms")

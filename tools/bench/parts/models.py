@@ -16,8 +16,8 @@ from harness import (
     best_in_turns,
     check,
     check_close,
+    fastest_milliseconds,
     figures,
-    median_milliseconds,
     number_in,
     run_process,
 )
@@ -66,13 +66,13 @@ def compare(bench: Bench, name: str, folder: Path, module: torch.nn.Module, thre
     peers = {PYTORCH: in_pytorch(module, inputs, bench.device)}
     with torch.inference_mode(), tempfile.TemporaryDirectory() as scratch:
         want = peers[PYTORCH]()
-        runs = max(3, round(TURN_MILLISECONDS / median_milliseconds(peers[PYTORCH], 1)))
+        runs = max(2, round(TURN_MILLISECONDS / fastest_milliseconds(peers[PYTORCH], 1)))
         if bench.device == "cpu":
             peers[ONNX] = in_onnx_runtime(folder, inputs, threads)
             check_close(f"{name} in {ONNX}", peers[ONNX](), want)
         output = Path(scratch, "output.safetensors")
         files = folder / "model.pt2", folder / "inputs.safetensors", output
-        sides = {side: partial(median_milliseconds, run, runs) for side, run in peers.items()}
+        sides = {side: partial(fastest_milliseconds, run, runs) for side, run in peers.items()}
         sides[KEYWAY] = partial(zoo.keyway_milliseconds, bench, *files, threads, runs)
         times = best_in_turns(bench, sides, REST_SECONDS)
         return Row(name, threads, times, check_close(name, load_file(output)["output_0"], want))

@@ -1,13 +1,12 @@
 """CSR products on a million rows with ten million entries, beside PyTorch."""
 
 import tempfile
-import timeit
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
 import torch
-from harness import REST_SECONDS, Bench, figures, in_turns, lowest
+from harness import REST_SECONDS, Bench, fastest_milliseconds, figures, in_turns, lowest
 from report import Table
 from safetensors.torch import save_file
 
@@ -32,7 +31,7 @@ def make_tensors() -> dict[str, torch.Tensor]:
 
 def in_pytorch(products: Mapping[str, Callable[[], torch.Tensor]], threads: int) -> dict[str, float]:
     torch.set_num_threads(threads)
-    return {name: 1e3 * min(timeit.repeat(product, number=1, repeat=3)) for name, product in products.items()}
+    return {name: fastest_milliseconds(product, 3) for name, product in products.items()}
 
 
 def measure(bench: Bench) -> Table:
