@@ -3,6 +3,7 @@
 #include "optimize/optimizer.h"
 
 #include <keyway/keyway.h>
+#include <stdlib.h>
 
 typedef struct session {
     kw_session head;
@@ -21,14 +22,34 @@ static void destroy_session(kw_object *object) {
 
 static const kw_type session_type = {"Session", destroy_session};
 
-/* Moves all the tensors that share the storage of `written` to one new storage, so that they still alias each other. */
-static void detach_storage(kw_scope *s, session *self, const kw_tensor *written) {
-    const kw_storage *original = written->storage;
-    kw_storage *own = storage_for(s, original->device, written->dtype, original->bytes);
-    for (int64_t i = 0; i < model_of(self)->n_state && kw_ok(s); i++) {
+typedef struct move {
+    const kw_storage *from;
+    kw_dtype dtype;
+    kw_storage *to; /* NULL until it is needed. */
+} move;
+
+static int by_origin(const void *left, const void *right) {
+    uintptr_t a = (uintptr_t)((const move *)left)->from, b = (uintptr_t)((const move *)right)->from;
+    return (a > b) - (a < b);
+}
+
+/* Gives the session a storage of its own for each that the graph writes to. The tensors that share one move together,
+ * so that they still alias each other: the search finds the same move for all of them. */
+static void detach_written(kw_scope *s, session *self) {
+    const model *m = model_of(self);
+    move *moves = kw_alloc(s, m->n_state, sizeof *moves);
+    if (!moves) return;
+    int64_t n = 0;
+    for (int64_t i = 0; i < m->n_state; i++) {
+        if (m->written[i]) moves[n++] = (move){m->state[i].tensor->storage, m->state[i].tensor->dtype};
+    }
+    qsort(moves, n, sizeof *moves, by_origin);
+    for (int64_t i = 0; i < m->n_state && kw_ok(s); i++) {
         kw_tensor *t = self->state[i].tensor;
-        if (t->storage != original) continue;
-        self->state[i].tensor = kw_retain(kw_tensor_on(s, own, t->dtype, kw_sizes(t), t->strides, t->offset));
+        move *own = bsearch(&(move){t->storage}, moves, n, sizeof *moves, by_origin);
+        if (!own) continue;
+        if (!own->to) own->to = storage_for(s, own->from->device, own->dtype, own->from->bytes);
+        self->state[i].tensor = kw_retain(kw_tensor_on(s, own->to, t->dtype, kw_sizes(t), t->strides, t->offset));
         kw_release(t);
     }
 }
@@ -44,10 +65,7 @@ kw_session *session_new(kw_scope *s, const kw_model *head) {
     for (int64_t i = 0; i < m->n_state; i++) {
         self->state[i] = (kw_named_tensor){m->state[i].name, kw_retain(m->state[i].tensor)};
     }
-    for (int64_t i = 0; i < m->n_state; i++) {
-        bool is_shared = self->state[i].tensor == m->state[i].tensor;
-        if (m->written[i] && is_shared) detach_storage(s, self, m->state[i].tensor);
-    }
+    detach_written(s, self);
     session_reset(s, &self->head);
     return kw_ok(s) ? &self->head : NULL;
 }

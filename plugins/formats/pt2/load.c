@@ -8,6 +8,7 @@ typedef struct loader {
     json_t *graph;
     json_t *input_specs;
     json_t *output_specs;
+    json_t *state_values; /* The graph's value for each name of a parameter, buffer or constant. */
 } loader;
 
 static bool is_one_of(const char *word, kw_names words) {
@@ -38,7 +39,8 @@ static kw_dict add_state(kw_scope *s, loader *l, const char *kind, const char *n
         if (!spec) continue;
         const char *name = model_text(s, m, string_field(s, spec, name_key));
         m->state[m->n_state++] = (kw_named_tensor){name, kw_retain(weights_get(s, l->weights, name))};
-        graph_add_input(s, &l->reader, name_in(json_object_get(spec, "arg")));
+        int64_t value = graph_add_input(s, &l->reader, name_in(json_object_get(spec, "arg")));
+        set_member(s, l->state_values, name, json_integer(value));
     }
     return (kw_dict){m->state + first, m->n_state - first};
 }
@@ -57,17 +59,13 @@ static void add_user_inputs(kw_scope *s, loader *l, json_t *ranges) {
 
 /* The input of the graph that a buffer_mutation, parameter_mutation or user_input_mutation names. */
 static kw_value mutated_input(kw_scope *s, const loader *l, variant spec) {
-    const model *m = l->model;
     int subject_length = (int)(strlen(spec.kind) - strlen("_mutation"));
     const char *name = string_field(s, spec.value, kw_format(s, "%.*s_name", subject_length, spec.kind));
     bool is_user_input = strcmp(spec.kind, "user_input_mutation") == 0;
-    int64_t n = is_user_input ? m->head.n_inputs : m->n_state;
-    for (int64_t i = 0; i < n; i++) {
-        if (strcmp(name, is_user_input ? m->head.inputs[i].name : m->state[i].name) != 0) continue;
-        return kw_ref(kw_graph_inputs(l->reader.graph).at[is_user_input ? m->n_state + i : i]);
-    }
-    kw_fail(s, KW_INVALID, "the graph has a %s of \"%s\", which it does not take", spec.kind, name);
-    return kw_none();
+    json_t *value = json_object_get(is_user_input ? l->reader.values : l->state_values, name);
+    bool is_input = value && json_integer_value(value) < kw_graph_inputs(l->reader.graph).n;
+    KW_CHECK(s, is_input, "the graph has a %s of \"%s\", which it does not take", spec.kind, name);
+    return kw_ref(json_integer_value(value));
 }
 
 /* A functional graph returns the new values of what it changes. Storing them in nodes of its own makes it behave
@@ -111,6 +109,7 @@ static void read_model(kw_scope *s, model *m, archive *a) {
     json_t *program = read_program(s, a);
     json_t *module = object_field(s, program, "graph_module");
     loader l = {m, .graph = object_field(s, module, "graph")};
+    l.state_values = adopt_json(s, json_object());
     l.weights = weights_open(s, a, m);
     require_operators(s, l.graph);
     read_signature(s, &l, object_field(s, module, "signature"));

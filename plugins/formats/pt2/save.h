@@ -11,6 +11,8 @@ typedef struct graph_writer {
     json_t *nodes;
     json_t *outputs;
     struct lifted *constants; /* The tensors that its nodes hold, which a file must take as inputs. */
+    struct lifted *last_constant;
+    json_t *constant_names; /* By the address of a tensor. */
 } graph_writer;
 
 typedef struct lifted {

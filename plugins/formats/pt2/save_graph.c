@@ -47,20 +47,24 @@ json_t *tensor_argument(kw_scope *s, const char *name) {
 static const char *declare(kw_scope *s, graph_writer *w, const char *wanted, const kw_tensor *example) {
     char *name = (char *)kw_format(s, "%s%s", isalpha((unsigned char)*wanted) || *wanted == '_' ? "" : "v", wanted);
     for (char *at = name; *at; at++) *at = isalnum((unsigned char)*at) ? *at : '_';
-    while (kw_ok(s) && json_object_get(w->tensor_values, name)) name = (char *)kw_format(s, "%s_", name);
+    size_t n_declared = json_object_size(w->tensor_values);
+    while (kw_ok(s) && json_object_get(w->tensor_values, name)) name = (char *)kw_format(s, "%s_%zu", name, n_declared);
     json_t *meta = tensor_meta(s, example, false);
     if (meta) set_member(s, w->tensor_values, name, json_incref(meta));
     return name;
 }
 
 static const char *lift(kw_scope *s, graph_writer *w, kw_tensor *t) {
-    lifted **place = &w->constants;
-    int64_t n = 0;
-    for (; *place && (*place)->tensor != t; place = &(*place)->next) n++;
-    if (*place) return (*place)->name;
-    const char *name = declare(s, w, kw_format(s, "lifted_%" PRId64, n), t);
-    *place = kw_alloc(s, 1, sizeof **place);
-    if (*place) **place = (lifted){name, t};
+    const char *address = kw_format(s, "%p", (void *)t);
+    json_t *known = json_object_get(w->constant_names, address);
+    if (known) return json_string_value(known);
+    const char *name = declare(s, w, kw_format(s, "lifted_%zu", json_object_size(w->constant_names)), t);
+    set_member(s, w->constant_names, address, json_string(name));
+    lifted *added = kw_alloc(s, 1, sizeof *added);
+    if (!added) return name;
+    *added = (lifted){name, t};
+    *(w->constants ? &w->last_constant->next : &w->constants) = added;
+    w->last_constant = added;
     return name;
 }
 
@@ -180,6 +184,7 @@ static void name_values(kw_scope *s, graph_writer *w) {
 graph_writer write_graph(kw_scope *s, const kw_graph *graph) {
     graph_writer w = {graph, kw_alloc(s, kw_graph_value_count(graph), sizeof *w.names)};
     w.tensor_values = pack(s, "{}");
+    w.constant_names = pack(s, "{}");
     w.nodes = pack(s, "[]");
     w.outputs = pack(s, "[]");
     name_values(s, &w);

@@ -1,5 +1,6 @@
 /* A backward pass. Nodes run on the calling thread, newest first: a node is newer than all that it depends on, so its
  * gradients are whole by its turn. The pass keeps its state to itself, so passes may nest and run at once. */
+#include "../places.h"
 #include "node.h"
 
 #include <keyway/private/sized.h>
@@ -297,10 +298,11 @@ void backward(kw_scope *outer, kw_tensors outputs, kw_tensors inputs, const kw_b
     kw_backward_options options = read_options(given);
     options.allow_unused = true;
     kw_tensor **answers = kw_alloc(s, inputs.n, sizeof *answers);
+    list_places places = inputs.n > 0 ? index_places(s, inputs, BY_TENSOR) : (list_places){0};
     run_pass(s, outputs, inputs, options, answers);
     kw_set_grad_enabled(s, options.create_graph);
     for (int64_t i = 0; answers && i < inputs.n; i++) {
-        if (!answers[i] || position_in(inputs, inputs.at[i]) < i) {
+        if (!answers[i] || first_place(places, inputs.at[i]) < i) {
             kw_release(answers[i]);
             continue;
         }

@@ -1,4 +1,5 @@
 /* The way into functionalization and out again: wrapping inputs, unwrapping outputs, and storing changed inputs. */
+#include "../places.h"
 #include "layer.h"
 
 #include <keyway/hooks.h>
@@ -6,35 +7,37 @@
 
 struct known known;
 
-/* The distinct inputs, from `first` on, that share its storage. */
-static kw_tensors aliases_of(kw_scope *s, kw_tensors inputs, int64_t first) {
-    kw_tensor **found = kw_alloc(s, inputs.n - first, sizeof *found);
+/* The distinct inputs, from `first` on, that share its storage. `sharing` has the places of all that do. */
+static kw_tensors aliases_of(kw_scope *s, kw_tensors inputs, list_places sharing, int64_t first) {
+    kw_tensor **found = kw_alloc(s, sharing.n, sizeof *found);
     int64_t n = 0;
-    for (int64_t i = first; found && i < inputs.n; i++) {
-        bool repeats_first = i > first && inputs.at[i] == inputs.at[first];
-        if (inputs.at[i] && inputs.at[i]->storage == inputs.at[first]->storage && !repeats_first) {
-            found[n++] = inputs.at[i];
-        }
+    for (int64_t j = 0; found && j < sharing.n; j++) {
+        int64_t i = sharing.at[j].index;
+        if (i == first || (i > first && inputs.at[i] != inputs.at[first])) found[n++] = inputs.at[i];
     }
     return (kw_tensors){found, n};
 }
 
-static kw_tensor *wrap_input(kw_scope *s, kw_tensors inputs, kw_tensor *const *wrappers, int64_t i) {
+static kw_tensor *wrap_input(kw_scope *s, kw_tensors inputs, list_places storages, kw_tensor *const *wrappers,
+                             int64_t i) {
     kw_tensor *t = inputs.at[i];
     if (!needs_wrapper(t)) return t;
+    list_places sharing = places_of(storages, t->storage);
     const kw_tensor *sibling = NULL;
-    for (int64_t earlier = 0; earlier < i; earlier++) {
+    for (int64_t j = 0; j < sharing.n && sharing.at[j].index < i; j++) {
+        int64_t earlier = sharing.at[j].index;
         if (inputs.at[earlier] == t) return wrappers[earlier];
-        if (needs_wrapper(inputs.at[earlier]) && inputs.at[earlier]->storage == t->storage) sibling = wrappers[earlier];
+        if (needs_wrapper(inputs.at[earlier])) sibling = wrappers[earlier];
     }
     if (sibling) return wrap_on(s, t, contents_of(s, sibling), sibling);
-    kw_tensors aliases = aliases_of(s, inputs, i);
+    kw_tensors aliases = aliases_of(s, inputs, sharing, i);
     return wrap_on(s, t, contents_new(s, aliases, true), NULL);
 }
 
 static kw_tensors wrap_inputs(kw_scope *s, kw_tensors inputs) {
     kw_tensor **wrappers = kw_alloc(s, inputs.n, sizeof *wrappers);
-    for (int64_t i = 0; i < inputs.n && kw_ok(s); i++) wrappers[i] = wrap_input(s, inputs, wrappers, i);
+    list_places storages = index_places(s, inputs, BY_STORAGE);
+    for (int64_t i = 0; i < inputs.n && kw_ok(s); i++) wrappers[i] = wrap_input(s, inputs, storages, wrappers, i);
     return (kw_tensors){wrappers, kw_ok(s) ? inputs.n : 0};
 }
 
@@ -105,15 +108,14 @@ static void write_back(kw_scope *s, kw_tensor *input, const kw_tensor *wrapper) 
 }
 
 typedef struct pairing {
-    kw_tensors inputs, wrappers;
+    kw_tensors inputs;
+    list_places wrappers;
 } pairing;
 
 static kw_tensor *unwrap_output(kw_scope *s, kw_tensor *t, void *data) {
     const pairing *pairs = data;
-    for (int64_t i = 0; i < pairs->wrappers.n; i++) {
-        if (pairs->wrappers.at[i] == t) return pairs->inputs.at[i];
-    }
-    return unwrap(s, t);
+    int64_t i = first_place(pairs->wrappers, t);
+    return i >= 0 ? pairs->inputs.at[i] : unwrap(s, t);
 }
 
 static kw_values finish(kw_scope *s, kw_tensors inputs, kw_tensors wrappers, kw_values outputs) {
@@ -121,7 +123,8 @@ static kw_values finish(kw_scope *s, kw_tensors inputs, kw_tensors wrappers, kw_
                   wrappers.n)) {
         return (kw_values){0};
     }
-    kw_value unwrapped = kw_map_tensors(s, kw_list_value(outputs), unwrap_output, &(pairing){inputs, wrappers});
+    pairing pairs = {inputs, index_places(s, wrappers, BY_TENSOR)};
+    kw_value unwrapped = kw_map_tensors(s, kw_list_value(outputs), unwrap_output, &pairs);
     for (int64_t i = 0; i < inputs.n && kw_ok(s); i++) write_back(s, inputs.at[i], wrappers.at[i]);
     return (kw_values){unwrapped.list, kw_ok(s) ? outputs.n : 0};
 }

@@ -1,5 +1,6 @@
 /* Tracing a function and its gradient into one graph. From the top down a call meets autograd, functionalization, any
  * wrapper subclasses, the recorder and fake tensors, so the graph has neither writes nor subclasses. */
+#include "../places.h"
 #include "aot.h"
 
 #include <keyway/autograd.h>
@@ -13,6 +14,7 @@ typedef struct tracing {
     kw_tensor **fakes;
     kw_tensor **wrappers; /* What the function is given. */
     kw_tensor **anchors;  /* Leaves for autograd, whose gradients are the inputs'; or NULL. */
+    list_places inputs;
 } tracing;
 
 static void destroy_aot(kw_object *object) {
@@ -46,18 +48,11 @@ static void record_leaves(kw_scope *s, recorder *r, kw_tensor *t, const char *na
     }
 }
 
-static int64_t first_place(kw_tensors tensors, const kw_tensor *t) {
-    for (int64_t i = 0; t && i < tensors.n; i++) {
-        if (tensors.at[i] == t) return i;
-    }
-    return NO_INPUT;
-}
-
 /* The history is kept on the wrappers, so the fakes under them have none. */
 static void declare_inputs(kw_scope *s, tracing *t, kw_tensors inputs, const kw_trace_options *options) {
     kw_tensors converted = enter_fake(s, inputs, options->device);
     for (int64_t i = 0; i < converted.n && kw_ok(s); i++) {
-        int64_t first = first_place(inputs, inputs.at[i]);
+        int64_t first = first_place(t->inputs, inputs.at[i]);
         if (first != NO_INPUT) {
             t->fakes[i] = first < i ? t->fakes[first] : kw_detach(s, converted.at[i]);
             bool needs_grad = kw_grad_enabled(s) && kw_requires_grad(s, inputs.at[i]);
@@ -87,7 +82,7 @@ static const kw_function input_history = {sizeof input_history, "AOTInput", give
 /* An input that is no leaf may be written to, so its wrapper must be no leaf either. */
 static void start_history(kw_scope *s, tracing *t, kw_tensors inputs, int64_t i) {
     static const kw_type type = {"BorrowedTensor"};
-    int64_t first = first_place(inputs, inputs.at[i]);
+    int64_t first = first_place(t->inputs, inputs.at[i]);
     if (!t->made->inputs[i].needs_grad) return;
     if (first < i) {
         t->wrappers[i] = t->wrappers[first];
@@ -103,13 +98,14 @@ static void start_history(kw_scope *s, tracing *t, kw_tensors inputs, int64_t i)
 }
 
 /* The wrappers of inputs that share a storage are not views of each other to autograd. */
-static bool find_dirty(kw_scope *s, const tracing *t, int64_t i) {
+static bool find_dirty(kw_scope *s, const tracing *t, list_places storages, int64_t i) {
     kw_tensor *wrapper = t->wrappers[i];
     const char *history = wrapper ? kw_grad_fn_name(s, wrapper) : NULL;
     if (!history || strcmp(history, input_history.name) == 0) return false;
-    for (int64_t other = 0; other < t->made->n_inputs; other++) {
-        const kw_tensor *alias = t->wrappers[other];
-        if (!alias || alias == wrapper || alias->storage != wrapper->storage) continue;
+    list_places sharing = places_of(storages, wrapper->storage);
+    for (int64_t j = 0; j < sharing.n; j++) {
+        int64_t other = sharing.at[j].index;
+        if (t->wrappers[other] == wrapper) continue;
         kw_fail(s, KW_UNSUPPORTED,
                 "a differentiable write to input %" PRId64 " cannot be traced, as input %" PRId64 " shares its storage",
                 i, other);
@@ -121,18 +117,23 @@ static bool find_dirty(kw_scope *s, const tracing *t, int64_t i) {
 static kw_values gather_outputs(kw_scope *s, tracing *t, kw_values own) {
     aot *made = t->made;
     kw_value *all = kw_alloc(s, own.n + made->n_inputs, sizeof *all);
-    if (!all) return (kw_values){0};
+    kw_tensor **returned = kw_alloc(s, own.n, sizeof *returned);
+    if (!kw_ok(s)) return (kw_values){0};
     int64_t n = made->n_own_outputs = own.n;
     for (int64_t i = 0; i < own.n; i++) {
         all[i] = own.at[i];
+        if (all[i].tag == KW_TAG_TENSOR) returned[i] = all[i].tensor;
         if (all[i].tag == KW_TAG_TENSORS || all[i].tag == KW_TAG_LIST) {
             kw_fail(s, KW_UNSUPPORTED, "output %" PRId64 " is a list; return its items instead", i);
         }
     }
+    kw_tensors wrappers = {t->wrappers, made->n_inputs};
+    list_places outputs = index_places(s, (kw_tensors){returned, own.n}, BY_TENSOR);
+    list_places inputs = index_places(s, wrappers, BY_TENSOR);
+    list_places storages = index_places(s, wrappers, BY_STORAGE);
     for (int64_t i = 0; i < made->n_inputs; i++) {
-        made->inputs[i].is_dirty = find_dirty(s, t, i);
-        bool is_listed = false;
-        for (int64_t j = 0; j < n; j++) is_listed |= kw_tensor_at(all[j], 0) == t->wrappers[i];
+        made->inputs[i].is_dirty = find_dirty(s, t, storages, i);
+        bool is_listed = first_place(outputs, t->wrappers[i]) >= 0 || first_place(inputs, t->wrappers[i]) < i;
         if (made->inputs[i].is_dirty && !is_listed) all[n++] = kw_tensor_value(t->wrappers[i]);
     }
     return (kw_values){all, n};
@@ -149,9 +150,10 @@ static kw_tensors end_forward(kw_scope *s, tracing *t, kw_values outputs) {
         return (kw_tensors){0};
     }
     kw_tensor **fakes = kw_alloc(s, inner.n, sizeof *fakes);
+    list_places inputs = index_places(s, wrappers, BY_TENSOR);
     for (int64_t i = 0; i < inner.n && kw_ok(s); i++) {
         kw_tensor *wrapper = kw_tensor_at(outputs.at[i], 0);
-        made->outputs[made->n_outputs++] = (aot_output){kw_value_own(s, inner.at[i]), first_place(wrappers, wrapper),
+        made->outputs[made->n_outputs++] = (aot_output){kw_value_own(s, inner.at[i]), first_place(inputs, wrapper),
                                                         wrapper && kw_requires_grad(s, wrapper)};
         fakes[i] = kw_tensor_at(inner.at[i], 0);
     }
@@ -221,7 +223,7 @@ static void trace_joint(kw_scope *s, aot *made, kw_procedure f, kw_tensors input
     recorder *r = recorder_new(s, options->decompose);
     if (!r) return;
     r->is_for_aot = true;
-    tracing t = {made, r, lists, lists + inputs.n, lists + 2 * inputs.n};
+    tracing t = {made, r, lists, lists + inputs.n, lists + 2 * inputs.n, index_places(s, inputs, BY_TENSOR)};
     declare_inputs(s, &t, inputs, options);
     push_recorder(s, r);
     kw_enter_functionalize(s, KW_REPLAY_VIEWS);
