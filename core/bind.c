@@ -55,7 +55,7 @@ static bool fit(kw_scope *s, const kw_param *param, int depth, kw_value *v) {
 
     kw_tag tag = list_tag(param, depth);
     if (v->tag == tag && (tag == KW_TAG_INTS || tag == KW_TAG_FLOATS)) return true;
-    if (!is_list(*v) && !(param->fixed_length && kw_is_number(*v))) return false;
+    if (!is_list(*v) && !(param->fixed_length && param->list_depth == 1 && kw_is_number(*v))) return false;
     int64_t n = is_list(*v) ? v->n : (uint32_t)param->fixed_length;
     kw_value *items = kw_alloc(s, n, sizeof *items + sizeof(int64_t));
     if (!items) return false;

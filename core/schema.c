@@ -140,7 +140,8 @@ static void type(parser *p, kw_param *param) {
     base_type(p, param);
     annotation(p, param);
     param->optional = take(p, "?");
-    while (param->list_depth < MAX_NESTING && take(p, "[")) {
+    while (take(p, "[") &&
+           KW_CHECK(p->s, param->list_depth < MAX_NESTING, "lists can be nested %d deep", MAX_NESTING)) {
         long length = isdigit((unsigned char)*p->at) ? strtol(p->at, (char **)&p->at, 10) : 0;
         if (length > KW_MAX_DIMS) expected(p, "a shorter list");
         param->fixed_length = (int32_t)length;

@@ -19,18 +19,21 @@ const char *kw_config_path(void) {
     return config_path;
 }
 
+typedef struct kept_text {
+    struct kept_text *older;
+    char text[];
+} kept_text;
+
+static kept_text *newest_text;
+
 const char *keep_text(kw_scope *s, const char *text) {
-    static struct kept {
-        struct kept *older;
-        char text[];
-    } * newest;
-    struct kept *made = kw_ok(s) ? malloc(sizeof *made + strlen(text) + 1) : NULL;
+    kept_text *made = kw_ok(s) ? malloc(sizeof *made + strlen(text) + 1) : NULL;
     if (!made) {
         fail_out_of_memory(s);
         return "";
     }
-    made->older = newest;
-    newest = made;
+    made->older = newest_text;
+    newest_text = made;
     return memcpy(made->text, text, strlen(text) + 1);
 }
 

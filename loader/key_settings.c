@@ -16,23 +16,19 @@ static int narrowness(kw_key key) {
     return !backend_of(key) && keys.functionalities[id_of(key)].traits & PER_BACKEND ? 1 : 2;
 }
 
-static void check_not_disabled_too(kw_scope *s, kw_key key) {
-    for (const setting *line = NULL; (line = next_setting(s, "keys", "disable", line));) {
-        const char *list = line->value;
-        for (const char *word; (word = next_word(s, &list));) {
-            if (listed_key(s, word) == key)
-                kw_fail(s, KW_INVALID, "%s is enabled here but disabled at %s", word, line->place);
-        }
-    }
-}
+/* The line that disables each key, by its id and its backend. */
+typedef const setting *key_lines[MAX_IDS][MAX_BACKENDS + 1];
 
-static void switch_listed(kw_scope *s, bool enabled, int level) {
+static void switch_listed(kw_scope *s, bool enabled, int level, key_lines disabling) {
     for (const setting *line = NULL; (line = next_setting(s, "keys", enabled ? "enable" : "disable", line));) {
         const char *list = line->value;
         for (const char *word; (word = next_word(s, &list));) {
             kw_key key = listed_key(s, word);
             if (!KW_CHECK(s, !is_composite(id_of(key)), "%s is an alias, which cannot be switched", word)) break;
-            if (enabled) check_not_disabled_too(s, key);
+            const setting **disabled = &disabling[id_of(key)][backend_of(key)];
+            if (!enabled) *disabled = line;
+            if (enabled && *disabled)
+                kw_fail(s, KW_INVALID, "%s is enabled here but disabled at %s", word, (*disabled)->place);
             if (narrowness(key) == level) switch_key(key, enabled, line->description);
         }
         blame_setting(s, line);
@@ -67,8 +63,9 @@ void apply_key_settings(kw_scope *s) {
         order_by_preset(NULL);
     }
     /* The narrower name wins, whichever line it is on. */
+    key_lines disabling = {0};
     for (int level = 0; level <= 2; level++) {
-        switch_listed(s, false, level);
-        switch_listed(s, true, level);
+        switch_listed(s, false, level, disabling);
+        switch_listed(s, true, level, disabling);
     }
 }

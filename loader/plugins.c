@@ -1,5 +1,6 @@
 /* Opening plugins and running their init, all or nothing. None is ever closed: its tensors, its threads
  * and its exit handlers may outlive any request to. */
+#include "io/trust.h"
 #include "loader.h"
 
 #include <dlfcn.h>
@@ -91,7 +92,19 @@ static void *open_library(kw_scope *s, const char *path) {
     return NULL;
 }
 
+/* Whoever can replace this library may write plugins too. If that is everybody, as on a file system without modes, it
+ * excuses only the plugins below its own folder. */
+static void check_writers(kw_scope *s, const char *path) {
+    const char *home = library_directory(s);
+    struct stat peer = {0};
+    stat(home, &peer);
+    const char *shipped = kw_format(s, "%s/", home);
+    if (strncmp(path, shipped, strlen(shipped)) != 0) peer.st_mode &= ~S_IWOTH;
+    check_trusted_file(s, path, &peer);
+}
+
 static void open_file(kw_scope *s, plugin *p) {
+    check_writers(s, p->owner.info.path);
     check_elf_file(s, p->owner.info.path);
     void *library = open_library(s, p->owner.info.path);
     if (!library) return;

@@ -8,7 +8,7 @@
 #include <link.h>
 #include <string.h>
 
-const char *library_directory(kw_scope *s) {
+static const char *find_library_directory(kw_scope *s) {
     /* The loader noted it when it mapped the library, so a change of working directory since does no harm. */
     char *origin = kw_alloc(s, PATH_MAX, 1);
     Dl_info info;
@@ -19,6 +19,13 @@ const char *library_directory(kw_scope *s) {
         return "";
     char *resolved = kw_alloc(s, PATH_MAX, 1);
     return resolved && realpath(origin, resolved) ? resolved : origin;
+}
+
+const char *library_directory(kw_scope *s) {
+    static const char *known;
+    const char *directory = known ?: keep_text(s, find_library_directory(s));
+    if (kw_ok(s)) known = directory;
+    return directory;
 }
 
 typedef struct census {

@@ -54,7 +54,11 @@ io_archive = static_library(
   'io/ini_file.c',
   'io/json.c',
   'io/json_parse.c',
+  'io/printable.c',
+  'io/replace.c',
+  'io/text_file.c',
   'io/text_stream.c',
+  'io/trust.c',
   dependencies: [plugin_api, inih.partial_dependency(compile_args: true), jansson.partial_dependency(compile_args: true)],
   gnu_symbol_visibility: 'hidden',
 )

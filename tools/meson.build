@@ -1,6 +1,5 @@
 # `keyway/` has no meson.build of its own, as its build directory would take the program's name.
-command_sources = files(
-  'keyway/bench.c',
+case_sources = files(
   'keyway/cases/gradients.c',
   'keyway/cases/read.c',
   'keyway/cases/run.c',
@@ -9,6 +8,11 @@ command_sources = files(
   'keyway/cases/tracing.c',
   'keyway/cases/wrappers.c',
   'keyway/cases/write.c',
+  'keyway/json.c',
+)
+
+command_sources = case_sources + files(
+  'keyway/bench.c',
   'keyway/conform/arguments.c',
   'keyway/conform/compare.c',
   'keyway/conform/conform.c',
@@ -26,7 +30,6 @@ command_sources = files(
   'keyway/devices.c',
   'keyway/explain/explain.c',
   'keyway/explain/key_set.c',
-  'keyway/json.c',
   'keyway/keys.c',
   'keyway/main.c',
   'keyway/ops.c',

@@ -1,4 +1,4 @@
-/* Reading a file by mapping it, and replacing one atomically. Callers add the path to an error. */
+/* Reading a file by mapping it. Callers add the path to an error. */
 #pragma once
 
 #include <errno.h>
@@ -17,10 +17,11 @@ bool file_starts_with(const kw_storage *file, const char *magic);
 /* A range of the file, which is copied only if it is not aligned. NULL on failure, as when it ends past the file. */
 kw_storage *file_range(kw_scope *s, kw_storage *file, uint64_t offset, uint64_t bytes, size_t alignment);
 
-typedef struct file_chunk {
-    const void *data;
-    size_t bytes;
-} file_chunk;
+/* Host memory that costs nothing until it is written to. NULL on failure. */
+kw_storage *file_of_zeros(kw_scope *s, size_t bytes);
 
-/* Readers see the old file or the whole new one, even after a crash. A pipe or a device is written directly. */
-void file_replace(kw_scope *s, const char *path, const file_chunk *chunks, int64_t n);
+/* The length of the mark that some editors put before UTF-8, or 0 if the text has none. */
+size_t byte_order_mark_bytes(const void *text, size_t bytes);
+
+/* `ok` is a system call's outcome. If it is false, the scope fails with "cannot <verb> it" and errno's text. */
+bool file_call_succeeded(kw_scope *s, bool ok, const char *verb);

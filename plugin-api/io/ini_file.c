@@ -1,14 +1,11 @@
+/* inih's usual build cuts lines at 200 bytes and sections at 50, joins indented lines, and ends a value at a ";" even
+ * within quotes. So it is given each line only up to its value, to tell what kind of line that is. */
 #include "ini_file.h"
+#include "file_limits.h"
+#include "text_file.h"
 
-#include "file.h"
-
-#include <errno.h>
 #include <ini.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-
-enum { MAX_LINE = 1 << 16 };
 
 const char *ini_trimmed(kw_scope *s, const char *text) {
     text += strspn(text, " \t");
@@ -20,59 +17,56 @@ const char *ini_trimmed(kw_scope *s, const char *text) {
 
 typedef struct reader {
     kw_scope *s;
-    FILE *file;
-    const char *path;
+    text_file *file;
     ini_taker take;
     void *data;
-    int line;
+    const char *section;
+    const char *value; /* Of the line that inih has. */
 } reader;
 
-/* Gives inih a line, however it ends. It has no indent, which inih would take for the rest of the value before,
- * and the no-break spaces of text pasted from a web page are plain ones. */
+/* Text that is pasted from a web page has no-break spaces. */
+static void make_spaces_plain(char *line) {
+    for (char *at = line; (at = strstr(at, "\xc2\xa0"));) at = mempcpy(at, "  ", 2);
+}
+
+/* A comment starts with ";" or "#" after a space, outside the quotes that may surround a value. */
+static const char *without_comment(char *value) {
+    char *at = value + strspn(value, " \t");
+    if (*at == '"' || *at == '\'') at = strchr(at + 1, *at) ?: at;
+    while (*at && !(strchr(";#", *at) && at > value && strchr(" \t", at[-1]))) at++;
+    *at = '\0';
+    return value;
+}
+
 static char *read_line(char *buffer, int size, void *from) {
     reader *r = from;
-    int length = 0;
-    int byte;
-    r->line++;
-    while ((byte = getc(r->file)) != EOF && byte != '\n' && byte != '\r') {
-        if (!KW_CHECK(r->s, byte, "%s is not UTF-8 text; save it as UTF-8", r->path) ||
-            !KW_CHECK(r->s, length + 2 < size, "%s:%d: the line is over %d bytes long", r->path, r->line, size)) {
-            return NULL;
-        }
-        if (byte == 0xa0 && length > 0 && buffer[length - 1] == '\xc2') {
-            length--;
-            byte = ' ';
-        }
-        if (length > 0 || (byte != ' ' && byte != '\t')) buffer[length++] = (char)byte;
+    char *line = next_text_line(r->s, r->file);
+    if (!line || !KW_CHECK(r->s, r->file->n_read <= MAX_INI_BYTES, "%s is over the limit of %d bytes", r->file->name,
+                           MAX_INI_BYTES)) {
+        return NULL;
     }
-    if (byte == '\r' && (byte = getc(r->file)) != '\n') ungetc(byte, r->file);
-    buffer[length] = '\0';
-    return byte == EOF && length == 0 ? NULL : buffer;
+    make_spaces_plain(line);
+    line += strspn(line, " \t\v\f");
+    int length = (int)strcspn(line, *line == '[' ? "]" : "=:");
+    if (*line == '[') r->section = kw_format(r->s, "%.*s", length < size ? length - 1 : size, line + 1);
+    if (line[length]) length++;
+    r->value = without_comment(line + length);
+    snprintf(buffer, size - 1, "%.*s", length, line);
+    return buffer;
 }
 
 static int take_line(void *from, const char *section, const char *name, const char *value) {
+    (void)section, (void)value;
     reader *r = from;
-    r->take(r->s, &(ini_line){section, name, value, kw_format(r->s, "%s:%d", r->path, r->line)}, r->data);
+    const char *place = kw_format(r->s, "%s:%" PRId64, r->file->name, r->file->line);
+    r->take(r->s, &(ini_line){r->section, name, r->value, place}, r->data);
     return 1;
 }
 
-/* inih's options are the whole process's, so they are put back for the program's own use of it. */
-static int parse_lines(reader *r) {
-    int max_line = ini_max_line;
-    char *comments = ini_inline_comment_prefixes;
-    ini_max_line = MAX_LINE;
-    ini_inline_comment_prefixes = ";#";
-    int bad_line = ini_parse_stream(read_line, r, take_line, r);
-    ini_max_line = max_line;
-    ini_inline_comment_prefixes = comments;
-    return bad_line;
-}
-
 void read_ini_file(kw_scope *s, const char *path, const char *what, ini_taker take, void *data) {
-    reader r = {s, fopen(path, "re"), path, take, data};
-    int bad_line = r.file ? parse_lines(&r) : 0;
-    if (!r.file || ferror(r.file)) kw_fail(s, errno_status(), "cannot read %s %s: %s", what, path, strerror(errno));
-    if (bad_line < 0) kw_fail(s, KW_OUT_OF_MEMORY, "out of memory for a line of %s", path);
+    reader r = {s, open_text_file(s, path, MAX_INI_BYTES), take, data, ""};
+    kw_error_context(s, "%s", what);
+    int bad_line = r.file ? ini_parse_stream(read_line, &r, take_line, &r) : 0;
+    if (bad_line < 0) kw_fail(s, KW_OUT_OF_MEMORY, "out of memory for %s", path);
     if (bad_line) kw_fail(s, KW_INVALID, "%s:%d: expected `[section]` or `name = value`", path, bad_line);
-    if (r.file) fclose(r.file);
 }

@@ -11,6 +11,9 @@ json_t *adopt_json(kw_scope *s, json_t *json);
 /* Sets a member, and takes over the reference to `value`. */
 void set_member(kw_scope *s, json_t *object, const char *key, json_t *value);
 
+/* parse_json checks this too. It is for a text that would have to be unpacked first. */
+bool check_json_bytes(kw_scope *s, size_t bytes);
+
 /* The result is read-only, and ends with the scope whatever references are taken to it. */
 json_t *parse_json(kw_scope *s, const void *text, size_t bytes);
 

@@ -1,10 +1,11 @@
 /* Built programs on disk. A file holds a checksum, its whole key and the binary, so a clash of names or a damaged file
- * is only a miss. It appears by a rename, so processes may share a folder. */
-#include <keyway/plugin.h>
+ * is only a miss. It appears whole or not at all, so processes may share a folder. */
+#include "io/replace.h"
+#include "io/trust.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
+#include <keyway/plugin.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -46,33 +47,24 @@ static bool is_private(const struct stat *status) {
     return status->st_uid == geteuid() && !(status->st_mode & (S_IWGRP | S_IWOTH));
 }
 
-/* -1 where there is no cache. */
-static int open_folder(kw_scope *s, const char *section) {
-    const char *setting = kw_setting(s, section, "cache", NULL), *path = folder_path(s, section, setting);
-    if (!path || !kw_ok(s)) return -1;
-    make_folders(s, path);
-    int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (folder < 0) {
+/* The file for a key; NULL where there is no cache. */
+static const char *file_path(kw_scope *s, const char *section, const char *key) {
+    const char *setting = kw_setting(s, section, "cache", NULL), *folder = folder_path(s, section, setting);
+    if (!folder || !kw_ok(s)) return NULL;
+    make_folders(s, folder);
+    if (access(kw_format(s, "%s/", folder), X_OK) != 0) {
         /* A user with no writable home goes without; one who has named a folder is told. */
-        if (setting) kw_fail(s, KW_IO_ERROR, "cannot open the program cache %s: %s", path, strerror(errno));
-        return -1;
+        if (setting) kw_fail(s, KW_IO_ERROR, "cannot open the program cache %s: %s", folder, strerror(errno));
+        return NULL;
     }
-    struct stat status;
-    if (fstat(folder, &status) == 0 && is_private(&status)) return folder;
-    close(folder);
-    kw_fail(s, KW_IO_ERROR,
-            "other users can write to the program cache %s; make it yours alone, or set `cache` in [%s] to another "
-            "folder or to off",
-            path, section);
-    return -1;
+    check_trusted(s, folder, NULL);
+    kw_error_context(s, "the program cache, which `cache` in [%s] can move or set to off", section);
+    const char *path = kw_format(s, "%s/%016" PRIx64, folder, hash_of(key, strlen(key)));
+    return kw_ok(s) ? path : NULL;
 }
 
-static const char *file_name(kw_scope *s, const char *key) {
-    return kw_format(s, "%016" PRIx64, hash_of(key, strlen(key)));
-}
-
-static contents read_file(kw_scope *s, int folder, const char *name) {
-    int file = openat(folder, name, O_RDONLY | O_CLOEXEC | O_NOFOLLOW);
+static contents read_file(kw_scope *s, const char *path) {
+    int file = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW);
     if (file < 0) return (contents){0};
     contents whole = {0};
     struct stat status;
@@ -84,10 +76,9 @@ static contents read_file(kw_scope *s, int folder, const char *name) {
 
 /* The binary comes first, where it is aligned. The key and the checksum follow. */
 const void *kw_program_cache_find(kw_scope *s, const char *backend, const char *key, size_t *size) {
-    int folder = open_folder(s, backend);
-    if (folder < 0) return NULL;
-    contents whole = read_file(s, folder, file_name(s, key));
-    close(folder);
+    const char *path = file_path(s, backend, key);
+    if (!path) return NULL;
+    contents whole = read_file(s, path);
     size_t key_size = strlen(key);
     if (whole.size <= key_size + sizeof(uint64_t)) return NULL;
     *size = whole.size - key_size - sizeof(uint64_t);
@@ -97,23 +88,13 @@ const void *kw_program_cache_find(kw_scope *s, const char *backend, const char *
     return is_intact ? whole.bytes : NULL;
 }
 
-static bool write_all(int file, const void *bytes, size_t size) {
-    return write(file, bytes, size) == (ssize_t)size;
-}
-
-static void write_file(kw_scope *s, int folder, const char *key, const void *bytes, size_t size) {
-    const char *name = file_name(s, key), *draft = kw_format(s, "%s.%d", name, (int)getpid());
-    int file = openat(folder, draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
-    if (file < 0) return;
-    uint64_t checksum = hash_of(bytes, size);
-    bool is_written = write_all(file, bytes, size) && write_all(file, key, strlen(key)) &&
-                      write_all(file, &checksum, sizeof checksum);
-    if (close(file) != 0 || !is_written || renameat(folder, draft, folder, name) != 0) unlinkat(folder, draft, 0);
-}
-
+/* Without the file, the next process only builds again. */
 void kw_program_cache_store(kw_scope *s, const char *backend, const char *key, const void *bytes, size_t size) {
-    int folder = open_folder(s, backend);
-    if (folder < 0) return;
-    write_file(s, folder, key, bytes, size);
-    close(folder);
+    const char *path = file_path(s, backend, key);
+    if (!path) return;
+    uint64_t checksum = hash_of(bytes, size);
+    const file_chunk chunks[] = {{bytes, size}, {key, strlen(key)}, {&checksum, sizeof checksum}};
+    kw_scope attempt = kw_scope_open();
+    file_replace_privately(&attempt, path, chunks, KW_COUNT(chunks));
+    kw_scope_close(&attempt);
 }

@@ -17,14 +17,17 @@ formats_sources = files(
   'pt2/save.c',
   'pt2/save_graph.c',
   'pt2/weights.c',
+  'pt2/zip_stream.c',
   'tensors/npy.c',
   'tensors/safetensors.c',
   'tensors/tensors.c',
 )
 
+formats_dependencies = [io, jansson, dependency('libzip')]
+
 plugins += {
   'name': 'formats',
   'sources': formats_sources,
   'include_directories': include_directories('.'),
-  'dependencies': [io, jansson, dependency('libzip')],
+  'dependencies': formats_dependencies,
 }

@@ -1,5 +1,6 @@
 /* The collectives on any dense device: through host memory, over MPI. */
 #include "engine.h"
+#include "io/trust.h"
 
 #include <dlfcn.h>
 #include <keyway/plugin.h>
@@ -16,9 +17,12 @@ static void open_engine(kw_scope *s) {
     Dl_info self;
     if (!KW_CHECK(s, dladdr(&mpi, &self), "cannot tell where the mpi plugin is")) return;
     int directory_length = (int)(strrchr(self.dli_fname, '/') - self.dli_fname);
+    const char *path = kw_format(s, "%.*s/mpi/engine.so", directory_length, self.dli_fname);
+    struct stat own_file = {0};
+    stat(self.dli_fname, &own_file);
+    if (!check_trusted_file(s, path, &own_file)) return;
     /* Global, as an MPI library's own plugins may look for its symbols. */
-    void *library =
-        dlopen(kw_format(s, "%.*s/mpi/engine.so", directory_length, self.dli_fname), RTLD_NOW | RTLD_GLOBAL);
+    void *library = dlopen(path, RTLD_NOW | RTLD_GLOBAL);
     const engine *found = library ? dlsym(library, "kw_mpi_engine") : NULL;
     if (!found) return kw_fail(s, KW_UNSUPPORTED, "cannot open MPI: %s", dlerror());
     found->start(s, &own_rank, &world_size);

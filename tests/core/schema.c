@@ -75,6 +75,8 @@ Test(schema, says_what_is_wrong_and_where) {
         {"my::f(int[99] x) -> ()", "a shorter list"},
         {"my::f(str x='open) -> ()", "expected \"'\""},
         {"my::f(int[] x=[[[[[[1]]]]]]) -> ()", "a value"},
+        {"my::f(int[][][][][] x) -> ()", "nested 4 deep"},
+        {"my::f(Tensor[3][8][55][64] x=1) -> ()", "must be Tensor[3][8][55][64], not 1"},
     };
     for (int i = 0; i < KW_COUNT(rows); i++) {
         cr_expect_null(kw_define(s, rows[i].text, NULL));

@@ -1,14 +1,17 @@
 suites += {
   'name': 'formats',
   'sources': files(
+    'archives.c',
     'builder.c',
     'devices.c',
     'inputs.c',
+    'limits.c',
     'models.c',
     'refusals.c',
     'run.c',
     'sessions.c',
     'tensor_files.c',
+    'writers.c',
   ),
   'dependencies': [jansson, dependency('libzip')],
   'depends': [keyway_command, run_model_example],

@@ -48,6 +48,8 @@ static const struct {
     {{.nodes = MUL_BY("{'as_int':1,'as_float':1}")}, KW_INVALID, {"node 0", "one key"}},
     {{.nodes = MUL_BY("{'as_int':'1'}")}, KW_INVALID, {"as_int", "not an integer"}},
     {{.nodes = MUL_BY("{'as_string':'a'}")}, KW_INVALID, {"node 0", "other"}},
+    {{.nodes = MUL_BY("{'as_sym_int':" SYM("x") "}")}, KW_INVALID, {"as_sym_int", "inside another"}},
+    {{.nodes = NODE("torch.ops.prim.iota.default", UNNAMED(T("x")), "")}, KW_INVALID, {"prim.iota", "may not call"}},
     {{.nodes = MUL_BY(T("y"))}, KW_INVALID, {"\"y\"", "before"}},
     {{.nodes = ATEN("relu.default", ARG("self", T("x")) ARG("leak", INT(1)), T("y"))}, KW_INVALID, {"relu", "leak"}},
     {{.outputs = OUTPUT(T("z"))}, KW_INVALID, {"\"z\"", "before"}},

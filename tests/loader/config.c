@@ -96,6 +96,20 @@ Test(config, a_file_as_people_save_it_reads_like_a_clean_one) {
     cr_expect_eq(kw_setting_choice(s, "good", "gear", KW_NAMES("low", "high"), 0), 1);
 }
 
+Test(config, long_values_and_quoted_comment_signs_are_kept_whole) {
+    const char *words = kw_format(s, "a%*sb", 5000, "");
+    start(
+        kw_format(s, ";%s\n[newer]\nlong = %s ; why\nquoted = \"see #1 ; and: [2]\" # why\ntight=#a;b", words, words));
+    cr_expect_str_eq(kw_setting(s, "newer", "long", ""), words);
+    cr_expect_str_eq(kw_setting(s, "newer", "quoted", ""), "see #1 ; and: [2]");
+    cr_expect_str_eq(kw_setting(s, "newer", "tight", ""), "#a;b");
+}
+
+Test(config, nothing_of_inih_is_used_that_only_debian_has) {
+    const char *used = shell("nm -D " BUILD_DIR "/libkeyway.so.1 | grep -o ' ini_.*'").output;
+    cr_expect_str_eq(used, " ini_parse_stream\n");
+}
+
 Test(config, an_option_wins_over_the_file) {
     const char text[] = "[good]\nlanes = 2";
     kw_start(s, &(kw_start_options){.config = scratch_file("a.conf", text, strlen(text)),

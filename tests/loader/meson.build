@@ -15,6 +15,7 @@ foreach name : [
   )
 endforeach
 
-host = executable('host', 'host.c', dependencies: keyway, build_by_default: false)
+# A privileged process ignores a search path that is relative to the program.
+host = executable('host', 'host.c', dependencies: keyway, build_rpath: meson.project_build_root(), build_by_default: false)
 
-suites += {'name': 'loader', 'sources': files('config.c', 'plugins.c', 'process.c'), 'depends': [samples, host]}
+suites += {'name': 'loader', 'sources': files('config.c', 'plugins.c', 'process.c', 'trust.c'), 'depends': [samples, host]}

@@ -1,7 +1,9 @@
 #include "json.h"
 #include "command.h"
+#include "io/file_limits.h"
+#include "io/printable.h"
+#include "io/text_file.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -43,73 +45,27 @@ void print_json(kw_scope *s, const json_t *json, size_t flags) {
 
 json_t *take_error_json(kw_scope *s) {
     /* A message may quote bytes that are not UTF-8, and its request must still be answered. */
-    json_t *message = json_string(kw_error_message(s));
-    if (!message) message = json_string("the error's message is not UTF-8");
-    json_t *reply = json_pack("{so ss}", "error", message, "kind", kw_status_name(kw_error_kind(s)));
+    kw_scope sound = kw_scope_open();
+    const char *message = printable_lines(&sound, kw_error_message(s));
+    json_t *reply = json_pack("{ss ss}", "error", message, "kind", kw_status_name(kw_error_kind(s)));
+    kw_scope_close(&sound);
     kw_error_clear(s);
     return adopt_json(s, reply);
 }
 
-typedef struct line_reader {
-    FILE *file;
-    const char *name;
-    char *buffer;
-    size_t capacity;
-    int64_t number;
-} line_reader;
-
-static void close_reader(void *data) {
-    line_reader *reader = data;
-    if (reader->file && reader->file != stdin) fclose(reader->file);
-    free(reader->buffer);
-}
-
-static line_reader *open_reader(kw_scope *s, const char *path) {
-    line_reader *reader = kw_alloc(s, 1, sizeof *reader);
-    if (!reader) return NULL;
-    bool is_stdin = strcmp(path, "-") == 0;
-    reader->name = is_stdin ? "standard input" : path;
-    reader->file = is_stdin ? stdin : fopen(path, "r");
-    if (!reader->file) kw_fail(s, KW_IO_ERROR, "cannot open %s: %s", path, strerror(errno));
-    kw_defer(s, close_reader, reader);
-    return reader;
-}
-
-static bool starts_with(const char *text, const char *prefix) {
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
-/* The next line that is not blank, and its length; or NULL. */
-static const char *next_line(kw_scope *s, line_reader *reader, size_t *length) {
-    static const char byte_order_mark[] = "\xef\xbb\xbf";
-    for (ssize_t n; kw_ok(s) && (n = getline(&reader->buffer, &reader->capacity, reader->file)) >= 0;) {
-        const char *text = reader->buffer;
-        if (++reader->number == 1) {
-            KW_CHECK(s, !starts_with(text, "\x1f\x8b"), "%s is compressed; pass it through zcat", reader->name);
-            KW_CHECK(s, !starts_with(text, "\xff\xfe"), "%s is in UTF-16; save it as UTF-8", reader->name);
-        }
-        if (starts_with(text, byte_order_mark)) text += strlen(byte_order_mark);
-        *length = reader->buffer + n - text;
-        if (kw_ok(s) && strspn(text, " \t\r\n") < *length) return text;
-    }
-    if (kw_ok(s) && !feof(reader->file)) kw_fail(s, KW_IO_ERROR, "cannot read %s: %s", reader->name, strerror(errno));
-    return NULL;
-}
-
-static json_t *parse_line(kw_scope *s, const line_reader *reader, const char *text, size_t length) {
-    json_error_t error;
-    json_t *json = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
-    KW_CHECK(s, json, "line %" PRId64 " of %s is not JSON: %s", reader->number, reader->name, error.text);
-    return adopt_json(s, json);
+static json_t *parse_line(kw_scope *s, const text_file *file, const char *text) {
+    json_t *json = parse_json(s, text, strlen(text));
+    kw_error_context(s, "line %" PRId64 " of %s is not JSON on one line", file->line, file->name);
+    return json;
 }
 
 void answer_lines(kw_scope *s, const char *path, json_t *(*answer)(kw_scope *s, json_t *request, const void *data),
                   const void *data) {
-    line_reader *reader = open_reader(s, path);
-    size_t length;
-    for (const char *text; kw_ok(s) && (text = next_line(s, reader, &length));) {
+    text_file *file = open_text_file(s, strcmp(path, "-") == 0 ? NULL : path, MAX_JSON_BYTES);
+    for (const char *text; kw_ok(s) && (text = next_text_line(s, file));) {
+        if (!text[strspn(text, " \t")]) continue;
         kw_scope turn = kw_scope_within(s);
-        json_t *request = parse_line(&turn, reader, text, length);
+        json_t *request = parse_line(&turn, file, text);
         json_t *reply = request ? answer(&turn, request, data) : NULL;
         if (!kw_ok(&turn)) reply = take_error_json(&turn);
         print_json(&turn, reply, JSON_COMPACT);

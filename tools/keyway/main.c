@@ -1,8 +1,10 @@
 /* Starts the runtime, runs one command, and turns its outcome into an exit status. */
 #include "command.h"
+#include "io/printable.h"
 
 #include <errno.h>
 #include <keyway/inspect.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -46,27 +48,29 @@ void flush_output(kw_scope *s) {
 }
 
 /* A missing device or operator is often the work of a plugin that did not load. */
-static void hint_at_refused_plugins(void) {
-    kw_scope scope = kw_scope_open();
+static void hint_at_refused_plugins(kw_scope *s) {
     const kw_plugin_info *const *plugins;
-    int64_t n = kw_plugins(&scope, &plugins);
+    int64_t n = kw_plugins(s, &plugins);
     for (int64_t i = 0; i < n; i++) {
         if (!plugins[i]->refusal) continue;
-        fprintf(stderr, "keyway: note: the plugin \"%s\" was refused; `keyway plugins` says why\n", plugins[i]->name);
+        const char *name = printable(s, plugins[i]->name);
+        fprintf(stderr, "keyway: note: the plugin \"%s\" was refused; `keyway plugins` says why\n", name);
     }
-    kw_scope_close(&scope);
 }
 
 static int report(const kw_scope *s, const command *c) {
     if (kw_ok(s)) return SUCCEEDED;
-    fprintf(stderr, "keyway: %s\n", kw_error_message(s));
-    hint_at_refused_plugins();
+    kw_scope sound = kw_scope_open();
+    fprintf(stderr, "keyway: %s\n", printable_lines(&sound, kw_error_message(s)));
+    hint_at_refused_plugins(&sound);
+    kw_scope_close(&sound);
     if (!is_usage_error(s)) return FAILED;
     fprintf(stderr, "Try `keyway %s%s--help`.\n", c ? c->name : "", c ? " " : "");
     return MISUSED;
 }
 
 int main(int argc, char **argv) {
+    signal(SIGXFSZ, SIG_IGN); /* A limit on file sizes is then an error with a message, like a full disk. */
     kw_scope scope = kw_scope_open(), *s = &scope;
     invocation line = parse_command_line(s, argc, argv);
     if (kw_ok(s)) obey(s, &line);

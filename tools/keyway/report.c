@@ -1,4 +1,5 @@
 #include "report.h"
+#include "io/printable.h"
 
 #include <string.h>
 
@@ -19,7 +20,7 @@ void add_item(kw_scope *s, json_t *array, json_t *item) {
 }
 
 const char *cell_text(kw_scope *s, const json_t *value) {
-    if (json_is_string(value)) return json_string_value(value);
+    if (json_is_string(value)) return printable_lines(s, json_string_value(value));
     if (json_is_integer(value)) return kw_format(s, "%lld", json_integer_value(value));
     if (json_is_true(value)) return "yes";
     const char *joined = "";

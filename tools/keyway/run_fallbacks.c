@@ -1,4 +1,5 @@
 /* The report of what ran on the CPU in place of the device, which says what kernel to write next. */
+#include "io/printable.h"
 #include "report.h"
 #include "run.h"
 
@@ -15,7 +16,7 @@ static json_t *fallback_row(kw_scope *s, const kw_fallback_info *info, double to
     const char *example =
         kw_format(s, "%.*s%s", MAX_EXAMPLE, info->example, strlen(info->example) > MAX_EXAMPLE ? "..." : "");
     return json_pack("{ss sI ss ss ss ss?}", "operator", kw_op_name(info->op), "calls", (json_int_t)info->n_calls, "ms",
-                     time, "share", share, "KiB copied", copied, "first arguments", example);
+                     time, "share", share, "KiB copied", copied, "first arguments", printable(s, example));
 }
 
 void print_fallbacks(kw_scope *s, kw_device device) {

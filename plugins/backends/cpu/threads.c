@@ -5,6 +5,7 @@
 #include <omp.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/auxv.h>
 #ifdef HAS_HWLOC
 #include <hwloc.h>
 #include <sys/auxv.h>
@@ -47,6 +48,8 @@ static int usable_cores(void) {
 /* OpenMP's own count is OMP_NUM_THREADS, or else every hardware thread; two on one core would share its
  * vector units. */
 static void decide_limit(void) {
+    /* OpenMP and hwloc obey the environment even in a setuid process, and hwloc loads plugins by it. */
+    if (thread_limit <= 0 && getauxval(AT_SECURE)) thread_limit = omp_get_num_procs();
     if (thread_limit > 0) return;
     /* Told to bind threads, OpenMP has already narrowed the process's affinity to the first place. */
     bool openmp_decides = getenv("OMP_NUM_THREADS") || omp_get_proc_bind() != omp_proc_bind_false;

@@ -1,5 +1,6 @@
 #include "archive.h"
 #include "io/file.h"
+#include "io/file_limits.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -10,8 +11,10 @@ enum { WEIGHT_ALIGNMENT = 64 };
 struct archive {
     kw_storage *file;
     zip_t *zip;
+    json_t *members;    /* The index of each, by its path. */
     const char *folder; /* With its slash, or "". */
     const char *program;
+    uint64_t unpacked; /* The bytes that have been copied or inflated. */
     zip_error_t error;
     uint64_t position;
     uint64_t last_read; /* libzip does not tell where a member's data starts, but shows it by reading there. */
@@ -74,68 +77,108 @@ static void open_zip(kw_scope *s, archive *a) {
     zip_error_fini(&a->error);
 }
 
+/* Some archivers on Windows write paths with backslashes. Readers differ on which of two namesakes counts. */
+static void list_members(kw_scope *s, archive *a) {
+    a->members = adopt_json(s, json_object());
+    kw_scope step = kw_scope_within(s);
+    for (zip_int64_t i = 0; kw_ok(&step) && i < zip_get_num_entries(a->zip, 0); i++) {
+        char *path = (char *)kw_format(&step, "%s", zip_get_name(a->zip, i, 0) ?: "");
+        for (char *at = path; (at = strchr(at, '\\'));) *at = '/';
+        KW_CHECK(&step, !json_object_get(a->members, path), "the archive holds %s twice; unzip it and zip it anew",
+                 path);
+        set_member(&step, a->members, path, json_integer(i));
+        kw_scope_reset(&step);
+    }
+    kw_scope_close(&step);
+}
+
+static json_t *index_of(kw_scope *s, const archive *a, const char *member) {
+    return json_object_get(a->members, kw_format(s, "%s%s", a->folder, member));
+}
+
 static zip_stat_t find_member(kw_scope *s, const archive *a, const char *member) {
     zip_stat_t status = {0};
-    const char *path = kw_format(s, "%s%s", a->folder, member);
-    KW_CHECK(s, zip_stat(a->zip, path, 0, &status) == 0, "the archive has no %s", member);
+    json_t *index = index_of(s, a, member);
+    KW_CHECK(s, index && zip_stat_index(a->zip, json_integer_value(index), 0, &status) == 0, "the archive has no %s",
+             member);
     return status;
 }
 
 bool archive_has(kw_scope *s, const archive *a, const char *member) {
-    return zip_name_locate(a->zip, kw_format(s, "%s%s", a->folder, member), 0) >= 0;
+    return index_of(s, a, member) != NULL;
 }
 
 size_t archive_size(kw_scope *s, const archive *a, const char *member) {
     return find_member(s, a, member).size;
 }
 
+/* Members can inflate a thousandfold, and many can share the same bytes of the file. */
+static bool count_unpacked(kw_scope *s, archive *a, uint64_t bytes) {
+    uint64_t limit = MAX_UNPACKED_BYTES + MAX_UNPACKED_RATIO * a->file->bytes;
+    bool fits = bytes <= limit - a->unpacked;
+    if (fits) a->unpacked += bytes;
+    return KW_CHECK(s, fits,
+                    "its %" PRIu64 " bytes take the archive past the limit of %" PRIu64
+                    " unpacked, which is %d MiB and %d times its size; zip it without compression",
+                    bytes, limit, MAX_UNPACKED_BYTES / MEBIBYTE, MAX_UNPACKED_RATIO);
+}
+
 static kw_storage *map_stored(kw_scope *s, archive *a, zip_file_t *stream, size_t bytes) {
     char first;
     if (bytes == 0) return kw_storage_new(s, kw_host_device(), 0);
     KW_CHECK(s, zip_fread(stream, &first, 1) == 1, "%s", zip_file_strerror(stream));
+    if (a->last_read % WEIGHT_ALIGNMENT != 0) count_unpacked(s, a, bytes);
     return file_range(s, a->file, a->last_read, bytes, WEIGHT_ALIGNMENT);
 }
 
-static kw_storage *unpack(kw_scope *s, zip_file_t *stream, size_t bytes) {
-    kw_storage *storage = kw_storage_new(s, kw_host_device(), bytes);
+static kw_storage *unpack(kw_scope *s, archive *a, zip_file_t *stream, size_t bytes) {
+    kw_storage *storage = count_unpacked(s, a, bytes) ? kw_storage_new(s, kw_host_device(), bytes) : NULL;
     if (!storage || bytes == 0) return storage;
     char extra; /* libzip compares the checksum only once it meets the end. */
     bool whole = zip_fread(stream, storage->memory, bytes) == (zip_int64_t)bytes && zip_fread(stream, &extra, 1) == 0;
     if (!whole) check_memory(s);
-    return KW_CHECK(s, whole, "it does not unpack to %zu bytes (%s)", bytes, zip_file_strerror(stream)) ? storage
-                                                                                                        : NULL;
+    KW_CHECK(s, whole, "it is damaged, and does not unpack to its %zu bytes (%s)", bytes, zip_file_strerror(stream));
+    return kw_ok(s) ? storage : NULL;
 }
 
-kw_storage *archive_read(kw_scope *s, archive *a, const char *member) {
+/* Only unpacking compares a checksum. PyTorch can be told to leave them out, and then writes 0. */
+static kw_storage *read_member(kw_scope *s, archive *a, const char *member, bool is_parsed) {
     zip_stat_t status = find_member(s, a, member);
     if (!kw_ok(s)) return NULL;
+    bool is_stored = status.comp_method == ZIP_CM_STORE && status.comp_size == status.size;
+    bool is_mapped = is_stored && (!is_parsed || status.crc == 0);
     errno = 0;
-    zip_file_t *stream = zip_fopen_index(a->zip, status.index, 0);
+    zip_file_t *stream =
+        !is_parsed || check_json_bytes(s, status.size) ? zip_fopen_index(a->zip, status.index, 0) : NULL;
     kw_storage *storage = NULL;
     if (!stream) check_memory(s);
-    if (KW_CHECK(s, stream, "%s", zip_strerror(a->zip))) {
-        bool is_stored = status.comp_method == ZIP_CM_STORE && status.comp_size == status.size;
-        storage = is_stored ? map_stored(s, a, stream, status.size) : unpack(s, stream, status.size);
+    if (KW_CHECK(s, stream, "cannot unpack it (%s); zip it again, with deflate and no password",
+                 zip_strerror(a->zip))) {
+        storage = is_mapped ? map_stored(s, a, stream, status.size) : unpack(s, a, stream, status.size);
         zip_fclose(stream);
     }
     kw_error_context(s, "%s", member);
     return storage;
 }
 
+kw_storage *archive_read(kw_scope *s, archive *a, const char *member) {
+    return read_member(s, a, member, false);
+}
+
 json_t *archive_json(kw_scope *s, archive *a, const char *member) {
-    kw_storage *text = archive_read(s, a, member);
+    kw_storage *text = read_member(s, a, member, true);
     if (!text) return NULL;
     json_t *json = parse_json(s, text->memory, text->bytes);
     kw_error_context(s, "%s", member);
     return json;
 }
 
-/* The rest of the name of the first member that starts with `start` and ends with `end`, or NULL. */
+/* The rest of the path of the first member that starts with `start` and ends with `end`, or NULL. */
 static const char *first_member(kw_scope *s, const archive *a, const char *start, const char *end) {
     const char *prefix = kw_format(s, "%s%s", a->folder, start);
-    for (zip_int64_t i = 0; i < zip_get_num_entries(a->zip, 0); i++) {
-        const char *name = zip_get_name(a->zip, i, 0);
-        if (!name || strncmp(name, prefix, strlen(prefix)) != 0) continue;
+    for (void *at = json_object_iter(a->members); at; at = json_object_iter_next(a->members, at)) {
+        const char *name = json_object_iter_key(at);
+        if (strncmp(name, prefix, strlen(prefix)) != 0) continue;
         name += strlen(prefix);
         int length = (int)strlen(name) - (int)strlen(end);
         if (length >= 0 && strcmp(name + length, end) == 0) return kw_format(s, "%.*s", length, name);
@@ -143,21 +186,30 @@ static const char *first_member(kw_scope *s, const archive *a, const char *start
     return NULL;
 }
 
+/* The folder, with its slash, of the first member with this name; or NULL. */
+static const char *folder_of(kw_scope *s, const archive *a, const char *name) {
+    if (archive_has(s, a, name)) return "";
+    const char *folder = first_member(s, a, "", kw_format(s, "/%s", name));
+    return folder ? kw_format(s, "%s/", folder) : NULL;
+}
+
 /* Zipping an archive again can add members, or add or remove a folder, so this goes by the one sure member. */
 static void find_folder(kw_scope *s, archive *a) {
-    zip_int64_t marker = zip_name_locate(a->zip, "archive_format", ZIP_FL_NODIR);
-    const char *name = marker < 0 ? NULL : zip_get_name(a->zip, marker, 0);
-    if (name) {
-        a->folder = kw_format(s, "%.*s", (int)(strlen(name) - strlen("archive_format")), name);
-    } else if (zip_name_locate(a->zip, "serialized_exported_program.json", ZIP_FL_NODIR) >= 0) {
+    a->folder = "";
+    const char *folder = folder_of(s, a, "archive_format");
+    if (folder) {
+        a->folder = folder;
+    } else if (folder_of(s, a, "serialized_exported_program.json")) {
         kw_fail(s, KW_UNSUPPORTED,
                 "PyTorch 2.7 or earlier exported it, with pickled weights, and Keyway never "
                 "unpickles; export it again with a current PyTorch");
-    } else if (zip_name_locate(a->zip, "data.pkl", ZIP_FL_NODIR) >= 0) {
+    } else if (folder_of(s, a, "data.pkl")) {
         kw_fail(s, KW_UNSUPPORTED,
                 "it is a torch.save or TorchScript file, not an export; write one with "
                 "torch.export.save");
     } else {
+        const char *wrapped = first_member(s, a, "", ".pt2");
+        KW_CHECK(s, !wrapped, "it is a zip archive around %s.pt2; unzip it first", wrapped);
         kw_fail(s, KW_INVALID, "the zip archive has no archive_format, so torch.export.save did not write it");
     }
 }
@@ -190,6 +242,7 @@ archive *archive_open(kw_scope *s, const char *path) {
     if (!a) return NULL;
     a->file = file;
     open_zip(s, a);
+    list_members(s, a);
     if (kw_ok(s)) find_folder(s, a);
     if (!kw_ok(s)) return NULL;
     expect_word(s, a, "archive_format", "pt2");

@@ -127,6 +127,8 @@ static const struct {
     {"as_nested_tensors", TENSOR, 2},
 };
 
+static kw_value read_variant(kw_scope *s, const graph_reader *reader, json_t *json, bool is_nested);
+
 static kw_value read_item(kw_scope *s, const graph_reader *reader, json_t *json, item type) {
     switch (type) {
     case NONE: return kw_none();
@@ -145,8 +147,8 @@ static kw_value read_item(kw_scope *s, const graph_reader *reader, json_t *json,
     case DEVICE: return kw_device_value(reader->device);
     case NAME: return read_name(s, reader, json);
     case TENSOR: return read_name(s, reader, json_object_get(json, "name"));
-    case GRAPH: return kw_object_value(read_subgraph(s, object_field(s, json, "graph"), reader->device));
-    default: return read_argument(s, reader, json);
+    case GRAPH: return kw_object_value(read_subgraph(s, reader, object_field(s, json, "graph")));
+    default: return read_variant(s, reader, json, true);
     }
 }
 
@@ -160,13 +162,20 @@ static kw_value read_items(kw_scope *s, const graph_reader *reader, variant v, i
     return kw_list_value((kw_values){items, (int64_t)n});
 }
 
-kw_value read_argument(kw_scope *s, const graph_reader *reader, json_t *argument) {
-    variant v = expect_variant(s, argument, "arg");
+/* What a NESTED kind holds is one plain value, which bounds the depth of an argument. */
+static kw_value read_variant(kw_scope *s, const graph_reader *reader, json_t *json, bool is_nested) {
+    variant v = expect_variant(s, json, "arg");
     for (int64_t i = 0; i < KW_COUNT(kinds); i++) {
         if (strcmp(kinds[i].kind, v.kind) != 0) continue;
+        bool is_plain = kinds[i].list_depth == 0 && kinds[i].item < GRAPH;
+        if (!KW_CHECK(s, is_plain || !is_nested, "\"%s\" cannot be inside another argument", v.kind)) break;
         kw_value value = read_items(s, reader, v, kinds[i].item, kinds[i].list_depth);
         return kw_ok(s) ? value : kw_none();
     }
     kw_fail(s, KW_UNSUPPORTED, "Keyway does not read arguments of the kind \"%s\"", v.kind);
     return kw_none();
+}
+
+kw_value read_argument(kw_scope *s, const graph_reader *reader, json_t *argument) {
+    return read_variant(s, reader, argument, false);
 }

@@ -1,6 +1,10 @@
 /* Turns the nodes of an exported graph into calls of Keyway's operators. */
+#include "io/file_limits.h"
 #include "listing.h"
 #include "pt2.h"
+
+#include <keyway/inspect.h>
+#include <stdlib.h>
 
 static const char operator_prefix[] = "torch.ops.";
 
@@ -39,7 +43,14 @@ static void collect_targets(kw_scope *s, json_t *graph, json_t *targets) {
     }
 }
 
+static int by_name(const void *name, const void *op) {
+    return strcmp(name, kw_op_name(*(const kw_op *const *)op));
+}
+
+/* kw_op_named would keep every unknown name for good, and kw_find_op would search for the nearest to each. */
 void require_operators(kw_scope *s, json_t *graph) {
+    const kw_op *const *defined;
+    int64_t n_defined = kw_ops(s, &defined);
     json_t *targets = adopt_json(s, json_object());
     collect_targets(s, graph, targets);
     const char **missing = kw_alloc(s, json_object_size(targets), sizeof *missing);
@@ -47,8 +58,8 @@ void require_operators(kw_scope *s, json_t *graph) {
     for (void *at = json_object_iter(targets); at && kw_ok(s); at = json_object_iter_next(targets, at)) {
         const char *target = json_object_iter_key(at);
         const char *name = operator_name(s, target);
-        const kw_op *op = kw_op_named(s, name);
-        if (op && !kw_op_schema(op)) missing[n++] = is_python_function(target) ? target : name;
+        if (bsearch(name, defined, n_defined, sizeof *defined, by_name)) continue;
+        missing[n++] = is_python_function(target) ? target : name;
     }
     if (n == 0) return;
     const char *advice = "decompose them when you export, or add a plugin that has them";
@@ -99,6 +110,7 @@ static int64_t gather_operands(kw_scope *s, const kw_schema *schema, kw_value *a
 static void add_node(kw_scope *s, graph_reader *reader, json_t *node) {
     const char *target = string_field(s, node, "target");
     const kw_op *op = kw_find_op(s, operator_name(s, target));
+    KW_CHECK(s, !kw_op_has_tag(op, "primitive"), "a model may not call a primitive, which trusts its arguments");
     json_t *inputs = array_field(s, node, "inputs");
     int64_t n_args = (int64_t)json_array_size(inputs);
     kw_value *args = kw_alloc(s, n_args + 1, sizeof *args);
@@ -132,8 +144,12 @@ void graph_add_nodes(kw_scope *s, graph_reader *reader, json_t *graph) {
     kw_scope_close(&step);
 }
 
-kw_graph *read_subgraph(kw_scope *s, json_t *graph, kw_device device) {
-    graph_reader reader = graph_begin(s, device);
+kw_graph *read_subgraph(kw_scope *s, const graph_reader *outer, json_t *graph) {
+    if (!KW_CHECK(s, outer->depth < MAX_GRAPH_DEPTH, "graphs are nested past the limit of %d deep", MAX_GRAPH_DEPTH)) {
+        return NULL;
+    }
+    graph_reader reader = graph_begin(s, outer->device);
+    reader.depth = outer->depth + 1;
     json_t *inputs = array_field(s, graph, "inputs");
     for (size_t i = 0; i < json_array_size(inputs); i++)
         graph_add_input(s, &reader, name_in(json_array_get(inputs, i)));

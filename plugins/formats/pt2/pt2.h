@@ -25,6 +25,7 @@ typedef struct graph_reader {
     kw_graph *graph;
     kw_device device; /* Stands in for each device that the file names. */
     json_t *values;   /* The number of each name defined so far. */
+    int depth;        /* How many graphs are around it. */
 } graph_reader;
 
 /* Refuses a graph with operators that Keyway lacks, listing them all. */
@@ -33,7 +34,7 @@ void require_operators(kw_scope *s, json_t *graph);
 graph_reader graph_begin(kw_scope *s, kw_device device);
 int64_t graph_add_input(kw_scope *s, graph_reader *reader, const char *name);
 void graph_add_nodes(kw_scope *s, graph_reader *reader, json_t *graph);
-kw_graph *read_subgraph(kw_scope *s, json_t *graph, kw_device device);
+kw_graph *read_subgraph(kw_scope *s, const graph_reader *outer, json_t *graph);
 
 /* arguments.c */
 

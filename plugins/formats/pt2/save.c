@@ -1,11 +1,11 @@
-/* Writes a graph and its weights as a .pt2 archive. libzip writes beside the file and then renames, so a failure leaves
- * the old one as it was. */
+/* Writes a graph and its weights as a .pt2 archive. */
 #include "save.h"
+#include "io/replace.h"
+#include "zip_stream.h"
 
 #include <keyway/keyway.h>
 #include <keyway/shapes.h>
 #include <stdlib.h>
-#include <zip.h>
 
 /* A folder of the archive with tensors in it. Those that share a storage share a member. */
 typedef struct folder {
@@ -178,24 +178,24 @@ static void fill_archive(kw_scope *s, zip_t *zip, const kw_graph *graph, const k
     for (int i = 0; i < KW_COUNT(fixed); i++) add_text(s, zip, fixed[i][0], fixed[i][1]);
 }
 
-static zip_t *create_archive(kw_scope *s, const char *path) {
-    int code;
-    zip_t *zip = zip_open(path, ZIP_CREATE | ZIP_TRUNCATE, &code);
-    if (zip) return zip;
-    zip_error_t error;
-    zip_error_init_with_code(&error, code);
-    kw_fail(s, KW_IO_ERROR, "cannot create it: %s", zip_error_strerror(&error));
-    zip_error_fini(&error);
-    return NULL;
+typedef struct contents {
+    const kw_graph *graph;
+    const kw_graph_state *state;
+} contents;
+
+static void put_archive(kw_scope *s, FILE *stream, const void *data) {
+    const contents *saved = data;
+    zip_t *zip = begin_zip(s, stream);
+    if (!zip) return;
+    fill_archive(s, zip, saved->graph, saved->state);
+    end_zip(s, zip);
 }
 
 void pt2_save(kw_scope *s, const char *path, const kw_graph *graph, const kw_graph_state *state) {
     if (!KW_CHECK(s, path && graph, "saving needs a path and a graph")) return;
     kw_scope saving = kw_scope_within(s);
-    zip_t *zip = create_archive(&saving, path);
-    if (zip) fill_archive(&saving, zip, graph, state ?: &(kw_graph_state){0});
-    if (kw_ok(&saving) && zip_close(zip) != 0) kw_fail(&saving, KW_IO_ERROR, "cannot write it: %s", zip_strerror(zip));
-    if (zip && !kw_ok(&saving)) zip_discard(zip);
+    static const kw_graph_state no_state;
+    file_replace_by(&saving, path, put_archive, &(contents){graph, state ?: &no_state});
     kw_error_context(&saving, "%s", path);
     kw_scope_close(&saving);
 }

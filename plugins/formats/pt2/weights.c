@@ -1,5 +1,6 @@
 /* Parameters, buffers and constants. Each is a view of a member of the archive, and tied ones share a member. */
 #include "dtypes.h"
+#include "io/file.h"
 #include "pt2.h"
 
 #include <keyway/shapes.h>
@@ -90,21 +91,15 @@ static size_t view_extent(kw_scope *s, view v) {
     return contiguous_bytes(s, v.dtype, KW_INTS(end));
 }
 
-static kw_storage *host_zeros(kw_scope *s, size_t bytes) {
-    kw_storage *zeros = kw_storage_new(s, kw_host_device(), bytes);
-    if (zeros && bytes > 0) memset(zeros->memory, 0, bytes);
-    return zeros;
-}
-
 /* A storage on the device with the bytes of `member`, or with zeros for NULL. */
 static kw_storage *load_storage(kw_scope *s, weights *w, const char *member, kw_dtype dtype, size_t bytes) {
     if (kw_same_device(w->device, kw_host_device())) {
-        return member ? archive_read(s, w->archive, member) : host_zeros(s, bytes);
+        return member ? archive_read(s, w->archive, member) : file_of_zeros(s, bytes);
     }
     kw_storage *storage = storage_for(s, w->device, dtype, bytes);
     if (!w->needs_values) return storage;
     kw_scope staging = kw_scope_within(s);
-    kw_storage *host = member ? archive_read(&staging, w->archive, member) : host_zeros(&staging, bytes);
+    kw_storage *host = member ? archive_read(&staging, w->archive, member) : file_of_zeros(&staging, bytes);
     kw_storage_copy(&staging, storage, 0, host, 0, bytes);
     kw_scope_close(&staging);
     return storage;

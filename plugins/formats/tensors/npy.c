@@ -2,6 +2,8 @@
  *     {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), } */
 #include "dtypes.h"
 #include "io/file.h"
+#include "io/file_limits.h"
+#include "io/replace.h"
 #include "tensors.h"
 
 #include <keyway/kit.h>
@@ -9,7 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { VERSION_AT = 6, LENGTH_AT = 8, LONGEST_HEADER = 1 << 20, DATA_ALIGNMENT = 64 };
+enum { VERSION_AT = 6, LENGTH_AT = 8, DATA_ALIGNMENT = 64 };
 
 /* Returns the header, and where the data starts. */
 static const char *read_header(kw_scope *s, kw_storage *file, size_t *data_start) {
@@ -20,7 +22,8 @@ static const char *read_header(kw_scope *s, kw_storage *file, size_t *data_start
     size_t width = version == 1 ? sizeof(uint16_t) : sizeof(uint32_t);
     uint32_t length = 0;
     memcpy(&length, bytes + LENGTH_AT, width);
-    KW_CHECK(s, length <= LONGEST_HEADER, "its header claims %" PRIu32 " bytes", length);
+    KW_CHECK(s, length <= MAX_NPY_HEADER_BYTES, "its header claims %" PRIu32 " bytes, and the limit is %d", length,
+             MAX_NPY_HEADER_BYTES);
     kw_storage *text = file_range(s, file, LENGTH_AT + width, length, 1);
     *data_start = LENGTH_AT + width + length;
     return text ? kw_format(s, "%.*s", (int)length, (const char *)text->memory) : "";

@@ -2,6 +2,7 @@
 #include "dtypes.h"
 #include "io/file.h"
 #include "io/json.h"
+#include "io/replace.h"
 #include "tensors.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "lengths and tensors are used as the files have them");
@@ -35,10 +36,15 @@ kw_dict safetensors_read(kw_scope *s, kw_storage *file) {
 
     kw_named_tensor *tensors = kw_alloc(s, json_object_size(header), sizeof *tensors);
     int64_t n = 0;
+    size_t total = 0;
     for (void *at = json_object_iter(header); at && kw_ok(s); at = json_object_iter_next(header, at)) {
         const char *name = json_object_iter_key(at);
         if (strcmp(name, metadata_key) == 0) continue;
-        tensors[n++] = (kw_named_tensor){name, read_entry(s, json_object_iter_value(at), file, LENGTH_BYTES + length)};
+        kw_tensor *t = read_entry(s, json_object_iter_value(at), file, LENGTH_BYTES + length);
+        tensors[n++] = (kw_named_tensor){name, t};
+        /* The format forbids overlaps, each of which could cost another copy of the file. */
+        if (t) total += tensor_bytes(t);
+        KW_CHECK(s, total <= file->bytes, "it overlaps others, as together they are larger than the file");
         kw_error_context(s, "tensor \"%s\"", name);
     }
     return (kw_dict){tensors, n};

@@ -1,9 +1,11 @@
 /* Graphs as text, and as Graphviz. */
+#include "io/printable.h"
 #include "io/text_stream.h"
 #include "tracer.h"
 
 static const char *name_of(kw_scope *s, const kw_graph *graph, int64_t value) {
-    return kw_graph_value_name(graph, value) ?: kw_format(s, "value_%" PRId64, value);
+    const char *name = kw_graph_value_name(graph, value);
+    return name ? printable(s, name) : kw_format(s, "value_%" PRId64, value);
 }
 
 /* "x: float32[2, 3]", with the device unless it is the host. */
@@ -16,8 +18,13 @@ static const char *declaration(kw_scope *s, const kw_graph *graph, int64_t value
     return kw_format(s, "%s on %s", text, kw_device_text(s, example.tensor->device));
 }
 
-static const char *joined(kw_scope *s, const char *list, const char *item) {
-    return *list ? kw_format(s, "%s, %s", list, item) : item;
+/* With commas between. A call can have thousands of operands, so this copies each only once. */
+static const char *joined(kw_scope *s, const char *const *items, int64_t n) {
+    size_t bytes = 1;
+    for (int64_t i = 0; i < n && kw_ok(s); i++) bytes += strlen(items[i]) + strlen(", ");
+    char *text = kw_alloc(s, bytes, 1), *end = text;
+    for (int64_t i = 0; i < n && text; i++) end = stpcpy(stpcpy(end, i > 0 ? ", " : ""), items[i]);
+    return text ?: "";
 }
 
 static const char *operand_text(kw_scope *s, const kw_graph *graph, kw_value v) {
@@ -26,32 +33,32 @@ static const char *operand_text(kw_scope *s, const kw_graph *graph, kw_value v) 
         return kw_value_text(s, kw_load_element(s, v.tensor->dtype, kw_data(v.tensor)));
     }
     if (v.tag == KW_TAG_TENSOR) return kw_format(s, "constant(%s)", kw_value_text(s, v));
-    if (v.tag != KW_TAG_LIST) return kw_value_text(s, v);
-    const char *items = "";
-    for (uint32_t i = 0; i < v.n; i++) items = joined(s, items, operand_text(s, graph, v.list[i]));
-    return kw_format(s, "[%s]", items);
+    if (v.tag != KW_TAG_LIST) return printable(s, kw_value_text(s, v));
+    const char **items = kw_alloc(s, v.n, sizeof *items);
+    for (uint32_t i = 0; i < v.n && kw_ok(s); i++) items[i] = operand_text(s, graph, v.list[i]);
+    return kw_format(s, "[%s]", joined(s, items, v.n));
 }
 
 /* Keyword arguments that have their defaults are left out. */
 static const char *call_text(kw_scope *s, const kw_graph *graph, const kw_node *node) {
-    const char *args = "";
+    const char *args[KW_MAX_ARGS];
+    int64_t n = 0;
     for (int64_t i = 0; i < node->args.n; i++) {
         const kw_param *param = &kw_op_schema(node->op)->args[i];
         kw_value v = node->args.at[i];
         bool is_default = param->has_default && v.tag == param->default_value.tag && v.i == param->default_value.i;
         if (param->keyword_only && is_default) continue;
         const char *text = operand_text(s, graph, v);
-        args = joined(s, args, param->keyword_only ? kw_format(s, "%s=%s", param->name, text) : text);
+        args[n++] = param->keyword_only ? kw_format(s, "%s=%s", param->name, text) : text;
     }
-    return kw_format(s, "%s(%s)", kw_op_name(node->op), args);
+    return kw_format(s, "%s(%s)", kw_op_name(node->op), joined(s, args, n));
 }
 
 static const char *results_text(kw_scope *s, const kw_graph *graph, const kw_node *node) {
-    const char *results = "";
-    for (int64_t i = 0; i < node->n_results; i++) {
-        results = joined(s, results, declaration(s, graph, node->first_result + i));
-    }
-    return results;
+    const char **results = kw_alloc(s, node->n_results, sizeof *results);
+    for (int64_t i = 0; i < node->n_results && kw_ok(s); i++)
+        results[i] = declaration(s, graph, node->first_result + i);
+    return joined(s, results, node->n_results);
 }
 
 static void write_text(kw_scope *s, FILE *out, const kw_graph *graph, int indent) {
@@ -73,9 +80,14 @@ static void write_text(kw_scope *s, FILE *out, const kw_graph *graph, int indent
     kw_scope_close(&line);
 }
 
-/* Inside a quoted string of Graphviz, which also reads HTML entities there. */
+/* Inside a quoted string of Graphviz, which also reads HTML entities there, and refuses a run of over 16 KiB. */
 static void write_escaped(FILE *out, const char *text) {
-    for (; *text; text++) {
+    enum { LINE_BYTES = 1000 };
+    for (const char *line = text; *text; text++) {
+        if (*text == ' ' && text - line > LINE_BYTES) {
+            fputs("\\n", out);
+            line = text;
+        }
         if (*text == '"' || *text == '\\') fputc('\\', out);
         fputc(*text, out);
         if (*text == '&') fputs("amp;", out);
@@ -101,7 +113,7 @@ static void write_dot(kw_scope *s, FILE *out, const kw_graph *graph, const char 
     const char **makers = kw_alloc(s, kw_graph_value_count(graph), sizeof *makers);
     if (!makers) return;
     fputs("digraph \"", out);
-    write_escaped(out, title);
+    write_escaped(out, printable(s, title));
     fputs("\" {\n", out);
     kw_ints inputs = kw_graph_inputs(graph);
     for (int64_t i = 0; i < inputs.n; i++) {

@@ -1,4 +1,5 @@
 #include "project.h"
+#include "output.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -66,12 +67,9 @@ typedef struct project_file {
     const char *path, *text;
 } project_file;
 
-static void write_new_file(kw_scope *s, project_file file) {
-    FILE *stream = fopen(file.path, "wx");
-    bool is_written = stream && fputs(file.text, stream) >= 0;
-    if (stream && fclose(stream) == 0 && is_written) return;
-    kw_fail(s, KW_IO_ERROR, "cannot write %s: %s", file.path, strerror(errno));
-    if (stream) remove(file.path);
+static void put_text(kw_scope *s, FILE *stream, const void *text) {
+    (void)s;
+    fputs(text, stream);
 }
 
 static void write_all_or_none(kw_scope *s, const char *directory, const project_file *files, int64_t n) {
@@ -82,7 +80,7 @@ static void write_all_or_none(kw_scope *s, const char *directory, const project_
     }
     make_directories(s, directory);
     for (int64_t i = 0; i < n && kw_ok(s); i++) {
-        write_new_file(s, files[i]);
+        write_file(s, files[i].path, put_text, files[i].text);
         for (int64_t written = 0; written < i && !kw_ok(s); written++) remove(files[written].path);
     }
 }

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import torch
 
+from .._trust import require_trusted
+
 SOURCES = Path(__file__).resolve().parent / "shim"
 SONAME = "libkeyway.so.1"
 PROGRESS_SECONDS = 5
@@ -80,18 +82,24 @@ def _compile(output: Path) -> None:
 
 
 def _build(path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
+    unfinished = path.with_suffix(".part")
     with open(path.parent / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # The ranks of one job all arrive here at once.
-        if not path.exists():
-            unfinished = path.with_suffix(".part")
-            _compile(unfinished)
-            unfinished.rename(path)
+        try:
+            if not path.exists():
+                _compile(unfinished)
+                unfinished.chmod(0o755)
+                unfinished.rename(path)
+        finally:
+            unfinished.unlink(missing_ok=True)
 
 
 def load() -> None:
     ctypes.CDLL(SONAME)  # The shim has no search path: it takes the process's one copy.
     path = cached_path()
+    path.parent.mkdir(0o755, parents=True, exist_ok=True)
+    require_trusted(path.parent, "KEYWAY_TORCH_CACHE")
     if not path.exists():
         _build(path)
+    require_trusted(path, "KEYWAY_TORCH_CACHE")
     torch.ops.load_library(str(path))
