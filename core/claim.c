@@ -68,6 +68,12 @@ static int first_unclaimed_backend(uint32_t traits) {
     return 0;
 }
 
+static uint64_t held_dtypes(const kw_backend *runtime) {
+    uint64_t existing = 0;
+    for (kw_dtype dtype = 0; (int)dtype < KW_MAX_DTYPES; dtype++) existing |= (uint64_t)kw_dtype_exists(dtype) << dtype;
+    return runtime->dtypes ? runtime->dtypes & existing : existing;
+}
+
 /* The id of the backend that a runtime asks for; 0 on failure. */
 static int backend_id(kw_scope *s, const kw_backend *runtime) {
     int spare = runtime->key ? 0 : first_unclaimed_backend(SPARE | KNOWN);
@@ -136,6 +142,7 @@ kw_key claim_backend(kw_scope *s, kw_backend runtime, const struct kw_device_hoo
     if (made) {
         if (!row->name[0]) snprintf(row->name, sizeof row->name, "%s", runtime.key ?: runtime.name);
         row->runtime = runtime;
+        row->dtypes = held_dtypes(&runtime);
         row->runtime.name = made->name;
         row->hooks = hooks;
         name_keys();

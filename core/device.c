@@ -83,8 +83,9 @@ static void count_devices(backend *row) {
     kw_scope asked = kw_scope_open();
     int32_t n = row->runtime.count(&asked);
     if (kw_ok(&asked)) {
-        STORE(row->n_usable, n > 0 ? n : 0);
+        row->n_found = n > 0 ? n : 0;
         refresh_keys();
+        STORE(row->n_usable, row->n_found);
     } else if (kw_error_kind(&asked) != KW_OUT_OF_MEMORY) {
         row->absence = strdup(kw_error_message(&asked));
     }

@@ -26,41 +26,38 @@ static kw_keyset layout_bit(int64_t layout) {
     return 0;
 }
 
-/* Adds the keys of optional tensors, lists, and Device and Layout arguments; and the defaults. */
-static inline kw_keyset complete_keys(const kw_scope *s, const definition *d, const kw_value *args, kw_keyset set) {
+/* With nothing to name them, the backend is the default device's and the layout is dense. */
+static inline kw_keyset with_defaults(const kw_thread *thread, kw_keyset set) {
+    if (!(set & BACKEND_BITS)) set |= backend_bit(backend_of(default_device(thread).key));
+    return set & keys.layouts ? set : set | DENSE_BIT;
+}
+
+/* The keys of any arguments; 0 if a required tensor is not there. */
+static kw_keyset argument_keys(const kw_thread *thread, const definition *d, const kw_value *args) {
+    kw_keyset set = 0;
     kw_keyset device = 0;
     kw_keyset layout = 0;
-    FOR_EACH_BIT(i, d->other_args) {
+    FOR_EACH_BIT(i, d->key_args) {
         const kw_value *v = &args[i];
-        if (v->tag == KW_TAG_NONE) continue;
-        if (v->tag == KW_TAG_DEVICE) {
+        if (v->tag == KW_TAG_TENSOR) {
+            set |= v->tensor->keys;
+        } else if (unlikely(d->tensor_args >> i & 1)) {
+            return 0;
+        } else if (v->tag == KW_TAG_DEVICE) {
             device = kw_keyset_of(v->device.key) & BACKEND_BITS;
         } else if (v->tag == KW_TAG_LAYOUT) {
             layout = layout_bit(v->i);
-        } else {
-            set |= v->tag == KW_TAG_TENSOR ? v->tensor->keys : keys_of_list(v);
+        } else if (v->tag != KW_TAG_NONE) {
+            set |= keys_of_list(v);
         }
     }
     if (device && !d->is_copy) set &= ~BACKEND_BITS;
     if (layout && !d->is_copy) set &= ~keys.layouts;
-    set |= device | layout;
-    if (!(set & BACKEND_BITS)) set |= backend_bit(backend_of(default_device(s->thread).key));
-    return set & keys.layouts ? set : set | DENSE_BIT;
-}
-
-/* Adds the keys of the required tensors. False if one is not there. */
-static inline bool add_tensor_keys(const definition *d, const kw_value *args, kw_keyset *set) {
-    FOR_EACH_BIT(i, d->tensor_args) {
-        if (unlikely(args[i].tag != KW_TAG_TENSOR)) return false;
-        *set |= args[i].tensor->keys;
-    }
-    return true;
+    return with_defaults(thread, set | device | layout);
 }
 
 kw_keyset kw_argument_keys(kw_scope *s, const kw_op *op, const kw_value *args) {
-    const definition *d = kw_ok(s) ? LOAD(op->definition) : NULL;
-    kw_keyset set = 0;
-    return d && add_tensor_keys(d, args, &set) ? complete_keys(s, d, args, set) : 0;
+    return kw_ok(s) ? argument_keys(s->thread, LOAD(op->definition), args) : 0;
 }
 
 kw_key kw_call_key(const kw_call *c) {
@@ -72,7 +69,7 @@ kw_device kw_call_device(kw_call *c) {
     kw_device found = KW_NO_DEVICE;
     kw_device clash = KW_NO_DEVICE;
     bool on_host = false;
-    FOR_EACH_BIT(i, d->tensor_args | d->other_args) {
+    FOR_EACH_BIT(i, d->key_args) {
         kw_value v = c->args[i];
         if (v.tag == KW_TAG_DEVICE) return kw_resolve_device(&c->scope, v.device);
         for (int64_t j = 0; j < kw_tensor_count(v); j++) {
@@ -156,9 +153,14 @@ static __attribute__((noinline)) void settle(kw_call *c) {
         kw_fail(s, KW_INTERNAL, "the %s kernel of \"%s\" gave %d results, but the schema has %d",
                 kw_key_name(kw_call_key(c)), c->internal_entry->info.plugin ?: "", c->n_returned, c->n_results);
     }
-    for (int i = 0; i < c->n_results; i++) c->results[i] = kw_value_own(s, c->results[i]);
+    kw_value held[KW_MAX_ARGS];
+    int n = 0;
+    for (; n < c->n_results && kw_ok(s); n++) {
+        kw_value *v = &c->results[n];
+        held[n] = v->tag == KW_TAG_TENSOR ? stack_reference(s->thread, v->tensor) : (*v = kw_value_own(s, *v));
+    }
     unwind(s->thread, s->mark);
-    for (int i = 0; i < c->n_results; i++) push(s, c->results[i]);
+    for (int i = 0; i < n; i++) push(s, held[i]);
     if (kw_ok(s)) return;
     unwind(s->thread, s->mark);
     clear_results(c->results, c->n_results);
@@ -177,55 +179,51 @@ static COLD void refuse(kw_scope *s, const kw_op *op, const kw_value *args, int6
 static inline bool settle_quickly(kw_call *c) {
     kw_thread *thread = c->scope.thread;
     size_t mark = c->scope.mark;
-    if (unlikely(!kw_ok(&c->scope) || c->n_returned != c->n_results)) return false;
-    if (unlikely(c->n_results != 1 || c->results->tag != KW_TAG_TENSOR))
-        return c->n_results == 0 && thread->top == mark;
+    if (unlikely(!kw_ok(&c->scope))) return false;
+    if (unlikely(c->n_results != 1)) return c->n_results == 0 && c->n_returned == 0 && thread->top == mark;
+    if (unlikely(c->n_returned != 1 || c->results->tag != KW_TAG_TENSOR)) return false;
+    kw_tensor *result = c->results->tensor;
     if (unlikely(thread->top != mark))
-        return thread->top == mark + 1 && thread->stack[mark].tensor == c->results->tensor;
-    if (unlikely(mark == thread->capacity)) return false;
-    thread->stack[thread->top++] = stack_reference(thread, c->results->tensor);
+        return thread->top == mark + ENTRY_BYTES && entry_at(thread, mark)->tensor == result;
+    if (unlikely(!has_room(thread) || ((tensor *)result)->home != thread)) return false;
+    put(thread, reference_at_home((tensor *)result));
     return true;
 }
 
-static inline __attribute__((always_inline)) void call(kw_call *c, const table *found, kw_keyset set, bool watched) {
+/* Runs the first kernel of a call whose arguments have the keys `set`, and settles. */
+static inline __attribute__((always_inline)) void run_call(kw_call *c, const table *found, kw_keyset set) {
     const uint64_t *switches = c->scope.thread->switches;
-    c->keys = (set | switches[INCLUDED] | LOAD(keys.always_included)) & ~switches[EXCLUDED] & found->live;
-    c->internal_flags = watched ? WATCHED : 0;
-    run_entry(c, found->by_rank[top_rank(c->keys)], KW_HOP_CALL);
+    c->keys = (set | switches[INCLUDED] | found->always) & ~switches[EXCLUDED] & found->live;
+    c->internal_flags = set & found->watching ? WATCHED : 0;
+    run_entry(c, top_entry(found, c->keys), KW_HOP_CALL);
     if (unlikely(!settle_quickly(c))) settle(c);
 }
 
-/* Whether the set has several backends, or one whose calls must be watched. */
-static inline bool needs_watching(kw_keyset set) {
-    kw_keyset backends = set & BACKEND_BITS;
-    return backends & (LOAD(keys.watched) | (backends - 1));
+static __attribute__((noinline)) void run_any_call(kw_call *c, const definition *d) {
+    kw_keyset set = argument_keys(c->scope.thread, d, c->args);
+    const table *found = set ? find_table(c->scope.parent, c->op, top_backend(set)) : NULL;
+    if (unlikely(!found)) return refuse(c->scope.parent, c->op, c->args, c->n_args, c->results, c->n_results);
+    run_call(c, found, set);
 }
 
-static __attribute__((noinline)) void call_generally(kw_call *c, const definition *d) {
-    kw_scope *s = c->scope.parent;
-    kw_keyset set = 0;
-    const table *found = NULL;
-    if (likely(add_tensor_keys(d, c->args, &set))) {
-        set = complete_keys(s, d, c->args, set);
-        found = find_table(s, c->op, top_backend(set));
+/* The keys of the usual call, which is given no list, Device or Layout. False for any other. */
+static inline bool usual_keys(const kw_call *c, const definition *d, kw_keyset *set) {
+    const kw_value *args = c->args;
+    *set = 0;
+    if (likely(d->tensor_args & 1)) {
+        if (unlikely(args[0].tag != KW_TAG_TENSOR)) return false;
+        *set = args[0].tensor->keys;
     }
-    if (likely(found)) {
-        call(c, found, set, needs_watching(set));
-    } else {
-        refuse(s, c->op, c->args, c->n_args, c->results, c->n_results);
+    for (uint64_t left = d->later_args; unlikely(left); left &= left - 1) {
+        const kw_value *v = args + __builtin_ctzll(left);
+        if (v->tag == KW_TAG_TENSOR) {
+            *set |= v->tensor->keys;
+        } else if (v->tag != KW_TAG_NONE || d->tensor_args & left & -left) {
+            return false;
+        }
     }
-}
-
-/* The table for the usual call, whose keys come from its first arguments and name one backend; else NULL. */
-static inline const table *usual_table(const kw_op *op, int64_t n_leading, const kw_value *args, kw_keyset *set) {
-    if (unlikely(n_leading == 0 || args[0].tag != KW_TAG_TENSOR)) return NULL;
-    *set = args[0].tensor->keys;
-    for (int64_t i = 1; unlikely(i < n_leading); i++) {
-        if (unlikely(args[i].tag != KW_TAG_TENSOR)) return NULL;
-        *set |= args[i].tensor->keys;
-    }
-    if (unlikely(!(*set & BACKEND_BITS) || needs_watching(*set))) return NULL;
-    return LOAD((op->tables + 1)[(unsigned)__builtin_ctzll(*set)]);
+    if (unlikely(!(*set & BACKEND_BITS))) *set = with_defaults(c->scope.thread, *set);
+    return true;
 }
 
 void kw_dispatch(kw_scope *s, const kw_op *op, const kw_value *args, int64_t n_args, kw_value *results,
@@ -244,13 +242,11 @@ void kw_dispatch(kw_scope *s, const kw_op *op, const kw_value *args, int64_t n_a
     c.n_results = (uint8_t)n_results;
     c.n_returned = 0;
     c.shape_only = false;
-    kw_keyset set = 0;
-    const table *found = usual_table(op, d->n_leading, args, &set);
-    if (likely(found)) {
-        call(&c, found, set, false);
-    } else {
-        call_generally(&c, d);
-    }
+    kw_keyset set;
+    if (unlikely(!usual_keys(&c, d, &set))) return run_any_call(&c, d);
+    const table *found = LOAD(op->tables[__builtin_ctzll(set)]);
+    if (unlikely(set & found->watching)) return run_any_call(&c, d);
+    run_call(&c, found, set);
 }
 
 /* What a kernel finds as it left it when the code that it passed the call to returns. */
@@ -268,10 +264,10 @@ static inline frame enter(kw_call *c) {
 
 /* Ends the newest guards until `n_left` remain. */
 static __attribute__((noinline)) void end_guards(kw_thread *thread, size_t n_left) {
-    for (size_t i = thread->top; thread->n_guards > n_left; i--) {
-        kw_value entry = thread->stack[i - 1];
+    for (size_t above = thread->top; thread->n_guards > n_left; above -= ENTRY_BYTES) {
+        kw_value entry = *entry_at(thread, above - ENTRY_BYTES);
         if (entry.tag < TAG_SWITCH_GUARD) continue;
-        thread->stack[i - 1] = kw_none();
+        *entry_at(thread, above - ENTRY_BYTES) = kw_none();
         end_guard(thread, entry);
     }
 }
@@ -287,7 +283,7 @@ void kw_redispatch(kw_call *c) {
     if (!kw_ok(&c->scope)) return;
     frame before = enter(c);
     c->keys &= before.entry->below;
-    run_entry(c, before.entry->table->by_rank[top_rank(c->keys)], KW_HOP_REDISPATCH);
+    run_entry(c, top_entry(before.entry->table, c->keys), KW_HOP_REDISPATCH);
     leave(c, before);
 }
 
@@ -316,14 +312,14 @@ void kw_redispatch_through(kw_call *c, kw_interceptor *interceptor) {
 void kw_fallthrough(kw_call *c) {
     const kw_entry *running = c->internal_entry;
     c->keys &= running->below;
-    if (kw_ok(&c->scope)) run_entry(c, running->table->by_rank[top_rank(c->keys)], KW_HOP_REDISPATCH);
+    if (kw_ok(&c->scope)) run_entry(c, top_entry(running->table, c->keys), KW_HOP_REDISPATCH);
 }
 
 bool kw_backend_takes_key(const kw_call *c) {
     const kw_entry *running = c->internal_entry;
     kw_keyset rest = c->keys & running->below;
     if (c->internal_flags & NOT_TAKEN || rest & keys.layers) return false;
-    const kw_entry *backend = running->table->by_rank[top_rank(rest & keys.layouts)];
+    const kw_entry *backend = top_entry(running->table, rest & keys.layouts);
     return (backend->takes & keys.functionalities[id_of(running->key)].bit) != 0;
 }
 
@@ -333,7 +329,7 @@ static COLD const kw_entry *after_taker(kw_call *c, const kw_entry *taker) {
     if (!passed || c->internal_flags & NOT_TAKEN) return (const kw_entry *)taker->info.next;
     c->internal_flags |= NOT_TAKEN;
     c->keys |= passed;
-    return taker->table->by_rank[top_rank(c->keys)];
+    return top_entry(taker->table, c->keys);
 }
 
 void kw_decline(kw_call *c) {

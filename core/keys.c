@@ -171,6 +171,15 @@ kw_keyset carried_keys(kw_key key) {
     return carried;
 }
 
+static void mark_dense_tensors(int b) {
+    dense_marks *marks = keys.backends[b].marks;
+    uint32_t flags = keys.backends[b].traits & HOST ? KW_IS_HOST : 0;
+    STORE(marks[false].keys, DENSE_BIT | backend_bit(b) | carried_keys(make_key(ID_Dense, b)));
+    STORE(marks[false].flags, flags);
+    STORE(marks[true].keys, DENSE_BIT | backend_bit(b));
+    STORE(marks[true].flags, flags | KW_IS_INFERENCE);
+}
+
 void refresh_keys(void) {
     kw_keyset always = 0;
     for (int id = 1; id < MAX_IDS; id++) {
@@ -178,14 +187,16 @@ void refresh_keys(void) {
     }
     kw_keyset watched = 0;
     for (int b = 1; b <= MAX_BACKENDS; b++) {
-        STORE(keys.backends[b].carried, carried_keys(make_key(ID_Dense, b)));
-        if (keys.backends[b].n_usable > 1 || keys.backends[b].lost || narrowed_dtypes(b)) watched |= backend_bit(b);
+        mark_dense_tensors(b);
+        if (keys.backends[b].n_found > 1 || keys.backends[b].lost || narrowed_dtypes(b)) watched |= backend_bit(b);
     }
     for (const kw_registration *r = newest_registration(OBSERVER); r; r = r->older) {
         if (in_force(r)) watched = BACKEND_BITS;
     }
+    if (always == keys.always_included && watched == keys.watched) return;
     STORE(keys.always_included, always);
-    STORE(keys.watched, watched);
+    keys.watched = watched;
+    refresh_all_ops();
 }
 
 int64_t kw_keys(kw_scope *s, const kw_key **list) {

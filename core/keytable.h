@@ -89,10 +89,18 @@ typedef struct functionality {
     const char *disabled_by[MAX_BACKENDS + 1]; /* By backend; only [0] counts unless it is per-backend. */
 } functionality;
 
+/* What a new dense tensor starts with. */
+typedef struct dense_marks {
+    kw_keyset keys;
+    uint32_t flags;
+} dense_marks;
+
 typedef struct backend {
     int32_t n_usable; /* 0 until its devices have been counted. */
+    int32_t n_found;  /* The same, but set before the tables have caught up. */
     uint32_t traits;
-    kw_keyset carried;                   /* The layers' keys on a new dense tensor. */
+    uint64_t dtypes;                     /* A bit for each that it holds. */
+    dense_marks marks[2];                /* Outside inference mode, and in it. */
     const struct kw_device_hooks *hooks; /* NULL unless kw_add_backend claimed it. */
     kw_backend runtime;
     char name[MAX_KEY_NAME + 1];
@@ -132,7 +140,7 @@ const struct kw_registration *key_claim(kw_key key); /* NULL unless a loaded plu
 /* What a new tensor with this runtime key has outside inference mode, beside that key. */
 kw_keyset carried_keys(kw_key key);
 
-/* Derives again whatever depends on claims, settings, device counts and observers. */
+/* Derives again whatever depends on claims, settings, device counts and observers, the tables included. */
 void refresh_keys(void);
 void release_claim(const struct kw_registration *claim);
 
@@ -163,9 +171,13 @@ void lose_started_backends(void);
 
 void prepare_device_slowly(kw_scope *s, kw_device *device);
 
+static inline const backend *backend_row(kw_device device) {
+    return keys.backends + (device.key >> 8);
+}
+
 static inline bool is_ready(kw_device device) {
-    unsigned id = backend_of(device.key);
-    return id <= MAX_BACKENDS && (uint32_t)device.index < (uint32_t)LOAD(keys.backends[id].n_usable);
+    return backend_of(device.key) <= MAX_BACKENDS &&
+           (uint32_t)device.index < (uint32_t)LOAD(backend_row(device)->n_usable);
 }
 
 /* Resolves a device and checks that it can hold tensors. */

@@ -15,7 +15,7 @@ void *kw_object_new(kw_scope *s, const kw_type *type, size_t bytes) {
     }
     memset(object, 0, bytes);
     *object = (kw_object){type, 1, is_block};
-    s->thread->stack[s->thread->top++] = kw_object_value(object);
+    put(s->thread, kw_object_value(object));
     return object;
 }
 
@@ -55,7 +55,8 @@ kw_slot kw_find_slot(kw_scope *s, const char *name) {
 _Static_assert(MAX_SLOTS * sizeof(kw_object *) <= BLOCK_BYTES, "the slots must fit a block");
 
 void attach(kw_scope *s, attachments *to, kw_slot slot, void *object) {
-    if (!kw_ok(s) || (!to->at && !(to->at = take_block(s)))) return;
+    if (kw_ok(s) && !to->at) *to = (attachments){take_block(s), 0};
+    if (!kw_ok(s)) return;
     kw_object *before = attached(to, slot);
     to->at[slot] = kw_object_retain(object);
     to->used |= 1U << slot;

@@ -22,12 +22,13 @@ static kw_op *new_op(kw_scope *s, const char *name) {
         return NULL;
     size_t bytes = strlen(name) + 1;
     kw_op *op = calloc(1, sizeof *op + bytes);
-    if (op) *op = (kw_op){.name = memcpy(op + 1, name, bytes), .definition = &undefined};
+    if (op) op->name = memcpy(op + 1, name, bytes);
     if (!op || !tsearch(op, &tree, by_name)) {
         free(op);
         fail_out_of_memory(s);
         return NULL;
     }
+    refresh_op(op);
     n_ops++;
     return op;
 }
@@ -105,7 +106,7 @@ void refresh_op(kw_op *op) {
     }
     STORE(op->definition, defined);
     STORE(op->rules, rules);
-    for (int b = 0; b <= MAX_BACKENDS; b++) STORE(op->tables[b], NULL);
+    for (int b = 0; b < MAX_BACKENDS; b++) STORE(op->tables[b], &no_table);
     STORE(n_refreshes, n_refreshes + 1);
 }
 

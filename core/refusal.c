@@ -40,7 +40,7 @@ static void refuse_missing(kw_call *c, const kw_entry *entry) {
     kw_scope *s = &c->scope;
     const functionality *row = &keys.functionalities[id_of(entry->key)];
     const char *key = kw_key_name(entry->key);
-    const kw_entry *winner = entry->table->by_rank[top_rank(row->bit)];
+    const kw_entry *winner = top_entry(entry->table, row->bit);
     if (!entry->key) {
         kw_fail(s, KW_UNSUPPORTED, "every key of the call is excluded or falls through");
     } else if (winner != entry) {

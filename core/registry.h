@@ -24,9 +24,9 @@ void refuse_owner(owner *plugin, const char *reason); /* Undoes all its registra
 /* A schema, and what the dispatcher needs of it, with a bit for each argument. */
 typedef struct definition {
     int64_t n_args, n_results;
-    int64_t n_leading;    /* If all its keys come from a run of required tensors at the front, how many; else 0. */
-    uint64_t tensor_args; /* Exactly one tensor. */
-    uint64_t other_args;  /* Anything else that may bring keys. */
+    uint64_t key_args;    /* Whatever may bring keys: tensors, lists, a Device, a Layout. */
+    uint64_t later_args;  /* The same, without a first that is exactly one tensor. */
+    uint64_t tensor_args; /* Those of them that are exactly one tensor. */
     uint64_t written_args;
     bool is_copy, mixes_devices;
     const char *name;
@@ -83,28 +83,38 @@ typedef struct kw_entry {
 } kw_entry;
 
 typedef struct table {
-    kw_keyset live; /* All but the keys that fall through. */
-    const kw_entry *by_rank[MAX_FUNCTIONALITIES + 1];
+    kw_keyset live;     /* All but the keys that fall through. */
+    kw_keyset always;   /* The layers that start switched on. */
+    kw_keyset watching; /* A call with any of these is watched: the other backends, and perhaps its own. */
+    const kw_entry *from_top[MAX_FUNCTIONALITIES + 1]; /* By rank, the highest first. */
     int backend;
     const struct table *made_before; /* For the same operator. */
 } table;
 
+/* The entry of a set's highest key. */
+static inline const kw_entry *top_entry(const table *in, kw_keyset set) {
+    return in->from_top[MAX_FUNCTIONALITIES - top_rank(set)];
+}
+
 struct kw_op {
+    const table *tables[MAX_BACKENDS]; /* By the bit of the backend. */
     const char *name;
     const definition *definition; /* Never NULL: without a schema, one that no call matches. */
     const kw_rules *rules;
-    const table *tables[MAX_BACKENDS + 1];
     kw_registration *newest;
     const table *last_made;
 };
+
+/* Stands for a table that is yet to be made. It watches every call, which keeps them off the short path. */
+extern const table no_table __attribute__((visibility("hidden")));
 
 void refresh_op(kw_op *op);
 void refresh_all_ops(void);
 const table *make_table(kw_scope *s, const kw_op *op, int backend);
 
 static inline const table *find_table(kw_scope *s, const kw_op *op, int backend) {
-    const table *found = LOAD(op->tables[backend]);
-    return likely(found) ? found : make_table(s, op, backend);
+    const table *found = LOAD(op->tables[backend - 1]);
+    return likely(found != &no_table) ? found : make_table(s, op, backend);
 }
 
 /* Stands for kw_lower in a table, where no kernel needs the call back as it was. Its data is rules with a lowering. */

@@ -254,18 +254,18 @@ static void summarize(definition *d) {
         bool is_any = arg->tag == KW_TAG_NONE && !arg->is_scalar;
         if (arg->tag == KW_TAG_TENSOR && !arg->optional && !arg->list_depth) {
             d->tensor_args |= bit;
-        } else if (is_any || arg->tag == KW_TAG_TENSOR || arg->tag == KW_TAG_DEVICE || arg->tag == KW_TAG_LAYOUT) {
-            d->other_args |= bit;
+        }
+        if (is_any || arg->tag == KW_TAG_TENSOR || arg->tag == KW_TAG_DEVICE || arg->tag == KW_TAG_LAYOUT) {
+            d->key_args |= bit;
         }
         d->written_args |= arg->written ? bit : 0;
         viewed |= arg->written ? 0 : arg->alias;
     }
     for (int32_t i = 0; i < schema->n_results; i++) schema->is_view |= (schema->results[i].alias & viewed) != 0;
     schema->writes = d->written_args != 0;
-    bool are_leading = !d->other_args && (d->tensor_args & (d->tensor_args + 1)) == 0;
-    d->n_leading = are_leading ? __builtin_popcountll(d->tensor_args) : 0;
     d->n_args = schema->n_args;
     d->n_results = schema->n_results;
+    d->later_args = d->key_args & ~(d->tensor_args & 1);
     d->is_copy = has_word(schema->tags, "copy");
     d->mixes_devices = d->is_copy || has_word(schema->tags, "mixed_devices");
 }
@@ -285,13 +285,13 @@ static void parse(parser *p, definition *d) {
 
 /* Moves all that the scope owns into one list. */
 static kw_value take_temporaries(kw_scope *s) {
-    size_t n = s->thread->top - s->mark;
+    size_t n = (s->thread->top - s->mark) / ENTRY_BYTES;
     kw_value *taken = kw_ok(s) ? malloc(n * sizeof *taken) : NULL;
     if (!taken) {
         fail_out_of_memory(s);
         return kw_none();
     }
-    memcpy(taken, &s->thread->stack[s->mark], n * sizeof *taken);
+    memcpy(taken, entry_at(s->thread, s->mark), n * sizeof *taken);
     s->thread->top = s->mark;
     return (kw_value){KW_TAG_LIST, (uint32_t)n, .list = taken};
 }

@@ -31,9 +31,9 @@ static void create_thread_key(void) {
 
 COLD bool reserve_stack(kw_scope *s, size_t n) {
     kw_thread *thread = s->thread;
-    if (thread->capacity - thread->top >= n) return true;
-    size_t capacity = 2 * thread->capacity + n + 256;
-    kw_value *stack = reallocarray(thread->stack, capacity, sizeof *stack);
+    if (thread->capacity - thread->top >= n * ENTRY_BYTES) return true;
+    size_t capacity = 2 * thread->capacity + (n + 256) * ENTRY_BYTES;
+    char *stack = realloc(thread->stack, capacity);
     if (!stack) {
         fail_out_of_memory(s);
         return false;
@@ -49,8 +49,10 @@ COLD bool reserve_stack(kw_scope *s, size_t n) {
     return true;
 }
 
-static __attribute__((noinline)) void release_entry(kw_thread *thread, kw_value entry) {
-    if (entry.tag >= TAG_SWITCH_GUARD) {
+__attribute__((noinline)) void release_entry(kw_thread *thread, kw_value entry) {
+    if (entry.tag == TAG_HOME_TENSOR) {
+        release_at_home(thread, (tensor *)entry.tensor);
+    } else if (entry.tag >= TAG_SWITCH_GUARD) {
         end_guard(thread, entry);
     } else if (entry.tag == KW_TAG_OBJECT) {
         release_object(thread, entry.object);
@@ -62,9 +64,10 @@ static __attribute__((noinline)) void release_entry(kw_thread *thread, kw_value 
 /* A destructor may open scopes of its own, so the stack is read again for each entry. */
 void unwind(kw_thread *thread, size_t mark) {
     while (thread->top > mark) {
-        const kw_value *entry = &thread->stack[--thread->top];
-        if (likely(entry->tag == KW_TAG_TENSOR)) {
-            release_stack_reference(thread, entry);
+        thread->top -= ENTRY_BYTES;
+        const kw_value *entry = entry_at(thread, thread->top);
+        if (likely(entry->tag == TAG_HOME_TENSOR)) {
+            release_at_home(thread, (tensor *)entry->tensor);
         } else {
             release_entry(thread, *entry);
         }
@@ -84,9 +87,10 @@ kw_scope kw_scope_within(kw_scope *parent) {
 /* Mostly there is one tensor to release, which needs no loop and so no stack frame. */
 void kw_scope_reset(kw_scope *s) {
     kw_thread *thread = s->thread;
-    if (likely(thread->top == s->mark + 1 && thread->stack[s->mark].tag == KW_TAG_TENSOR)) {
+    if (likely(thread->top == s->mark + ENTRY_BYTES && entry_at(thread, s->mark)->tag == TAG_HOME_TENSOR)) {
+        tensor *only = (tensor *)entry_at(thread, s->mark)->tensor;
         thread->top = s->mark;
-        release_stack_reference(thread, &thread->stack[s->mark]);
+        release_at_home(thread, only);
     } else {
         unwind(thread, s->mark);
     }
@@ -104,12 +108,12 @@ void kw_scope_close(kw_scope *s) {
 }
 
 void kw_scope_reset_keeping(kw_scope *s, kw_tensors kept) {
-    kw_tensor *held[KW_MAX_ARGS]; /* The list itself may be a temporary. */
+    kw_value held[KW_MAX_ARGS]; /* The list itself may be a temporary. */
     if (kept.n > KW_MAX_ARGS) kw_fail(s, KW_INVALID, "cannot keep %" PRId64 " tensors at once", kept.n);
     if (kept.n > KW_MAX_ARGS || !reserve_stack(s, kept.n)) return;
-    for (int64_t i = 0; i < kept.n; i++) held[i] = kw_retain(kept.at[i]);
+    for (int64_t i = 0; i < kept.n; i++) held[i] = kept.at[i] ? stack_reference(s->thread, kept.at[i]) : kw_none();
     unwind(s->thread, s->mark);
-    for (int64_t i = 0; i < kept.n; i++) push(s, kw_tensor_value(held[i]));
+    for (int64_t i = 0; i < kept.n; i++) put(s->thread, held[i]);
 }
 
 void kw_scope_close_keeping(kw_scope *s, kw_tensors kept) {
@@ -122,12 +126,12 @@ kw_tensor *kw_adopt(kw_scope *s, kw_tensor *t) {
 }
 
 void kw_drop(kw_scope *s, const kw_tensor *t) {
-    for (size_t i = s->thread->top; i > s->mark; i--) {
-        kw_value *entry = &s->thread->stack[i - 1];
-        if (entry->tag == KW_TAG_TENSOR && entry->tensor == t) {
+    for (size_t above = s->thread->top; above > s->mark; above -= ENTRY_BYTES) {
+        kw_value *entry = entry_at(s->thread, above - ENTRY_BYTES);
+        if ((entry->tag == TAG_HOME_TENSOR || entry->tag == KW_TAG_TENSOR) && entry->tensor == t) {
             kw_value dropped = *entry;
             *entry = kw_none();
-            release_stack_reference(s->thread, &dropped);
+            release_entry(s->thread, dropped);
             return;
         }
     }

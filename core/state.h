@@ -13,6 +13,7 @@
 #define unlikely(x) __builtin_expect(!!(x), 0)
 #define COLD __attribute__((cold, noinline))
 #define LOAD(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
+#define PEEK(place) __atomic_load_n(&(place), __ATOMIC_RELAXED) /* Of a word that publishes nothing else. */
 #define STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
 
 /* Runs the body with `i` at each set bit of `mask`, lowest first. */
@@ -39,15 +40,22 @@ enum switch_word {
     N_SWITCHES = CURRENT_DEVICE + MAX_BACKENDS
 };
 
-/* Stack entries that are not values. `n` is the word or slot, and the payload its earlier content. */
-enum { TAG_SWITCH_GUARD = 0x100, TAG_SLOT_GUARD };
+/* Stack entries that are not values. A tensor on the stack of the thread that made it is counted without locked
+ * instructions, as only that thread pushes and pops such entries. A guard's `n` is the word or slot, and its payload
+ * the earlier content. */
+enum { TAG_HOME_TENSOR = 0x100, TAG_SWITCH_GUARD, TAG_SLOT_GUARD };
 
+/* Places in the stack, such as a scope's mark, count bytes. */
+enum { ENTRY_BYTES = sizeof(kw_value) };
+
+/* A spare block. Its link lies where a tensor has its storage, so the rest of one can be written while it is spare. */
 typedef struct block {
+    char unused[offsetof(kw_tensor, storage)];
     struct block *next;
 } block;
 
 typedef struct kw_thread {
-    kw_value *stack; /* Owned values and guards. */
+    char *stack; /* Owned values and guards. */
     size_t top, capacity;
     size_t n_guards;
     block *spare;
@@ -60,6 +68,7 @@ typedef struct kw_thread {
 kw_thread *this_thread(void);
 bool reserve_stack(kw_scope *s, size_t n);
 void unwind(kw_thread *thread, size_t mark);
+void release_entry(kw_thread *thread, kw_value entry);
 void end_guard(kw_thread *thread, kw_value guard);
 void set_switch(kw_scope *s, int word, uint64_t value);
 
@@ -67,39 +76,58 @@ void fail_out_of_memory(kw_scope *s) COLD;
 kw_error *inherited_error(void);
 void error_leaves_op(kw_scope *s, const kw_op *op);
 
+static inline kw_value *entry_at(const kw_thread *thread, size_t place) {
+    return (kw_value *)(thread->stack + place);
+}
+
+static inline bool has_room(const kw_thread *thread) {
+    return likely(thread->top != thread->capacity);
+}
+
+/* The stack must have room. */
+static inline void put(kw_thread *thread, kw_value entry) {
+    kw_value *place = entry_at(thread, thread->top);
+    thread->top += ENTRY_BYTES;
+    *place = entry;
+}
+
 /* Gives an owned value to the scope. If that fails, the value is released. */
 static inline bool push(kw_scope *s, kw_value owned) {
-    kw_thread *thread = s->thread;
-    if (unlikely(thread->top == thread->capacity) && !reserve_stack(s, 1)) {
-        kw_value_release(owned);
+    if (!has_room(s->thread) && !reserve_stack(s, 1)) {
+        release_entry(s->thread, owned);
         return false;
     }
-    thread->stack[thread->top++] = owned;
+    put(s->thread, owned);
     return true;
+}
+
+/* There must be one. */
+static inline void *take_spare_block(kw_thread *thread) {
+    block *taken = thread->spare;
+    thread->spare = taken->next;
+    thread->spare_room++;
+    return taken;
 }
 
 /* Tensors, storages and small objects are each one block, which a thread keeps for reuse. */
 static inline void *take_block(kw_scope *s) {
-    kw_thread *thread = s->thread;
-    block *taken = thread->spare;
-    if (likely(taken)) {
-        thread->spare = taken->next;
-        thread->spare_room++;
-    } else if (!(taken = aligned_alloc(64, BLOCK_BYTES))) {
-        fail_out_of_memory(s);
-    }
+    if (likely(s->thread->spare)) return take_spare_block(s->thread);
+    void *taken = aligned_alloc(64, BLOCK_BYTES);
+    if (!taken) fail_out_of_memory(s);
     return taken;
 }
 
-static inline void give_block(kw_thread *thread, void *memory) {
-    if (unlikely(thread->spare_room == 0)) {
-        free(memory);
-        return;
-    }
-    block *given = memory;
-    given->next = thread->spare;
-    thread->spare = given;
+/* There must be room for it. */
+static inline void keep_block(kw_thread *thread, void *memory) {
+    block *kept = memory;
+    kept->next = thread->spare;
+    thread->spare = kept;
     thread->spare_room--;
+}
+
+static inline void give_block(kw_thread *thread, void *memory) {
+    if (unlikely(thread->spare_room == 0)) return free(memory);
+    keep_block(thread, memory);
 }
 
 static inline void add_reference(uint32_t *refs) {
@@ -108,12 +136,12 @@ static inline void add_reference(uint32_t *refs) {
 
 /* True for the last reference. Its holder races with nobody, so it skips the locked instruction. */
 static inline bool drop_reference(uint32_t *refs) {
-    return LOAD(*refs) == 1 || __atomic_fetch_sub(refs, 1, __ATOMIC_ACQ_REL) == 1;
+    return likely(LOAD(*refs) == 1) || __atomic_fetch_sub(refs, 1, __ATOMIC_ACQ_REL) == 1;
 }
 
 void release_object(kw_thread *thread, kw_object *object);
 
-/* The slots of a tensor or storage. `at` is a block, of which only the `used` entries mean anything. */
+/* The slots of a tensor or storage. `at` is NULL, or a block of which only the `used` entries mean anything. */
 typedef struct attachments {
     kw_object **at;
     uint32_t used;
@@ -123,7 +151,7 @@ void attach(kw_scope *s, attachments *to, kw_slot slot, void *object);
 void detach_all(kw_thread *thread, attachments *from);
 
 static inline void *attached(const attachments *to, kw_slot slot) {
-    return to->used >> slot & 1 ? to->at[slot] : NULL;
+    return to->at && to->used >> slot & 1 ? to->at[slot] : NULL;
 }
 
 enum { INLINE_BYTES = 128, INLINE_DIMS = 9 };
@@ -140,7 +168,7 @@ typedef struct tensor {
     kw_tensor shared;
     attachments slots;
     uint32_t refs;
-    uint32_t n_at_home;            /* Its AT_HOME entries, which share one reference. Only `home` touches this. */
+    int32_t more_at_home;          /* TAG_HOME_TENSOR entries less one. They share a reference; only `home` counts. */
     kw_thread *home;               /* That made it. */
     kw_tensor *base;               /* Means nothing without KW_IS_VIEW. */
     int64_t dims[2 * INLINE_DIMS]; /* Sizes, then strides, unless there are too many. */
@@ -148,14 +176,18 @@ typedef struct tensor {
 
 _Static_assert(sizeof(storage) <= BLOCK_BYTES && sizeof(tensor) <= BLOCK_BYTES, "each must fit a block");
 
-extern const kw_type storage_type;
+extern const kw_type storage_type __attribute__((visibility("hidden")));
 
 static inline void clear_storage(storage *made, kw_device device, size_t bytes) {
     made->shared = (kw_storage){{&storage_type, 1, true}, NULL, bytes, device, 0};
     made->slots.at = NULL;
     made->owner = NULL;
-    made->slots.used = 0;
     made->from_backend = false;
+}
+
+/* Whether there is nothing to destroy. */
+static inline bool is_bare(const storage *memory) {
+    return !(memory->from_backend | (uintptr_t)memory->owner | (uintptr_t)memory->slots.at);
 }
 
 /* A storage with one reference and no memory, which no scope owns yet. */
@@ -165,28 +197,30 @@ static inline storage *bare_storage(kw_scope *s, kw_device device, size_t bytes)
     return made;
 }
 
+void free_storage(kw_thread *thread, storage *ended);
 void give_memory(kw_scope *s, storage *to);
 void free_tensor(kw_thread *thread, tensor *t);
 
-/* A stack entry for a tensor has this `n` on the thread that made the tensor. Such entries are counted
- * without locked instructions, as only that thread pushes and pops them. */
-enum { AT_HOME = 1 };
-
-/* A new reference to `t`, as an entry for this thread's stack. */
-static inline kw_value stack_reference(kw_thread *thread, kw_tensor *t) {
-    tensor *whole = (tensor *)t;
-    if (unlikely(whole->home != thread)) {
-        add_reference(&whole->refs);
-        return kw_pointing(KW_TAG_TENSOR, t, 0);
-    }
-    if (unlikely(whole->n_at_home++ == 0)) add_reference(&whole->refs);
-    return kw_pointing(KW_TAG_TENSOR, t, AT_HOME);
+static inline kw_value home_entry(tensor *t) {
+    return (kw_value){TAG_HOME_TENSOR, .tensor = &t->shared};
 }
 
-static inline void release_stack_reference(kw_thread *thread, const kw_value *entry) {
-    tensor *t = (tensor *)entry->tensor;
-    if (likely(entry->n == AT_HOME && --t->n_at_home > 0)) return;
+static inline kw_value reference_at_home(tensor *t) {
+    if (unlikely(++t->more_at_home == 0)) add_reference(&t->refs);
+    return home_entry(t);
+}
+
+/* A new reference to `t`, as an entry for this thread's stack. */
+static inline kw_value stack_reference(const kw_thread *thread, kw_tensor *t) {
+    return ((tensor *)t)->home == thread ? reference_at_home((tensor *)t) : kw_tensor_value(kw_retain(t));
+}
+
+static inline void release_tensor(kw_thread *thread, tensor *t) {
     if (drop_reference(&t->refs)) free_tensor(thread, t);
+}
+
+static inline void release_at_home(kw_thread *thread, tensor *t) {
+    if (--t->more_at_home < 0) release_tensor(thread, t);
 }
 
 /* Item `i` of any kind of list. */

@@ -4,7 +4,7 @@
 #include <string.h>
 
 static const kw_backend *runtime_of(const kw_storage *memory) {
-    return &keys.backends[backend_of(memory->device.key)].runtime;
+    return &backend_row(memory->device)->runtime;
 }
 
 static const struct kw_device_hooks *hooks_of(const kw_storage *memory) {
@@ -15,19 +15,24 @@ static bool is_host(const kw_storage *memory) {
     return memory->device.key == keys.host.key;
 }
 
-static void give_up_memory(storage *from) {
+static inline void give_up_memory(storage *from) {
     const kw_storage *shared = &from->shared;
     if (from->from_backend) runtime_of(shared)->free(shared->device.index, shared->memory, shared->bytes);
-    kw_object_release(from->owner);
+    if (from->owner) kw_object_release(from->owner);
 }
 
-static void destroy_storage(kw_object *object) {
+static inline void destroy_storage(kw_object *object) {
     storage *ended = (storage *)object;
     if (ended->slots.at) detach_all(this_thread(), &ended->slots);
     give_up_memory(ended);
 }
 
 const kw_type storage_type = {"Storage", destroy_storage};
+
+void free_storage(kw_thread *thread, storage *ended) {
+    destroy_storage(&ended->shared.object);
+    give_block(thread, ended);
+}
 
 void give_memory(kw_scope *s, storage *to) {
     kw_storage *shared = &to->shared;

@@ -6,6 +6,8 @@
 
 enum { MAX_RIVALS = 32 };
 
+const table no_table = {.watching = BACKEND_BITS};
+
 /* A slot being filled, from the winner down. */
 typedef struct slot {
     kw_scope *s;
@@ -174,7 +176,7 @@ static void fill_table(kw_scope *s, const kw_op *op, table *made) {
         } else {
             fill(&at);
         }
-        made->by_rank[rank] = at.first;
+        made->from_top[MAX_FUNCTIONALITIES - rank] = at.first;
         if (!kw_ok(s)) return;
         for (kw_entry *entry = at.first; entry; entry = (kw_entry *)entry->info.next) entry->below = made->live;
         if (!is_skipped(&at)) made->live |= at.row->bit;
@@ -195,16 +197,16 @@ static bool same_entries(const kw_entry *a, const kw_entry *b) {
 }
 
 static bool same_tables(const table *a, const table *b) {
-    bool same = a->backend == b->backend && a->live == b->live;
-    for (int rank = 0; same && rank <= MAX_FUNCTIONALITIES; rank++) {
-        same = same_entries(a->by_rank[rank], b->by_rank[rank]);
+    bool same = a->backend == b->backend && a->live == b->live && a->always == b->always && a->watching == b->watching;
+    for (int i = 0; same && i <= MAX_FUNCTIONALITIES; i++) {
+        same = same_entries(a->from_top[i], b->from_top[i]);
     }
     return same;
 }
 
 static void free_table(table *unused) {
-    for (int rank = 0; rank <= MAX_FUNCTIONALITIES; rank++) {
-        for (const kw_entry *entry = unused->by_rank[rank], *next; entry; entry = next) {
+    for (int i = 0; i <= MAX_FUNCTIONALITIES; i++) {
+        for (const kw_entry *entry = unused->from_top[i], *next; entry; entry = next) {
             next = shadowed_by(entry);
             free((void *)entry);
         }
@@ -221,7 +223,7 @@ static const table *publish(kw_op *op, table *made) {
         made->made_before = op->last_made;
         found = op->last_made = made;
     }
-    STORE(op->tables[made->backend], found);
+    STORE(op->tables[made->backend - 1], found);
     return found;
 }
 
@@ -235,6 +237,8 @@ COLD const table *make_table(kw_scope *s, const kw_op *op, int backend) {
     made->backend = backend;
     lock_registry();
     fill_table(s, op, made);
+    made->always = keys.always_included;
+    made->watching = (BACKEND_BITS & ~backend_bit(backend)) | keys.watched;
     const table *published = kw_ok(s) ? publish((kw_op *)op, made) : NULL;
     unlock_registry();
     if (published != made) free_table(made);
@@ -250,5 +254,5 @@ const kw_entry_info *kw_table_entry(kw_scope *s, const kw_op *op, kw_key key, kw
     }
     kw_key on = info->backend ?: backend_of(backend) ? backend : kw_resolve_device(s, KW_NO_DEVICE).key;
     const table *found = find_table(s, op, backend_of(on));
-    return found ? &found->by_rank[top_rank(keys.functionalities[id_of(key)].bit)]->info : NULL;
+    return found ? &top_entry(found, keys.functionalities[id_of(key)].bit)->info : NULL;
 }

@@ -20,18 +20,28 @@ kw_tensor *kw_placeholder(void) {
     return &placeholder.shared;
 }
 
-void free_tensor(kw_thread *thread, tensor *t) {
-    if (unlikely(t->slots.at)) detach_all(thread, &t->slots);
-    if (t->shared.flags & KW_IS_VIEW && drop_reference(&((tensor *)t->base)->refs)) {
-        free_tensor(thread, (tensor *)t->base);
-    }
-    if (unlikely(t->shared.sizes != t->dims)) free((void *)t->shared.sizes);
-    storage *memory = (storage *)t->shared.storage;
-    if (memory && drop_reference(&memory->shared.object.refs)) {
-        if (memory->from_backend || memory->owner || memory->slots.at) storage_type.destroy(&memory->shared.object);
-        give_block(thread, memory);
-    }
+static __attribute__((noinline)) void free_any_tensor(kw_thread *thread, tensor *t) {
+    if (t->slots.at) detach_all(thread, &t->slots);
+    if (t->shared.flags & KW_IS_VIEW) release_tensor(thread, (tensor *)t->base);
+    if (t->shared.sizes != t->dims) free((void *)t->shared.sizes);
+    release_object(thread, (kw_object *)t->shared.storage);
     give_block(thread, t);
+}
+
+/* The usual tensor makes its calls last, if any, and so needs no stack frame. */
+void free_tensor(kw_thread *thread, tensor *t) {
+    storage *memory = (storage *)t->shared.storage;
+    if (unlikely(t->slots.at || t->shared.sizes != t->dims || !memory || thread->spare_room < 2)) {
+        return free_any_tensor(thread, t);
+    }
+    if (unlikely(t->shared.flags & KW_IS_VIEW) && drop_reference(&((tensor *)t->base)->refs)) {
+        ((tensor *)t->base)->refs = 1; /* It was the last, so nobody else can see it come back. */
+        return free_any_tensor(thread, t);
+    }
+    keep_block(thread, t);
+    if (!drop_reference(&memory->shared.object.refs)) return;
+    if (unlikely(!is_bare(memory))) return free_storage(thread, memory);
+    keep_block(thread, memory);
 }
 
 kw_tensor *kw_retain(const kw_tensor *t) {
@@ -71,23 +81,10 @@ static inline int64_t *dims_for(kw_scope *s, tensor *t, int64_t dim) {
 }
 
 static inline void clear_tensor(tensor *t, kw_thread *home) {
-    t->shared.flags = 0;
-    t->slots = (attachments){NULL, 0};
-    t->refs = t->n_at_home = 1;
+    t->slots.at = NULL;
+    t->refs = 1;
+    t->more_at_home = 0;
     t->home = home;
-}
-
-/* The strides follow the sizes in `dims`. */
-static inline void set_geometry(tensor *t, kw_dtype dtype, kw_ints dims, int64_t offset, int64_t numel,
-                                bool contiguous) {
-    t->shared.sizes = dims.at;
-    t->shared.strides = dims.at + dims.n;
-    t->shared.offset = offset;
-    t->shared.numel = numel;
-    t->shared.dtype = dtype;
-    t->shared.layout = KW_STRIDED;
-    t->shared.dim = (int32_t)dims.n;
-    t->shared.flags = contiguous ? KW_IS_CONTIGUOUS : 0;
 }
 
 /* A tensor of the scope's, as yet with no storage, keys or device; NULL on failure. `*bytes` is how long its
@@ -101,9 +98,10 @@ shaped_tensor(kw_scope *s, kw_dtype dtype, kw_ints sizes, const int64_t *strides
     tensor *t = take_block(s);
     if (unlikely(!t)) return NULL;
     clear_tensor(t, s->thread);
+    t->shared.flags = 0;
     t->shared.storage = NULL;
     t->shared.sizes = t->dims;
-    int64_t *dims = push(s, kw_pointing(KW_TAG_TENSOR, t, AT_HOME)) ? dims_for(s, t, sizes.n) : NULL;
+    int64_t *dims = push(s, home_entry(t)) ? dims_for(s, t, sizes.n) : NULL;
     if (unlikely(!dims)) return NULL;
 
     int64_t dense = 1;    /* The contiguous stride of the dimension at hand. */
@@ -125,7 +123,14 @@ shaped_tensor(kw_scope *s, kw_dtype dtype, kw_ints sizes, const int64_t *strides
         overflow |= __builtin_mul_overflow(dense, size, &dense);
     }
     overflow |= __builtin_mul_overflow(end + 1, (int64_t)kw_dtype_size(dtype), &end);
-    set_geometry(t, dtype, (kw_ints){dims, sizes.n}, offset, empty ? 0 : dense, contiguous || empty);
+    t->shared = (kw_tensor){.sizes = dims,
+                            .strides = dims + sizes.n,
+                            .offset = offset,
+                            .numel = empty ? 0 : dense,
+                            .dtype = dtype,
+                            .layout = KW_STRIDED,
+                            .dim = (int32_t)sizes.n,
+                            .flags = contiguous || empty ? KW_IS_CONTIGUOUS : 0};
     *bytes = empty ? 0 : end;
     if (likely(signs >= 0 && !overflow && end > 0)) return t;
     refuse_geometry(s, dtype, sizes, strides, offset);
@@ -143,16 +148,24 @@ static inline kw_tensor *place(kw_thread *thread, tensor *t, kw_storage *memory,
     return &t->shared;
 }
 
-/* The device is the storage's. Reading it back from one that was just made would stall the processor. */
-static inline kw_tensor *place_dense(kw_thread *thread, tensor *t, kw_storage *memory, kw_device device) {
-    int b = backend_of(device.key);
-    if (device.key == keys.host.key && memory->memory) t->shared.flags |= KW_IS_HOST;
-    return place(thread, t, memory, device, DENSE_BIT | backend_bit(b), LOAD(keys.backends[b].carried));
+static inline void mark_dense(const kw_thread *thread, tensor *t, kw_device device, uint32_t flags) {
+    const dense_marks *marks = backend_row(device)->marks + thread->switches[INFERENCE];
+    memcpy(&t->shared.device, &device,
+           sizeof device); /* As one word: to read two stores as one stalls the processor. */
+    t->shared.flags = flags | PEEK(marks->flags);
+    t->shared.keys = PEEK(marks->keys);
+}
+
+/* Gives a new tensor one reference to `memory` that the caller has. */
+static kw_tensor *place_dense(const kw_thread *thread, tensor *t, kw_storage *memory) {
+    t->shared.storage = memory;
+    mark_dense(thread, t, memory->device, t->shared.flags);
+    if (!memory->memory) t->shared.flags &= ~KW_IS_HOST;
+    return &t->shared;
 }
 
 static inline bool holds(kw_device device, kw_dtype dtype) {
-    uint64_t dtypes = keys.backends[backend_of(device.key)].runtime.dtypes;
-    return kw_dtype_exists(dtype) && (dtypes == 0 || dtypes >> dtype & 1);
+    return (unsigned)dtype < KW_MAX_DTYPES && backend_row(device)->dtypes >> dtype & 1;
 }
 
 static COLD const char *narrowing_advice(kw_scope *s, kw_device device, kw_dtype dtype) {
@@ -188,8 +201,35 @@ static __attribute__((noinline)) kw_tensor *any_new_tensor(kw_scope *s, kw_devic
     } else {
         prepare_storage(s, &memory->shared, dtype);
     }
-    place_dense(s->thread, t, &memory->shared, device);
+    place_dense(s->thread, t, &memory->shared);
     return kw_ok(s) ? &t->shared : kw_placeholder();
+}
+
+/* Writes sizes and contiguous strides into a block that may still be spare. False if the sizes are many, empty, huge
+ * or wrong. */
+static inline bool lay_out_contiguously(tensor *t, kw_ints sizes) {
+    if (unlikely((uint64_t)sizes.n > INLINE_DIMS)) return false;
+    int64_t *strides = t->dims + sizes.n;
+    t->shared.sizes = t->dims;
+    t->shared.strides = strides;
+    t->shared.dim = (int32_t)sizes.n;
+    int64_t numel = 1;
+    for (int64_t d = sizes.n - 1; d >= 0; d--) {
+        int64_t size = sizes.at[d];
+        t->dims[d] = size;
+        strides[d] = numel;
+        if (unlikely(size <= 0 || __builtin_mul_overflow(numel, size, &numel))) return false;
+    }
+    t->shared.numel = numel;
+    return likely(numel >> 56 == 0);
+}
+
+/* Makes the first spare block a tensor of the scope's. */
+static inline tensor *take_spare_tensor(kw_thread *thread) {
+    tensor *t = take_spare_block(thread);
+    put(thread, home_entry(t));
+    clear_tensor(t, thread);
+    return t;
 }
 
 static __attribute__((noinline)) kw_tensor *with_memory(kw_scope *s, tensor *t) {
@@ -197,41 +237,27 @@ static __attribute__((noinline)) kw_tensor *with_memory(kw_scope *s, tensor *t) 
     return kw_ok(s) ? &t->shared : kw_placeholder();
 }
 
-/* Writes sizes and contiguous strides into a block that may still be spare. Returns the number of elements, or 0 if
- * the sizes are many, empty, huge or wrong. */
-static inline int64_t lay_out_contiguously(tensor *t, kw_ints sizes) {
-    if (unlikely((uint64_t)sizes.n > INLINE_DIMS)) return 0;
-    int64_t numel = 1;
-    for (int64_t d = sizes.n - 1; d >= 0; d--) {
-        t->dims[d] = sizes.at[d];
-        t->dims[sizes.n + d] = numel;
-        if (unlikely(sizes.at[d] <= 0 || __builtin_mul_overflow(numel, sizes.at[d], &numel) || numel >> 56)) return 0;
-    }
-    return numel;
-}
-
 /* Most new tensors are contiguous, not empty, of few dimensions, and find two blocks and a stack entry waiting.
- * Then nothing but the memory can fail, and making one is a run of stores. */
+ * Then nothing but the memory can fail, and making one is a run of stores. Each argument goes into the block as soon as
+ * it is checked, which leaves registers for the rest. */
 kw_tensor *kw_tensor_new(kw_scope *s, kw_device device, kw_dtype dtype, kw_ints sizes, const int64_t *strides) {
-    kw_thread *thread = s->thread;
-    block *first = thread->spare;
-    if (unlikely(!kw_ok(s) || strides || !first || !first->next || thread->top == thread->capacity ||
-                 !is_ready(device) || !holds(device, dtype))) {
+    tensor *t = (tensor *)s->thread->spare;
+    if (unlikely(strides || !kw_ok(s) || !t || !is_ready(device) || !holds(device, dtype))) {
         return any_new_tensor(s, device, dtype, sizes, strides);
     }
-    tensor *t = (tensor *)first;
-    int64_t numel = lay_out_contiguously(t, sizes);
-    if (unlikely(numel == 0)) return any_new_tensor(s, device, dtype, sizes, NULL);
-    storage *memory = (storage *)first->next;
-    thread->spare = first->next->next;
-    thread->spare_room += 2;
-    thread->stack[thread->top++] = kw_pointing(KW_TAG_TENSOR, t, AT_HOME);
-    clear_storage(memory, device, numel * kw_dtype_size(dtype));
-    clear_tensor(t, thread);
-    set_geometry(t, dtype, (kw_ints){t->dims, sizes.n}, 0, numel, true);
-    if (device.key == keys.host.key) t->shared.flags |= KW_IS_HOST;
-    place_dense(thread, t, &memory->shared, device);
-    if (device.key != keys.host.key || memory->shared.bytes > INLINE_BYTES) return with_memory(s, t);
+    mark_dense(s->thread, t, device, KW_IS_CONTIGUOUS);
+    t->shared.dtype = dtype;
+    t->shared.layout = KW_STRIDED;
+    t->shared.offset = 0;
+    if (unlikely(!lay_out_contiguously(t, sizes) || !s->thread->spare->next || !has_room(s->thread))) {
+        return any_new_tensor(s, t->shared.device, t->shared.dtype, sizes, NULL);
+    }
+    take_spare_tensor(s->thread);
+    storage *memory = take_spare_block(s->thread);
+    size_t bytes = t->shared.numel * kw_dtype_size(t->shared.dtype);
+    clear_storage(memory, t->shared.device, bytes);
+    t->shared.storage = &memory->shared;
+    if (!(t->shared.flags & KW_IS_HOST) || bytes > INLINE_BYTES) return with_memory(s, t);
     memory->shared.memory = memory->small;
     return &t->shared;
 }
@@ -250,7 +276,7 @@ kw_tensor *kw_tensor_on(kw_scope *s, kw_storage *memory, kw_dtype dtype, kw_ints
     tensor *t =
         KW_CHECK(s, memory, "no storage was given") ? shaped_tensor(s, dtype, sizes, strides, offset, &bytes) : NULL;
     if (!t || !check_fits(s, &t->shared, bytes, memory) || !prepare_storage(s, memory, dtype)) return kw_placeholder();
-    return place_dense(s->thread, t, kw_object_retain(memory), memory->device);
+    return place_dense(s->thread, t, kw_object_retain(memory));
 }
 
 static bool check_reinterpretable(kw_scope *s, const kw_tensor *base, kw_dtype dtype) {
@@ -261,13 +287,13 @@ static bool check_reinterpretable(kw_scope *s, const kw_tensor *base, kw_dtype d
     return false;
 }
 
-static inline kw_tensor *share_storage(tensor *t, const kw_tensor *base) {
-    add_reference(&base->storage->object.refs);
+static inline kw_tensor *share_storage(tensor *t, const kw_tensor *base, uint32_t flags) {
     t->shared.storage = base->storage;
     t->shared.keys = base->keys;
     t->shared.device = base->device;
     t->shared.layout = base->layout;
-    t->shared.flags |= base->flags & (KW_IS_HOST | KW_IS_INFERENCE);
+    t->shared.flags = flags | (base->flags & (KW_IS_HOST | KW_IS_INFERENCE));
+    add_reference(&base->storage->object.refs);
     return &t->shared;
 }
 
@@ -277,25 +303,23 @@ static __attribute__((noinline)) kw_tensor *any_view(kw_scope *s, const kw_tenso
     tensor *t = kw_ok(s) ? shaped_tensor(s, dtype, sizes, strides, offset, &bytes) : NULL;
     if (unlikely(!t) || !check_fits(s, &t->shared, bytes, base->storage)) return kw_placeholder();
     if (unlikely(dtype != base->dtype) && !check_reinterpretable(s, base, dtype)) return kw_placeholder();
-    return share_storage(t, base);
+    return share_storage(t, base, t->shared.flags);
 }
 
 /* The usual view gives a contiguous tensor other sizes, so it fits the storage as that does. */
 kw_tensor *kw_tensor_view(kw_scope *s, const kw_tensor *base, kw_dtype dtype, kw_ints sizes, const int64_t *strides,
                           int64_t offset) {
-    kw_thread *thread = s->thread;
-    tensor *t = (tensor *)thread->spare;
-    if (unlikely(!kw_ok(s) || strides || !t || thread->top == thread->capacity || dtype != base->dtype ||
-                 offset != base->offset || !kw_is_contiguous(base) || base->numel == 0 ||
-                 lay_out_contiguously(t, sizes) != base->numel)) {
+    tensor *t = (tensor *)s->thread->spare;
+    if (strides || unlikely(!kw_ok(s) || !t || !has_room(s->thread) || dtype != base->dtype || offset != base->offset ||
+                            !kw_is_contiguous(base))) {
         return any_view(s, base, dtype, sizes, strides, offset);
     }
-    thread->spare = thread->spare->next;
-    thread->spare_room++;
-    thread->stack[thread->top++] = kw_pointing(KW_TAG_TENSOR, t, AT_HOME);
-    clear_tensor(t, thread);
-    set_geometry(t, dtype, (kw_ints){t->dims, sizes.n}, offset, base->numel, true);
-    return share_storage(t, base);
+    t->shared.dtype = dtype;
+    t->shared.offset = offset;
+    if (unlikely(!lay_out_contiguously(t, sizes) || t->shared.numel != base->numel)) {
+        return any_view(s, base, base->dtype, sizes, NULL, base->offset);
+    }
+    return share_storage(take_spare_tensor(s->thread), base, KW_IS_CONTIGUOUS);
 }
 
 kw_tensor *kw_tensor_from(kw_scope *s, const void *data, kw_dtype dtype, kw_ints sizes) {
@@ -378,9 +402,9 @@ void kw_tensor_set_flag(kw_tensor *t, uint32_t flag, bool present) {
 void kw_tensor_set_base(kw_tensor *t, const kw_tensor *base) {
     if (t == &placeholder.shared) return;
     kw_tensor *before = kw_tensor_base(t);
-    ((tensor *)t)->base = kw_retain(base);
     t->flags = base ? t->flags | KW_IS_VIEW : t->flags & ~KW_IS_VIEW;
-    kw_release(before);
+    ((tensor *)t)->base = kw_retain(base);
+    if (unlikely(before)) kw_release(before);
 }
 
 kw_tensor *kw_tensor_base(const kw_tensor *t) {
