@@ -55,6 +55,21 @@ Test(threads, passes_through_shared_nodes_and_leaves_lose_nothing) {
     EXPECT_NUMBERS(kw_tensor_grad(s, x), 2 * N_WORKERS * N_TURNS, 4 * N_WORKERS * N_TURNS);
 }
 
+static kw_tensor *square_from_worker;
+
+static bool square(kw_scope *in, kw_tensor *t) {
+    square_from_worker = kw_retain(kw_mul(in, t, t));
+    return true;
+}
+
+Test(threads, a_graph_that_goes_to_a_worker_and_back_runs_in_order) {
+    kw_tensor *x = LEAF(1, 2);
+    run_workers(1, square, x);
+    kw_tensor *y = kw_adopt(s, square_from_worker);
+    kw_tensor *z = kw_add(s, kw_mul(s, y, y), y);
+    EXPECT_NUMBERS(gradient_of(z, x), 6, 36); /* 4 x^3 + 2 x */
+}
+
 static bool records_nothing(kw_scope *in, kw_tensor *t) {
     return !kw_requires_grad(in, kw_exp(in, t));
 }

@@ -3,6 +3,7 @@
 #include <keyway/inspect.h>
 #include <keyway/meta.h>
 #include <keyway/shapes.h>
+#include <pthread.h>
 
 TestSuite(meta, .init = start_runtime, .fini = close_scope);
 
@@ -179,6 +180,33 @@ Test(meta, counts_live_and_peak_bytes) {
     cr_expect_eq(kw_meta_memory(s).peak, 2 * terabyte);
     kw_meta_reset_peak(s);
     cr_expect_eq(kw_meta_memory(s).peak, terabyte);
+}
+
+static void *keep_600_bytes(void *unused) {
+    (void)unused;
+    kw_scope in = kw_scope_open();
+    kw_tensor *kept = kw_retain(kw_tensor_new(&in, kw_parse_device(&in, "meta"), KW_UINT8, KW_INTS(600), NULL));
+    kw_scope_close(&in);
+    return kept;
+}
+
+static kw_tensor *made_by_a_worker(void) {
+    pthread_t worker;
+    void *made;
+    cr_assert_eq(pthread_create(&worker, NULL, keep_600_bytes, NULL), 0);
+    pthread_join(worker, &made);
+    return kw_adopt(s, made);
+}
+
+Test(meta, the_peak_is_of_all_threads_together) {
+    kw_drop(s, ones_on(meta(), KW_UINT8, KW_INTS(1000)));
+    kw_tensor *first = made_by_a_worker();
+    cr_expect_eq(kw_meta_memory(s).peak, 1000, "the worker has room below the peak");
+    made_by_a_worker();
+    kw_drop(s, first);
+    ones_on(meta(), KW_UINT8, KW_INTS(500));
+    cr_expect_eq(kw_meta_memory(s).live, 1100);
+    cr_expect_eq(kw_meta_memory(s).peak, 1200);
 }
 
 static void seven_rows(kw_call *c) {

@@ -53,14 +53,6 @@ static void make(kw_call *c) {
     if (value.tag != KW_TAG_NONE && !c->shape_only) fill_with(s, result, value);
 }
 
-/* The plainest call of all has a short way of its own. */
-static void empty(kw_call *c) {
-    if (kw_arg_given(c, 5)) return make(c);
-    kw_dtype dtype = kw_arg_given(c, 1) ? kw_arg_dtype(c, 1) : KW_FLOAT32;
-    kw_scope *s = kw_call_scope(c);
-    kw_return(c, kw_tensor_new(s, kw_resolve_device(s, kw_arg_device(c, 3)), dtype, kw_arg_ints(c, 0), NULL));
-}
-
 static void efficient_zeros(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     kw_device device = kw_call_device(c);
@@ -112,7 +104,7 @@ static void fill_from_tensor(kw_call *c) {
 #define OF(number) .constant = {.tag = KW_TAG_INT, .i = (number)}
 
 /* clang-format off */
-ATEN_RULES(LOWERED("empty.memory_format", empty, &(const form){.size = true}),
+ATEN_RULES(FACTORY("empty.memory_format", .size = true),
            FACTORY("zeros", .size = true, OF(0)),
            FACTORY("ones", .size = true, OF(1)),
            FACTORY("full", .size = true, .value = true),

@@ -19,11 +19,15 @@ extern const pointwise_row pointwise_rows[] __attribute__((visibility("hidden"))
 /* What a call will compute. It starts as the row says, with the leading arguments for operands. */
 typedef struct pointwise_plan {
     kw_expression expression;
-    kw_value operands[KW_MAX_OPERANDS];
-    kw_values inputs; /* The tensors among these give the result its sizes and strides. */
+    const kw_value *operands; /* The arguments themselves, until one is replaced. */
+    kw_values inputs;         /* The tensors among these give the result its sizes and strides. */
+    const kw_tensor *model;   /* What all the inputs are like, or NULL. Whoever adds an input clears it. */
     kw_dtype common;
     bool contiguous; /* The result is, whatever the inputs' strides. */
+    kw_value replaced[KW_MAX_OPERANDS];
 } pointwise_plan;
+
+void pointwise_replace(const kw_call *c, pointwise_plan *plan, int i, kw_value operand);
 
 /* Makes the checks that are an operator's own, and changes the plan where its arguments call for that. */
 typedef void pointwise_refinement(kw_call *c, pointwise_plan *plan);

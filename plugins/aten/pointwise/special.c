@@ -18,21 +18,22 @@ static bool check_same_dtype(kw_scope *s, const kw_tensor *a, const kw_tensor *b
                     kw_dtype_name(b->dtype));
 }
 
-static void use_constant(pointwise_plan *plan, kw_value number) {
+static void use_constant(const kw_call *c, pointwise_plan *plan, kw_value number) {
     plan->expression = KW_EXPR_COPY;
-    plan->operands[0] = number;
+    pointwise_replace(c, plan, 0, number);
 }
 
 /* Whether alpha can be left out. A complex 1 cannot: multiplying by it turns an infinity's other part to NaN. */
-static bool check_alpha(kw_scope *s, const pointwise_plan *plan) {
-    kw_value alpha = plan->operands[2];
+static inline bool check_alpha(kw_scope *s, const pointwise_plan *plan) {
+    const kw_value *alpha = &plan->operands[2];
     kw_kind kind = kw_dtype_kind(plan->common);
-    bool suits = alpha.tag == KW_TAG_INT || (alpha.tag == KW_TAG_BOOL && kind == KW_KIND_BOOL) ||
-                 (alpha.tag == KW_TAG_FLOAT && kind >= KW_KIND_FLOAT) ||
-                 (alpha.tag == KW_TAG_COMPLEX && kind == KW_KIND_COMPLEX);
-    return KW_CHECK(s, suits, "alpha %s is of the wrong kind for a result of dtype %s", kw_value_text(s, alpha),
+    if (alpha->tag == KW_TAG_INT) return alpha->i == 1 && kind != KW_KIND_COMPLEX;
+    bool suits = (alpha->tag == KW_TAG_BOOL && kind == KW_KIND_BOOL) ||
+                 (alpha->tag == KW_TAG_FLOAT && kind >= KW_KIND_FLOAT) ||
+                 (alpha->tag == KW_TAG_COMPLEX && kind == KW_KIND_COMPLEX);
+    return KW_CHECK(s, suits, "alpha %s is of the wrong kind for a result of dtype %s", kw_value_text(s, *alpha),
                     kw_dtype_name(plan->common)) &&
-           kind != KW_KIND_COMPLEX && equals(alpha, 1);
+           kind != KW_KIND_COMPLEX && equals(*alpha, 1);
 }
 
 static void add(kw_call *c, pointwise_plan *plan) {
@@ -55,14 +56,14 @@ static void sub(kw_call *c, pointwise_plan *plan) {
     } else if (check_alpha(s, plan)) {
         plan->expression = KW_EXPR_SUB;
     } else {
-        plan->operands[2] = negated(s, plan->operands[2]);
+        pointwise_replace(c, plan, 2, negated(s, plan->operands[2]));
         aten_check_fits(s, plan->operands[2], plan->common);
     }
 }
 
 static void rsub(kw_call *c, pointwise_plan *plan) {
-    plan->operands[0] = c->args[1];
-    plan->operands[1] = c->args[0];
+    pointwise_replace(c, plan, 0, c->args[1]);
+    pointwise_replace(c, plan, 1, c->args[0]);
     plan->inputs.at = plan->operands;
     sub(c, plan);
 }
@@ -94,10 +95,12 @@ static void lerp(kw_call *c, pointwise_plan *plan) {
     if (!weight) return;
     if (weight->dim > 0) check_same_dtype(s, self, weight, "self and weight");
     plan->inputs.n = 3;
+    plan->model = NULL;
     plan->common = kw_result_type(plan->inputs);
 }
 
-static void power_of_tensor(kw_scope *s, pointwise_plan *plan, kw_value exponent) {
+static void power_of_tensor(kw_call *c, pointwise_plan *plan, kw_value exponent) {
+    kw_scope *s = kw_call_scope(c);
     static const struct {
         double exponent;
         kw_expression expression;
@@ -108,7 +111,7 @@ static void power_of_tensor(kw_scope *s, pointwise_plan *plan, kw_value exponent
         !aten_check_fits(s, exponent, plan->common)) {
         return;
     }
-    if (equals(exponent, 0)) use_constant(plan, kw_int(1));
+    if (equals(exponent, 0)) use_constant(c, plan, kw_int(1));
     /* PyTorch takes no roots in float16, which shows at minus infinity. */
     if (plan->common == KW_FLOAT16 && fabs(kw_as_float(exponent)) == 0.5) return;
     for (int64_t i = 0; i < KW_COUNT(shortcuts); i++) {
@@ -117,10 +120,10 @@ static void power_of_tensor(kw_scope *s, pointwise_plan *plan, kw_value exponent
 }
 
 static void power(kw_call *c, pointwise_plan *plan) {
-    if (kw_is_number(c->args[1])) power_of_tensor(kw_call_scope(c), plan, c->args[1]);
+    if (kw_is_number(c->args[1])) power_of_tensor(c, plan, c->args[1]);
     if (!kw_is_number(c->args[0])) return;
     plan->contiguous = true;
-    if (equals(c->args[0], 1)) use_constant(plan, kw_int(1));
+    if (equals(c->args[0], 1)) use_constant(c, plan, kw_int(1));
 }
 
 static void check_bound(kw_call *c, pointwise_plan *plan) {
@@ -137,7 +140,7 @@ static void clamp(kw_call *c, pointwise_plan *plan) {
     if (!has_max) plan->expression = KW_EXPR_MAXIMUM;
     if (!has_min) {
         plan->expression = KW_EXPR_MINIMUM;
-        plan->operands[1] = c->args[2];
+        pointwise_replace(c, plan, 1, c->args[2]);
     }
     check_bound(c, plan);
     if (kw_is_number(c->args[2])) aten_check_fits(s, c->args[2], plan->common);
@@ -171,11 +174,12 @@ static void masked_fill(kw_call *c, pointwise_plan *plan) {
         return;
     }
     kw_value value = held && (held->flags & KW_IS_HOST) ? kw_load_element(s, held->dtype, kw_data(held)) : c->args[2];
-    *plan = (pointwise_plan){KW_EXPR_WHERE,
-                             {c->args[1], value, c->args[0]},
+    *plan = (pointwise_plan){.expression = KW_EXPR_WHERE,
+                             .operands = plan->replaced,
                              .inputs = {c->args, kw_is_number(value) ? 2 : 3},
                              .common = kw_arg_tensor(c, 0)->dtype,
-                             .contiguous = true};
+                             .contiguous = true,
+                             .replaced = {c->args[1], value, c->args[0]}};
     if (kw_is_number(value)) aten_check_fits(s, value, plan->common);
 }
 
@@ -202,9 +206,9 @@ static void bitwise_not(kw_call *c, pointwise_plan *plan) {
 
 static void nan_to_num(kw_call *c, pointwise_plan *plan) {
     if (!kw_is_inexact(plan->common)) plan->expression = KW_EXPR_COPY;
-    if (!kw_arg_given(c, 1)) plan->operands[1] = kw_float(0);
-    if (!kw_arg_given(c, 2)) plan->operands[2] = kw_float(aten_largest_float(plan->common));
-    if (!kw_arg_given(c, 3)) plan->operands[3] = kw_float(-aten_largest_float(plan->common));
+    if (!kw_arg_given(c, 1)) pointwise_replace(c, plan, 1, kw_float(0));
+    if (!kw_arg_given(c, 2)) pointwise_replace(c, plan, 2, kw_float(aten_largest_float(plan->common)));
+    if (!kw_arg_given(c, 3)) pointwise_replace(c, plan, 3, kw_float(-aten_largest_float(plan->common)));
 }
 
 static void log_sigmoid(kw_call *c, pointwise_plan *plan) {
@@ -215,8 +219,8 @@ static void log_sigmoid(kw_call *c, pointwise_plan *plan) {
 /* The parameters are the bounds to clamp to. */
 static void logit(kw_call *c, pointwise_plan *plan) {
     double eps = kw_arg_given(c, 1) && kw_arg_float(c, 1) >= 0 ? kw_arg_float(c, 1) : -INFINITY;
-    plan->operands[1] = kw_float(eps);
-    plan->operands[2] = kw_float(1 - eps);
+    pointwise_replace(c, plan, 1, kw_float(eps));
+    pointwise_replace(c, plan, 2, kw_float(1 - eps));
 }
 
 static void gelu(kw_call *c, pointwise_plan *plan) {
@@ -230,6 +234,7 @@ static void gelu(kw_call *c, pointwise_plan *plan) {
 
 /* Its strides follow self, and not the gradient. */
 static void threshold_backward(kw_call *c, pointwise_plan *plan) {
+    if (plan->model) return;
     kw_value reversed = kw_hold(kw_call_scope(c), kw_list_value(KW_VALUES(c->args[1], c->args[0])));
     plan->inputs = (kw_values){reversed.list, reversed.n};
 }

@@ -3,22 +3,25 @@
 #include "make.h"
 #include <keyway/ops.h>
 
+static __attribute__((cold, noinline)) bool refuse_shape(kw_scope *s, kw_ints wanted, int64_t numel) {
+    kw_fail(s, KW_INVALID, "the shape %s is invalid for %" PRId64 " elements", kw_ints_text(s, wanted), numel);
+    return false;
+}
+
 /* Copies `wanted` to `sizes`, with a -1 replaced by whatever makes `numel` elements. */
-static inline __attribute__((always_inline)) bool infer_sizes(kw_scope *s, kw_ints wanted, int64_t numel,
-                                                              int64_t *sizes) {
+static bool infer_sizes(kw_scope *s, kw_ints wanted, int64_t numel, int64_t *sizes) {
     if (!check_rank_fits(s, wanted.n)) return false;
     int64_t known = 1;
     int64_t open = -1;
-    bool valid = true;
     for (int64_t d = 0; d < wanted.n; d++) {
         sizes[d] = wanted.at[d];
         if (sizes[d] == -1 && open < 0) {
             open = d;
-        } else {
-            valid &= sizes[d] >= 0 && !__builtin_mul_overflow(known, sizes[d], &known);
+        } else if (sizes[d] < 0 || __builtin_mul_overflow(known, sizes[d], &known)) {
+            return refuse_shape(s, wanted, numel);
         }
     }
-    if (valid && open >= 0) {
+    if (open >= 0) {
         if (!KW_CHECK(s, known > 0 || numel > 0, "the -1 in the shape %s could be any size, as there are 0 elements",
                       kw_ints_text(s, wanted))) {
             return false;
@@ -26,8 +29,16 @@ static inline __attribute__((always_inline)) bool infer_sizes(kw_scope *s, kw_in
         sizes[open] = known > 0 ? numel / known : 0;
         known *= sizes[open];
     }
-    return KW_CHECK(s, valid && known == numel, "the shape %s is invalid for %" PRId64 " elements",
-                    kw_ints_text(s, wanted), numel);
+    return known == numel || refuse_shape(s, wanted, numel);
+}
+
+/* Whether the sizes are all stated, and make `numel` elements. */
+static inline bool is_exact_shape(kw_ints sizes, int64_t numel) {
+    int64_t product = 1;
+    for (int64_t d = 0; d < sizes.n; d++) {
+        if (sizes.at[d] < 0 || __builtin_mul_overflow(product, sizes.at[d], &product)) return false;
+    }
+    return product == numel;
 }
 
 static void strides_without_elements(const kw_tensor *t, geometry *g) {
@@ -61,7 +72,12 @@ static inline bool find_strides(const kw_tensor *t, geometry *g) {
     return true;
 }
 
-static void view(kw_call *c) {
+/* Whether every view of `t` has contiguous strides, in its dimensions of size 1 too. */
+static inline bool is_one_run(const kw_tensor *t) {
+    return kw_is_contiguous(t) && t->numel > 1 && t->strides[t->dim - 1] == 1;
+}
+
+static __attribute__((noinline)) void view_with_inferred_geometry(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     const kw_tensor *self = kw_arg_tensor(c, 0);
     kw_ints wanted = kw_arg_ints(c, 1);
@@ -69,7 +85,7 @@ static void view(kw_call *c) {
     g.dim = wanted.n;
     g.offset = self->offset;
     if (!infer_sizes(s, wanted, self->numel, g.sizes)) return;
-    if (kw_is_contiguous(self) && self->numel > 1 && self->strides[self->dim - 1] == 1) {
+    if (is_one_run(self)) {
         return kw_return(c, kw_tensor_view(s, self, self->dtype, (kw_ints){g.sizes, g.dim}, NULL, g.offset));
     }
     if (!KW_CHECK(s, find_strides(self, &g), "%s with the strides %s cannot be viewed as %s; use reshape, which copies",
@@ -77,6 +93,13 @@ static void view(kw_call *c) {
         return;
     }
     return_view(c, &g);
+}
+
+static void view(kw_call *c) {
+    const kw_tensor *self = kw_arg_tensor(c, 0);
+    kw_ints wanted = kw_arg_ints(c, 1);
+    if (!is_one_run(self) || !is_exact_shape(wanted, self->numel)) return view_with_inferred_geometry(c);
+    kw_return(c, kw_tensor_view(kw_call_scope(c), self, self->dtype, wanted, NULL, self->offset));
 }
 
 static void reshape(kw_call *c) {

@@ -1,26 +1,66 @@
+/* Memory that is only counted. The peak is what is live plus what is spare, and the spare bytes lie in purses that
+ * threads seldom share. A thread pays from its own, so below the peak threads do not meet. */
 #include "memory.h"
 
+#include <pthread.h>
 #include <stdatomic.h>
 
-static _Atomic int64_t live, peak;
+enum { PURSE_BITS = 6, N_PURSES = 1 << PURSE_BITS };
+
+typedef struct purse {
+    _Alignas(128) _Atomic int64_t spare;
+} purse;
+
+static purse purses[N_PURSES];
+static int64_t peak;
+static pthread_mutex_t peak_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void lock_peak(void) {
+    pthread_mutex_lock(&peak_lock);
+}
+
+static void unlock_peak(void) {
+    pthread_mutex_unlock(&peak_lock);
+}
+
+/* Moves all that is spare into one purse, and raises the peak by any debt. The caller holds the lock. */
+static int64_t gather_into(purse *own) {
+    int64_t spare = 0;
+    for (int i = 0; i < N_PURSES; i++) {
+        if (purses[i].spare != 0) spare += atomic_exchange(&purses[i].spare, 0);
+    }
+    if (spare < 0) {
+        peak -= spare;
+        return 0;
+    }
+    own->spare += spare;
+    return spare;
+}
+
+static __attribute__((noinline)) purse *pay_debt(purse *own) {
+    lock_peak();
+    gather_into(own);
+    unlock_peak();
+    return own;
+}
 
 static int32_t count(kw_scope *s) {
     (void)s;
+    pthread_atfork(lock_peak, unlock_peak, unlock_peak);
     return 1;
 }
 
-/* Any handle but NULL will do, as nothing looks into it. */
+/* The handle is the purse that paid. */
 static void *allocate(kw_scope *s, int32_t index, size_t bytes) {
-    (void)s, (void)index;
-    int64_t now = atomic_fetch_add_explicit(&live, (int64_t)bytes, memory_order_relaxed) + (int64_t)bytes;
-    int64_t highest = atomic_load_explicit(&peak, memory_order_relaxed);
-    while (now > highest && !atomic_compare_exchange_weak(&peak, &highest, now)) continue;
-    return (void *)&live;
+    (void)index;
+    const uint64_t golden_ratio = 0x9e3779b97f4a7c15;
+    purse *own = &purses[(uintptr_t)s->thread * golden_ratio >> (64 - PURSE_BITS)];
+    return atomic_fetch_sub(&own->spare, (int64_t)bytes) >= (int64_t)bytes ? own : pay_debt(own);
 }
 
 static void release(int32_t index, void *memory, size_t bytes) {
-    (void)index, (void)memory;
-    atomic_fetch_sub_explicit(&live, (int64_t)bytes, memory_order_relaxed);
+    (void)index;
+    ((purse *)memory)->spare += (int64_t)bytes;
 }
 
 static void copy(kw_scope *s, kw_place to, kw_place from, size_t bytes) {
@@ -29,11 +69,19 @@ static void copy(kw_scope *s, kw_place to, kw_place from, size_t bytes) {
 }
 
 static kw_meta_usage usage(void) {
-    return (kw_meta_usage){live, peak};
+    lock_peak();
+    int64_t spare = gather_into(purses);
+    kw_meta_usage now = {peak - spare, peak};
+    unlock_peak();
+    return now;
 }
 
 static void reset_peak(void) {
-    peak = live;
+    lock_peak();
+    int64_t spare = gather_into(purses);
+    purses->spare -= spare;
+    peak -= spare;
+    unlock_peak();
 }
 
 const kw_backend meta_runtime = {sizeof(kw_backend),   "meta",          "Meta",      .count = count,

@@ -129,14 +129,22 @@ static inline uint32_t keep_shape(node *n, operand *to, const kw_tensor *t, uint
     return at;
 }
 
+/* A number that no other node has, above `floor`, which some node has. A thread takes them in batches, so that
+ * threads seldom write to one counter. */
+static uint64_t next_sequence(uint64_t floor) {
+    enum { BATCH = 1024 };
+    static uint64_t n_batches;
+    static _Thread_local uint64_t last;
+    if (last % BATCH == 0 || last < floor) last = __atomic_fetch_add(&n_batches, 1, __ATOMIC_RELAXED) * BATCH;
+    return ++last;
+}
+
 node *new_node(kw_scope *s, const node_spec *spec) {
-    static uint64_t last_sequence;
     int64_t n_operands = spec->inputs.n + spec->outputs.n + spec->n_others;
     size_t before_extents = sizeof(node) + n_operands * sizeof(operand) + packed_bytes(spec->values);
     size_t words = extent_words(spec->inputs, spec->keeps_strides) + extent_words(spec->outputs, false);
     node *n = kw_object_new(s, &node_type, before_extents + words * sizeof(int64_t));
     if (!n) return NULL;
-    n->sequence = __atomic_add_fetch(&last_sequence, 1, __ATOMIC_RELAXED);
     n->kind = spec->kind;
     n->n_inputs = spec->inputs.n;
     n->n_outputs = spec->outputs.n;
@@ -146,6 +154,7 @@ node *new_node(kw_scope *s, const node_spec *spec) {
 
     uint32_t at = before_extents / sizeof(int64_t);
     operand *next = n->operands;
+    uint64_t newest_source = 0;
     for (int64_t i = 0; i < spec->inputs.n; i++, next++) {
         const kw_tensor *t = spec->inputs.at[i];
         at = keep_shape(n, next, t, at, spec->keeps_strides);
@@ -153,7 +162,9 @@ node *new_node(kw_scope *s, const node_spec *spec) {
         edge history = history_of(t);
         next->source = kw_object_retain(history.from);
         next->output = history.output;
+        if (history.from && history.from->sequence > newest_source) newest_source = history.from->sequence;
     }
+    n->sequence = next_sequence(newest_source);
     for (int64_t i = 0; i < spec->outputs.n; i++) at = keep_shape(n, next++, spec->outputs.at[i], at, false);
     return n;
 }

@@ -10,7 +10,20 @@
 extern struct layer_names {
     kw_key autograd, inplace_or_view, autocast, conjugate, python, function_hooks, grad_wrapper;
     kw_slot history, view, grad;
-} layer;
+    kw_keyset watchers; /* The foreign keys that may see an alias being made. 0 until find_watchers. */
+} layer __attribute__((visibility("hidden")));
+
+/* These have no meaning until the runtime has started. */
+kw_keyset own_keys(void);
+kw_keyset foreign_keys(void); /* The functionalities other than Dense and this plugin's own. */
+kw_keyset find_watchers(void) __attribute__((cold));
+
+/* Whether no layer but this one knows the tensor or watches the thread, so that none need see an alias being made. */
+static inline bool is_plain(const kw_scope *s, const kw_tensor *t) {
+    kw_keyset present = kw_included(s) | t->keys;
+    if (present & (__atomic_load_n(&layer.watchers, __ATOMIC_RELAXED) ?: find_watchers())) return false;
+    return t->flags & KW_IS_HOST || kw_keyset_has(t->keys, t->device.key);
+}
 
 /* The head of an object that may be one of a million in a chain, and so is not released by recursion. */
 typedef struct chained {
@@ -101,9 +114,6 @@ void pack_values(kw_scope *s, kw_value *to, kw_values values);
 void release_packed(kw_values packed);
 
 /* saved.c */
-
-/* Whether no layer but this one knows the tensor or watches the thread, so that none need see an alias being made. */
-bool is_plain(const kw_scope *s, const kw_tensor *t);
 
 /* An alias of `t` that has no history and is no view of it. */
 kw_tensor *stand_in(kw_scope *s, kw_tensor *t);

@@ -103,7 +103,6 @@ static void complete_plan(plan *p) {
     p->functional = p->basis.counterpart ?: p->op;
     p->derivative = p->basis.registered ?: built_in_derivative(p->functional);
     p->has_decomposition = p->basis.rules && p->basis.rules->decomposition;
-    p->is_lowered = p->basis.rules && p->basis.rules->lowering && !p->schema->writes;
     p->functional_schema = kw_op_schema(p->functional);
     p->is_implicit = kw_op_has_tag(p->op, "implicit");
     p->is_inplace_view = kw_op_has_tag(p->op, "inplace_view");
@@ -111,6 +110,10 @@ static void complete_plan(plan *p) {
     read_schema(p);
     read_derivative(p);
     p->method = choose_method(p);
+    /* A composite's parts must be seen, as it is they that write and take views. A lowering hides its own. */
+    p->guard = p->is_implicit ? 0 : own_keys();
+    bool is_simple = p->basis.rules && p->basis.rules->lowering && !p->schema->writes && !p->other_args;
+    p->detours = is_simple ? foreign_keys() : UINT64_MAX;
     p->is_tracked_view = p->schema->is_view && p->method != PASSES && !p->is_implicit && p->single_args & 1 &&
                          p->schema->n_results == 1 && p->schema->args[0].alias;
 }

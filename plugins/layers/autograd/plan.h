@@ -35,7 +35,8 @@ typedef struct plan {
     const kw_schema *functional_schema;
     const kw_derivative *derivative; /* NULL if it has none. */
     bool has_decomposition;
-    bool is_lowered; /* It has a lowering, and writes nothing. */
+    kw_keyset guard;   /* What is excluded under it. */
+    kw_keyset detours; /* A call with one of these keys needs that guard even if it records nothing. */
     method method;
     bool is_implicit, is_inplace_view, is_detach, keeps_strides, saves_every_input;
     uint64_t single_args, other_args; /* A bit for each that is one tensor, or may hold several. */
@@ -65,6 +66,7 @@ static inline bool is_differentiable(const plan *p, kw_tensors results, int64_t 
 /* record.c and writes.c: the kernels of Autograd and ADInplaceOrView, whose data is the plan. */
 void autograd_kernel(kw_call *c);
 void inplace_or_view_kernel(kw_call *c);
+void view_kernel(kw_call *c); /* The same, for a tracked view that writes nothing. */
 
 /* The second, with `below` in place of the redispatch. */
 void track_call(kw_call *c, const plan *p, kw_kernel below);

@@ -22,6 +22,22 @@ static const kw_autograd_service service = {
 
 static const kw_formulas_service formulas_service = {sizeof formulas_service, record_call, has_formula, call_vjp};
 
+kw_keyset find_watchers(void) {
+    kw_keyset found = foreign_keys() & ~kw_keyset_of(layer.autocast);
+    __atomic_store_n(&layer.watchers, found, __ATOMIC_RELAXED);
+    return found;
+}
+
+kw_keyset own_keys(void) {
+    return kw_keyset_of(layer.autograd) | kw_keyset_of(layer.inplace_or_view);
+}
+
+kw_keyset foreign_keys(void) {
+    kw_key host = kw_host_device().key;
+    kw_keyset backends = kw_keyset_below(UINT64_MAX, host);
+    return ~(backends | kw_keyset_of(host) | own_keys());
+}
+
 static const char *label_of(const plan *p) {
     if (p->method == REFUSES) return "not with gradients";
     if (has_own_formula(p) || p->is_detach) return "formula";
@@ -39,6 +55,7 @@ static kw_choice choose_for_inplace_or_view(const kw_op *op, kw_key key, const v
     (void)key, (void)unused;
     const plan *p = plan_for(op);
     if (!p) return (kw_choice){0};
+    if (p->is_tracked_view && !p->written_args) return (kw_choice){view_kernel, p};
     bool has_work = p->is_tracked_view || (p->written_args && p->method != PASSES);
     return has_work ? (kw_choice){inplace_or_view_kernel, p} : (kw_choice){kw_fallthrough};
 }

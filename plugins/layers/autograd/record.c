@@ -1,8 +1,6 @@
 /* The Autograd kernel: passes a call down, and gives its results history. */
 #include "plan.h"
 
-#include <keyway/inspect.h>
-
 enum { FEW_TENSORS = 16 };
 
 /* The tensors in some values, lists flattened. A parameter that is one tensor has a place even if it is None. */
@@ -54,15 +52,8 @@ static bool views_need_history(kw_call *c, const plan *p) {
 }
 
 static inline void pass_down(kw_call *c, const plan *p, kw_kernel below) {
-    static kw_keyset known_own; /* Key sets have no meaning until the runtime has started. */
     if (below) return track_call(c, p, below);
-    kw_keyset own = __atomic_load_n(&known_own, __ATOMIC_RELAXED);
-    if (!own) {
-        own = kw_keyset_of(layer.autograd) | kw_keyset_of(layer.inplace_or_view);
-        __atomic_store_n(&known_own, own, __ATOMIC_RELAXED);
-    }
-    /* A composite's parts must be seen, as it is they that write and take views. */
-    kw_redispatch_with(c, NULL, p->is_implicit ? 0 : own);
+    kw_redispatch_with(c, NULL, p->guard);
 }
 
 static bool applies(const plan *p, reading r, const kw_value *args) {
@@ -248,31 +239,19 @@ static inline void serve(kw_call *c, const plan *p, kw_kernel below) {
     pass_down(c, p, below);
 }
 
-/* The functionalities other than Dense and this plugin's own. */
-static __attribute__((cold, noinline)) kw_keyset find_foreign_keys(kw_scope *s) {
-    const kw_key *keys;
-    kw_keyset found = 0;
-    for (int64_t i = kw_keys(s, &keys) - 1; i >= 0; i--) found |= kw_keyset_of(kw_key_on(keys[i], 0));
-    kw_keyset dense = kw_keyset_of(kw_key_on(kw_host_device().key, 0));
-    return found & ~(dense | kw_keyset_of(layer.autograd) | kw_keyset_of(layer.inplace_or_view));
-}
-
 static __attribute__((noinline)) void serve_with_redispatch(kw_call *c) {
     serve(c, c->data, NULL);
 }
 
 /* With nothing to record, a simple operator that goes straight to a dense backend needs no guard below it. */
 void autograd_kernel(kw_call *c) {
-    static kw_keyset known_foreign; /* Key sets have no meaning until the runtime has started. */
     const plan *p = c->data;
-    kw_keyset foreign = __atomic_load_n(&known_foreign, __ATOMIC_RELAXED);
-    if (!foreign) {
-        __atomic_store_n(&known_foreign, find_foreign_keys(&c->scope), __ATOMIC_RELAXED);
-        return serve_with_redispatch(c);
+    if (c->keys & p->detours) return serve_with_redispatch(c);
+    const kw_value *v = c->args;
+    for (uint64_t left = p->single_args; left; left >>= 1, v++) {
+        if (v->tag == KW_TAG_TENSOR && v->tensor->flags & (KW_REQUIRES_GRAD | KW_IS_VIEW))
+            return serve_with_redispatch(c);
     }
-    bool is_simple = p->is_lowered && !(c->keys & foreign) && !p->other_args;
-    if (!is_simple || flags_of(c->args, p->single_args, 0) & (KW_REQUIRES_GRAD | KW_IS_VIEW))
-        return serve_with_redispatch(c);
     kw_fallthrough(c);
 }
 

@@ -3,16 +3,6 @@
 
 #include <sched.h>
 
-bool is_plain(const kw_scope *s, const kw_tensor *t) {
-    static kw_keyset known_harmless; /* Key sets have no meaning until the runtime has started. */
-    kw_keyset harmless = __atomic_load_n(&known_harmless, __ATOMIC_RELAXED);
-    if (!harmless) {
-        harmless = kw_keyset_of(layer.autograd) | kw_keyset_of(layer.inplace_or_view) | kw_keyset_of(layer.autocast);
-        __atomic_store_n(&known_harmless, harmless, __ATOMIC_RELAXED);
-    }
-    return ((t->keys | kw_included(s)) & ~harmless) == kw_keyset_of(t->device.key);
-}
-
 static kw_tensor *plain_alias(kw_scope *s, const kw_tensor *t) {
     return kw_tensor_view(s, t, t->dtype, kw_sizes(t), t->strides, t->offset);
 }

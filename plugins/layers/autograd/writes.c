@@ -51,24 +51,19 @@ void track_call(kw_call *c, const plan *p, kw_kernel below) {
 }
 
 /* The usual view is of a plain tensor outside any graph, and needs nothing but to know its base. */
-static void track_one_view(kw_call *c, const plan *p) {
+void view_kernel(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
-    kw_tensor *self = kw_arg_tensor(c, 0);
     kw_redispatch(c);
     if (!kw_ok(s) || c->n_returned != 1) return;
+    const kw_tensor *self = kw_arg_tensor(c, 0);
     kw_tensor *t = c->results[0].tensor;
     bool is_usual = c->results[0].tag == KW_TAG_TENSOR && t != self && t->keys == self->keys &&
                     t->dtype == self->dtype && kw_is_inexact(t->dtype) &&
                     !(self->flags & (KW_IS_VIEW | KW_REQUIRES_GRAD | KW_IS_INFERENCE));
-    if (is_usual && kw_grad_enabled(s) && is_plain(s, self)) {
-        kw_tensor_set_base(t, self);
-    } else {
-        track_results(c, p);
-    }
+    if (__builtin_expect(is_usual && kw_grad_enabled(s) && is_plain(s, self), 1)) return kw_tensor_set_base(t, self);
+    track_results(c, c->data);
 }
 
 void inplace_or_view_kernel(kw_call *c) {
-    const plan *p = c->data;
-    if (p->is_tracked_view && !p->written_args && c->n_results == 1) return track_one_view(c, p);
-    track_call(c, p, kw_redispatch);
+    track_call(c, c->data, kw_redispatch);
 }

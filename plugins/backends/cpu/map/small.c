@@ -1,5 +1,5 @@
-/* Kernels for the commonest arithmetic. On small tensors, the generic rule and the call of prim::map would cost
- * more than the work, so these run the loop themselves where there is nothing to promote, broadcast or check. */
+/* Kernels for `empty` and the commonest arithmetic. On small tensors, the generic rule and the call of prim::map would
+ * cost more than the work, so these do it themselves where there is nothing to promote, broadcast or check. */
 #include "map.h"
 
 static bool is_plain(const kw_tensor *t) {
@@ -26,6 +26,14 @@ static void binary(kw_call *c) {
     cpu_loops_for(dtype)->run(*(const kw_expression *)c->data, kw_data(out), &operands, a->numel);
 }
 
-CPU_KERNELS({"aten::add.Tensor", binary, &(const kw_expression){KW_EXPR_ADD}},
+/* empty(size, dtype, layout, device, pin_memory, memory_format) */
+static void empty(kw_call *c) {
+    if (kw_arg_bool(c, 4) || kw_arg_given(c, 5)) return kw_decline(c);
+    kw_dtype dtype = kw_arg_given(c, 1) ? kw_arg_dtype(c, 1) : KW_FLOAT32;
+    kw_device device = kw_arg_given(c, 3) ? kw_arg_device(c, 3) : kw_host_device();
+    kw_return(c, kw_tensor_new(kw_call_scope(c), device, dtype, kw_arg_ints(c, 0), NULL));
+}
+
+CPU_KERNELS({"aten::empty.memory_format", empty}, {"aten::add.Tensor", binary, &(const kw_expression){KW_EXPR_ADD}},
             {"aten::sub.Tensor", binary, &(const kw_expression){KW_EXPR_SUB}},
             {"aten::mul.Tensor", binary, &(const kw_expression){KW_EXPR_MUL}});
