@@ -89,8 +89,8 @@ Test(reports, explain_assumes_the_aten_namespace) {
 }
 
 Test(reports, bench_prints_a_time_for_each_name) {
-    const char *line = output_of("bench calls", "");
-    kw_names names = KW_NAMES("noop\t", "noop_3_layers\t", "empty\t", "view\t", "add_1\t", "add_meta\t");
+    const char *line = output_of("bench calls --callers 2 --operators 10", "");
+    kw_names names = KW_NAMES("register\t", "noop\t", "noop_3_layers\t", "empty\t", "view\t", "add_1\t", "add_meta\t");
     for (int64_t i = 0; i < names.n; i++) {
         cr_assert(strstr(line, names.at[i]) == line, "expected %s, got %s", names.at[i], line);
         char *end;

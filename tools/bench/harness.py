@@ -35,6 +35,7 @@ class Bench:
     turns: int
     only: list[str]
     random_weights: bool
+    libtorch_calls: Path | None
 
     def tool(self, path: str) -> Path:
         """A program that was built from tools/, such as "keyway" or "examples/fine_tune"."""
