@@ -4,7 +4,7 @@
 #include <math.h>
 #include <stdio.h>
 
-enum { CHAINS = 12, STEPS = 2000000, ROUNDS = 20 }; /* Twelve chains hide the latency, and fit in 16 registers. */
+enum { CHAINS = 12, STEPS = 200000, ROUNDS = 500 }; /* Twelve chains hide the latency, and fit in 16 registers. */
 
 /* Defines a function that does the work on vectors of LANES, and returns the number of operations. */
 #define MULTIPLY_ADDS(NAME, LANES)                                                                                     \
