@@ -15,10 +15,10 @@ static kw_object *compile(kw_scope *scope, const kw_graph *graph, kw_device devi
     (void)device;
     n_compiled++;
     char *end = compiled_ops + strlen(compiled_ops);
-    for (int64_t i = 0; i < kw_graph_node_count(graph) && n_compiled < 3; i++) {
+    for (int64_t i = 0; i < kw_graph_node_count(graph) && n_compiled < 5; i++) {
         end = stpcpy(stpcpy(end, kw_op_name(kw_graph_node(graph, i)->op) + strlen("aten::")), " ");
     }
-    if (n_compiled < 3) stpcpy(end, "| ");
+    if (n_compiled < 5) stpcpy(end, "| ");
     if (refusal) kw_fail(scope, refusal, "it will not");
     return (kw_object *)graph;
 }
@@ -148,16 +148,23 @@ Test(entry, weights_that_change_between_all_runs_are_never_compiled) {
 static kw_values negate_positives(kw_scope *scope, kw_tensors inputs, void *unused) {
     (void)unused;
     kw_tensor *positives = kw_masked_select(scope, inputs.at[0], kw_gt_scalar(scope, inputs.at[0], kw_int(0)));
-    return outputs_of(scope, KW_TENSORS(kw_neg(scope, positives)));
+    kw_tensor *negatives = kw_neg(scope, positives);
+    return outputs_of(scope, KW_TENSORS(negatives, kw_abs(scope, kw_sum(scope, negatives))));
 }
 
 Test(entry, a_program_gets_only_the_shapes_that_it_was_compiled_for) {
     const kw_model *model = model_of(negate_positives, VECTOR(1, 2, 3));
     for (int i = 0; i < 2; i++) EXPECT_NUMBERS(run_on(model, VECTOR(1, 0, 3)).at[0].tensor, -1, -3);
-    cr_expect_str_eq(compiled_ops, "gt.Scalar | neg | ");
+    cr_expect_str_eq(compiled_ops, "gt.Scalar | neg sum abs | ");
     cr_expect_eq(n_program_runs, 2);
     EXPECT_NUMBERS(run_on(model, VECTOR(0, 0, 3)).at[0].tensor, -3);
     cr_expect_eq(n_program_runs, 3);
+
+    /* The next plan leaves out what varies. */
+    EXPECT_NUMBERS(run_on(model, VECTOR(1, 2, 3)).at[1].tensor, 6);
+    EXPECT_NUMBERS(run_on(model, VECTOR(0, 2, 3)).at[1].tensor, 5);
+    cr_expect_str_eq(compiled_ops, "gt.Scalar | neg sum abs | gt.Scalar | abs | ");
+    cr_expect_eq(n_program_runs, 7);
 }
 
 static kw_values add_noise(kw_scope *scope, kw_tensors inputs, void *unused) {

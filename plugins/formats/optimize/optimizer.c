@@ -7,12 +7,12 @@
 #include <pthread.h>
 
 /* A plan is never pushed out by another, so that ever-changing shapes cannot cause endless compiling. */
-enum { MAX_PLANS = 8, MAX_CASES = 32 };
+enum { MAX_PLANS = 8, MAX_CASES = 32, MAX_REVISIONS = 3 };
 
 /* The runs that had inputs of the same shapes. */
 typedef struct run_case {
     kw_value shapes; /* Owned. None if the case is free. */
-    int64_t n_runs;
+    int64_t n_runs, n_revisions;
     plan *plan; /* Retained. */
     bool is_ready;
 } run_case;
@@ -80,13 +80,12 @@ static bool is_unwatched(kw_scope *s, const target *on, kw_values args) {
     return true;
 }
 
-/* Integer inputs count, as each value has a plan of its own. */
 static bool *find_constants(kw_scope *s, const model *m, kw_values args) {
     bool *is_constant = kw_alloc(s, args.n, sizeof *is_constant);
     for (int64_t i = 0; is_constant && i < args.n; i++) {
         const kw_tensor *t = kw_tensor_at(args.at[i], 0);
-        bool is_weight = i < m->n_state && !m->written[i] && t == m->state[i].tensor;
-        is_constant[i] = !t || (is_weight && !__atomic_load_n(&t->storage->is_lent, __ATOMIC_RELAXED));
+        bool is_weight = t && i < m->n_state && !m->written[i] && t == m->state[i].tensor;
+        is_constant[i] = is_weight && !__atomic_load_n(&t->storage->is_lent, __ATOMIC_RELAXED);
     }
     return is_constant;
 }
@@ -99,8 +98,8 @@ typedef struct description {
 /* Appends all that a plan relies on in one argument. */
 static void describe(description *d, kw_value v, bool is_constant) {
     const kw_tensor *t = kw_tensor_at(v, 0);
-    d->items[d->n++] = t ? kw_dtype_value(t->dtype) : v;
     if (!t) return;
+    d->items[d->n++] = kw_dtype_value(t->dtype);
     d->items[d->n++] = kw_ints_value(kw_sizes(t));
     d->items[d->n++] = kw_ints_value(kw_strides(t));
     if (!is_constant) return;
@@ -145,15 +144,29 @@ static run_case *case_for(kw_scope *s, optimizer *o, kw_value weights, kw_value 
     return reused;
 }
 
-/* The plan for a run, which the scope owns, or NULL. While one thread makes a plan, the others go without. */
-static plan *choose_plan(kw_scope *s, const model *m, const target *on, run_case *c, bool *is_new) {
+/* The scope owns both plans. */
+typedef struct choice {
+    plan *ready; /* To follow, or else to be replaced by the other. */
+    plan *to_make;
+} choice;
+
+static bool needs_revision(const run_case *c) {
+    return __atomic_load_n(&c->plan->has_misfit, __ATOMIC_RELAXED) && c->n_revisions < MAX_REVISIONS;
+}
+
+/* While one thread makes a plan, the others go without. */
+static choice choose_plan(kw_scope *s, const model *m, const target *on, run_case *c) {
     optimizer *o = m->optimizer;
-    if (c->is_ready) return (plan *)kw_hold(s, kw_object_value(c->plan)).object;
-    if (c->plan || c->n_runs++ < on->backend->plain_runs || o->n_plans == MAX_PLANS) return NULL;
-    c->plan = kw_object_retain(plan_new(s, m->head.graph, *on));
-    o->n_plans += c->plan != NULL;
-    *is_new = true;
-    return c->plan;
+    choice chosen = {c->is_ready ? (plan *)kw_hold(s, kw_object_value(c->plan)).object : NULL};
+    if (c->plan ? !c->is_ready || !needs_revision(c) : c->n_runs++ < on->backend->plain_runs) return chosen;
+    if (c->plan || o->n_plans < MAX_PLANS) chosen.to_make = plan_new(s, m->head.graph, *on);
+    if (!chosen.to_make) return chosen;
+    c->n_revisions += c->plan != NULL;
+    o->n_plans += c->plan == NULL;
+    kw_object_release(c->plan);
+    c->plan = kw_object_retain(chosen.to_make);
+    c->is_ready = false;
+    return chosen;
 }
 
 /* The plan's case is gone if the weights have changed meanwhile. */
@@ -181,16 +194,15 @@ static kw_values run_optimized(kw_scope *s, const model *m, const target *on, kw
     kw_value shapes = describe_all(s, args.at + m->n_state, is_constant + m->n_state, m->head.n_inputs);
     if (!kw_ok(s)) return (kw_values){0};
 
-    bool is_new = false;
     pthread_mutex_lock(&m->optimizer->lock);
-    plan *p = choose_plan(s, m, on, case_for(s, m->optimizer, weights, shapes), &is_new);
+    choice chosen = choose_plan(s, m, on, case_for(s, m->optimizer, weights, shapes));
     pthread_mutex_unlock(&m->optimizer->lock);
-    if (!p) return kw_graph_run(s, m->head.graph, args);
+    if (!chosen.ready && !chosen.to_make) return kw_graph_run(s, m->head.graph, args);
 
     count_writes(m, args);
-    if (!is_new) return plan_run(s, p, args);
-    kw_values outputs = plan_while_running(s, p, args, is_constant);
-    settle_plan(m->optimizer, p, kw_ok(s));
+    if (!chosen.to_make) return plan_run(s, chosen.ready, args);
+    kw_values outputs = plan_while_running(s, chosen.to_make, chosen.ready, args, is_constant);
+    settle_plan(m->optimizer, chosen.to_make, kw_ok(s));
     return outputs;
 }
 

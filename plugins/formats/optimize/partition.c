@@ -18,6 +18,7 @@ typedef struct fact {
 
 typedef struct partition {
     plan *plan;
+    const plan *before;
     kw_device meta;
     kw_keyset plain_meta_keys;
     kw_value *values;
@@ -43,6 +44,14 @@ static bool is_on_device(const partition *p, const kw_tensor *t) {
     return is_plain(&p->plan->target, t) && kw_same_device(t->device, p->plan->target.device);
 }
 
+static bool keeps_its_shape(kw_scope *s, partition *p, int64_t value, kw_value example) {
+    kw_value then = p->before ? p->before->examples[value] : kw_none(), *now = &p->plan->examples[value];
+    bool varies =
+        then.tag == KW_TAG_TENSOR ? !have_same_geometry(then.tensor, example.tensor) : then.tag != KW_TAG_NONE;
+    if (!now->tag) *now = varies ? kw_bool(true) : kw_value_own(s, example);
+    return !varies;
+}
+
 static kw_value constant_or_example(kw_scope *s, int64_t value, void *data) {
     partition *p = data;
     kw_value v = p->values[value];
@@ -51,7 +60,7 @@ static kw_value constant_or_example(kw_scope *s, int64_t value, void *data) {
     if (!f->example.tag && v.tag == KW_TAG_TENSOR && is_on_device(p, v.tensor)) {
         f->example = kw_value_own(s, kw_tensor_value(kw_meta_like(s, v.tensor)));
     }
-    p->can_offer &= f->example.tag == KW_TAG_TENSOR;
+    p->can_offer &= f->example.tag == KW_TAG_TENSOR && keeps_its_shape(s, p, value, f->example);
     return f->example;
 }
 
@@ -177,8 +186,9 @@ static bool is_constant(const partition *p, kw_value v) {
 /* Every run shares a constant, so none may write to it or return it. A number is safe unless it is itself an output. */
 static bool can_fold(const partition *p, const kw_node *node) {
     for (int64_t v = node->first_result; v < node->first_result + node->n_results; v++) {
-        bool is_tensor = kw_op_schema(node->op)->results[0].tag != KW_TAG_INT;
-        if (is_tensor ? p->is_exposed[v] : p->plan->last_uses[v] == INT64_MAX) return false;
+        const kw_param *result = kw_op_schema(node->op)->results;
+        bool is_number = result->tag == KW_TAG_INT || result->is_scalar;
+        if (is_number ? p->plan->last_uses[v] == INT64_MAX : p->is_exposed[v]) return false;
     }
     if (is_constant(p, kw_list_value(node->args))) return is_pure(node);
     if (!is_shape_query(node)) return false;
@@ -240,9 +250,9 @@ static void place_nodes(kw_scope *s, partition *p) {
     kw_scope_close(&turn);
 }
 
-kw_values plan_while_running(kw_scope *s, plan *made, kw_values args, const bool *is_constant) {
-    int64_t n_values = kw_graph_value_count(made->graph);
-    partition p = {made, {kw_find_key(s, "Meta"), 0}};
+kw_values plan_while_running(kw_scope *s, plan *made, const plan *before, kw_values args, const bool *is_constant) {
+    int64_t n_values = made->n_values;
+    partition p = {made, before, {kw_find_key(s, "Meta"), 0}};
     const kw_key_info *meta = kw_describe_key(s, p.meta.key);
     p.is_exposed = find_exposed_values(s, made->graph);
     p.facts = kw_alloc(s, n_values, sizeof *p.facts);

@@ -1,7 +1,6 @@
 /* A plan's lifetime, and running it. */
 #include "plan.h"
 
-#include <keyway/shapes.h>
 #include <stdlib.h>
 
 kw_value map_refs(kw_scope *s, kw_value v, kw_value (*map)(kw_scope *s, int64_t number, void *data), void *data) {
@@ -20,6 +19,8 @@ static void destroy_plan(kw_object *object) {
         kw_value_release(each->inputs);
         kw_value_release(each->outputs);
     }
+    for (int64_t i = 0; p->examples && i < p->n_values; i++) kw_value_release(p->examples[i]);
+    free(p->examples);
     free(p->steps);
     free(p->last_uses);
 }
@@ -36,9 +37,11 @@ plan *plan_new(kw_scope *s, const kw_graph *graph, target on) {
     int64_t n_nodes = kw_graph_node_count(graph);
     p->target = on;
     p->graph = graph;
-    p->last_uses = calloc(kw_graph_value_count(graph) + 1, sizeof *p->last_uses);
+    p->n_values = kw_graph_value_count(graph);
+    p->examples = calloc(p->n_values + 1, sizeof *p->examples);
+    p->last_uses = calloc(p->n_values + 1, sizeof *p->last_uses);
     p->steps = calloc(n_nodes + 1, sizeof *p->steps);
-    if (!p->last_uses || !p->steps) {
+    if (!p->examples || !p->last_uses || !p->steps) {
         kw_fail(s, KW_OUT_OF_MEMORY, "out of memory for the plan of %" PRId64 " nodes", n_nodes);
         return NULL;
     }
@@ -48,7 +51,7 @@ plan *plan_new(kw_scope *s, const kw_graph *graph, target on) {
 }
 
 kw_value *start_run(kw_scope *s, const plan *p, kw_values args) {
-    kw_value *values = kw_alloc(s, kw_graph_value_count(p->graph), sizeof *values);
+    kw_value *values = kw_alloc(s, p->n_values, sizeof *values);
     kw_ints inputs = kw_graph_inputs(p->graph);
     for (int64_t i = 0; values && i < inputs.n; i++) values[inputs.at[i]] = kw_value_own(s, args.at[i]);
     return values;
@@ -56,20 +59,20 @@ kw_value *start_run(kw_scope *s, const plan *p, kw_values args) {
 
 static bool is_like(const target *on, kw_value v, const kw_tensor *example) {
     const kw_tensor *t = kw_tensor_at(v, 0);
-    return t && is_plain(on, t) && kw_same_device(t->device, on->device) && t->dtype == example->dtype &&
-           kw_same_ints(kw_sizes(t), kw_sizes(example)) && kw_same_ints(kw_strides(t), kw_strides(example));
+    return t && is_plain(on, t) && kw_same_device(t->device, on->device) && have_same_geometry(t, example);
 }
 
-/* After an operator such as nonzero, shapes depend on the data, and may not be those that were compiled for. */
-static bool suits_program(const plan *p, const step *next, kw_values inputs) {
+static bool suits_program(plan *p, const step *next, kw_values inputs) {
     kw_ints numbers = kw_graph_inputs(next->graph);
     for (int64_t i = 0; i < inputs.n; i++) {
-        if (!is_like(&p->target, inputs.at[i], kw_graph_value_example(next->graph, numbers.at[i]).tensor)) return false;
+        if (is_like(&p->target, inputs.at[i], kw_graph_value_example(next->graph, numbers.at[i]).tensor)) continue;
+        __atomic_store_n(&p->has_misfit, true, __ATOMIC_RELAXED);
+        return false;
     }
     return true;
 }
 
-static kw_values step_outputs(kw_scope *s, const plan *p, const step *next, kw_values inputs) {
+static kw_values step_outputs(kw_scope *s, plan *p, const step *next, kw_values inputs) {
     if (!next->program || !suits_program(p, next, inputs)) return kw_graph_run(s, next->graph, inputs);
     const kw_backend *backend = p->target.backend;
     kw_values outputs = backend->run(s, next->program, inputs);
@@ -80,7 +83,7 @@ static kw_values step_outputs(kw_scope *s, const plan *p, const step *next, kw_v
     return outputs;
 }
 
-void run_step(kw_scope *s, const plan *p, const step *next, kw_value *values) {
+void run_step(kw_scope *s, plan *p, const step *next, kw_value *values) {
     kw_scope run = kw_scope_within(s);
     const int64_t *numbers = next->inputs.ints;
     kw_value *inputs = kw_alloc(&run, next->inputs.n, sizeof *inputs);
@@ -104,11 +107,11 @@ static kw_value value_at(kw_scope *s, int64_t number, void *values) {
 
 kw_values finish_run(kw_scope *s, const plan *p, kw_value *values) {
     kw_value outputs = kw_hold(s, map_refs(s, kw_list_value(kw_graph_outputs(p->graph)), value_at, values));
-    for (int64_t i = 0; values && i < kw_graph_value_count(p->graph); i++) kw_value_release(values[i]);
+    for (int64_t i = 0; values && i < p->n_values; i++) kw_value_release(values[i]);
     return items_of(outputs);
 }
 
-kw_values plan_run(kw_scope *s, const plan *p, kw_values args) {
+kw_values plan_run(kw_scope *s, plan *p, kw_values args) {
     kw_value *values = start_run(s, p, args);
     for (int64_t i = 0; i < p->n_steps && kw_ok(s); i++) run_step(s, p, &p->steps[i], values);
     return finish_run(s, p, values);

@@ -71,19 +71,20 @@ static bool has_new_results(const survey *v, const kw_node *node) {
     return !kw_op_schema(node->op)->is_view;
 }
 
-/* Whether the node gives the same numbers, about as fast, whatever the strides. One that writes to a loose value must
- * be the last to know it by that name, as its result is another. */
+/* Whether the node gives the same numbers, about as fast, whatever the strides. One whose result may share memory with
+ * a loose value must be the last to know that value by its old name. */
 static bool takes_any_strides(const rewrite *r, const kw_node *node, int64_t at) {
     const kw_schema *schema = kw_op_schema(node->op);
     bool is_pointwise = kw_op_has_tag(node->op, "pointwise");
-    if (schema->writes) {
+    bool is_in_place = is_pointwise && schema->args[0].written;
+    bool is_identity = calls_one_of(node, KW_NAMES("dropout")) && !named_argument(node, "train").i;
+    if (is_in_place || is_identity || calls_one_of(node, KW_NAMES("permute", "transpose.int"))) {
         kw_value self = node->args.at[0];
-        return is_pointwise && schema->args[0].written && self.tag == KW_TAG_REF && r->values[self.i].is_loose &&
-               r->from->uses[self.i].last_user == at;
+        return self.tag == KW_TAG_REF && r->values[self.i].is_loose && r->from->uses[self.i].last_user == at;
     }
     kw_names others = KW_NAMES("conv2d", "convolution", "batch_norm", "_native_batch_norm_legit_no_training",
-                               "adaptive_avg_pool2d", "mean.dim", "cat");
-    return (is_pointwise || calls_one_of(node, others)) && has_new_results(r->from, node);
+                               "layer_norm", "native_layer_norm", "adaptive_avg_pool2d", "mean.dim", "cat");
+    return (is_pointwise || calls_one_of(node, others)) && !schema->writes && has_new_results(r->from, node);
 }
 
 static void write_node(kw_scope *s, rewrite *r, int64_t at) {
