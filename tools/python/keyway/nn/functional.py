@@ -12,7 +12,7 @@ _REDUCTIONS = ("none", "mean", "sum")
 def __getattr__(name: str) -> Any:
     if name not in _generated.__all__:
         raise AttributeError(f"keyway.nn.functional has no function {name!r}")
-    return getattr(_generated, name)
+    return globals().setdefault(name, getattr(_generated, name))
 
 
 def _reduction(name: str) -> int:
