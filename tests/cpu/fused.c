@@ -16,6 +16,7 @@ static const struct form {
     {"float32, reversed in memory", KW_FLOAT32, reversed_in_memory, 2e-5},
     {"float32, with gaps", KW_FLOAT32, with_gaps, 2e-5},
     {"float16", KW_FLOAT16, as_is, 1e-3},
+    {"bfloat16", KW_BFLOAT16, as_is, 8e-3},
     {"bfloat16, with gaps", KW_BFLOAT16, with_gaps, 8e-3},
 };
 
@@ -55,7 +56,8 @@ static kw_value channels_last(kw_value image) {
 TEST_EACH_ISA(fused, softmax) {
     kw_value extremes = kw_tensor_value(TENSOR(KW_FLOAT32, KW_INTS(5, 3), -INFINITY, -INFINITY, -INFINITY, 1, NAN, 2,
                                                INFINITY, 0, 1, -INFINITY, 1000, 999, -INFINITY, NAN, -INFINITY));
-    const kw_value inputs[] = {NOISE(3, 1), NOISE(2, 17, 37), NOISE(5, 4099), extremes};
+    kw_value side_by_side = kw_tensor_value(kw_contiguous(s, kw_t(s, extremes.tensor)));
+    const kw_value inputs[] = {NOISE(3, 1), NOISE(2, 17, 37), NOISE(5, 4099), NOISE(301, 203), extremes, side_by_side};
     for (int i = 0; i < KW_COUNT(inputs); i++) {
         for (int dim = -2; dim < 0; dim++) {
             EXPECT_AS_DECOMPOSED("_softmax", inputs[i], kw_int(dim), kw_bool(false));
@@ -82,6 +84,7 @@ TEST_EACH_ISA(fused, layer_norm) {
     kw_value eps = kw_float(1e-5);
     EXPECT_AS_DECOMPOSED("native_layer_norm", NOISE(3, 5, 7), INTS(5, 7), NOISE(5, 7), NOISE(5, 7), eps);
     EXPECT_AS_DECOMPOSED("native_layer_norm", NOISE(20, 1100), INTS(1100), kw_none(), NOISE(1100), eps);
+    EXPECT_AS_DECOMPOSED("native_layer_norm", NOISE(2, 4201), INTS(4201), NOISE(4201), kw_none(), eps);
     EXPECT_AS_DECOMPOSED("native_layer_norm", NOISE(4, 1), INTS(1), kw_none(), kw_none(), eps);
 }
 

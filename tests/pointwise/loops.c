@@ -30,15 +30,24 @@ static const struct {
     kw_expression expression;
     double (*reference)(double);
     double absolute; /* The error that is allowed on top of 4 float32 roundings. */
-} functions[] = {{KW_EXPR_EXP, exp, 1e-44},  {KW_EXPR_LOG, log},
-                 {KW_EXPR_TANH, tanh},       {KW_EXPR_ERF, erf},
-                 {KW_EXPR_SIN, sin},         {KW_EXPR_SQRT, sqrt},
-                 {KW_EXPR_ROUND, rint},      {KW_EXPR_ASINH, asinh},
-                 {KW_EXPR_GELU, gelu, 5e-7}, {KW_EXPR_SIGMOID, sigmoid, 1e-38}};
+} functions[] = {{KW_EXPR_EXP, exp, 1e-44},
+                 {KW_EXPR_LOG, log},
+                 {KW_EXPR_TANH, tanh},
+                 {KW_EXPR_ERF, erf},
+                 {KW_EXPR_SIN, sin},
+                 {KW_EXPR_SQRT, sqrt},
+                 {KW_EXPR_ROUND, rint},
+                 {KW_EXPR_ASINH, asinh},
+                 {KW_EXPR_SINH, sinh},
+                 {KW_EXPR_COSH, cosh},
+                 {KW_EXPR_ATANH, atanh},
+                 {KW_EXPR_GELU, gelu, 5e-7},
+                 {KW_EXPR_SIGMOID, sigmoid, 1e-38}};
 
 static void check_functions(void) {
     enum { N = 20011 };
-    static const float ends[] = {0, INFINITY, NAN, 1e30F, -1e30F, 1e-30F, 88.7F, -103, 1e-3F, -1e-5F};
+    static const float ends[] = {0,    INFINITY, NAN,    1e30F, -1e30F, 1e-30F, 88.7F,
+                                 -103, 1e-3F,    -1e-5F, 89.4F, -89.5F, 1e-42F, 1};
     kw_tensor *x = host_tensor(KW_FLOAT32, KW_INTS(N), NULL);
     float *xs = kw_data(x);
     for (int i = 0; i < N; i++) xs[i] = 24.0F * (float)i / N - 12;
@@ -60,6 +69,38 @@ static void check_functions(void) {
                              f);
             }
         }
+    }
+}
+
+static void check_remainders(void) {
+    static const float numbers[] = {0, -0.0F, 1, -3, 0.1F, 7.5F, 16777216, -5e8F, 3e38F, 1e-42F, INFINITY, NAN};
+    enum { N = KW_COUNT(numbers) };
+    kw_tensor *b = kw_tensor_from(s, numbers, KW_FLOAT32, KW_INTS(N));
+    const float *got = kw_data(kw_fmod(s, kw_unsqueeze(s, b, 1), b));
+    for (int i = 0; i < N * N; i++) {
+        float want = fmodf(numbers[i / N], numbers[i % N]);
+        cr_expect(isnan(want) ? isnan(got[i]) : kw_float_to_bits(got[i]) == kw_float_to_bits(want),
+                  "fmod(%g, %g) is %g", numbers[i / N], numbers[i % N], got[i]);
+    }
+}
+
+/* The loops over bfloat16 round once what those over float32 give, in place too. */
+static void check_bfloat16_loops(void) {
+    static const struct {
+        kw_expression expression;
+        int n_operands;
+    } rows[] = {{KW_EXPR_NEG, 1}, {KW_EXPR_RELU, 1},    {KW_EXPR_GELU, 1},
+                {KW_EXPR_MUL, 2}, {KW_EXPR_MAXIMUM, 2}, {KW_EXPR_CLAMP, 3}};
+    kw_tensor *x = host_tensor(KW_BFLOAT16, KW_INTS(UINT16_MAX), NULL);
+    for (int i = 0; i < x->numel; i++) ((uint16_t *)kw_data(x))[i] = (uint16_t)(i * 40503);
+    for (int r = 0; r < KW_COUNT(rows); r++) {
+        kw_tensor *wide = mapped(KW_EXPR_COPY, x, KW_FLOAT32), *narrow = kw_clone(s, x);
+        kw_tensor *const targets[] = {wide, narrow};
+        for (int k = 0; k < KW_COUNT(targets); k++) {
+            kw_value operands[] = {kw_tensor_value(targets[k]), kw_float(0.3), kw_float(1.7)};
+            kw_prim_map(s, targets[k], rows[r].expression, KW_FLOAT32, (kw_values){operands, rows[r].n_operands});
+        }
+        EXPECT_TENSOR(narrow, mapped(KW_EXPR_COPY, wide, KW_BFLOAT16), 0);
     }
 }
 
@@ -161,6 +202,8 @@ static void check_with(const char *config) {
     start_with_config(config);
     EXPECT_OK();
     check_functions();
+    check_remainders();
+    check_bfloat16_loops();
     check_layouts();
     check_half_types();
     check_bools();

@@ -1,11 +1,16 @@
 /* Operators that reorder all the elements. */
 #include "arrange.h"
 #include "aten.h"
+#include "make.h"
 
 static void flip(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     kw_tensor *self = kw_arg_tensor(c, 0);
     uint64_t flipped = kw_dim_mask(s, kw_arg_ints(c, 1), self->dim);
+    if (c->shape_only) {
+        kw_return(c, aten_empty(s, self, self->dtype, kw_sizes(self), KW_PRESERVE_FORMAT));
+        return;
+    }
     kw_tensor *x = self;
     for (int64_t d = 0; d < self->dim; d++) {
         if (!(flipped >> d & 1) || self->sizes[d] <= 1) continue;
@@ -81,5 +86,5 @@ static void channel_shuffle(kw_call *c) {
     kw_return(c, kw_contiguous_ex(s, kw_view(s, shuffled, kw_sizes(self)), kw_suggested_format(self)));
 }
 
-ATEN_RULES(DECOMPOSED("flip", flip), DECOMPOSED("pixel_shuffle", pixel_shuffle),
+ATEN_RULES(SHAPED("flip", flip), DECOMPOSED("pixel_shuffle", pixel_shuffle),
            DECOMPOSED("pixel_unshuffle", pixel_unshuffle), DECOMPOSED("channel_shuffle", channel_shuffle));

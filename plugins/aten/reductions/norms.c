@@ -35,8 +35,13 @@ static void vector_norm(kw_call *c) {
         return;
     if (!check_norm_dtype(s, self->dtype, dtype)) return;
     if ((p < 0 || p == INFINITY) && !aten_check_reduces_something(s, self, dims)) return;
+    reduced_dims reduced = aten_reduced_dims(s, self, dims, keepdim);
+    if (c->shape_only) {
+        kw_return(c, aten_empty(s, self, kw_real_dtype(dtype), aten_ints(&reduced.result), KW_CONTIGUOUS_FORMAT));
+        return;
+    }
     /* Every norm of one element is its magnitude, which a power might overflow. */
-    if (p != 0 && aten_reduced_dims(s, self, dims, keepdim).count == 1) p = 1;
+    if (p != 0 && reduced.count == 1) p = 1;
     kw_tensor *x = aten_cast(s, self, kw_compute_dtype(dtype));
     kw_return(c, aten_cast(s, norm_of(s, x, p, dims, keepdim), kw_real_dtype(dtype)));
 }
@@ -143,6 +148,6 @@ static void pdist_forward(kw_call *c) {
     kw_return(c, n > 0 ? kw_cat(s, (kw_tensors){parts, n}) : kw_new_empty(s, self, KW_INTS(0)));
 }
 
-ATEN_RULES(DECOMPOSED("linalg_vector_norm", vector_norm), DECOMPOSED("norm.ScalarOpt_dim", norm),
+ATEN_RULES(SHAPED("linalg_vector_norm", vector_norm), DECOMPOSED("norm.ScalarOpt_dim", norm),
            DECOMPOSED("logsumexp", logsumexp), DECOMPOSED("_cdist_forward", cdist_forward), DECOMPOSED("cdist", cdist),
            DECOMPOSED("_pdist_forward", pdist_forward));

@@ -1,7 +1,7 @@
 /* The helpers of the real column of expressions.def, for the type T, in C, OpenCL C and CUDA C at once. */
 
 static inline bool rounds_down(T rest, T b) {
-    return rest != 0 && (rest < 0) != (b < 0);
+    return (rest != 0) & ((rest < 0) != (b < 0));
 }
 
 static inline T floor_modulo(T a, T b) {

@@ -1,7 +1,28 @@
 /* Conversion of strided elements, by way of a small dense stage. */
 #include "convert.h"
 
+#include <string.h>
+
 enum { STAGED = 256 };
+
+typedef struct byte_copy {
+    char *to;
+    const char *from;
+} byte_copy;
+
+static void copy_part(void *context, int64_t begin, int64_t end) {
+    const byte_copy *job = context;
+    cpu_move_bytes(job->to + begin, job->from + begin, end - begin);
+}
+
+void cpu_copy_bytes(void *to, const void *from, size_t bytes) {
+    bool overlaps = (uintptr_t)to - (uintptr_t)from < bytes || (uintptr_t)from - (uintptr_t)to < bytes;
+    if (overlaps) {
+        memmove(to, from, bytes);
+    } else {
+        cpu_parallel_for((int64_t)bytes, CPU_GRAIN * sizeof(float), copy_part, &(byte_copy){to, from});
+    }
+}
 
 const void *cpu_load(void *buffer, kw_dtype as, const void *from, kw_dtype dtype, int64_t stride, int64_t n) {
     int64_t size = (int64_t)kw_dtype_size(dtype);

@@ -9,29 +9,39 @@ static inline kw_dtype cpu_wide_dtype(kw_dtype dtype) {
     return kw_dtype_kind(dtype) == KW_KIND_FLOAT ? KW_FLOAT32 : KW_INT32;
 }
 
-/* Rows of elements in memory. Both distances count bytes, and may be 0. */
+/* Rows of elements in memory. Both distances count bytes, and may be 0 or negative. */
 typedef struct cpu_plane {
     char *at;
     int64_t stride; /* Within a row. */
     int64_t row_stride;
 } cpu_plane;
 
-typedef struct cpu_conversions {
-    void (*move)(const cpu_plane *to, const cpu_plane *from, size_t size, int64_t rows, int64_t columns);
-    void (*convert[KW_BFLOAT16 + 1][KW_BFLOAT16 + 1])(void *to, const void *from, int64_t n);
-} cpu_conversions;
+typedef struct cpu_moves {
+    void (*plane)(const cpu_plane *to, const cpu_plane *from, size_t size, int64_t rows, int64_t columns);
+    void (*bytes)(char *to, const char *from, int64_t bytes);
+} cpu_moves;
+CPU_DECLARE_VARIANTS(const cpu_moves, cpu_move_loops);
 
+typedef void (*cpu_conversions[KW_BFLOAT16 + 1][KW_BFLOAT16 + 1])(void *to, const void *from, int64_t n);
 CPU_DECLARE_VARIANTS(const cpu_conversions, cpu_conversion_loops);
 
 /* Copies elements of `size` bytes as they are. */
 static inline void cpu_move(const cpu_plane *to, const cpu_plane *from, size_t size, int64_t rows, int64_t columns) {
-    CPU_CHOOSE(cpu_conversion_loops)->move(to, from, size, rows, columns);
+    CPU_CHOOSE(cpu_move_loops)->plane(to, from, size, rows, columns);
 }
+
+/* As memcpy. */
+static inline void cpu_move_bytes(char *to, const char *from, int64_t bytes) {
+    CPU_CHOOSE(cpu_move_loops)->bytes(to, from, bytes);
+}
+
+/* As memmove, on as many threads as it repays. */
+void cpu_copy_bytes(void *to, const void *from, size_t bytes);
 
 /* Converts `n` adjacent elements between any dtypes but the opaque ones. Integers wrap around, floats are
  * truncated, and a complex number gives its real part. */
 static inline void cpu_convert(void *to, kw_dtype to_dtype, const void *from, kw_dtype from_dtype, int64_t n) {
-    CPU_CHOOSE(cpu_conversion_loops)->convert[to_dtype][from_dtype](to, from, n);
+    (*CPU_CHOOSE(cpu_conversion_loops))[to_dtype][from_dtype](to, from, n);
 }
 
 /* `n` elements that lie `stride` bytes apart, as an array of the dtype `as`: `from` itself if it is one, and

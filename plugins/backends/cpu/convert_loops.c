@@ -1,7 +1,6 @@
-/* A loop for each pair of dtypes, and copies of strided elements. */
+/* A loop for each pair of dtypes. */
 #include "convert.h"
 
-#include <string.h>
 #ifdef __F16C__
 #include <immintrin.h>
 #endif
@@ -84,51 +83,5 @@ static inline int64_t convert_natively(void *to, kw_dtype to_dtype, const void *
 PAIRS(DEFINE_CONVERSION)
 /* NOLINTEND(bugprone-macro-parentheses, bugprone-signed-char-misuse) */
 
-/* Inlined for each size, so that a memcpy of one element is one move. */
-__attribute__((always_inline)) static inline void move_sized(cpu_plane to, cpu_plane from, int64_t size, int64_t rows,
-                                                             int64_t columns) {
-    for (int64_t r = 0; r < rows; r++, to.at += to.row_stride, from.at += from.row_stride) {
-        if (to.stride == size && from.stride == size && columns > 4) {
-            memcpy(to.at, from.at, columns * size);
-        } else if (to.stride == size && from.stride == 0) {
-            char element[sizeof(_Complex double)];
-            memcpy(element, from.at, size);
-            for (int64_t i = 0; i < columns; i++) memcpy(to.at + i * size, element, size);
-        } else {
-#pragma GCC unroll 4
-            for (int64_t i = 0; i < columns; i++) memcpy(to.at + i * to.stride, from.at + i * from.stride, size);
-        }
-    }
-}
-
-/* Copies 4-byte elements from rows to columns, in squares of 4 that stay in registers. */
-static void transpose_words(cpu_plane to, cpu_plane from, int64_t rows, int64_t columns) {
-    typedef uint32_t words __attribute__((vector_size(16), aligned(4), may_alias));
-    for (int64_t r = 0; r < rows; r += 4) {
-        for (int64_t i = 0; i < columns; i += 4) {
-            words square[4];
-            for (int k = 0; k < 4; k++) square[k] = *(const words *)(from.at + (r + k) * from.row_stride + 4 * i);
-            for (int k = 0; k < 4; k++) {
-                *(words *)(to.at + (i + k) * to.stride + 4 * r) =
-                    (words){square[0][k], square[1][k], square[2][k], square[3][k]};
-            }
-        }
-    }
-}
-
-static void move(const cpu_plane *to, const cpu_plane *from, size_t size, int64_t rows, int64_t columns) {
-    if (size == 4 && from->stride == 4 && to->row_stride == 4 && rows % 4 == 0 && columns % 4 == 0) {
-        transpose_words(*to, *from, rows, columns);
-        return;
-    }
-    switch (size) {
-    case 1: move_sized(*to, *from, 1, rows, columns); break;
-    case 2: move_sized(*to, *from, 2, rows, columns); break;
-    case 4: move_sized(*to, *from, 4, rows, columns); break;
-    case 8: move_sized(*to, *from, 8, rows, columns); break;
-    default: move_sized(*to, *from, 16, rows, columns);
-    }
-}
-
 #define LIST_CONVERSION(FROM, from_type, read, TO, ...) [KW_##TO][KW_##FROM] = FROM##_to_##TO,
-const cpu_conversions CPU_VARIANT(cpu_conversion_loops) = {move, {PAIRS(LIST_CONVERSION)}};
+const cpu_conversions CPU_VARIANT(cpu_conversion_loops) = {PAIRS(LIST_CONVERSION)};

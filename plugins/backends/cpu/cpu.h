@@ -73,13 +73,19 @@ static inline bool cpu_accept(kw_call *c, bool suits) {
 }
 
 /* Host memory, aligned to CPU_ALIGNMENT. It is given back with the size that was asked for. */
-enum { CPU_ALIGNMENT = 64 };
+enum { CPU_CACHE_LINE = 64, CPU_ALIGNMENT = CPU_CACHE_LINE };
 void cpu_memory_init(kw_scope *s);
 void *cpu_allocate(kw_scope *s, size_t bytes);
 void cpu_free(void *memory, size_t bytes);
 
 /* The same, uninitialised and owned by the scope. NULL once the scope has failed. */
 void *cpu_temporary(kw_scope *s, size_t bytes);
+
+/* For runs that are too short for the processor to see where they lead. The memory need not exist. */
+static inline void cpu_prefetch(const char *at, int64_t bytes) {
+    for (int64_t i = 0; i < bytes; i += CPU_CACHE_LINE) __builtin_prefetch(at + i, 0, 2);
+    __builtin_prefetch(at + bytes - 1, 0, 2);
+}
 
 /* About how many elements of light work repay waking another thread. */
 enum { CPU_GRAIN = 32768 };

@@ -3,16 +3,29 @@
 
 #include "stage.h"
 
+enum { ELEMENT_COST = 4 };
+
+/* It has one of the two tasks. */
 typedef struct lane_job {
     cpu_walk positions;
     cpu_lane lanes[CPU_MAX_WALKED];
-    cpu_lane_task *task;
+    cpu_lane_task *lane_task;
+    cpu_panel_task *panel_task;
+    int64_t n_side_by_side, width; /* For panels, which the first dimension of `positions` counts. */
     const void *context;
 } lane_job;
 
-static kw_ints sizes_without(const kw_tensor *t, int64_t dim, int64_t sizes[KW_MAX_DIMS]) {
-    for (int64_t d = 0; d < t->dim; d++) sizes[d] = d == dim ? 1 : t->sizes[d];
-    return (kw_ints){sizes, t->dim};
+static void find_lanes(lane_job *job, kw_tensors tensors, int64_t dim, const void *context) {
+    const kw_tensor *longest = tensors.at[0];
+    int64_t sizes[KW_MAX_DIMS];
+    for (int64_t d = 0; d < longest->dim; d++) sizes[d] = d == dim ? 1 : longest->sizes[d];
+    cpu_walk_init(&job->positions, (kw_ints){sizes, longest->dim}, tensors);
+    for (int64_t k = 0; k < tensors.n; k++) {
+        const kw_tensor *t = tensors.at[k];
+        job->lanes[k] = (cpu_lane){NULL, t->strides[dim] * (int64_t)kw_dtype_size(t->dtype), t->sizes[dim], t->dtype};
+    }
+    job->lane_task = NULL;
+    job->context = context;
 }
 
 static void visit_lanes(void *context, int64_t begin, int64_t end, void *scratch) {
@@ -23,26 +36,54 @@ static void visit_lanes(void *context, int64_t begin, int64_t end, void *scratch
     cpu_walk_seek(&job->positions, 0, &cursor, begin);
     for (int64_t i = begin; i < end; i++, cpu_walk_next(&job->positions, 0, &cursor)) {
         for (int32_t k = 0; k < job->positions.n_tensors; k++) lanes[k].at = cursor.at[k];
-        job->task(job->context, lanes, scratch);
+        if (job->lane_task) {
+            job->lane_task(job->context, lanes, scratch);
+        } else {
+            int64_t width = cpu_min(job->width, job->n_side_by_side - cursor.index[0] * job->width);
+            job->panel_task(job->context, lanes, width, scratch);
+        }
     }
 }
 
 static void share_lanes(kw_scope *s, kw_tensors tensors, int64_t dim, size_t scratch_bytes, cpu_lane_task *task,
                         const void *context) {
-    enum { ELEMENT_COST = 4 };
-    const kw_tensor *longest = tensors.at[0];
     if (!kw_ok(s)) return;
     lane_job job;
-    job.task = task;
-    job.context = context;
-    int64_t sizes[KW_MAX_DIMS];
-    cpu_walk_init(&job.positions, sizes_without(longest, dim, sizes), tensors);
-    for (int64_t k = 0; k < tensors.n; k++) {
-        const kw_tensor *t = tensors.at[k];
-        job.lanes[k] = (cpu_lane){NULL, t->strides[dim] * (int64_t)kw_dtype_size(t->dtype), t->sizes[dim], t->dtype};
+    find_lanes(&job, tensors, dim, context);
+    job.lane_task = task;
+    int64_t grain = cpu_grain_for(job.lanes[0].n * ELEMENT_COST);
+    cpu_parallel_with_scratch(s, cpu_walk_count(&job.positions, 0), grain, scratch_bytes, visit_lanes, &job);
+}
+
+static bool lie_side_by_side(const lane_job *job) {
+    enum { FEWEST = 4 };
+    for (int32_t k = 0; k < job->positions.n_tensors; k++) {
+        if (job->positions.strides[0][k] != (int64_t)kw_dtype_size(job->lanes[k].dtype)) return false;
     }
-    int64_t n = longest->sizes[dim];
-    cpu_parallel_with_scratch(s, longest->numel / n, cpu_grain_for(n * ELEMENT_COST), scratch_bytes, visit_lanes, &job);
+    return job->positions.sizes[0] >= FEWEST;
+}
+
+/* Panels are about equal, and a multiple of the threads in number. */
+static int64_t panel_width(const lane_job *job, int64_t most, int64_t numel) {
+    int64_t threads_in_row = cpu_ceil_div(cpu_team_size(numel, CPU_GRAIN / 2), cpu_walk_count(&job->positions, 1));
+    int64_t n_panels = cpu_ceil_div(job->n_side_by_side, most * threads_in_row) * threads_in_row;
+    return cpu_ceil_div(job->n_side_by_side, n_panels * CPU_PANEL_STEP) * CPU_PANEL_STEP;
+}
+
+bool cpu_for_each_panel(kw_scope *s, kw_tensors tensors, int64_t dim, int64_t most, size_t scratch_bytes_a_lane,
+                        cpu_panel_task *task, const void *context) {
+    if (!kw_ok(s) || tensors.at[0]->numel == 0 || tensors.at[0]->strides[dim] == 1) return false;
+    lane_job job;
+    find_lanes(&job, tensors, dim, context);
+    if (!lie_side_by_side(&job)) return false;
+    job.panel_task = task;
+    job.n_side_by_side = job.positions.sizes[0];
+    job.width = panel_width(&job, most, tensors.at[0]->numel);
+    job.positions.sizes[0] = cpu_ceil_div(job.n_side_by_side, job.width);
+    for (int64_t k = 0; k < tensors.n; k++) job.positions.strides[0][k] *= job.width;
+    cpu_parallel_with_scratch(s, cpu_walk_count(&job.positions, 0), cpu_grain_for(2 * job.lanes[0].n * job.width),
+                              job.width * scratch_bytes_a_lane, visit_lanes, &job);
+    return true;
 }
 
 /* Where each element of a lane has a cache line to itself, it pays to transpose the tensor, which goes by tiles. */

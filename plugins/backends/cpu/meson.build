@@ -1,5 +1,7 @@
 cpu_sources = files(
   'convert.c',
+  'fused/flip.c',
+  'fused/vector_norm.c',
   'graph/compile.c',
   'graph/fuse_gelu.c',
   'graph/fuse_layer.c',
@@ -19,7 +21,6 @@ cpu_sources = files(
   'primitives/gather.c',
   'primitives/reduce.c',
   'primitives/scan.c',
-  'primitives/sort.c',
   'products/blas.c',
   'products/matmul.c',
   'stage.c',
@@ -41,8 +42,11 @@ cpu_isa_sources = files(
   'map/float64.c',
   'map/int32.c',
   'map/int64.c',
+  'move_loops.c',
+  'primitives/float_folds.c',
   'primitives/folds.c',
   'primitives/sequences.c',
+  'primitives/sort.c',
   'products/packed.c',
   'products/sgemm.c',
 )

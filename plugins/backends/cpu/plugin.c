@@ -1,11 +1,10 @@
 /* Claims the CPU backend, picks the instruction set and registers the kernels. */
-#include "cpu.h"
+#include "convert.h"
 #include "graph/compile.h"
 #include "products/blas.h"
 
 #include <keyway/cpu.h>
 #include <keyway/plugin.h>
-#include <string.h>
 
 int cpu_isa;
 
@@ -41,7 +40,7 @@ static void release(int32_t index, void *memory, size_t bytes) {
 
 static void copy(kw_scope *s, kw_place to, kw_place from, size_t bytes) {
     (void)s;
-    memmove((char *)to.memory + to.offset, (const char *)from.memory + from.offset, bytes);
+    cpu_copy_bytes((char *)to.memory + to.offset, (const char *)from.memory + from.offset, bytes);
 }
 
 static void register_family(kw_scope *s, kw_key key, const cpu_family *family) {

@@ -5,10 +5,12 @@
 
 #include <math.h>
 #include <string.h>
+#ifdef __SSE2__
+#include <immintrin.h>
+#endif
 
 /* ZIP_LOW and ZIP_HIGH are the lanes that interleave the first, and the second, halves of two vectors. */
 #if defined(__AVX512F__)
-#include <immintrin.h>
 enum { LANES = 16, VECTOR_REGISTERS = 32 };
 #define ZIP_LOW 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
 #define ZIP_HIGH 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
@@ -24,6 +26,7 @@ enum { LANES = 4, VECTOR_REGISTERS = 16 };
 
 typedef float vec __attribute__((vector_size(LANES * sizeof(float))));
 typedef int32_t vec_mask __attribute__((vector_size(LANES * sizeof(float))));
+typedef uint32_t vec_bits __attribute__((vector_size(LANES * sizeof(float))));
 
 #ifdef __clang__
 #define VEC_SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
@@ -77,20 +80,83 @@ ALWAYS_INLINE vec vec_select(vec_mask condition, vec a, vec b) {
     return (vec)((condition & (vec_mask)a) | (~condition & (vec_mask)b));
 }
 
-/* `b` where either is NaN. */
+/* `v` with 0 in all but the first `n` lanes. */
+ALWAYS_INLINE vec vec_first(vec v, int64_t n) {
+    vec_mask lanes;
+    UNROLLED for (int i = 0; i < LANES; i++) lanes[i] = i;
+    return (vec)((vec_mask)v & (lanes < (int32_t)cpu_min(n, LANES)));
+}
+
+#if defined(__AVX512F__)
+#define NATIVE(operation, otherwise) _mm512_##operation
+#elif defined(__AVX2__)
+#define NATIVE(operation, otherwise) _mm256_##operation
+#elif defined(__SSE2__)
+#define NATIVE(operation, otherwise) _mm_##operation
+#else
+#define NATIVE(operation, otherwise) otherwise
+#endif
+
+/* Both give `b` where either is NaN. */
 ALWAYS_INLINE vec vec_max(vec a, vec b) {
-    return vec_select(a > b, a, b);
+    return NATIVE(max_ps(a, b), vec_select(a > b, a, b));
+}
+
+ALWAYS_INLINE vec vec_min(vec a, vec b) {
+    return NATIVE(min_ps(a, b), vec_select(a < b, a, b));
+}
+
+/* Exchanges the lanes that are `distance` apart, which is a power of two. */
+ALWAYS_INLINE vec vec_swap_lanes(vec v, int distance) {
+    vec swapped;
+    UNROLLED for (int i = 0; i < LANES; i++) swapped[i] = v[i ^ distance];
+    return swapped;
 }
 
 /* Both of these leave their answer in every lane. */
 ALWAYS_INLINE vec vec_sum_lanes(vec v) {
-    UNROLLED for (int n = 1; n < LANES; n *= 2) v = VEC_SHUFFLE(v, v, ZIP_LOW) + VEC_SHUFFLE(v, v, ZIP_HIGH);
+    UNROLLED for (int n = 1; n < LANES; n *= 2) v += vec_swap_lanes(v, n);
     return v;
 }
 
 ALWAYS_INLINE vec vec_max_lanes(vec v) {
-    UNROLLED for (int n = 1; n < LANES; n *= 2) v = vec_max(VEC_SHUFFLE(v, v, ZIP_LOW), VEC_SHUFFLE(v, v, ZIP_HIGH));
+    UNROLLED for (int n = 1; n < LANES; n *= 2) v = vec_max(v, vec_swap_lanes(v, n));
     return v;
+}
+
+/* As vec_load_first, from element `i` on of an array of float32 or bfloat16. `fill` must fit the dtype. */
+ALWAYS_INLINE vec vec_read(const void *array, kw_dtype dtype, int64_t i, int64_t n, float fill) {
+    if (dtype == KW_FLOAT32) return vec_load_first((const float *)array + i, n, fill);
+    const uint16_t *from = (const uint16_t *)array + i;
+    uint16_t padding = (uint16_t)(kw_float_to_bits(fill) >> 16);
+#ifdef __AVX512F__
+    __m256i halves = n >= LANES ? _mm256_loadu_si256((const void *)from)
+                                : _mm256_mask_loadu_epi16(_mm256_set1_epi16((short)padding), (1U << n) - 1, from);
+    return (vec)_mm512_slli_epi32(_mm512_cvtepu16_epi32(halves), 16);
+#else
+#ifdef __AVX2__
+    if (n >= LANES) return (vec)_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)from)), 16);
+#endif
+    vec_bits bits;
+    for (int k = 0; k < LANES; k++) bits[k] = k < n ? from[k] : padding;
+    return (vec)(bits << 16);
+#endif
+}
+
+/* The reverse, which rounds as kw_float_to_bfloat16 does. */
+ALWAYS_INLINE void vec_write(void *array, kw_dtype dtype, int64_t i, int64_t n, vec v) {
+    if (dtype == KW_FLOAT32) return vec_store_first((float *)array + i, n, v);
+    uint16_t *to = (uint16_t *)array + i;
+    vec_bits bits = (vec_bits)v, rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#ifdef __AVX512F__
+    __m512i words = _mm512_mask_mov_epi32((__m512i)rounded, _mm512_cmpunord_ps_mask(v, v), _mm512_set1_epi32(0x7fc0));
+    _mm256_mask_storeu_epi16(to, n >= LANES ? 0xffff : (1U << n) - 1, _mm512_cvtepi32_epi16(words));
+#else
+    typedef uint16_t halves __attribute__((vector_size(sizeof(vec) / 2)));
+    vec_bits is_nan = (vec_bits)(v != v);
+    halves narrow = __builtin_convertvector((rounded & ~is_nan) | (0x7fc0 & is_nan), halves);
+    memcpy(to, &narrow, n >= LANES ? sizeof narrow : n * sizeof *to);
+#endif
 }
 
 /* Each round of interleaving rotates the bits of (row, lane) by one, so log2(LANES) rounds swap the two. */

@@ -31,46 +31,61 @@ typedef struct layer_norm {
     double eps;
 } layer_norm;
 
-/* The means of x - center and of its square. Blocks are joined in double precision. */
-ALWAYS_INLINE void moments_about(float center, const float *x, int64_t n, double moments[2]) {
-    enum { BLOCK = 1024 };
-    double sum = 0, squares = 0;
-    for (int64_t start = 0; start < n; start += BLOCK) {
-        vec block_sum = vec_splat(0), block_squares = vec_splat(0);
-        for (int64_t i = start; i < cpu_min(n, start + BLOCK); i += LANES) {
-            vec offset = vec_load_first(x + i, n - i, center) - center;
-            block_sum += offset;
-            block_squares += offset * offset;
+/* The mean of x - center, or of its square. Blocks are joined in double precision. */
+ALWAYS_INLINE double moment_about(float center, bool is_squared, const void *x, kw_dtype dtype, int64_t n) {
+    enum { BLOCK = 2048, WAYS = 4 };
+    double total = 0;
+    for (int64_t i = 0; i < n;) {
+        int64_t end = cpu_min(n, i + BLOCK);
+        vec sums[WAYS] = {0};
+        for (; i + WAYS * LANES <= end; i += WAYS * LANES) {
+            UNROLLED for (int j = 0; j < WAYS; j++) {
+                vec offset = vec_read(x, dtype, i + j * LANES, LANES, 0) - center;
+                sums[j] += is_squared ? offset * offset : offset;
+            }
         }
-        sum += vec_sum_lanes(block_sum)[0];
-        squares += vec_sum_lanes(block_squares)[0];
+        for (; i < end; i += LANES) {
+            vec offset = vec_first(vec_read(x, dtype, i, end - i, 0) - center, end - i);
+            sums[0] += is_squared ? offset * offset : offset;
+        }
+        total += vec_sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]))[0];
     }
-    moments[0] = sum / (double)n;
-    moments[1] = squares / (double)n;
+    return total / (double)n;
 }
 
 static void store_statistic(const kw_tensor *t, int64_t i, float value) {
     cpu_convert((char *)kw_data(t) + i * kw_dtype_size(t->dtype), t->dtype, &value, KW_FLOAT32, 1);
 }
 
-/* The second pass is about the first one's mean, so a large mean does not cancel the variance away. */
-static void normalize_layers(void *context, int64_t begin, int64_t end, void *scratch) {
-    const layer_norm *job = context;
+/* For float32 or bfloat16. The second pass is about the first one's mean, so a large mean does not cancel the variance
+ * away. */
+ALWAYS_INLINE void normalize_layer(const layer_norm *job, int64_t row, void *y, const void *x, kw_dtype dtype) {
     const float *weight = job->weight, *bias = job->bias;
     int64_t n = job->rows.n;
+    float mean = (float)moment_about(0, false, x, dtype, n);
+    float rstd = (float)(1 / sqrt(moment_about(mean, true, x, dtype, n) + job->eps));
+    for (int64_t i = 0; i < n; i += LANES) {
+        __builtin_prefetch((const char *)x + (n + i) * (dtype == KW_FLOAT32 ? sizeof(float) : sizeof(uint16_t)), 0, 2);
+        vec scale = weight ? vec_load_first(weight + i, n - i, 0) : vec_splat(1);
+        vec shift = bias ? vec_load_first(bias + i, n - i, 0) : vec_splat(0);
+        vec_write(y, dtype, i, n - i, (vec_read(x, dtype, i, n - i, 0) - mean) * rstd * scale + shift);
+    }
+    store_statistic(job->means, row, mean);
+    store_statistic(job->rstds, row, rstd);
+}
+
+static void normalize_layers(void *context, int64_t begin, int64_t end, void *scratch) {
+    const layer_norm *job = context;
+    const rows *r = &job->rows;
     for (int64_t i = begin; i < end; i++) {
-        const float *x = input_row(&job->rows, i, scratch);
-        float *y = output_row(&job->rows, i, scratch);
-        double moments[2];
-        moments_about(0, x, n, moments);
-        float mean = (float)moments[0];
-        moments_about(mean, x, n, moments);
-        float rstd = (float)(1 / sqrt(moments[1] + job->eps));
-#pragma omp simd
-        for (int64_t j = 0; j < n; j++) y[j] = (x[j] - mean) * rstd * (weight ? weight[j] : 1) + (bias ? bias[j] : 0);
-        store_row(&job->rows, i, y);
-        store_statistic(job->means, i, mean);
-        store_statistic(job->rstds, i, rstd);
+        if (r->input->dtype == KW_BFLOAT16) {
+            uint16_t *x = kw_data(r->input), *y = kw_data(r->out);
+            normalize_layer(job, i, y + i * r->n, x + i * r->n, KW_BFLOAT16);
+        } else {
+            float *y = output_row(r, i, scratch);
+            normalize_layer(job, i, y, input_row(r, i, scratch), KW_FLOAT32);
+            store_row(r, i, y);
+        }
     }
 }
 

@@ -1,6 +1,6 @@
-/* exp, tanh and erf in float32, on which the activations of real models rest. They have no branches or calls, so
- * they vectorize in line, at several times the speed of a call to SLEEF. The polynomials are minimax fits, and
- * the results are within 2 units in the last place. */
+/* The functions in float32 on which real models rest, and those that SLEEF lacks. They have no branches or
+ * calls, so they vectorize in line, at several times the speed of a call to SLEEF. The polynomials are minimax fits,
+ * and the results are within 2 units in the last place. */
 #pragma once
 
 #include <keyway/base.h>
@@ -63,4 +63,58 @@ static inline float float32_erf(float x) {
     float near = size + size * horner(x * x, near_fit, KW_COUNT(near_fit));
     float far = 1 - moderate_exp(horner(size > 4 ? 3 : size - 1, far_fit, KW_COUNT(far_fit)));
     return __builtin_copysignf(size < 1 ? near : far, x);
+}
+
+/* e^x / 2 for x >= 0, which is finite a little longer than e^x is. */
+static inline float half_exp(float x) {
+    int32_t n;
+    float fraction = exp_fraction(x > 90 ? 90 : x, &n);
+    return fraction * power_of_two(n - 3) * 4;
+}
+
+static inline float float32_cosh(float x) {
+    float half = half_exp(__builtin_fabsf(x));
+    return half + 0.25F / half;
+}
+
+static inline float float32_sinh(float x) {
+    static const float series[] = {1.0F / 39916800, 1.0F / 362880, 1.0F / 5040, 1.0F / 120, 1.0F / 6};
+    float size = __builtin_fabsf(x), half = half_exp(size);
+    float near = size + size * (x * x) * horner(x * x, series, KW_COUNT(series));
+    return __builtin_copysignf(size < 1 ? near : half - 0.25F / half, x);
+}
+
+/* log x = n ln 2 + log(1 + f), where 1 + f is between sqrt(1/2) and sqrt 2. */
+static inline float float32_log(float x) {
+    static const float fit[] = {-0.0763455778F, 0.127616778F,  -0.131602079F, 0.142017469F, -0.16623354F,
+                                0.200012267F,   -0.250008225F, 0.333333313F,  -0.5F};
+    bool is_subnormal = x < 0x1p-126F;
+    uint32_t bits = kw_float_to_bits(is_subnormal ? x * 0x1p23F : x);
+    uint32_t exponent = (bits - kw_float_to_bits(0.707106781F)) & 0xff800000;
+    float f = kw_bits_to_float(bits - exponent) - 1;
+    float n = (float)((int32_t)exponent >> 23) - (is_subnormal ? 23.0F : 0);
+    float result = f * f * horner(f, fit, KW_COUNT(fit)) - n * 2.12194440e-4F + f + n * 0.693359375F;
+    result = x < __builtin_inff() ? result : x;
+    result = x == 0 ? -__builtin_inff() : result;
+    return x < 0 ? __builtin_nanf("") : result;
+}
+
+/* x P(X < x) for a standard normal X. The fit is to log2 P(X > |x|), which takes one polynomial where erf takes two. */
+static inline float float32_gelu(float x) {
+    static const float tail_fit[] = {-2.26499264e-06F, 3.34883771e-05F, -0.00016237676F, -0.000184973338F,
+                                     0.00711460877F,   -0.0525241233F,  -0.459201306F,   -1.15110576F};
+    static const float half_exp2_fit[] = {0.000153533736F / 2,
+                                          0.00133988785F / 2,
+                                          0.00961843692F / 2,
+                                          0.0555033237F / 2,
+                                          0.240226477F / 2,
+                                          0.693147182F / 2,
+                                          0.5F};
+    float size = __builtin_fabsf(x);
+    float power = size * horner(size, tail_fit, KW_COUNT(tail_fit));
+    float shifted = power + 0x1.8p23F;
+    float fraction = horner(power - (shifted - 0x1.8p23F), half_exp2_fit, KW_COUNT(half_exp2_fit));
+    float tail = kw_bits_to_float(kw_float_to_bits(fraction) + (kw_float_to_bits(shifted) << 23));
+    tail = size < 6 ? tail : 0;
+    return x * (x < 0 ? tail : 1 - tail);
 }

@@ -1,21 +1,25 @@
 /* Turns expressions.def into the table LOOPS. The including file gives the type T, the helpers of its kind, and
- * COLUMN, which picks that kind's expression. If arrays hold something narrower than T, it gives ELEMENT too, and:
- *     NARROW(x)                 a T as an element
- *     LEADING(x), TRAILING(x)   a T split with no loss into an element and the rest
- *     WIDEN(leading, trailing)  the two joined again
+ * COLUMN, which picks that kind's expression. It may also give:
+ *     VALUE(expression, value)   a faster way to some expressions' value
+ *     NARROW(x)                  a T as it is stored
+ * If arrays hold something narrower than T, it gives ELEMENT, and:
+ *     COMPUTE_GROUP(NAME)        fills one group at `out` from the streams as, bs, cs and ds, by way of value_NAME
+ *     SPLIT(expression, x, rest) a constant as an element, and what is left of it
  *
- * A loop only ever works on whole groups of LANES elements, and the last few are padded. So there is no scalar
- * remainder, and an element's result cannot depend on its position or on how threads split the work. */
+ * A loop only ever works on whole groups of LANES elements: the last overlaps the one before, or is padded. So there
+ * is no scalar remainder, and an element's result cannot depend on its position or on how threads split the work. */
 #include "map.h"
 
-#ifndef ELEMENT
-#define ELEMENT T
-#define LEADING(x) (x)
-#define TRAILING(x) 0
-#define WIDEN(leading, trailing) (leading)
+#ifndef VALUE
+#define VALUE(expression, value) (value)
 #endif
 #ifndef NARROW
 #define NARROW(x) (x)
+#endif
+#ifndef ELEMENT
+#define ELEMENT T
+#define SPLIT(expression, x, rest) (x)
+#define COMPUTE_GROUP(NAME) FOR_LANES(j) out[j] = NARROW(value_##NAME(as.at[j], bs.at[j], cs.at[j], ds.at[j]))
 #endif
 #ifndef LANES
 #define LANES ((int)(64 / sizeof(element)))
@@ -26,29 +30,28 @@ typedef ELEMENT element;
 
 typedef struct stream {
     const element *at;
-    int32_t step;      /* From group to group: LANES, or 0 for a constant. */
-    uint32_t trailing; /* What a constant has beyond an element's precision. */
+    int32_t step;  /* From group to group: LANES, or 0 for a constant. */
+    uint32_t rest; /* What a constant has beyond an element's precision. */
 } stream;
 
 #define NONE
 #define KW_EXPRESSION(NAME, operators, dtypes, inputs, parameters, ...) ROW(NAME, COLUMN(__VA_ARGS__))
-#define OPERAND(x) __attribute__((unused)) T x = WIDEN(x##s.at[j], x##s.trailing)
+#define OPERAND(x) __attribute__((unused)) T x
 
 #define ROW(NAME, ...) DEFINE_LOOP(NAME, __VA_ARGS__)
-#define DEFINE_LOOP(NAME, ...)                                                                                         \
-    __VA_OPT__(static void loop_##NAME(element *out, const stream *in, int64_t groups) {                               \
+#define DEFINE_LOOP(NAME, ...) __VA_OPT__(DEFINE_VALUE(NAME, __VA_ARGS__) DEFINE_GROUPS(NAME))
+#define DEFINE_VALUE(NAME, ...)                                                                                        \
+    __attribute__((always_inline)) static inline T value_##NAME(OPERAND(a), OPERAND(b), OPERAND(c), OPERAND(d)) {      \
+        return VALUE(KW_EXPR_##NAME, (T)(__VA_ARGS__));                                                                \
+    }
+#define DEFINE_GROUPS(NAME)                                                                                            \
+    static void loop_##NAME(element *out, const stream *in, int64_t groups) {                                          \
         stream as = in[0], bs = in[1], cs = in[2], ds = in[3];                                                         \
         for (; groups > 0; groups--, out += LANES) {                                                                   \
-            FOR_LANES(j) {                                                                                             \
-                OPERAND(a);                                                                                            \
-                OPERAND(b);                                                                                            \
-                OPERAND(c);                                                                                            \
-                OPERAND(d);                                                                                            \
-                out[j] = NARROW((T)(__VA_ARGS__));                                                                     \
-            }                                                                                                          \
+            COMPUTE_GROUP(NAME);                                                                                       \
             as.at += as.step, bs.at += bs.step, cs.at += cs.step, ds.at += ds.step;                                    \
         }                                                                                                              \
-    })
+    }
 #include <keyway/expressions.def>
 #undef ROW
 
@@ -63,39 +66,51 @@ static inline void fill(element *group, element with) {
     FOR_LANES(j) group[j] = with;
 }
 
-static void run(kw_expression expression, void *out, const cpu_arrays *operands, int64_t n) {
+/* For under LANES elements. */
+static void run_padded(kw_expression expression, element *out, stream *in, int n) {
     _Alignas(64) element padded[KW_MAX_OPERANDS][LANES], last[LANES];
-    stream in[KW_MAX_OPERANDS] = {{padded[0]}, {padded[1]}, {padded[2]}, {padded[3]}};
+    for (int k = 0; k < KW_MAX_OPERANDS; k++) {
+        if (in[k].step == 0) continue;
+        const element *few = in[k].at;
+        element padding = few[0];
+        FOR_LANES(j) padded[k][j] = j < n ? few[j] : padding;
+        in[k].at = padded[k];
+    }
+    loops[expression](last, in, 1);
+    if (n == 1) {
+        *out = last[0];
+    } else {
+        FOR_LANES(j) if (j < n) out[j] = last[j];
+    }
+}
+
+/* The last group overlaps the one before, unless that has been written over an operand. */
+static void run_rest(kw_expression expression, element *out, stream *in, int64_t n) {
+    bool overlaps = n >= LANES;
+    for (int k = 0; k < KW_MAX_OPERANDS; k++) overlaps &= in[k].at != out;
+    int64_t start = overlaps ? n - LANES : n - n % LANES;
+    for (int k = 0; k < KW_MAX_OPERANDS; k++) in[k].at += in[k].step ? start : 0;
+    if (overlaps) {
+        loops[expression](out + start, in, 1);
+    } else {
+        run_padded(expression, out + start, in, (int)(n - start));
+    }
+}
+
+static void run(kw_expression expression, void *out, const cpu_arrays *operands, int64_t n) {
+    _Alignas(64) element constants[KW_MAX_OPERANDS][LANES];
+    stream in[KW_MAX_OPERANDS] = {{constants[0]}, {constants[1]}, {constants[2]}, {constants[3]}};
     for (int k = 0; k < operands->n; k++) {
         if (operands->constant >> k & 1) {
-            T constant = *(const T *)operands->at[k];
-            fill(padded[k], LEADING(constant));
-            in[k].trailing = TRAILING(constant);
+            fill(constants[k], SPLIT(expression, *(const T *)operands->at[k], &in[k].rest));
         } else if (n == 1) {
-            fill(padded[k], *(const element *)operands->at[k]);
+            fill(constants[k], *(const element *)operands->at[k]);
         } else {
             in[k] = (stream){operands->at[k], LANES};
         }
     }
-    int rest = (int)(n % LANES);
-    int64_t whole = n - rest;
-    if (whole > 0) loops[expression](out, in, whole / LANES);
-    if (rest == 0) return;
-
-    for (int k = 0; k < operands->n; k++) {
-        if (in[k].step == 0) continue;
-        const element *tail = in[k].at + whole;
-        element padding = tail[0];
-        FOR_LANES(j) padded[k][j] = j < rest ? tail[j] : padding;
-        in[k].at = padded[k];
-    }
-    loops[expression](last, in, 1);
-    element *tail = (element *)out + whole;
-    if (rest == 1) {
-        *tail = last[0];
-    } else {
-        FOR_LANES(j) if (j < rest) tail[j] = last[j];
-    }
+    if (n >= LANES) loops[expression](out, in, n / LANES);
+    if (n % LANES != 0) run_rest(expression, out, in, n);
 }
 
 #define ROW(NAME, ...) ENTRY([KW_EXPR_##NAME] = true, __VA_ARGS__)

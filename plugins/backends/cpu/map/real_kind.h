@@ -6,7 +6,7 @@
 #define COLUMN(integer, real, complex_) real
 
 /* libsleefgnuabi has these under the names of the vector ABI, so the compiler may call it from a loop. Its
- * hyperbolic functions (but tanh) and its fmod give up before the end of the range, so libm keeps those. */
+ * sinh, cosh, asinh, acosh and fmod give up before the end of the range, so they are not used. */
 #if __has_attribute(simd)
 #define VECTORIZED(name, ...)                                                                                          \
     __attribute__((simd("notinbranch"), const)) __typeof__(name) name;                                                 \
@@ -15,12 +15,14 @@ VECTORIZED(acos);
 VECTORIZED(asin);
 VECTORIZED(atan);
 VECTORIZED(atan2);
+VECTORIZED(atanh);
 VECTORIZED(cos);
 VECTORIZED(erf);
 VECTORIZED(erfc);
 VECTORIZED(exp);
 VECTORIZED(exp2);
 VECTORIZED(expm1);
+VECTORIZED(hypot);
 VECTORIZED(log);
 VECTORIZED(log10);
 VECTORIZED(log1p);
@@ -30,5 +32,3 @@ VECTORIZED(sin);
 VECTORIZED(tan);
 VECTORIZED(tanh);
 #endif
-
-#include "../../arithmetic/real.h"

@@ -4,7 +4,8 @@
 #include "map.h"
 #include "walk.h"
 
-enum { BUFFER_BYTES = 8192, TILE_ELEMENTS = 1024, SQUARE_SIDE = 32, LONG_ROW = 128, CACHE_LINE = 64 };
+enum { BUFFER_BYTES = 8192, TILE_ELEMENTS = 1024, SQUARE_SIDE = 32, MOVED_SIDE = 128, LONG_ROW = 128 };
+enum { CACHED_BYTES = 2 << 20 };
 
 typedef struct tile {
     cpu_plane plane;
@@ -13,7 +14,7 @@ typedef struct tile {
 
 /* The odd size keeps a thread's buffers out of each other's cache sets. */
 typedef struct buffer {
-    _Alignas(CACHE_LINE) char bytes[BUFFER_BYTES];
+    _Alignas(CPU_CACHE_LINE) char bytes[BUFFER_BYTES];
     tile holds; /* So that a broadcast operand is loaded once, and not for each tile. */
 } buffer;
 
@@ -31,6 +32,7 @@ typedef struct tiling {
     cpu_plane planes[CPU_MAX_WALKED];
     int64_t columns, rows;
     int64_t tile_columns, tile_rows;
+    bool prefetches;
     void (*run)(const struct tiling *plan, workspace *work, const tile *tiles);
 } tiling;
 
@@ -42,20 +44,8 @@ static bool is_constant(const tile *t) {
     return t->plane.stride == 0 && (t->rows == 1 || t->plane.row_stride == 0);
 }
 
-static cpu_plane transposed(cpu_plane plane) {
-    return (cpu_plane){plane.at, plane.row_stride, plane.stride};
-}
-
-/* It reads along whichever side is closer together in memory, or is longer where one is very short. */
 static void gather(char *to, const tile *from, int64_t size) {
-    cpu_plane dense = {to, size, size * from->columns};
-    int64_t stride = from->plane.stride, row_stride = from->plane.row_stride;
-    if (from->rows >= SQUARE_SIDE / 2 && (from->columns <= 4 || (row_stride > 0 && row_stride < stride))) {
-        cpu_plane dense_by_columns = transposed(dense), by_columns = transposed(from->plane);
-        cpu_move(&dense_by_columns, &by_columns, size, from->columns, from->rows);
-    } else {
-        cpu_move(&dense, &from->plane, size, from->rows, from->columns);
-    }
+    cpu_move(&(cpu_plane){to, size, size * from->columns}, &from->plane, size, from->rows, from->columns);
 }
 
 /* The tile of operand `k` as a dense array of the loops' elements. */
@@ -144,19 +134,34 @@ static void compute_rows(const tiling *plan, workspace *work, const tile *tiles)
     }
 }
 
+static void find_tiles(const tiling *plan, const cpu_cursor *cursor, tile *tiles) {
+    int64_t columns = cpu_min(plan->tile_columns, plan->columns - cursor->index[0] * plan->tile_columns);
+    int64_t rows = cpu_min(plan->tile_rows, plan->rows - cursor->index[1] * plan->tile_rows);
+    for (int k = 0; k < plan->tiles.n_tensors; k++) {
+        tiles[k] = (tile){{cursor->at[k], plan->planes[k].stride, plan->planes[k].row_stride}, rows, columns};
+    }
+}
+
+static void prefetch(const tile *t) {
+    bool by_rows = t->plane.stride < t->plane.row_stride;
+    int64_t n_runs = by_rows ? t->rows : t->columns, gap = by_rows ? t->plane.row_stride : t->plane.stride;
+    int64_t stride = by_rows ? t->plane.stride : t->plane.row_stride, n = by_rows ? t->columns : t->rows;
+    if (stride <= 0 || stride >= CPU_CACHE_LINE) return;
+    for (int64_t run = 0; run < n_runs; run++) cpu_prefetch(t->plane.at + run * gap, n * stride);
+}
+
 static void run_tiles(void *context, int64_t begin, int64_t end) {
     const tiling *plan = context;
     workspace work;
     for (int k = 0; k < CPU_MAX_WALKED; k++) work.of[k].holds.plane.at = NULL;
     cpu_cursor cursor;
     cpu_walk_seek(&plan->tiles, 0, &cursor, begin);
-    for (int64_t i = begin; i < end; i++, cpu_walk_next(&plan->tiles, 0, &cursor)) {
-        int64_t columns = cpu_min(plan->tile_columns, plan->columns - cursor.index[0] * plan->tile_columns);
-        int64_t rows = cpu_min(plan->tile_rows, plan->rows - cursor.index[1] * plan->tile_rows);
-        tile tiles[CPU_MAX_WALKED];
-        for (int k = 0; k < plan->tiles.n_tensors; k++) {
-            tiles[k] = (tile){{cursor.at[k], plan->planes[k].stride, plan->planes[k].row_stride}, rows, columns};
-        }
+    for (int64_t i = begin; i < end; i++) {
+        tile tiles[CPU_MAX_WALKED], next[CPU_MAX_WALKED];
+        find_tiles(plan, &cursor, tiles);
+        cpu_walk_next(&plan->tiles, 0, &cursor);
+        if (plan->prefetches) find_tiles(plan, &cursor, next);
+        for (int k = 0; plan->prefetches && k < plan->tiles.n_tensors; k++) prefetch(&next[k]);
         plan->run(plan, &work, tiles);
     }
 }
@@ -165,7 +170,7 @@ static void run_tiles(void *context, int64_t begin, int64_t end) {
  * second, so that a tile uses those lines whole. */
 static bool pair_transposed_dim(cpu_walk *walk) {
     for (int k = 1; k < walk->n_tensors; k++) {
-        if (walk->strides[0][k] < CACHE_LINE) continue;
+        if (walk->strides[0][k] < CPU_CACHE_LINE) continue;
         int densest = 0;
         for (int d = 1; d < walk->dim; d++) {
             if (walk->strides[d][k] > 0 && walk->strides[d][k] < walk->strides[densest][k]) densest = d;
@@ -186,7 +191,7 @@ static bool has_long_direct_rows(const tiling *plan) {
     return plan->columns >= LONG_ROW;
 }
 
-static void choose_method(tiling *plan, bool is_transposed) {
+static void choose_method(tiling *plan) {
     cpu_map *map = &plan->map;
     if (map->expression != KW_EXPR_COPY) {
         plan->run = has_long_direct_rows(plan) ? compute_rows : compute_tile;
@@ -196,7 +201,7 @@ static void choose_method(tiling *plan, bool is_transposed) {
     bool is_direct = map->compute == plan->dtypes[0] || map->compute == plan->dtypes[1];
     if (is_direct) map->compute = plan->dtypes[1];
     map->element = map->wide = map->compute;
-    plan->run = is_direct && plan->dtypes[0] == plan->dtypes[1] && !is_transposed ? move_tile : convert_tile;
+    plan->run = is_direct && plan->dtypes[0] == plan->dtypes[1] ? move_tile : convert_tile;
 }
 
 static void choose_tile(tiling *plan, bool is_transposed) {
@@ -204,7 +209,9 @@ static void choose_tile(tiling *plan, bool is_transposed) {
     for (int k = 0; k < plan->tiles.n_tensors; k++) widest = cpu_max(widest, (int64_t)kw_dtype_size(plan->dtypes[k]));
     int64_t elements = widest * TILE_ELEMENTS > BUFFER_BYTES ? TILE_ELEMENTS / 2 : TILE_ELEMENTS;
     if (plan->run == move_tile || plan->run == compute_rows) elements = plan->map.grain / 2;
-    int64_t most_columns = is_transposed ? elements / cpu_min(plan->rows, SQUARE_SIDE) : elements;
+    int64_t side = plan->run == move_tile ? MOVED_SIDE : SQUARE_SIDE;
+    int64_t most_columns = is_transposed ? elements / cpu_min(plan->rows, side) : elements;
+    plan->prefetches = is_transposed && plan->map.out->numel * widest > CACHED_BYTES;
     plan->tile_columns = cpu_min(plan->columns, most_columns);
     plan->tile_rows = cpu_min(plan->rows, elements / plan->tile_columns);
 }
@@ -235,7 +242,7 @@ void cpu_map_tiles(const cpu_map *map) {
     bool is_transposed = pair_transposed_dim(&plan.tiles);
     plan.columns = plan.tiles.sizes[0];
     plan.rows = plan.tiles.sizes[1];
-    choose_method(&plan, is_transposed);
+    choose_method(&plan);
     choose_tile(&plan, is_transposed);
     cut(&plan);
     int64_t grain = cpu_ceil_div(map->grain, plan.tile_rows * plan.tile_columns);

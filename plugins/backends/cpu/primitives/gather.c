@@ -54,23 +54,43 @@ typedef struct transfer {
     int64_t shared_dim;     /* The one that threads divide, or -1. */
 } transfer;
 
-static void transfer_row(const transfer *t, const cpu_index_row *row) {
-    int64_t size = (int64_t)kw_dtype_size(t->direct->dtype);
-    if (row->index_stride != 0 || row->to.stride != size || row->from.stride != size) {
-        t->folds ? t->folds->scatter(row) : copy_row(row, size);
-        return;
+enum { DIRECT, INDEXED, INDEX };
+
+/* Whether each row of the walk is one slice, which is adjacent on both sides. */
+static bool takes_slices(const cpu_walk *walk, int64_t size) {
+    return walk->strides[0][INDEX] == 0 && walk->strides[0][DIRECT] == size && walk->strides[0][INDEXED] == size;
+}
+
+/* The slices along the walk's second dimension. Only the index tells where the next one is, so it is prefetched. */
+static void transfer_slices(const transfer *t, const cpu_walk *walk, const cpu_cursor *first, int64_t step) {
+    enum { AHEAD = 2, HEAD_BYTES = 256 };
+    const int64_t *gaps = walk->strides[1], *index = (const int64_t *)first->at[INDEX];
+    int64_t index_gap = gaps[INDEX] / (int64_t)sizeof *index, bytes = walk->sizes[0] * walk->strides[0][DIRECT];
+    cpu_indexed slices = {first->at[INDEXED], gaps[INDEXED], step};
+    for (int64_t i = 0; i < walk->sizes[1]; i++) {
+        int64_t later = cpu_min(i + AHEAD, walk->sizes[1] - 1);
+        cpu_prefetch(cpu_indexed_at(slices, later, index[later * index_gap]), cpu_min(bytes, HEAD_BYTES));
+        char *direct = first->at[DIRECT] + i * gaps[DIRECT], *indexed = cpu_indexed_at(slices, i, index[i * index_gap]);
+        char *to = t->is_scatter ? indexed : direct, *from = t->is_scatter ? direct : indexed;
+        if (t->folds) {
+            t->folds->combine(to, from, walk->sizes[0]);
+        } else {
+            cpu_move_bytes(to, from, bytes);
+        }
     }
-    char *to = cpu_indexed_at(row->to, 0, *row->index), *from = cpu_indexed_at(row->from, 0, *row->index);
-    if (t->folds) {
-        t->folds->combine(to, from, row->n);
-    } else {
-        memcpy(to, from, row->n * size);
-    }
+}
+
+static void transfer_row(const transfer *t, const cpu_walk *walk, const cpu_cursor *first, int64_t step) {
+    cpu_indexed direct = {first->at[DIRECT], walk->strides[0][DIRECT], 0};
+    cpu_indexed indexed = {first->at[INDEXED], walk->strides[0][INDEXED], step};
+    cpu_index_row row = {t->is_scatter ? indexed : direct, t->is_scatter ? direct : indexed,
+                         (const int64_t *)first->at[INDEX], walk->strides[0][INDEX] / (int64_t)sizeof(int64_t),
+                         walk->sizes[0]};
+    t->folds ? t->folds->scatter(&row) : copy_row(&row, (int64_t)kw_dtype_size(t->direct->dtype));
 }
 
 /* Whatever order the walk puts the dimensions in, it goes forwards along each, as scatter needs. */
 static void transfer_part(void *context, int64_t begin, int64_t end) {
-    enum { DIRECT, INDEXED, INDEX };
     const transfer *t = context;
     int64_t sizes[KW_MAX_DIMS], strides[KW_MAX_DIMS];
     for (int32_t d = 0; d < t->index->dim; d++) {
@@ -83,16 +103,13 @@ static void transfer_part(void *context, int64_t begin, int64_t end) {
     cpu_walk walk;
     cpu_walk_init(&walk, (kw_ints){sizes, t->index->dim}, KW_TENSORS(&parts[DIRECT], &parts[INDEXED], &parts[INDEX]));
 
-    int64_t step = t->indexed->strides[t->dim] * (int64_t)kw_dtype_size(t->indexed->dtype);
+    int64_t size = (int64_t)kw_dtype_size(t->indexed->dtype), step = t->indexed->strides[t->dim] * size;
+    bool by_slices = takes_slices(&walk, size);
+    int32_t outer = by_slices ? 2 : 1;
     cpu_cursor cursor;
-    cpu_walk_seek(&walk, 1, &cursor, 0);
-    for (int64_t rows = cpu_walk_count(&walk, 1); rows > 0; rows--, cpu_walk_next(&walk, 1, &cursor)) {
-        cpu_indexed direct = {cursor.at[DIRECT], walk.strides[0][DIRECT], 0};
-        cpu_indexed indexed = {cursor.at[INDEXED], walk.strides[0][INDEXED], step};
-        cpu_index_row row = {t->is_scatter ? indexed : direct, t->is_scatter ? direct : indexed,
-                             (const int64_t *)cursor.at[INDEX], walk.strides[0][INDEX] / (int64_t)sizeof(int64_t),
-                             walk.sizes[0]};
-        transfer_row(t, &row);
+    cpu_walk_seek(&walk, outer, &cursor, 0);
+    for (int64_t n = cpu_walk_count(&walk, outer); n > 0; n--, cpu_walk_next(&walk, outer, &cursor)) {
+        (by_slices ? transfer_slices : transfer_row)(t, &walk, &cursor, step);
     }
 }
 

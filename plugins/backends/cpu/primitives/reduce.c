@@ -1,4 +1,5 @@
 /* prim::reduce. The order of the arithmetic follows from the sizes and strides alone, never from the threads. */
+#include "float_folds.h"
 #include "folds.h"
 #include "stage.h"
 #include "walk.h"
@@ -7,8 +8,13 @@
 
 enum { INPUT, OUT };
 
-/* Results are made a strip at a time: `width` neighbours along the innermost kept dimension. With a width of 1, vectors
- * run along the reduced elements; otherwise across the strip. */
+typedef struct strip {
+    const char *input;
+    char *out;
+    int64_t n;
+} strip;
+
+/* Results are made a strip at a time: `width` neighbours along the innermost kept dimension. */
 typedef struct reduction {
     cpu_walk kept;    /* Of the input and the output. */
     cpu_walk reduced; /* Of the input. */
@@ -18,18 +24,18 @@ typedef struct reduction {
     int64_t n_reduced;
     int64_t width, strips_in_row;
 
+    /* Gives a strip's totals over at most `leaf_size` reduced positions. */
+    void (*leaf)(const struct reduction *r, const strip *at, int64_t begin, int64_t n, void *totals);
+    int64_t leaf_size;
+    cpu_float_fold *float_fold; /* These two are for fold_floats. */
+    int64_t float_stride;
+
     /* If strips are too few to share, each is cut into pieces, whose totals wait in `partials`. */
     int64_t n_pieces;
     char *partials;
 } reduction;
 
-enum { STRIP_BYTES = 4096, ROWS_IN_SEQUENCE = 32, SHORTEST_FOLD = 16, ENOUGH_ITEMS = 64 };
-
-typedef struct strip {
-    const char *input;
-    char *out;
-    int64_t n;
-} strip;
+enum { STRIP_BYTES = 4096, ROWS_IN_SEQUENCE = 32, RUNS_IN_SEQUENCE = 16, SHORTEST_FOLD = 16, ENOUGH_ITEMS = 64 };
 
 static const void *load(const reduction *r, void *buffer, const char *from, int64_t stride, int64_t n) {
     return cpu_load_via(buffer, r->folds->dtype, r->out_dtype, from, r->input_dtype, stride, n);
@@ -41,8 +47,7 @@ static const char *input_at(const reduction *r, const strip *at, const cpu_curso
 }
 
 /* A block may span several runs, if the reduced dimensions do not merge. */
-__attribute__((noinline)) static void fold_block(const reduction *r, const strip *at, int64_t begin, int64_t n,
-                                                 void *total) {
+static void fold_block(const reduction *r, const strip *at, int64_t begin, int64_t n, void *total) {
     cpu_any_element buffer[CPU_FOLD_BLOCK];
     int64_t run = r->reduced.sizes[0], stride = r->reduced.strides[0][INPUT];
     if (run == r->n_reduced) {
@@ -62,8 +67,7 @@ __attribute__((noinline)) static void fold_block(const reduction *r, const strip
     r->folds->fold(total, buffer, n);
 }
 
-__attribute__((noinline)) static void combine_rows(const reduction *r, const strip *at, int64_t begin, int64_t n,
-                                                   void *totals) {
+static void combine_rows(const reduction *r, const strip *at, int64_t begin, int64_t n, void *totals) {
     _Alignas(CPU_ALIGNMENT) char buffer[STRIP_BYTES];
     cpu_cursor cursor;
     cpu_walk_seek(&r->reduced, 0, &cursor, begin);
@@ -77,16 +81,28 @@ __attribute__((noinline)) static void combine_rows(const reduction *r, const str
     }
 }
 
-/* The totals of a strip over `n` reduced positions, pairwise. The two leaves are not inlined, to keep their buffers
- * out of the recursion's frames. */
+static void fold_floats(const reduction *r, const strip *at, int64_t begin, int64_t n, void *totals) {
+    float identity;
+    r->folds->fold(&identity, NULL, 0);
+    cpu_move(&(cpu_plane){totals, sizeof identity}, &(cpu_plane){(char *)&identity}, sizeof identity, 1, at->n);
+    int64_t run = r->reduced.sizes[0], stride = r->reduced.strides[0][INPUT];
+    cpu_cursor cursor;
+    cpu_walk_seek(&r->reduced, 1, &cursor, begin / run);
+    for (int64_t skipped = begin % run; n > 0; skipped = 0, cpu_walk_next(&r->reduced, 1, &cursor)) {
+        int64_t count = cpu_min(run - skipped, n);
+        r->float_fold(totals, at->n, input_at(r, at, &cursor) + skipped * stride, count, r->float_stride);
+        n -= count;
+    }
+}
+
+/* The totals of a strip over `n` reduced positions, pairwise. */
 static void reduce_range(const reduction *r, const strip *at, int64_t begin, int64_t n, void *totals) {
-    int64_t leaf = r->width == 1 ? CPU_FOLD_BLOCK : ROWS_IN_SEQUENCE;
-    if (n <= leaf) {
-        (r->width == 1 ? fold_block : combine_rows)(r, at, begin, n, totals);
+    if (n <= r->leaf_size) {
+        r->leaf(r, at, begin, n, totals);
         return;
     }
     _Alignas(CPU_ALIGNMENT) char second[STRIP_BYTES];
-    int64_t half = cpu_ceil_div(n, 2 * leaf) * leaf;
+    int64_t half = cpu_ceil_div(n, 2 * r->leaf_size) * r->leaf_size;
     reduce_range(r, at, begin, half, totals);
     reduce_range(r, at, begin + half, n - half, second);
     r->folds->combine(totals, second, at->n);
@@ -127,13 +143,18 @@ static void *partial(const reduction *r, int64_t strip_index, int64_t piece) {
     return r->partials + (strip_index * r->n_pieces + piece) * r->width * r->size;
 }
 
+/* Pieces are about equal, and start at a round number, which keeps vectors aligned. */
+static int64_t piece_start(const reduction *r, int64_t piece) {
+    enum { ROUND = ROWS_IN_SEQUENCE / 2 };
+    return piece == r->n_pieces ? r->n_reduced : r->n_reduced / ROUND * piece / r->n_pieces * ROUND;
+}
+
 static void reduce_pieces(void *context, int64_t begin, int64_t end) {
     const reduction *r = context;
-    int64_t length = r->n_reduced / r->n_pieces / ROWS_IN_SEQUENCE * ROWS_IN_SEQUENCE;
     for (int64_t i = begin; i < end; i++) {
-        int64_t index = i / r->n_pieces, piece = i % r->n_pieces, first = piece * length;
+        int64_t index = i / r->n_pieces, piece = i % r->n_pieces, first = piece_start(r, piece);
         strip at = find_strip(r, index);
-        reduce_range(r, &at, first, piece + 1 < r->n_pieces ? length : r->n_reduced - first, partial(r, index, piece));
+        reduce_range(r, &at, first, piece_start(r, piece + 1) - first, partial(r, index, piece));
     }
 }
 
@@ -147,26 +168,65 @@ static void join_pieces(const reduction *r, int64_t index) {
     store_totals(r, &at, partial(r, index, 0));
 }
 
-/* Vectors run the way in which the input's elements are closest, unless they would be too short there. */
-static int64_t strip_width(const reduction *r) {
+/* For any dtype and strides. Vectors run the way in which the input's elements are closest, along the reduced ones
+ * or across the strip, unless they would be too short there. */
+static void choose_buffered_leaf(reduction *r) {
     int64_t across = r->kept.sizes[0], along = r->reduced.sizes[0];
     bool is_closer_along = r->reduced.strides[0][INPUT] <= r->kept.strides[0][INPUT];
     bool is_short = cpu_min(across, along) < SHORTEST_FOLD;
-    if (is_short ? along >= across : is_closer_along) return 1;
-    return cpu_min(across, cpu_min(STRIP_BYTES / r->size, CPU_FOLD_BLOCK));
+    bool goes_along = across == 1 || (is_short ? along >= across : is_closer_along);
+    r->leaf = goes_along ? fold_block : combine_rows;
+    r->leaf_size = goes_along ? CPU_FOLD_BLOCK : ROWS_IN_SEQUENCE;
+    r->width = goes_along ? 1 : cpu_min(across, cpu_min(STRIP_BYTES / r->size, CPU_FOLD_BLOCK));
 }
 
-static void plan(reduction *r, kw_tensor *out, kw_tensor *input) {
+/* False unless the elements can be read where they lie. */
+static bool choose_float_leaf(reduction *r, int64_t kind) {
+    const cpu_float_folds *folds = cpu_float_folds_for(r->input_dtype, kind);
+    if (!folds || (r->out_dtype != KW_FLOAT32 && r->out_dtype != r->input_dtype)) return false;
+    int64_t size = (int64_t)kw_dtype_size(r->input_dtype), run = r->reduced.sizes[0];
+    int64_t along = r->reduced.strides[0][INPUT], across = r->kept.strides[0][INPUT];
+    if (along != size && across != size) return false;
+    bool goes_along = along == size;
+    r->leaf = fold_floats;
+    r->float_fold = goes_along ? folds->along : folds->across;
+    r->float_stride = goes_along ? across : along;
+    r->leaf_size = cpu_min(goes_along ? CPU_MOST_ALONG : CPU_MOST_ACROSS, run * RUNS_IN_SEQUENCE);
+    int64_t most = STRIP_BYTES / r->size;
+    if (goes_along) most = cpu_min(most, cpu_ceil_div(CPU_MOST_ALONG / 2, run));
+    r->width = cpu_min(r->kept.sizes[0], most);
+    return true;
+}
+
+static void plan(reduction *r, kw_tensor *out, int64_t kind, kw_tensor *input) {
     int64_t reduced_sizes[KW_MAX_DIMS];
     for (int32_t d = 0; d < out->dim; d++) reduced_sizes[d] = out->sizes[d] == 1 ? input->sizes[d] : 1;
     cpu_walk_init(&r->kept, kw_sizes(out), KW_TENSORS(input, out));
     cpu_walk_init(&r->reduced, (kw_ints){reduced_sizes, out->dim}, KW_TENSORS(input));
+    r->folds = cpu_folds_for(out->dtype, kind == CPU_SUM_OF_SQUARES ? KW_REDUCE_SUM : kind);
     r->input_dtype = input->dtype;
     r->out_dtype = out->dtype;
     r->size = (int64_t)kw_dtype_size(r->folds->dtype);
     r->n_reduced = input->numel / out->numel;
-    r->width = strip_width(r);
+    if (!choose_float_leaf(r, kind)) choose_buffered_leaf(r);
     r->strips_in_row = cpu_ceil_div(r->kept.sizes[0], r->width);
+}
+
+void cpu_reduce(kw_scope *s, kw_tensor *out, int64_t kind, kw_tensor *input) {
+    if (!kw_ok(s)) return;
+    reduction r;
+    plan(&r, out, kind, input);
+    int64_t n_strips = cpu_walk_count(&r.kept, 1) * r.strips_in_row, work = r.n_reduced * r.width;
+    r.n_pieces = cpu_min(ENOUGH_ITEMS / n_strips, cpu_min(work / CPU_GRAIN, r.n_reduced / ROWS_IN_SEQUENCE));
+    if (r.n_pieces < 2) {
+        cpu_parallel_for(n_strips, cpu_grain_for(work), reduce_strips, &r);
+        return;
+    }
+    r.n_pieces = (int64_t)1 << (63 - __builtin_clzll(r.n_pieces)); /* The likeliest to divide evenly among threads. */
+    r.partials = cpu_temporary(s, n_strips * r.n_pieces * r.width * r.size);
+    if (!r.partials) return;
+    cpu_parallel_for(n_strips * r.n_pieces, 1, reduce_pieces, &r);
+    for (int64_t i = 0; i < n_strips; i++) join_pieces(&r, i);
 }
 
 /* The loops' own identity may be that of a wider integer, whose top bits are the narrow one's. */
@@ -182,29 +242,16 @@ static void fill_with_identity(kw_scope *s, const kw_tensor *out, const cpu_fold
 }
 
 static void reduce(kw_call *c) {
-    kw_scope *s = kw_call_scope(c);
     kw_tensor *out = kw_arg_tensor(c, 0), *input = kw_arg_tensor(c, 2);
-    reduction r;
-    r.folds = cpu_folds_for(out->dtype, kw_arg_int(c, 1));
-    if (!r.folds || kw_dtype_kind(input->dtype) == KW_KIND_OPAQUE) {
+    int64_t kind = kw_arg_int(c, 1);
+    const cpu_folds *folds = cpu_folds_for(out->dtype, kind);
+    if (!folds || kw_dtype_kind(input->dtype) == KW_KIND_OPAQUE) {
         kw_decline(c);
-        return;
+    } else if (input->numel == 0) {
+        fill_with_identity(kw_call_scope(c), out, folds, kind);
+    } else {
+        cpu_reduce(kw_call_scope(c), out, kind, input);
     }
-    if (input->numel == 0) {
-        fill_with_identity(s, out, r.folds, kw_arg_int(c, 1));
-        return;
-    }
-    plan(&r, out, input);
-    int64_t n_strips = cpu_walk_count(&r.kept, 1) * r.strips_in_row, work = r.n_reduced * r.width;
-    r.n_pieces = cpu_min(ENOUGH_ITEMS / n_strips, cpu_min(work / CPU_GRAIN, r.n_reduced / ROWS_IN_SEQUENCE));
-    if (r.n_pieces < 2) {
-        cpu_parallel_for(n_strips, cpu_grain_for(work), reduce_strips, &r);
-        return;
-    }
-    r.partials = cpu_temporary(s, n_strips * r.n_pieces * r.width * r.size);
-    if (!r.partials) return;
-    cpu_parallel_for(n_strips * r.n_pieces, 1, reduce_pieces, &r);
-    for (int64_t i = 0; i < n_strips; i++) join_pieces(&r, i);
 }
 
 CPU_KERNELS({"prim::reduce", reduce});

@@ -1,4 +1,4 @@
-/* prim::sort. Every dtype becomes unsigned keys in the wanted order, so there is one sort. */
+/* prim::sort and topk. Every dtype becomes unsigned keys in the wanted order, so there is one sort. */
 #include "convert.h"
 #include "lanes.h"
 
@@ -10,33 +10,36 @@ typedef struct entry {
     int64_t index;
 } entry;
 
+enum { BLOCK = 512, FEW = 64 };
+
 static const uint64_t sign_bit = (uint64_t)1 << 63;
 
 static uint64_t key_of_float(double x) {
-    if (isnan(x)) return UINT64_MAX;
     double magnitude = fabs(x);
     uint64_t bits;
     memcpy(&bits, &magnitude, sizeof bits);
-    return x < 0 ? sign_bit - bits : sign_bit + bits;
+    uint64_t key = x < 0 ? sign_bit - bits : sign_bit + bits;
+    return isnan(x) ? UINT64_MAX : key;
 }
 
-/* `buffer` has room for the lane's elements at 64 bits each. */
-static void make_entries(entry *entries, cpu_lane input, bool descending, void *buffer) {
-    bool is_float = kw_dtype_kind(input.dtype) == KW_KIND_FLOAT;
-    const void *wide = cpu_load(buffer, is_float ? KW_FLOAT64 : KW_INT64, input.at, input.dtype, input.stride, input.n);
-    for (int64_t i = 0; i < input.n; i++) {
-        uint64_t key = is_float ? key_of_float(((const double *)wide)[i]) : ((const uint64_t *)wide)[i] ^ sign_bit;
-        entries[i] = (entry){descending ? ~key : key, i};
+/* The keys of the `n` elements from `first` on, where n <= BLOCK. */
+static void make_keys(uint64_t *keys, cpu_lane input, int64_t first, int64_t n, bool descending) {
+    const char *at = input.at + first * input.stride;
+    uint64_t reversal = descending ? UINT64_MAX : 0;
+    if (kw_dtype_kind(input.dtype) == KW_KIND_FLOAT) {
+        double buffer[BLOCK];
+        const double *x = cpu_load(buffer, KW_FLOAT64, at, input.dtype, input.stride, n);
+        for (int64_t i = 0; i < n; i++) keys[i] = key_of_float(x[i]) ^ reversal;
+    } else {
+        const uint64_t *x = cpu_load(keys, KW_INT64, at, input.dtype, input.stride, n);
+        for (int64_t i = 0; i < n; i++) keys[i] = x[i] ^ sign_bit ^ reversal;
     }
 }
 
-static void insertion_sort(entry *entries, int64_t n) {
-    for (int64_t i = 1; i < n; i++) {
-        entry moving = entries[i];
-        int64_t at = i;
-        for (; at > 0 && entries[at - 1].key > moving.key; at--) entries[at] = entries[at - 1];
-        entries[at] = moving;
-    }
+/* Puts `moving` in its place among the `n` sorted entries, which makes one more. */
+static void insert(entry *entries, int64_t n, entry moving) {
+    for (; n > 0 && entries[n - 1].key > moving.key; n--) entries[n] = entries[n - 1];
+    entries[n] = moving;
 }
 
 static void sort_by_byte(entry *to, const entry *from, int64_t n, int shift) {
@@ -50,48 +53,95 @@ static void sort_by_byte(entry *to, const entry *from, int64_t n, int shift) {
     for (int64_t i = 0; i < n; i++) to[next[(uint8_t)(from[i].key >> shift)]++] = from[i];
 }
 
-/* A radix sort that skips the bits in which all keys agree. The result is in one of the two arrays. */
-static const entry *sort_entries(entry *entries, entry *spare, int64_t n) {
-    enum { FEW = 64 };
-    if (n <= FEW) {
-        insertion_sort(entries, n);
-        return entries;
-    }
+/* A radix sort that skips the bits in which all keys agree. */
+static void radix_sort(entry *entries, entry *spare, int64_t n) {
+    entry *from = entries, *to = spare;
     uint64_t differing = 0;
     for (int64_t i = 1; i < n; i++) differing |= entries[i].key ^ entries[0].key;
     while (differing) {
         int shift = __builtin_ctzll(differing);
-        sort_by_byte(spare, entries, n, shift);
+        sort_by_byte(to, from, n, shift);
         differing &= ~((uint64_t)UINT8_MAX << shift);
-        entry *sorted = spare;
-        spare = entries;
-        entries = sorted;
+        entry *sorted = to;
+        to = from;
+        from = sorted;
     }
-    return entries;
+    if (from != entries) memcpy(entries, from, n * sizeof *entries);
 }
 
+/* The `k` least entries so far. A few are kept in order. More are gathered until there is no room, and then sorted and
+ * cut back. */
+typedef struct selection {
+    entry *entries, *spare;
+    int64_t n, k, room;
+    bool has_bar; /* Whether the first k are in order, so that only a key under the last one's is of use. */
+} selection;
+
+static int64_t room_for(int64_t k, int64_t n) {
+    return cpu_min(n, 4 * k);
+}
+
+static void offer(selection *best, entry candidate) {
+    if (best->k <= FEW) {
+        best->n = cpu_min(best->n + 1, best->k);
+        insert(best->entries, best->n - 1, candidate);
+        best->has_bar = best->n == best->k;
+        return;
+    }
+    best->entries[best->n++] = candidate;
+    if (best->n < best->room) return;
+    radix_sort(best->entries, best->spare, best->n);
+    best->n = best->k;
+    best->has_bar = true;
+}
+
+static void select_least(selection *best, cpu_lane input, bool descending) {
+    for (int64_t first = 0; first < input.n; first += BLOCK) {
+        int64_t n = cpu_min(BLOCK, input.n - first);
+        uint64_t keys[BLOCK];
+        make_keys(keys, input, first, n, descending);
+        for (int64_t i = 0; i < n; i++) {
+            if (!best->has_bar || keys[i] < best->entries[best->k - 1].key) offer(best, (entry){keys[i], first + i});
+        }
+    }
+    if (best->n > best->k) radix_sort(best->entries, best->spare, best->n);
+}
+
+/* Gives as many elements as the results have room for. */
 static void sort_lane(const void *descending, const cpu_lane *lanes, void *scratch) {
     cpu_lane input = lanes[0], values = lanes[1], indices = lanes[2];
-    entry *entries = scratch, *spare = entries + input.n;
-    make_entries(entries, input, *(const bool *)descending, spare);
-    const entry *sorted = sort_entries(entries, spare, input.n);
+    int64_t room = room_for(values.n, input.n);
+    entry *sorted = scratch;
+    select_least(&(selection){sorted, sorted + room, .k = values.n, .room = room}, input, *(const bool *)descending);
     size_t size = kw_dtype_size(input.dtype);
-    for (int64_t i = 0; i < input.n; i++) {
+    for (int64_t i = 0; i < values.n; i++) {
         memcpy(values.at + i * values.stride, input.at + sorted[i].index * input.stride, size);
         memcpy(indices.at + i * indices.stride, &sorted[i].index, sizeof(int64_t));
     }
 }
 
+/* The tensors are the input, the values and the indices. */
+static void sort_lanes(kw_scope *s, kw_tensors tensors, int64_t dim, bool descending) {
+    size_t scratch_bytes = 2 * room_for(tensors.at[1]->sizes[dim], tensors.at[0]->sizes[dim]) * sizeof(entry);
+    cpu_for_each_lane(s, tensors, dim, scratch_bytes, sort_lane, &descending);
+}
+
 static void sort(kw_call *c) {
     kw_tensor *values = kw_arg_tensor(c, 0), *indices = kw_arg_tensor(c, 1), *input = kw_arg_tensor(c, 2);
-    int64_t dim = kw_arg_int(c, 3);
-    bool descending = kw_arg_bool(c, 4);
     if (kw_dtype_kind(input->dtype) > KW_KIND_FLOAT) {
         kw_decline(c);
         return;
     }
-    size_t scratch_bytes = 2 * input->sizes[dim] * sizeof(entry);
-    cpu_for_each_lane(kw_call_scope(c), KW_TENSORS(input, values, indices), dim, scratch_bytes, sort_lane, &descending);
+    sort_lanes(kw_call_scope(c), KW_TENSORS(input, values, indices), kw_arg_int(c, 3), kw_arg_bool(c, 4));
 }
 
-CPU_KERNELS({"prim::sort", sort});
+/* The arguments are (self, k, dim, largest, sorted). */
+static void topk(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *x = kw_arg_tensor(c, 0);
+    if (!cpu_accept(c, x->dim > 0 && kw_arg_int(c, 1) > 0 && kw_dtype_kind(x->dtype) <= KW_KIND_FLOAT)) return;
+    int64_t dim = kw_wrap_dim(s, kw_arg_int(c, 2), x->dim);
+    sort_lanes(s, KW_TENSORS(x, kw_result(c, 0), kw_result(c, 1)), dim, kw_arg_bool(c, 3));
+}
+
+CPU_KERNELS({"prim::sort", sort}, {"aten::topk", topk});
