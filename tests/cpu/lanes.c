@@ -3,7 +3,8 @@
 #include <math.h>
 
 static const kw_dtype dtypes[] = {KW_FLOAT32, KW_BFLOAT16};
-static const int64_t shapes[][3] = {{1, 1, 5}, {2, 9, 17}, {3, 139, 70}, {1, 40, 1101}, {20, 2, 3}, {1, 2, 33001}};
+static const int64_t shapes[][3] = {{1, 1, 5},  {2, 9, 17},   {3, 139, 70}, {1, 40, 1101},
+                                    {50, 2, 3}, {2, 1031, 6}, {1, 2, 33001}};
 
 /* Calls `expect` along each dimension of each shape, in each dtype. There are many ties, and sums are exact. */
 static void along_each_dim(void (*expect)(kw_tensor *x, kw_tensor *wide, int64_t dim)) {

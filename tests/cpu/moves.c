@@ -69,3 +69,17 @@ TEST_EACH_ISA(moves, slices_are_gathered_and_nothing_beside_them_is_written) {
         cr_expect(kw_equal(s, kw_sum(s, padded), kw_sum(s, out)), "length %" PRId64, length);
     }
 }
+
+TEST_EACH_ISA(moves, cat_gives_each_piece_its_place_on_any_thread) {
+    static const int64_t lengths[] = {33, 1, 700, 64};
+    kw_tensor *parts[KW_COUNT(lengths)];
+    for (int dim = -2; dim < 2; dim++) {
+        for (int i = 0; i < KW_COUNT(parts); i++) {
+            parts[i] = random_bytes(KW_INT16, dim % 2 ? KW_INTS(301, lengths[i]) : KW_INTS(lengths[i], 301));
+        }
+        kw_tensor *joined = kw_cat_ex(s, (kw_tensors){parts, KW_COUNT(parts)}, dim);
+        for (int64_t i = 0, start = 0; i < KW_COUNT(parts); start += lengths[i++]) {
+            expect_copy("a piece", kw_narrow(s, joined, dim, start, lengths[i]), parts[i], 0);
+        }
+    }
+}

@@ -20,7 +20,7 @@ void cpu_copy_bytes(void *to, const void *from, size_t bytes) {
     if (overlaps) {
         memmove(to, from, bytes);
     } else {
-        cpu_parallel_for((int64_t)bytes, CPU_GRAIN * sizeof(float), copy_part, &(byte_copy){to, from});
+        cpu_parallel_for((int64_t)bytes, CPU_COPY_GRAIN, copy_part, &(byte_copy){to, from});
     }
 }
 

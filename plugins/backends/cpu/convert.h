@@ -35,6 +35,9 @@ static inline void cpu_move_bytes(char *to, const char *from, int64_t bytes) {
     CPU_CHOOSE(cpu_move_loops)->bytes(to, from, bytes);
 }
 
+/* About how many bytes to copy repay waking another thread. */
+enum { CPU_COPY_GRAIN = CPU_GRAIN * sizeof(float) };
+
 /* As memmove, on as many threads as it repays. */
 void cpu_copy_bytes(void *to, const void *from, size_t bytes);
 

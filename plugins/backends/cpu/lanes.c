@@ -70,9 +70,9 @@ static int64_t panel_width(const lane_job *job, int64_t most, int64_t numel) {
     return cpu_ceil_div(job->n_side_by_side, n_panels * CPU_PANEL_STEP) * CPU_PANEL_STEP;
 }
 
-bool cpu_for_each_panel(kw_scope *s, kw_tensors tensors, int64_t dim, int64_t most, size_t scratch_bytes_a_lane,
-                        cpu_panel_task *task, const void *context) {
-    if (!kw_ok(s) || tensors.at[0]->numel == 0 || tensors.at[0]->strides[dim] == 1) return false;
+static bool share_panels(kw_scope *s, kw_tensors tensors, int64_t dim, int64_t most, size_t scratch_bytes_a_lane,
+                         cpu_panel_task *task, const void *context) {
+    if (!kw_ok(s)) return false;
     lane_job job;
     find_lanes(&job, tensors, dim, context);
     if (!lie_side_by_side(&job)) return false;
@@ -86,17 +86,23 @@ bool cpu_for_each_panel(kw_scope *s, kw_tensors tensors, int64_t dim, int64_t mo
     return true;
 }
 
+/* A new tensor like `t`, in which `dim` is the innermost dimension or the outermost. */
+static kw_tensor *rearranged(kw_scope *s, const kw_tensor *t, int64_t dim, bool is_innermost) {
+    int64_t strides[KW_MAX_DIMS], stride = is_innermost ? t->sizes[dim] : 1;
+    for (int64_t d = t->dim - 1; d >= 0; d--) {
+        strides[d] = stride;
+        if (d != dim) stride *= t->sizes[d];
+    }
+    strides[dim] = is_innermost ? 1 : stride;
+    return kw_tensor_new(s, t->device, t->dtype, kw_sizes(t), strides);
+}
+
 /* Where each element of a lane has a cache line to itself, it pays to transpose the tensor, which goes by tiles. */
 static kw_tensor *with_dense_lanes(kw_scope *s, kw_tensor *t, int64_t dim) {
     enum { FAR = 16, LONG = 16, MANY = 8 };
     int64_t n = t->sizes[dim];
     if (t->strides[dim] < FAR || n < LONG || t->numel / n < MANY || t->numel < CPU_GRAIN / 4) return t;
-    int64_t strides[KW_MAX_DIMS], stride = n;
-    for (int64_t d = t->dim - 1; d >= 0; d--) {
-        strides[d] = d == dim ? 1 : stride;
-        if (d != dim) stride *= t->sizes[d];
-    }
-    return kw_tensor_new(s, t->device, t->dtype, kw_sizes(t), strides);
+    return rearranged(s, t, dim, true);
 }
 
 void cpu_for_each_lane(kw_scope *s, kw_tensors tensors, int64_t dim, size_t scratch_bytes, cpu_lane_task *task,
@@ -107,4 +113,23 @@ void cpu_for_each_lane(kw_scope *s, kw_tensors tensors, int64_t dim, size_t scra
     for (int64_t k = 1; k < tensors.n; k++) staged[k] = with_dense_lanes(s, tensors.at[k], dim);
     share_lanes(s, (kw_tensors){staged, tensors.n}, dim, scratch_bytes, task, context);
     for (int64_t k = 1; k < tensors.n; k++) cpu_assign(s, tensors.at[k], staged[k]);
+}
+
+/* Many short lanes are worth transposing, as a task for each would cost more than its work. */
+bool cpu_for_each_panel(kw_scope *s, kw_tensors tensors, int64_t dim, int64_t most, size_t scratch_bytes_a_lane,
+                        cpu_panel_task *task, const void *context) {
+    enum { SHORT = 16, MANY = 64 };
+    const kw_tensor *input = tensors.at[0];
+    if (!kw_ok(s) || input->numel == 0) return false;
+    if (input->strides[dim] != 1) return share_panels(s, tensors, dim, most, scratch_bytes_a_lane, task, context);
+    if (input->sizes[dim] >= SHORT || input->numel < MANY * input->sizes[dim]) return false;
+    kw_tensor *staged[CPU_MAX_WALKED] = {rearranged(s, input, dim, false)};
+    cpu_assign(s, staged[0], input);
+    for (int64_t k = 1; k < tensors.n; k++) {
+        kw_tensor *t = tensors.at[k];
+        staged[k] = t->sizes[dim] == 1 && kw_is_contiguous(t) ? t : rearranged(s, t, dim, false);
+    }
+    share_panels(s, (kw_tensors){staged, tensors.n}, dim, most, scratch_bytes_a_lane, task, context);
+    for (int64_t k = 1; k < tensors.n; k++) cpu_assign(s, tensors.at[k], staged[k]);
+    return true;
 }

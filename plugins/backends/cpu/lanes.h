@@ -21,7 +21,8 @@ typedef void cpu_panel_task(const void *context, const cpu_lane *first_lanes, in
 void cpu_for_each_lane(kw_scope *s, kw_tensors tensors, int64_t dim, size_t scratch_bytes, cpu_lane_task *task,
                        const void *context);
 
-/* The same by panels of up to `most` lanes. It does nothing, and gives false, unless the lanes lie so. */
+/* The same by panels of up to `most` lanes. It does nothing, and gives false, unless the lanes lie so, or are
+ * so short that it rearranges them. */
 bool cpu_for_each_panel(kw_scope *s, kw_tensors tensors, int64_t dim, int64_t most, size_t scratch_bytes_a_lane,
                         cpu_panel_task *task, const void *context);
 

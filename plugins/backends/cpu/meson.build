@@ -1,5 +1,6 @@
 cpu_sources = files(
   'convert.c',
+  'fused/cat.c',
   'fused/flip.c',
   'fused/vector_norm.c',
   'graph/compile.c',

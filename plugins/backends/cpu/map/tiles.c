@@ -166,11 +166,11 @@ static void run_tiles(void *context, int64_t begin, int64_t end) {
     }
 }
 
-/* If an operand takes a cache line for each element of a row, makes the dimension in which it is densest the
+/* If an operand takes much of a cache line for each element of a row, makes the dimension in which it is densest the
  * second, so that a tile uses those lines whole. */
 static bool pair_transposed_dim(cpu_walk *walk) {
     for (int k = 1; k < walk->n_tensors; k++) {
-        if (walk->strides[0][k] < CPU_CACHE_LINE) continue;
+        if (walk->strides[0][k] < CPU_CACHE_LINE / 4) continue;
         int densest = 0;
         for (int d = 1; d < walk->dim; d++) {
             if (walk->strides[d][k] > 0 && walk->strides[d][k] < walk->strides[densest][k]) densest = d;

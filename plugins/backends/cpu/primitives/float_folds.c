@@ -78,20 +78,22 @@ ALWAYS_INLINE void fold_across(kind k, float *totals, int64_t n_totals, const ch
 }
 
 /* NaN wins, and then the first. */
-ALWAYS_INLINE void find_across(kind k, int32_t *places, int64_t n_totals, const char *x, int32_t n, int64_t stride) {
-    vec best[CPU_MOST_FOUND / LANES], found[CPU_MOST_FOUND / LANES];
-    int64_t n_vectors = cpu_ceil_div(n_totals, LANES);
-    for (int64_t j = 0; j < n_vectors; j++) best[j] = vec_splat(identity(k)), found[j] = vec_splat(0);
-    for (int32_t r = 0; r < n; r++, x += stride) {
-        for (int64_t j = 0; j < n_vectors; j++) {
-            vec v = terms(k, x, j * LANES, n_totals - j * LANES);
-            vec_mask loses = k.reduction == KW_REDUCE_MAX ? v <= best[j] : v >= best[j];
-            vec_mask stays = loses | (best[j] != best[j]);
-            best[j] = vec_select(stays, best[j], v);
-            found[j] = vec_select(stays, found[j], (vec)(r + (vec_mask){0}));
+ALWAYS_INLINE void find_across(kind k, cpu_extremes *found, int64_t n_totals, const char *x, int32_t n,
+                               int64_t stride) {
+    float *values = found->values, *places = (float *)found->places;
+    for (int64_t t = 0; t < n_totals; t += LANES) {
+        vec_store(values + t, terms(k, x, t, n_totals - t));
+        vec_store(places + t, vec_splat(0));
+    }
+    for (int32_t r = 1; r < n; r++) {
+        vec place = (vec)(r + (vec_mask){0});
+        for (int64_t t = 0; t < n_totals; t += LANES) {
+            vec v = terms(k, x + r * stride, t, n_totals - t), best = vec_load(values + t);
+            vec_mask stays = (k.reduction == KW_REDUCE_MAX ? v <= best : v >= best) | (best != best);
+            vec_store(values + t, vec_select(stays, best, v));
+            vec_store(places + t, vec_select(stays, vec_load(places + t), place));
         }
     }
-    memcpy(places, found, n_totals * sizeof *places);
 }
 
 #define DEFINE(function, name, reduction, dtype, total_type, count_type)                                               \
@@ -103,7 +105,7 @@ ALWAYS_INLINE void find_across(kind k, int32_t *places, int64_t n_totals, const 
     DEFINE(fold_along, name, reduction, dtype, float, int64_t)                                                         \
     DEFINE(fold_across, name, reduction, dtype, float, int64_t)
 #define DEFINE_ORDERED(name, reduction, dtype)                                                                         \
-    DEFINE_FOLDS(name, reduction, dtype) DEFINE(find_across, name, reduction, dtype, int32_t, int32_t)
+    DEFINE_FOLDS(name, reduction, dtype) DEFINE(find_across, name, reduction, dtype, cpu_extremes, int32_t)
 
 #define REDUCTIONS(ARITHMETIC, ORDERED, dtype)                                                                         \
     ARITHMETIC(sum, KW_REDUCE_SUM, dtype)                                                                              \

@@ -27,15 +27,22 @@ typedef struct reduction {
     /* Gives a strip's totals over at most `leaf_size` reduced positions. */
     void (*leaf)(const struct reduction *r, const strip *at, int64_t begin, int64_t n, void *totals);
     int64_t leaf_size;
-    cpu_float_fold *float_fold; /* These two are for fold_floats. */
-    int64_t float_stride;
+    cpu_float_fold *float_fold; /* These three are for fold_floats. */
+    int64_t float_stride, group;
 
     /* If strips are too few to share, each is cut into pieces, whose totals wait in `partials`. */
     int64_t n_pieces;
     char *partials;
 } reduction;
 
-enum { STRIP_BYTES = 4096, ROWS_IN_SEQUENCE = 32, RUNS_IN_SEQUENCE = 16, SHORTEST_FOLD = 16, ENOUGH_ITEMS = 64 };
+enum {
+    GROUP_FLOATS = 256,
+    STRIP_BYTES = 4096,
+    ROWS_IN_SEQUENCE = 32,
+    RUNS_IN_SEQUENCE = 16,
+    SHORTEST_FOLD = 16,
+    ENOUGH_ITEMS = 64
+};
 
 static const void *load(const reduction *r, void *buffer, const char *from, int64_t stride, int64_t n) {
     return cpu_load_via(buffer, r->folds->dtype, r->out_dtype, from, r->input_dtype, stride, n);
@@ -81,16 +88,33 @@ static void combine_rows(const reduction *r, const strip *at, int64_t begin, int
     }
 }
 
-static void fold_floats(const reduction *r, const strip *at, int64_t begin, int64_t n, void *totals) {
+static void fill_totals(const reduction *r, void *totals, int64_t n) {
     float identity;
     r->folds->fold(&identity, NULL, 0);
-    cpu_move(&(cpu_plane){totals, sizeof identity}, &(cpu_plane){(char *)&identity}, sizeof identity, 1, at->n);
+    cpu_move(&(cpu_plane){totals, sizeof identity}, &(cpu_plane){(char *)&identity}, sizeof identity, 1, n);
+}
+
+/* Narrow rows that follow each other are folded `group` at a time, as if they were one. Says how many it took. */
+static int64_t fold_in_groups(const reduction *r, const strip *at, const char *rows, int64_t n, float *totals) {
+    float wide[GROUP_FLOATS];
+    int64_t width = r->group * at->n;
+    fill_totals(r, wide, width);
+    r->float_fold(wide, width, rows, n / r->group, r->group * r->float_stride);
+    for (int64_t half = width / 2; half >= at->n; half /= 2) r->folds->combine(wide, wide + half, half);
+    r->folds->combine(totals, wide, at->n);
+    return n - n % r->group;
+}
+
+static void fold_floats(const reduction *r, const strip *at, int64_t begin, int64_t n, void *totals) {
+    fill_totals(r, totals, at->n);
     int64_t run = r->reduced.sizes[0], stride = r->reduced.strides[0][INPUT];
     cpu_cursor cursor;
     cpu_walk_seek(&r->reduced, 1, &cursor, begin / run);
     for (int64_t skipped = begin % run; n > 0; skipped = 0, cpu_walk_next(&r->reduced, 1, &cursor)) {
         int64_t count = cpu_min(run - skipped, n);
-        r->float_fold(totals, at->n, input_at(r, at, &cursor) + skipped * stride, count, r->float_stride);
+        const char *x = input_at(r, at, &cursor) + skipped * stride;
+        int64_t done = r->group > 1 && count >= 4 * r->group ? fold_in_groups(r, at, x, count, totals) : 0;
+        r->float_fold(totals, at->n, x + done * stride, count - done, r->float_stride);
         n -= count;
     }
 }
@@ -191,7 +215,11 @@ static bool choose_float_leaf(reduction *r, int64_t kind) {
     r->leaf = fold_floats;
     r->float_fold = goes_along ? folds->along : folds->across;
     r->float_stride = goes_along ? across : along;
-    r->leaf_size = cpu_min(goes_along ? CPU_MOST_ALONG : CPU_MOST_ACROSS, run * RUNS_IN_SEQUENCE);
+    r->group = 1;
+    bool rows_follow = !goes_along && along == r->kept.sizes[0] * size;
+    while (rows_follow && 2 * r->group * r->kept.sizes[0] <= GROUP_FLOATS && run >= CPU_MOST_ACROSS * r->group)
+        r->group *= 2;
+    r->leaf_size = cpu_min(goes_along ? CPU_MOST_ALONG : CPU_MOST_ACROSS * r->group, run * RUNS_IN_SEQUENCE);
     int64_t most = STRIP_BYTES / r->size;
     if (goes_along) most = cpu_min(most, cpu_ceil_div(CPU_MOST_ALONG / 2, run));
     r->width = cpu_min(r->kept.sizes[0], most);

@@ -98,14 +98,13 @@ static void arg_reduce_lane(const void *context, const cpu_lane *lanes, void *sc
 }
 
 static void arg_reduce_panel(const void *context, const cpu_lane *lanes, int64_t width, void *scratch) {
+    (void)scratch;
     const cpu_float_folds *folds = context;
     cpu_lane input = lanes[0], values = lanes[1], indices = lanes[2];
-    int64_t size = (int64_t)kw_dtype_size(input.dtype);
-    int32_t *places = scratch;
-    folds->find_across(places, width, input.at, (int32_t)input.n, input.stride);
-    cpu_convert(indices.at, KW_INT64, places, KW_INT32, width);
-    for (int64_t i = 0; i < width; i++)
-        memcpy(values.at + i * size, input.at + places[i] * input.stride + i * size, size);
+    cpu_extremes found;
+    folds->find_across(&found, width, input.at, (int32_t)input.n, input.stride);
+    cpu_convert(values.at, values.dtype, found.values, KW_FLOAT32, width);
+    cpu_convert(indices.at, KW_INT64, found.places, KW_INT32, width);
 }
 
 static void arg_reduce(kw_call *c) {
@@ -119,9 +118,8 @@ static void arg_reduce(kw_call *c) {
     kw_tensors tensors = KW_TENSORS(input, values, indices);
     int64_t dim = kw_arg_int(c, 4);
     const cpu_float_folds *floats = cpu_float_folds_for(input->dtype, kw_arg_int(c, 2));
-    bool suits_panels = floats && values->dtype == input->dtype && input->sizes[dim] <= INT32_MAX;
-    if (suits_panels && cpu_for_each_panel(s, tensors, dim, CPU_MOST_FOUND, sizeof(int32_t), arg_reduce_panel, floats))
-        return;
+    bool suits_panels = floats && input->sizes[dim] <= INT32_MAX;
+    if (suits_panels && cpu_for_each_panel(s, tensors, dim, CPU_MOST_EXTREMES, 0, arg_reduce_panel, floats)) return;
     cpu_for_each_lane(s, tensors, dim, 0, arg_reduce_lane, folds);
 }
 
