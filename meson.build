@@ -20,6 +20,11 @@ add_project_arguments(
   language: 'c',
 )
 
+if cc.get_id() == 'clang'
+  # Conditions in loops are joined by & and |, which keeps branches out of them.
+  add_project_arguments('-Wno-bitwise-conditional-parentheses', '-Wno-bitwise-instead-of-logical', language: 'c')
+endif
+
 libm = cc.find_library('m')
 threads = dependency('threads')
 inih = dependency('inih')

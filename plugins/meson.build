@@ -30,6 +30,8 @@ foreach plugin : plugins
     plugin['sources'],
     name_prefix: '',
     c_args: plugin.get('c_args', []),
+    link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
+    link_depends: 'exports.map',
     link_with: plugin.get('link_with', []),
     include_directories: plugin.get('include_directories', []),
     dependencies: [plugin.get('dependencies', []), keyway], # A plugin's own libraries come before libm.

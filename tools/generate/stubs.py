@@ -77,7 +77,7 @@ def main() -> None:
         found = re.match(
             r"aten::([a-z]\w*)[.\w]*\((.*)\) -> (.*?)(?:  # (.*))?$", re.sub(r"(?<=Tensor)\(.*?\)", "", line)
         )
-        if not found:
+        if not found or re.match(r"sym_|lift_fresh|\w+_backward", found[1]):
             continue
         arguments = [text for text in re.split(r", (?=[A-Za-z*])", found[2]) if text]
         for name in [found[1]] + [found[1] + "_"] * ("+inplace" in (found[4] or "")):

@@ -1,5 +1,6 @@
 """The functions and methods that the schemas give. The build writes this module's stub from the same schemas."""
 
+import re
 from typing import TYPE_CHECKING, Any
 
 from . import _C, _ops
@@ -10,6 +11,8 @@ _BINARY = {"truediv": "div", "floordiv": "floor_divide", "mod": "remainder"}
 _BINARY |= {name: name for name in ("add", "sub", "mul", "pow", "matmul", "eq", "ne", "lt", "le", "gt", "ge")}
 _BINARY |= {name: f"bitwise_{name}" for name in ("and", "or", "xor")}
 _UNARY = {"neg": "neg", "abs": "abs", "invert": "bitwise_not"}
+# Steps of derivatives and of exported graphs, which only `keyway.ops` offers.
+_INTERNAL = re.compile(r"sym_|lift_fresh|\w+_backward")
 
 
 class _Methods(_C.TensorBase):
@@ -34,7 +37,7 @@ def _factory(plain: Any) -> Any:
 def _add_operator(name: str, overloads: list[str]) -> None:
     texts = [_C.describe_schema(overload)[0] for overload in overloads]
     is_factory = "pin_memory" in texts[0] and name != "to"
-    owners = {"keyway": _functions} if not name.startswith("__") else {}
+    owners = {"keyway": _functions} if not name.startswith("_") else {}
     if any(text.partition("(")[2].startswith(("Tensor self", "Tensor(")) for text in texts):
         owners["Tensor"] = _methods
     for owner, members in owners.items():
@@ -57,12 +60,13 @@ def _add_python_operators() -> None:
 
 def _generate() -> list[str]:
     names = {packet.removeprefix("aten::"): all_ for packet, all_ in _ops.registry().items() if packet[:6] == "aten::"}
+    names = {name: overloads for name, overloads in names.items() if not _INTERNAL.match(name)}
     for name, overloads in names.items():
         _add_operator(name, overloads)
     _add_python_operators()
     for name, method in _methods.items():
         setattr(_Methods, name, method)
-    return [name for name in names if not name.startswith("__")]
+    return [name for name in names if not name.startswith("_")]
 
 
 _methods: dict[str, Any] = {}

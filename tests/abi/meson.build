@@ -1,0 +1,27 @@
+next_library = shared_library(
+  'keyway',
+  'next_library.c',
+  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'next_library.map',
+  dependencies: plugin_api,
+  soversion: abi_major,
+  build_by_default: false,
+)
+
+other_versions = [
+  shared_module('shorter', 'shorter.c', name_prefix: '', dependencies: keyway, build_by_default: false),
+  shared_module('newer', 'newer.c', name_prefix: '', dependencies: keyway, build_by_default: false),
+  shared_module(
+    'too_new',
+    'newer.c',
+    name_prefix: '',
+    c_args: '-DCALLS_NEW_FUNCTION',
+    link_with: next_library,
+    dependencies: plugin_api,
+    build_by_default: false,
+  ),
+]
+
+# check.py builds the frozen copy of this one.
+abi_host = executable('host', 'host.c', dependencies: keyway, build_by_default: false)
+
+suites += {'name': 'abi', 'sources': files('versions.c'), 'depends': [other_versions, abi_host]}
