@@ -93,6 +93,11 @@ def test_decoding_stops_at_an_end_token(tmp_path):
     assert in_keyway(export(model, tmp_path, f"--cache={CACHE}"), 8, [3, 1]) == want
 
 
+def test_a_text_long_enough_to_be_compiled_has_the_tokens_of_generate(tmp_path):
+    model = random_model("gpt2")
+    assert in_keyway(export(model, tmp_path, "--cache=256"), 250, [3, 1]) == in_transformers(model, 250, [3, 1])
+
+
 def test_a_whole_model_runs_but_does_not_decode(tmp_path):
     folder = export(random_model("gpt2"), tmp_path, "--tokens=5")
     expect_the_sample_to_run(folder)
