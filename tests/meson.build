@@ -11,7 +11,8 @@ support = declare_dependency(
   dependencies: [keyway, criterion, threads],
 )
 
-# Each folder adds rows to `suites`: a name, sources, and optionally c_args, dependencies and depends.
+# Each folder adds rows to `suites`: a name, sources, and optionally c_args, dependencies and depends. A `plain`
+# one is a program of its own, without Criterion.
 suites = []
 subdir('cpu')
 subdir('autocast')
@@ -43,6 +44,7 @@ subdir('pointwise')
 subdir('tracing')
 subdir('autograd')
 subdir('bridge')
+subdir('faults')
 
 # Tests see no configuration and no plugins but the build's own.
 test_env = environment({
@@ -51,11 +53,14 @@ test_env = environment({
   'XDG_CACHE_HOME': meson.current_build_dir() / 'cache',
   'XDG_CONFIG_HOME': meson.current_build_dir(),
   'XDG_CONFIG_DIRS': meson.current_build_dir(),
-  'ASAN_OPTIONS': 'abort_on_error=1:allocator_may_return_null=1',
+  # GCC 12's sanitizer takes a thread-local block that lies 16 bytes into a page for one of glibc 2.19, reads its bounds
+  # from the bytes before it, and crashes as it looks there for leaks. One test loads a second copy of the library.
+  'ASAN_OPTIONS': 'abort_on_error=1:allocator_may_return_null=1:intercept_tls_get_addr=0:detect_odr_violation=0',
   'UBSAN_OPTIONS': 'halt_on_error=1:abort_on_error=1',
 })
 
 foreach suite : suites
+  is_plain = suite.get('plain', false)
   program = executable(
     'test_' + suite['name'],
     suite['sources'],
@@ -64,14 +69,14 @@ foreach suite : suites
       '-DSOURCE_DIR="@0@"'.format(meson.project_source_root()),
       suite.get('c_args', []),
     ],
-    dependencies: [support, suite.get('dependencies', [])],
+    dependencies: [is_plain ? [keyway, threads] : support, suite.get('dependencies', [])],
     override_options: ['optimization=0'],
     build_by_default: false,
   )
   test(
     suite['name'],
     program,
-    args: ['--tap=-'],
+    args: is_plain ? [] : ['--tap=-'],
     protocol: 'tap',
     env: test_env,
     depends: [plugin_modules, plugin_dir, suite.get('depends', [])],

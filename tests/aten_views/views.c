@@ -135,3 +135,7 @@ Test(views, of_parts_follow_the_conjugate_bit) {
     kw_view_dtype(s, kw_imag(s, conjugate), KW_INT32);
     EXPECT_ERROR(KW_INVALID, "resolve_neg");
 }
+
+Test(views, unbinding_an_empty_dimension_gives_no_tensors) {
+    cr_expect_eq(kw_unbind(s, kw_zeros(s, KW_INTS(0, 3))).n, 0);
+}

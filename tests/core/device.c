@@ -1,5 +1,8 @@
 #include "fixture.h"
 
+#include <sys/wait.h>
+#include <unistd.h>
+
 TestSuite(device, .init = start_fixture, .fini = close_scope);
 
 Test(device, names_read_and_print) {
@@ -44,4 +47,36 @@ Test(device, bytes_cross_backends_and_survive_growth) {
     cr_expect(values[0] == 2 && values[1] == 2 && first->bytes == 4096 && live_allocations == 2);
     kw_storage_copy(s, second, 6, first, 0, 4);
     EXPECT_ERROR(KW_INVALID, "do not fit a storage of 8");
+}
+
+static int32_t count_after_running_out(kw_scope *scope) {
+    static int n_asked;
+    if (n_asked++ == 0) kw_fail(scope, KW_OUT_OF_MEMORY, "no room for the driver");
+    return 1;
+}
+
+Test(device, a_driver_that_ran_out_of_memory_is_started_again) {
+    kw_backend backend = heap_backend("slow", NULL);
+    backend.count = count_after_running_out;
+    kw_claim_backend(s, &backend);
+    on_device("slow");
+    EXPECT_ERROR(KW_OUT_OF_MEMORY, "to start the device slow:0");
+    cr_expect_eq(on_device("slow")->numel, 2);
+}
+
+Test(device, the_child_of_a_fork_leaves_a_lost_driver_alone) {
+    kw_backend backend = *kw_backend_of(on_device("duo")->device.key);
+    backend.name = "fragile";
+    backend.lost_in_fork = true;
+    kw_claim_backend(s, &backend);
+    kw_tensor *inherited = on_device("fragile");
+    pid_t child = fork();
+    if (child == 0) {
+        kw_drop(s, inherited);
+        on_device("fragile");
+        _exit(live_allocations != 2 || error_differs(KW_DEVICE_ERROR, KW_NAMES("cannot survive a fork")));
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    cr_expect_eq(status, 0);
 }

@@ -1,5 +1,7 @@
 #include "fixture.h"
 
+#include <errno.h>
+#include <keyway/private/library.h>
 #include <pthread.h>
 #include <string.h>
 
@@ -221,4 +223,51 @@ Test(dispatch, kernels_come_and_go_while_another_thread_calls) {
     for (int i = 0; i < 300; i++) kw_unregister(register_number("test::number", "CPU", &two, NULL));
     pthread_join(caller, &outcome);
     cr_expect_not_null(outcome);
+}
+
+static void stand_in(kw_call *c, kw_kernel kernel, kw_interceptor *self) {
+    (void)self;
+    kernel(c);
+    if (kw_call_key(c) == key("CPU")) c->results[0].i += 10;
+}
+
+static void intercept(kw_call *c) {
+    kw_redispatch_through(c, &(kw_interceptor){stand_in});
+}
+
+Test(dispatch, an_interceptor_stands_in_for_every_later_hop) {
+    register_number("test::number", "CPU", NUMBER(1), NULL);
+    kw_register_kernel(s, "test::number", key("Upper"), intercept);
+    kw_tensor *x = on_device("cpu");
+    kw_set_thread_keys(s, kw_keyset_of(key("Upper")) | kw_keyset_of(key("Lower")), 0);
+    cr_expect_eq(call_with("test::number", x).i, 11);
+    cr_expect_str_eq(visits, "Lower ");
+}
+
+static kw_choice choose_after_running_out(const kw_op *op, kw_key for_key, const void *data) {
+    static int n_asked;
+    (void)op, (void)for_key;
+    if (n_asked++ > 0) return (kw_choice){give_number, data};
+    errno = ENOMEM;
+    return (kw_choice){NULL};
+}
+
+Test(dispatch, a_choice_that_ran_out_of_memory_is_made_again) {
+    kw_register(s, &(kw_kernel_spec){
+                       .op = "test::number", .key = key("CPU"), .data = NUMBER(5), .choose = choose_after_running_out});
+    call_with("test::number", on_device("cpu"));
+    EXPECT_ERROR(KW_OUT_OF_MEMORY, "out of memory");
+    cr_expect_eq(call_with("test::number", on_device("cpu")).i, 5);
+}
+
+Test(dispatch, a_table_serves_again_when_its_registrations_come_back) {
+    const kw_op *op = kw_find_op(s, "test::number");
+    register_number("test::number", "CPU", NUMBER(1), NULL);
+    const kw_entry_info *before = kw_table_entry(s, op, key("CPU"), 0);
+    kw_registration *added = register_number("test::number", "CPU", NUMBER(2), "host");
+    cr_expect_eq(call_with("test::number", on_device("cpu")).i, 2);
+    kw_unregister(added);
+    cr_expect_eq(kw_table_entry(s, op, key("CPU"), 0), before);
+    register_number("test::number", "CPU", NUMBER(3), "host");
+    cr_expect_eq(call_with("test::number", on_device("cpu")).i, 3);
 }

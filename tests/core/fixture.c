@@ -50,6 +50,7 @@ static void init(kw_scope *scope) {
     kw_claim_backend(scope, &backend);
     kw_key lower = kw_claim_layer(scope, "Lower", &(kw_layer){.below = "Upper", .must_be_above = "Upper"});
     kw_key upper = kw_claim_layer(scope, "Upper", &(kw_layer){.above = "Autocast"});
+    kw_claim_layer(scope, "Bare", NULL);
     kw_register_fallback(scope, lower, visit);
     kw_register_fallback(scope, upper, visit);
     kw_define(scope, "test::number(Tensor x) -> int", NULL);

@@ -6,7 +6,7 @@
 
 /* Starts the runtime with the two-device backend "duo", the one-device backend "solo", which holds only
  * float32, and the layers Upper and Lower, which are off and note their names in `visits`. Upper checks the
- * order, and Lower must be above it. */
+ * order, and Lower must be above it. The layer Bare has no kernels. */
 void start_fixture(void);
 
 extern char visits[256];

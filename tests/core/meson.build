@@ -6,6 +6,7 @@ suites += {
     'dispatch.c',
     'fixture.c',
     'graph.c',
+    'refusals.c',
     'schema.c',
     'scope.c',
     'table.c',

@@ -133,3 +133,20 @@ Test(plugins, nothing_works_before_the_start_and_options_come_once) {
     kw_service(s, "nothing", 0, "nobody");
     EXPECT_ERROR(KW_UNSUPPORTED, "the plugin \"nobody\" is not loaded", BUILD_DIR);
 }
+
+static void run_out_at_first(kw_scope *scope) {
+    static int n_inits;
+    kw_define(scope, "hungry::op() -> ()", NULL);
+    if (n_inits++ == 0) kw_fail(scope, KW_OUT_OF_MEMORY, "no room for its tables");
+}
+
+Test(plugins, one_that_runs_out_of_memory_fails_the_start_which_can_be_tried_again) {
+    static const kw_plugin hungry = {sizeof hungry, KW_ABI_MAJOR, KW_ABI_MINOR, "hungry", .init = run_out_at_first};
+    kw_start_options options = {sizeof options, .plugins = (const kw_plugin *const[]){&hungry, NULL}};
+    kw_start(s, &options);
+    EXPECT_ERROR(KW_OUT_OF_MEMORY, "cannot load the plugin hungry: no room for its tables");
+    kw_start(s, &options);
+    cr_expect_not_null(kw_find_op(s, "hungry::op"));
+    const kw_plugin_info *const *plugins;
+    for (int64_t i = kw_plugins(s, &plugins) - 1; i >= 0; i--) cr_expect_null(plugins[i]->refusal);
+}
