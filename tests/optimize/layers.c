@@ -29,7 +29,7 @@ static kw_values layer_and_relu(kw_scope *scope, kw_tensors inputs, void *data) 
 static void try_shapes(const char *isa) {
     start_with_config(isa);
     const shape shapes[] = {
-        {"a vector", KW_INTS(40), KW_INTS(3, 40)},
+        {"two rows", KW_INTS(2, 40), KW_INTS(3, 40)},
         {"rows that leave a short tile, and features that end in each vector", KW_INTS(13, 9), KW_INTS(83, 9)},
         {"a depth of several runs", KW_INTS(2, 4, 1100), KW_INTS(97, 1100)},
         {"several blocks of rows", KW_INTS(801, 33), KW_INTS(114, 33)},
@@ -107,6 +107,16 @@ Test(layers, follow_changes_to_their_weights) {
     ((float *)kw_data(w))[1] = 0;
     expect_runs_to_give(model, 1, 1);
     lent->deleter(lent);
+}
+
+Test(layers, run_plainly_without_meta) {
+    start_runtime();
+    const char *path = save_model((kw_procedure){double_twice}, KW_TENSORS(ones()));
+    const char *config = "[keys]\ndisable = Meta\n", *input = scratch_path("ones.npy");
+    kw_write_tensors(s, input, KW_DICT({NULL, ones()}));
+    shell_result run = shell(BUILD_DIR "/tools/keyway run %s --input %s --repeat 3 --config %s", path, input,
+                             scratch_file("no_meta.conf", config, strlen(config)));
+    EXPECT_TEXT(run.output, "4 4 4 4", "3 runs");
 }
 
 static void give_sevens(kw_call *c) {

@@ -206,9 +206,14 @@ static kw_values run_optimized(kw_scope *s, const model *m, const target *on, kw
     return outputs;
 }
 
+static bool has_meta(kw_scope *s) {
+    const kw_key_info *info = kw_describe_key(s, meta);
+    return info && info->plugin && !info->disabled_by;
+}
+
 kw_values run_model(kw_scope *s, const model *m, kw_values args) {
     target on = {kw_backend_of(m->head.device.key), m->head.device};
-    bool can_compile = on.backend && on.backend->compile && on.backend->run && kw_backend_of(meta);
+    bool can_compile = on.backend && on.backend->compile && on.backend->run && has_meta(s);
     const kw_key_info *key = can_compile ? kw_describe_key(s, on.device.key) : NULL;
     if (key) on.plain_keys = key->tensor_keys;
     return key && is_unwatched(s, &on, args) ? run_optimized(s, m, &on, args) : kw_graph_run(s, m->head.graph, args);

@@ -143,11 +143,13 @@ void fuse_layer(kw_scope *s, survey *v, int64_t at) {
     c.layer.x = tensor_in(v, c.x);
     c.layer.out = tensor_in(v, result_of(v, &c));
     if (!is_float32(c.layer.x) || !is_float32(c.layer.out)) return;
+    /* One row, as in decoding, is bound by memory either way: a copy would take a hundred runs to repay. */
+    if (c.layer.rank == 0 && c.layer.out->numel == c.layer.weight->sizes[0]) return;
     v->verdicts[at].is_absorbed = true;
     extend(v, &c, take_norm);
     extend(v, &c, take_residual);
     extend(v, &c, take_clamp);
-    v->verdicts[c.last] = step_call(s, cpu_layer_step(s, &c.layer), c.x, c.residual);
+    v->verdicts[c.last] = step_call(s, cpu_layer_step(s, &c.layer, &v->arena), c.x, c.residual);
 }
 
 /* Only after a step, whose result has the channels innermost already. */

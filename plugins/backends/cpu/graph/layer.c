@@ -146,7 +146,7 @@ static void make_tables(kw_scope *s, layer_step *l, const cpu_layer *layer, cons
     p->row_offsets = row_offsets;
 }
 
-cpu_step *cpu_layer_step(kw_scope *s, const cpu_layer *layer) {
+cpu_step *cpu_layer_step(kw_scope *s, const cpu_layer *layer, cpu_arena *arena) {
     static const kw_type type = {CPU_STEP_TYPE, destroy_layer};
     layer_step *l = kw_object_new(s, &type, sizeof *l);
     if (!l) return NULL;
@@ -156,7 +156,7 @@ cpu_step *cpu_layer_step(kw_scope *s, const cpu_layer *layer) {
                                       .low = layer->low, .high = layer->high};
     window w = lay_out(l, layer);
     make_tables(s, l, layer, &w);
-    l->packing = cpu_pack(s, layer->weight);
+    l->packing = cpu_pack(s, layer->weight, arena);
     if (!l->packing) return NULL;
     l->product.weights = cpu_packed_floats(l->packing);
     return &l->step;

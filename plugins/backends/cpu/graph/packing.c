@@ -48,15 +48,28 @@ static void fill_panels(kw_scope *s, const kw_tensor *panels, const kw_tensor *w
     }
     if (n_panels == 0 || n_features == 0) return;
     kw_ints shape = {sizes, rank};
-    kw_tensor *target = kw_tensor_view(s, panels, KW_FLOAT32, shape, to, first * to[0]);
+    kw_tensor *target = kw_tensor_view(s, panels, KW_FLOAT32, shape, to, panels->offset + first * to[0]);
     cpu_assign(s, target, kw_tensor_view(s, weight, KW_FLOAT32, shape, from, weight->offset + first * from[0]));
 }
 
-static kw_tensor *pack(kw_scope *s, const kw_tensor *weight) {
+/* Only large blocks get huge pages, and without those a product of few rows waits for the page tables. So weights of
+ * middling size share blocks. */
+static kw_tensor *new_panels(kw_scope *s, kw_ints sizes, cpu_arena *arena) {
+    enum { SMALL_BYTES = 64 << 10, LARGE_BYTES = 8 << 20, ARENA_BYTES = 32 << 20 };
+    size_t bytes = sizes.at[0] * sizes.at[1] * sizes.at[2] * sizeof(float);
+    if (bytes < SMALL_BYTES || bytes > LARGE_BYTES) return kw_tensor_new(s, kw_host_device(), KW_FLOAT32, sizes, NULL);
+    if (!arena->storage || arena->used + bytes > ARENA_BYTES) {
+        *arena = (cpu_arena){kw_storage_new(s, kw_host_device(), ARENA_BYTES)};
+    }
+    int64_t offset = (int64_t)(arena->used / sizeof(float));
+    arena->used += bytes;
+    return kw_tensor_on(s, arena->storage, KW_FLOAT32, sizes, NULL, offset);
+}
+
+static kw_tensor *pack(kw_scope *s, const kw_tensor *weight, cpu_arena *arena) {
     int64_t width = cpu_panel_width(cpu_isa), n_features = weight->sizes[0], depth = weight->numel / n_features;
     int64_t n_whole = n_features / width, n_left = n_features % width;
-    kw_tensor *panels =
-        kw_tensor_new(s, weight->device, KW_FLOAT32, KW_INTS(n_whole + (n_left > 0), depth, width), NULL);
+    kw_tensor *panels = new_panels(s, KW_INTS(n_whole + (n_left > 0), depth, width), arena);
     if (!kw_ok(s)) return panels;
     if (n_left > 0) memset((float *)kw_data(panels) + n_whole * depth * width, 0, depth * width * sizeof(float));
     fill_panels(s, panels, weight, 0, n_whole, width);
@@ -64,11 +77,11 @@ static kw_tensor *pack(kw_scope *s, const kw_tensor *weight) {
     return panels;
 }
 
-cpu_packing *cpu_pack(kw_scope *s, const kw_tensor *weight) {
+cpu_packing *cpu_pack(kw_scope *s, const kw_tensor *weight, cpu_arena *arena) {
     cpu_packing *p = kw_ok(s) ? find(weight) : NULL;
     if (p) return p;
     kw_tensor *view = kw_tensor_view(s, weight, KW_FLOAT32, kw_sizes(weight), weight->strides, weight->offset);
-    kw_tensor *panels = kw_ok(s) ? pack(s, weight) : NULL;
+    kw_tensor *panels = kw_ok(s) ? pack(s, weight, arena) : NULL;
     p = kw_ok(s) ? malloc(sizeof *p) : NULL;
     if (!p) {
         kw_fail(s, KW_OUT_OF_MEMORY, "out of memory for packed weights");

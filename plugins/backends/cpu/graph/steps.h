@@ -28,8 +28,14 @@ typedef struct cpu_layer {
     float low, high;
 } cpu_layer;
 
+/* Where one compilation puts its packed weights. It starts zeroed, and the scope owns the storage. */
+typedef struct cpu_arena {
+    kw_storage *storage;
+    size_t used;
+} cpu_arena;
+
 /* The step takes any strides, and its result has the channels innermost. NULL on failure. */
-cpu_step *cpu_layer_step(kw_scope *s, const cpu_layer *layer);
+cpu_step *cpu_layer_step(kw_scope *s, const cpu_layer *layer, cpu_arena *arena);
 
 /* max_pool2d of a float32 batch, with the channels innermost likewise. */
 cpu_step *cpu_pool_step(kw_scope *s, const kw_tensor *x, const kw_tensor *out, window_lists window);
@@ -45,6 +51,6 @@ void cpu_channels_last(kw_ints sizes, int channels, int64_t *strides);
 
 /* Weights in the order of products/packed.h. Plans for different shapes share them. */
 typedef struct cpu_packing cpu_packing;
-cpu_packing *cpu_pack(kw_scope *s, const kw_tensor *weight); /* NULL on failure. */
+cpu_packing *cpu_pack(kw_scope *s, const kw_tensor *weight, cpu_arena *arena); /* NULL on failure. */
 const float *cpu_packed_floats(const cpu_packing *packing);
 void cpu_packing_release(cpu_packing *packing); /* Takes NULL. */

@@ -24,6 +24,7 @@ typedef struct survey {
     int64_t n_nodes;
     value_use *uses;
     verdict *verdicts;
+    cpu_arena arena;
 } survey;
 
 /* The scope owns the arrays. */

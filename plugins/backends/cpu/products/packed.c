@@ -7,6 +7,9 @@
 /* The sums, a row of a panel and an element of the input must all fit in registers. */
 enum { TILE_ROWS = 6, TILE_VECTORS = VECTOR_REGISTERS / 8, PANEL = TILE_VECTORS * LANES };
 
+/* Memory is faster at several streams than at one. There is one for each cache line that a step reads. */
+enum { N_STREAMS = (PANEL * sizeof(float) + CPU_ALIGNMENT - 1) / CPU_ALIGNMENT };
+
 /* The input of a block of rows stays in the second-level cache. */
 enum { BLOCK_FLOATS = 100 << 10, MIN_BLOCK_ROWS = 96, MAX_BLOCK_ROWS = 384 };
 
@@ -16,8 +19,8 @@ typedef struct tile {
     int64_t row, feature;
     const cpu_run *first_run, *end_run;
     const float *weights;
-    const char *ahead; /* What to prefetch, and how many bytes of it at each step. */
-    int64_t ahead_step;
+    const char *ahead; /* What to prefetch. The streams are `stream_gap` bytes apart, and advance by `ahead_step`. */
+    int64_t stream_gap, ahead_step;
 } tile;
 
 typedef vec tile_sums[TILE_ROWS][TILE_VECTORS];
@@ -54,7 +57,7 @@ ALWAYS_INLINE void prefetch_ends(const tile *t, int rows, int vectors) {
 ALWAYS_INLINE void add_products(const tile *t, int rows, int vectors, tile_sums sums) {
     const float *weights = t->weights;
     const char *ahead = t->ahead;
-    int64_t step = t->ahead_step;
+    int64_t gap = t->stream_gap, step = t->ahead_step;
     for (const cpu_run *run = t->first_run; run < t->end_run; run++) {
         const float *inputs[TILE_ROWS];
         UNROLLED for (int i = 0; i < rows; i++) {
@@ -63,8 +66,7 @@ ALWAYS_INLINE void add_products(const tile *t, int rows, int vectors, tile_sums 
         for (int64_t k = 0; k < run->length; k++, weights += PANEL, ahead += step) {
             vec line[TILE_VECTORS];
             UNROLLED for (int j = 0; j < vectors; j++) line[j] = vec_load(weights + j * LANES);
-            __builtin_prefetch(ahead, 0, 2);
-            if (PANEL * sizeof(float) > CPU_ALIGNMENT) __builtin_prefetch(ahead + step / 2, 0, 2);
+            UNROLLED for (int n = 0; n < N_STREAMS; n++) __builtin_prefetch(ahead + n * gap, 0, 2);
             UNROLLED for (int i = 0; i < rows; i++) {
                 UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] += inputs[i][k] * line[j];
             }
@@ -123,7 +125,8 @@ static void (*const tile_kernels[TILE_ROWS + 1])(const tile *t) = {
 static void multiply_rows(tile t, int64_t n_rows, int64_t depth) {
     int64_t n_tiles = cpu_ceil_div(n_rows, TILE_ROWS), height = n_rows / n_tiles, n_taller = n_rows % n_tiles;
     t.ahead = (const char *)(t.weights + depth * PANEL);
-    t.ahead_step = cpu_ceil_div(PANEL * sizeof(float), n_tiles);
+    t.stream_gap = depth * (int64_t)(PANEL * sizeof(float) / N_STREAMS);
+    t.ahead_step = cpu_ceil_div(PANEL * sizeof(float), n_tiles * N_STREAMS);
     for (int64_t i = 0; i < n_tiles; i++) {
         int64_t rows = height + (i < n_taller);
         tile_kernels[rows](&t);
