@@ -51,15 +51,17 @@ ALWAYS_INLINE void move_rows(cpu_plane to, cpu_plane from, int64_t size, int64_t
 typedef uint16_t square_row __attribute__((vector_size(16)));
 typedef uint32_t square_words __attribute__((vector_size(16)));
 
+#ifdef __clang__
+#define SHUFFLE(type, a, b, ...) __builtin_shufflevector((type)(a), (type)(b), __VA_ARGS__)
+#else
+#define SHUFFLE(type, a, b, ...) __builtin_shuffle((type)(a), (type)(b), (type){__VA_ARGS__})
+#endif
+
 /* Interleaves the first halves of `a` and `b`, or the second. */
-ALWAYS_INLINE square_row interleave(square_row a, square_row b, int size, int half) {
-    if (size == 2) {
-        int i = 4 * half;
-        return (square_row){a[i], b[i], a[i + 1], b[i + 1], a[i + 2], b[i + 2], a[i + 3], b[i + 3]};
-    }
-    int i = 2 * half;
-    square_words x = (square_words)a, y = (square_words)b;
-    return (square_row)(square_words){x[i], y[i], x[i + 1], y[i + 1]};
+ALWAYS_INLINE square_row interleave(square_row a, square_row b, int size, bool second) {
+    if (size == 2 && second) return SHUFFLE(square_row, a, b, 4, 12, 5, 13, 6, 14, 7, 15);
+    if (size == 2) return SHUFFLE(square_row, a, b, 0, 8, 1, 9, 2, 10, 3, 11);
+    return (square_row)(second ? SHUFFLE(square_words, a, b, 2, 6, 3, 7) : SHUFFLE(square_words, a, b, 0, 4, 1, 5));
 }
 
 /* For elements of 2 or 4 bytes. It works as vec_transpose does. */

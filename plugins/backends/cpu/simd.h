@@ -124,6 +124,11 @@ ALWAYS_INLINE vec vec_max_lanes(vec v) {
     return v;
 }
 
+/* The two dtypes that vectors are read from and written to. */
+ALWAYS_INLINE int64_t vec_element_size(kw_dtype dtype) {
+    return dtype == KW_FLOAT32 ? sizeof(float) : sizeof(uint16_t);
+}
+
 /* As vec_load_first, from element `i` on of an array of float32 or bfloat16. `fill` must fit the dtype. */
 ALWAYS_INLINE vec vec_read(const void *array, kw_dtype dtype, int64_t i, int64_t n, float fill) {
     if (dtype == KW_FLOAT32) return vec_load_first((const float *)array + i, n, fill);

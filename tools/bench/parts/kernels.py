@@ -154,6 +154,6 @@ def measure(bench: Bench) -> Table:
         for dtype in TOLERANCES:
             cells = (" / ".join(cell_text(run[name, dtype, size]) for run in runs.values()) for size in SHAPES)
             table.add(name, dtype, *cells)
-    legend = f"Each cell is PyTorch's time over Keyway's, on {' / '.join(map(str, runs))} threads."
+    legend = f"Each cell is PyTorch's time over Keyway's, for a thread count of {' / '.join(map(str, runs))}."
     table.note = "\n".join([legend, *(summary(threads, run) for threads, run in runs.items())])
     return table

@@ -65,7 +65,7 @@ ALWAYS_INLINE void normalize_layer(const layer_norm *job, int64_t row, void *y, 
     float mean = (float)moment_about(0, false, x, dtype, n);
     float rstd = (float)(1 / sqrt(moment_about(mean, true, x, dtype, n) + job->eps));
     for (int64_t i = 0; i < n; i += LANES) {
-        __builtin_prefetch((const char *)x + (n + i) * (dtype == KW_FLOAT32 ? sizeof(float) : sizeof(uint16_t)), 0, 2);
+        __builtin_prefetch((const char *)x + (n + i) * vec_element_size(dtype), 0, 2);
         vec scale = weight ? vec_load_first(weight + i, n - i, 0) : vec_splat(1);
         vec shift = bias ? vec_load_first(bias + i, n - i, 0) : vec_splat(0);
         vec_write(y, dtype, i, n - i, (vec_read(x, dtype, i, n - i, 0) - mean) * rstd * scale + shift);

@@ -26,7 +26,7 @@ static void choose_loops(cpu_map *map) {
 }
 
 const void *cpu_map_constant(const cpu_map *map, const void *at, kw_dtype dtype, _Complex double *room) {
-    if (map->compute == map->wide) return cpu_load(room, map->wide, at, dtype, 0, 1);
+    if (map->compute == map->wide) return dtype == map->wide ? at : cpu_load(room, map->wide, at, dtype, 0, 1);
     int64_t narrow;
     cpu_convert(&narrow, map->compute, at, dtype, 1);
     cpu_convert(room, map->wide, &narrow, map->compute, 1);
