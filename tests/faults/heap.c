@@ -2,9 +2,7 @@
 #include "inject.h"
 
 #include <errno.h>
-#include <malloc.h>
 #include <stddef.h>
-#include <stdlib.h>
 #include <string.h>
 
 #ifdef __SANITIZE_ADDRESS__
@@ -13,6 +11,8 @@
 #define REAL(name) __asm__("__libc_" #name)
 #endif
 
+void *malloc(size_t bytes);
+void free(void *memory);
 void *real_memalign(size_t alignment, size_t bytes) REAL(memalign);
 void real_free(void *memory) REAL(free);
 
