@@ -3,20 +3,24 @@
 
 #include <pthread.h>
 
-/* Points to the queue of a thread that is releasing. The first use of a thread-local variable would allocate, and abort
- * the process if it could not. */
-static pthread_key_t running_queue;
+/* The first use of a thread-local variable would allocate, and abort the process if it could not. */
+static pthread_key_t running_queue; /* Points to the queue of a thread that is releasing. */
+static pthread_key_t last_sequence; /* The number itself. */
 
-static void create_queue_key(void) {
+static void create_keys(void) {
     pthread_key_create(&running_queue, NULL);
+    pthread_key_create(&last_sequence, NULL);
+}
+
+void prepare_nodes(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, create_keys);
 }
 
 /* Whoever holds the last reference queues the object, and the outermost release works through the queue. */
 void release_chained(chained *link) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (!link) return;
     if (__atomic_load_n(&link->object.refs, __ATOMIC_ACQUIRE) > 1) return kw_object_release(link);
-    pthread_once(&once, create_queue_key);
     chained **outer = pthread_getspecific(running_queue);
     link->next_doomed = outer ? *outer : NULL;
     if (outer) {
@@ -134,9 +138,10 @@ static inline uint32_t keep_shape(node *n, operand *to, const kw_tensor *t, uint
 static uint64_t next_sequence(uint64_t floor) {
     enum { BATCH = 1024 };
     static uint64_t n_batches;
-    static _Thread_local uint64_t last;
+    uint64_t last = (uintptr_t)pthread_getspecific(last_sequence);
     if (last % BATCH == 0 || last < floor) last = __atomic_fetch_add(&n_batches, 1, __ATOMIC_RELAXED) * BATCH;
-    return ++last;
+    pthread_setspecific(last_sequence, (void *)++last); /* NOLINT(performance-no-int-to-ptr) */
+    return last;
 }
 
 node *new_node(kw_scope *s, const node_spec *spec) {

@@ -33,6 +33,9 @@ typedef struct chained {
 
 void release_chained(chained *link);
 
+/* Before any node is made. */
+void prepare_nodes(void);
+
 typedef struct node node;
 
 typedef struct edge {

@@ -61,6 +61,7 @@ static kw_choice choose_for_inplace_or_view(const kw_op *op, kw_key key, const v
 }
 
 static void init(kw_scope *s) {
+    prepare_nodes();
     layer.autograd = kw_claim_layer(s, "Autograd", &(kw_layer){sizeof(kw_layer), .must_be_above = "Functionalize"});
     kw_claim_layer(s, "AutogradOther", NULL);
     kw_claim_layer(s, "AutogradNestedTensor", NULL);
