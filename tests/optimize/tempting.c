@@ -90,7 +90,7 @@ static kw_tensor *activate(pool *p, kw_tensor *x) {
 static kw_tensor *spell_gelu(pool *p, kw_tensor *x) {
     kw_scope *scope = p->s;
     kw_tensor *half = kw_mul(scope, x, kw_scalar(scope, draw_below(5) ? 0.5 : 0.25));
-    if (draw_below(5) == 0) kw_neg_(scope, x);
+    if (draw_below(5) == 0) kw_neg_(scope, kw_narrow(scope, x, 0, 1, 1));
     kw_tensor *cube = kw_pow_tensor_scalar(scope, draw_below(5) ? x : any(p), kw_int(3));
     kw_tensor *sum = kw_add(scope, x, kw_mul(scope, cube, kw_scalar(scope, 0.044715)));
     kw_tensor *curve = kw_tanh(scope, kw_mul(scope, sum, kw_scalar(scope, sqrt(2 / M_PI))));
@@ -122,6 +122,13 @@ static kw_tensor *make_constant(pool *p, kw_tensor *x) {
     return kw_cos(p->s, draw_tensor(p->s, SHAPE));
 }
 
+/* A layer's result has two names by the time that one of them is written to through a view. */
+static kw_tensor *write_under_another_name(pool *p, kw_tensor *x) {
+    kw_tensor *y = convolve(p, x), *same = draw_below(2) ? kw_sigmoid_(p->s, y) : kw_transpose(p->s, y, 2, 3);
+    kw_neg_(p->s, kw_narrow(p->s, share(p, same), 1, 0, 2));
+    return y;
+}
+
 /* The likely run of a network, with something else slipped in now and then. */
 static kw_tensor *block(pool *p, kw_tensor *x) {
     kw_tensor *(*const parts[])(pool *, kw_tensor *) = {draw_below(3) ? convolve : multiply, normalize, add_residual,
@@ -137,9 +144,9 @@ static kw_tensor *block(pool *p, kw_tensor *x) {
 
 static kw_values play(kw_scope *scope, kw_tensors inputs, void *unused) {
     (void)unused;
-    static kw_tensor *(*const moves[])(pool *, kw_tensor *) = {block,        block,           block,        add_product,
-                                                               activate,     spell_gelu,      max_pool,     alias,
-                                                               add_residual, write_elsewhere, make_constant};
+    static kw_tensor *(*const moves[])(pool *, kw_tensor *) = {
+        block,    block, block,        add_product,     activate,      spell_gelu,
+        max_pool, alias, add_residual, write_elsewhere, make_constant, write_under_another_name};
     pool p = {scope, {inputs.at[0]}, 1};
     for (int i = 0; i < N_MOVES; i++) {
         kw_tensor *x = draw_below(4) ? p.at[p.n - 1] : any(&p);
