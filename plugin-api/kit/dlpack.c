@@ -200,6 +200,7 @@ kw_tensor *kw_from_dlpack(kw_scope *s, DLManagedTensor *managed) {
     kw_scope scratch = kw_scope_within(s);
     import *owner = kw_object_new(&scratch, &import_type, sizeof *owner);
     kw_storage *storage = kw_storage_wrap(&scratch, device, memory, skipped + bytes, owner);
+    if (storage) storage->is_lent = true;
     kw_tensor *t = kw_tensor_on(&scratch, storage, dtype, sizes, strides, (int64_t)(skipped / kw_dtype_size(dtype)));
     if (kw_ok(&scratch)) owner->managed = managed;
     kw_scope_close_keeping(&scratch, KW_TENSORS(t));

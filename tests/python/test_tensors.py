@@ -116,6 +116,17 @@ def test_a_seed_repeats_the_numbers():
     assert first.tolist() == second.tolist() != keyway.randn(3).tolist()
 
 
+@pytest.mark.parametrize("optimize", [True, False])
+def test_a_model_that_has_run_sees_its_weights_change(optimize):
+    model = keyway.load(DIGITS / "model.pt2", optimize=optimize)
+    images = keyway.load_tensors(DIGITS / "samples.safetensors")["images"]
+    first, _, third = (model(images)[0] for _ in range(3))
+    assert (first - third).abs().max() <= (1e-4 if optimize else 0)
+    for parameter in model.parameters.values():
+        parameter.numpy()[...] = 0
+    assert model(images)[0].abs().max() == 0
+
+
 def test_a_model_runs():
     model, data = keyway.load(DIGITS / "model.pt2"), keyway.load_tensors(DIGITS / "test.safetensors")
     assert (model(images=data["images"])[1] == data["labels"]).float().mean() > 0.9

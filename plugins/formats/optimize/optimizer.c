@@ -106,10 +106,11 @@ static void describe(description *d, kw_value v, bool is_constant) {
     d->items[d->n++] = kw_object_value(t->storage);
     d->items[d->n++] = kw_int((int64_t)__atomic_load_n(&t->storage->version, __ATOMIC_RELAXED));
     d->items[d->n++] = kw_int(t->offset);
+    d->items[d->n++] = kw_bool(t->flags & KW_REQUIRES_GRAD); /* A folded view of it would require one too. */
 }
 
 static kw_value describe_all(kw_scope *s, const kw_value *args, const bool *is_constant, int64_t n) {
-    enum { MAX_ITEMS_EACH = 6 };
+    enum { MAX_ITEMS_EACH = 7 };
     description d = {kw_alloc(s, n * MAX_ITEMS_EACH, sizeof(kw_value))};
     for (int64_t i = 0; i < n && kw_ok(s); i++) describe(&d, args[i], is_constant[i]);
     return kw_list_value((kw_values){d.items, d.n});
