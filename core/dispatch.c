@@ -174,8 +174,8 @@ static COLD void refuse(kw_scope *s, const kw_op *op, const kw_value *args, int6
     clear_results(results, n_results);
 }
 
-/* Most kernels leave nothing on the stack but their one result, which then changes hands where it lies. The cheapest
- * calls, where a jump shows most, return an argument, so they get the straight path. */
+/* Most kernels make their one result first, and it then changes hands where it lies. The cheapest calls, where a jump
+ * shows most, return an argument, so they get the straight path. */
 static inline bool settle_quickly(kw_call *c) {
     kw_thread *thread = c->scope.thread;
     size_t mark = c->scope.mark;
@@ -183,8 +183,12 @@ static inline bool settle_quickly(kw_call *c) {
     if (unlikely(c->n_results != 1)) return c->n_results == 0 && c->n_returned == 0 && thread->top == mark;
     if (unlikely(c->n_returned != 1 || c->results->tag != KW_TAG_TENSOR)) return false;
     kw_tensor *result = c->results->tensor;
-    if (unlikely(thread->top != mark))
-        return thread->top == mark + ENTRY_BYTES && entry_at(thread, mark)->tensor == result;
+    if (unlikely(thread->top != mark)) {
+        if (unlikely(entry_at(thread, mark)->tensor != result)) return false;
+        if (likely(thread->top == mark + ENTRY_BYTES)) return true;
+        unwind(thread, mark + ENTRY_BYTES);
+        return kw_ok(&c->scope);
+    }
     if (unlikely(!has_room(thread) || ((tensor *)result)->home != thread)) return false;
     put(thread, reference_at_home((tensor *)result));
     return true;
@@ -206,20 +210,22 @@ static __attribute__((noinline)) void run_any_call(kw_call *c, const definition 
     run_call(c, found, set);
 }
 
+static inline bool add_tensor_keys(const kw_value *v, kw_keyset *set) {
+    if (unlikely(v->tag != KW_TAG_TENSOR)) return false;
+    *set |= v->tensor->keys;
+    return true;
+}
+
 /* The keys of the usual call, which is given no list, Device or Layout. False for any other. */
 static inline bool usual_keys(const kw_call *c, const definition *d, kw_keyset *set) {
     const kw_value *args = c->args;
     *set = 0;
-    if (likely(d->tensor_args & 1)) {
-        if (unlikely(args[0].tag != KW_TAG_TENSOR)) return false;
-        *set = args[0].tensor->keys;
-    }
-    for (uint64_t left = d->later_args; unlikely(left); left &= left - 1) {
-        const kw_value *v = args + __builtin_ctzll(left);
-        if (v->tag == KW_TAG_TENSOR) {
-            *set |= v->tensor->keys;
-        } else if (v->tag != KW_TAG_NONE || d->tensor_args & left & -left) {
-            return false;
+    if (likely(d->tensor_args & 1) && !add_tensor_keys(&args[0], set)) return false;
+    if (unlikely(d->tensor_args & 2) && !add_tensor_keys(&args[1], set)) return false;
+    if (unlikely(d->later_args)) {
+        FOR_EACH_BIT(i, d->later_args) {
+            bool is_left_out = args[i].tag == KW_TAG_NONE && !(d->tensor_args >> i & 1);
+            if (!is_left_out && !add_tensor_keys(&args[i], set)) return false;
         }
     }
     if (unlikely(!(*set & BACKEND_BITS))) *set = with_defaults(c->scope.thread, *set);

@@ -24,8 +24,7 @@ void *kw_object_retain(void *object) {
     return object;
 }
 
-void release_object(kw_thread *thread, kw_object *object) {
-    if (!object || !drop_reference(&object->refs)) return;
+static __attribute__((noinline)) void free_object(kw_thread *thread, kw_object *object) {
     if (object->type->destroy) object->type->destroy(object);
     if (object->reserved) {
         give_block(thread, object);
@@ -34,8 +33,12 @@ void release_object(kw_thread *thread, kw_object *object) {
     }
 }
 
+void release_object(kw_thread *thread, kw_object *object) {
+    if (object && drop_reference(&object->refs)) free_object(thread, object);
+}
+
 void kw_object_release(void *object) {
-    if (object) release_object(this_thread(), object);
+    if (object && drop_reference(&((kw_object *)object)->refs)) free_object(this_thread(), object);
 }
 
 kw_slot kw_find_slot(kw_scope *s, const char *name) {

@@ -25,7 +25,7 @@ void refuse_owner(owner *plugin, const char *reason); /* Undoes all its registra
 typedef struct definition {
     int64_t n_args, n_results;
     uint64_t key_args;    /* Whatever may bring keys: tensors, lists, a Device, a Layout. */
-    uint64_t later_args;  /* The same, without a first that is exactly one tensor. */
+    uint64_t later_args;  /* The same, less the first two if each is exactly one tensor. */
     uint64_t tensor_args; /* Those of them that are exactly one tensor. */
     uint64_t written_args;
     bool is_copy, mixes_devices;

@@ -7,10 +7,6 @@ static const kw_backend *runtime_of(const kw_storage *memory) {
     return &backend_row(memory->device)->runtime;
 }
 
-static const struct kw_device_hooks *hooks_of(const kw_storage *memory) {
-    return keys.backends[backend_of(memory->device.key)].hooks;
-}
-
 static bool is_host(const kw_storage *memory) {
     return memory->device.key == keys.host.key;
 }
@@ -36,12 +32,13 @@ void free_storage(kw_thread *thread, storage *ended) {
 
 void give_memory(kw_scope *s, storage *to) {
     kw_storage *shared = &to->shared;
-    if (is_host(shared) && shared->bytes <= INLINE_BYTES) {
+    const backend *row = backend_row(shared->device);
+    if (unlikely(is_host(shared) && shared->bytes <= INLINE_BYTES)) {
         shared->memory = to->small;
-    } else if (shared->bytes > 0 && hooks_of(shared)) {
-        to->owner = hooks_of(shared)->lend(s, shared->device, shared->bytes, &shared->memory);
-    } else if (shared->bytes > 0) {
-        shared->memory = runtime_of(shared)->allocate(s, shared->device.index, shared->bytes);
+    } else if (likely(shared->bytes > 0) && row->hooks) {
+        to->owner = row->hooks->lend(s, shared->device, shared->bytes, &shared->memory);
+    } else if (likely(shared->bytes > 0)) {
+        shared->memory = row->runtime.allocate(s, shared->device.index, shared->bytes);
         to->from_backend = shared->memory != NULL;
         if (shared->memory) return;
         kw_fail(s, KW_OUT_OF_MEMORY, "cannot allocate %zu bytes on %s", shared->bytes,

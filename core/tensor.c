@@ -24,7 +24,8 @@ static __attribute__((noinline)) void free_any_tensor(kw_thread *thread, tensor 
     if (t->slots.at) detach_all(thread, &t->slots);
     if (t->shared.flags & KW_IS_VIEW) release_tensor(thread, (tensor *)t->base);
     if (t->shared.sizes != t->dims) free((void *)t->shared.sizes);
-    release_object(thread, (kw_object *)t->shared.storage);
+    storage *memory = (storage *)t->shared.storage;
+    if (memory && drop_reference(&memory->shared.object.refs)) free_storage(thread, memory);
     give_block(thread, t);
 }
 

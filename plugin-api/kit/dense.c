@@ -19,6 +19,11 @@ kw_choice choose_dense_rule(const kw_op *op, kw_key key, const void *data) {
     (void)key, (void)data;
     const kw_rules *rules = kw_op_rules(op);
     if (!rules || (!rules->lowering && !rules->decomposition)) return (kw_choice){NULL};
+    /* A view's lowering calls no operator, so there is nothing to hide from the layers. */
+    const kw_schema *schema = kw_op_schema(op);
+    if (rules->metadata_only && rules->lowering && schema && schema->is_view) {
+        return (kw_choice){rules->lowering, rules->data, "metadata"};
+    }
     if (rules->metadata_only) return (kw_choice){kw_lower, NULL, "metadata"};
     const char *label = rules->lowering ? "lowered" : "decomposed";
     intptr_t pin_at = kw_op_arg_index(op, "pin_memory");

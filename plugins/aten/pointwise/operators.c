@@ -32,6 +32,13 @@ static int64_t find_row(const char *name) {
     return -1;
 }
 
+static int32_t expression_on_floats(const pointwise_operator *op) {
+    const pointwise_row *row = &pointwise_rows[op->expression];
+    if (op->target >= 0 || row->dtypes & TRUTH || !(row->kinds >> KW_KIND_FLOAT & 1)) return -1;
+    if (op->refine) return pointwise_without_alpha(op->refine);
+    return row->n_operands == row->n_inputs ? (int32_t)op->expression : -1;
+}
+
 kw_rules aten_pointwise_rules(const kw_op *op, pointwise_operator *found) {
     const kw_rules none = {sizeof(kw_rules)};
     char name[64];
@@ -44,5 +51,6 @@ kw_rules aten_pointwise_rules(const kw_op *op, pointwise_operator *found) {
 
     int32_t out = schema->writes ? schema->n_args - 1 : -1;
     *found = (pointwise_operator){(kw_expression)row, in_place ? 0 : out, pointwise_refinement_of(name)};
+    found->on_floats = expression_on_floats(found);
     return (kw_rules){sizeof(kw_rules), .shape = pointwise_rule, .lowering = pointwise_rule, .data = found};
 }

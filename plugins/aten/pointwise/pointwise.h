@@ -21,7 +21,6 @@ typedef struct pointwise_plan {
     kw_expression expression;
     const kw_value *operands; /* The arguments themselves, until one is replaced. */
     kw_values inputs;         /* The tensors among these give the result its sizes and strides. */
-    const kw_tensor *model;   /* What all the inputs are like, or NULL. Whoever adds an input clears it. */
     kw_dtype common;
     bool contiguous; /* The result is, whatever the inputs' strides. */
     kw_value replaced[KW_MAX_OPERANDS];
@@ -37,6 +36,9 @@ typedef struct pointwise_operator {
     kw_expression expression;
     int32_t target;               /* The argument that it writes, or -1. */
     pointwise_refinement *refine; /* Or NULL. */
+
+    /* What it computes, with no checks, for floats of one dtype and an alpha of 1. -1 if it is not so simple. */
+    int32_t on_floats;
 } pointwise_operator;
 
 void pointwise_rule(kw_call *c);
@@ -46,3 +48,6 @@ kw_rules aten_pointwise_rules(const kw_op *op, pointwise_operator *found);
 
 /* `name` has no overload or trailing underscore. NULL if the operator needs none. */
 pointwise_refinement *pointwise_refinement_of(const char *name);
+
+/* The expression that a refinement chooses if it has nothing to check but an alpha, and that is 1; or -1. */
+int32_t pointwise_without_alpha(pointwise_refinement *refine);

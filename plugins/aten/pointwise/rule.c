@@ -16,8 +16,7 @@ static inline bool is_like(const kw_value *input, const kw_tensor *model) {
            kw_same_ints(kw_sizes(t), kw_sizes(model));
 }
 
-/* The first input, if they are all contiguous tensors of one dtype, device and shape: nothing is then promoted or
- * broadcast. */
+/* The first input, if they are all contiguous tensors of one dtype, device and shape; else NULL. */
 static inline const kw_tensor *model_of_all(kw_values inputs) {
     const kw_tensor *model = inputs.at[0].tensor;
     if (inputs.at[0].tag != KW_TAG_TENSOR || !kw_is_contiguous(model) || model->flags & KW_IS_WRAPPED_NUMBER)
@@ -37,11 +36,20 @@ static kw_dtype common_dtype(kw_values inputs) {
     return first->dtype;
 }
 
+static void plan_call(kw_call *c, const pointwise_operator *op, pointwise_plan *plan) {
+    plan->expression = op->expression;
+    plan->operands = c->args;
+    plan->inputs = (kw_values){c->args, pointwise_rows[op->expression].n_inputs};
+    plan->common = common_dtype(plan->inputs);
+    plan->contiguous = false;
+    if (op->refine) op->refine(c, plan);
+}
+
 typedef struct dtypes {
     kw_dtype compute, result;
 } dtypes;
 
-static inline dtypes choose_dtypes(kw_scope *s, const pointwise_plan *plan) {
+static dtypes choose_dtypes(kw_scope *s, const pointwise_plan *plan) {
     const pointwise_row *row = &pointwise_rows[plan->expression];
     kw_dtype common = plan->common;
     if ((row->dtypes & INEXACT) && kw_dtype_kind(common) < KW_KIND_FLOAT) common = KW_FLOAT32;
@@ -82,7 +90,7 @@ typedef struct geometry {
 
 static void find_geometry(kw_call *c, const pointwise_plan *plan, const kw_tensor *target, geometry *g) {
     g->strides = NULL;
-    const kw_tensor *model = plan->model ?: usual_model(plan->inputs);
+    const kw_tensor *model = usual_model(plan->inputs);
     if (model && (!target || kw_same_device(target->device, model->device))) {
         g->device = model->device;
         g->sizes = kw_sizes(model);
@@ -130,46 +138,47 @@ static bool is_safe_to_write(const kw_tensor *target, kw_values operands) {
     return true;
 }
 
-static inline kw_values operands_of(const pointwise_plan *plan) {
-    return (kw_values){plan->operands, pointwise_rows[plan->expression].n_operands};
-}
-
-static __attribute__((noinline)) void serve_any_geometry(kw_call *c, const pointwise_plan *plan, dtypes dtype) {
+static __attribute__((noinline)) void serve_any_call(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     const pointwise_operator *op = c->data;
+    pointwise_plan plan;
+    plan_call(c, op, &plan);
+    if (!kw_ok(s)) return;
+    dtypes dtype = choose_dtypes(s, &plan);
     kw_tensor *target = op->target < 0 ? NULL : kw_arg_tensor(c, op->target);
     geometry g;
-    find_geometry(c, plan, target, &g);
-    if (target) prepare_target(s, target, plan->inputs, &g, dtype.result);
+    find_geometry(c, &plan, target, &g);
+    if (target) prepare_target(s, target, plan.inputs, &g, dtype.result);
     kw_tensor *out = target ? target : kw_tensor_new(s, g.device, dtype.result, g.sizes, g.strides);
     kw_return(c, out);
     if (c->shape_only || !kw_ok(s)) return;
 
-    if (!target || (target->dtype == dtype.result && is_safe_to_write(target, operands_of(plan)))) {
-        aten_map(s, out, plan->expression, dtype.compute, operands_of(plan));
+    kw_values operands = {plan.operands, pointwise_rows[plan.expression].n_operands};
+    if (!target || (target->dtype == dtype.result && is_safe_to_write(target, operands))) {
+        aten_map(s, out, plan.expression, dtype.compute, operands);
         return;
     }
     /* The values wrap and round as the result's own dtype does, before they are converted. */
     kw_tensor *staged = kw_tensor_new(s, g.device, dtype.result, g.sizes, g.strides);
-    aten_map(s, staged, plan->expression, dtype.compute, operands_of(plan));
+    aten_map(s, staged, plan.expression, dtype.compute, operands);
     aten_map(s, target, KW_EXPR_COPY, target->dtype, KW_VALUES(kw_tensor_value(staged)));
 }
 
+static __attribute__((noinline)) void compute_on_floats(kw_call *c, kw_tensor *out) {
+    kw_expression expression = ((const pointwise_operator *)c->data)->on_floats;
+    const pointwise_row *row = &pointwise_rows[expression];
+    kw_dtype compute = row->dtypes & ROUNDED ? out->dtype : kw_compute_dtype(out->dtype);
+    aten_map(kw_call_scope(c), out, expression, compute, (kw_values){c->args, row->n_inputs});
+}
+
+/* The commonest call is on floats that are all alike, and has nothing to promote, broadcast or check. */
 void pointwise_rule(kw_call *c) {
-    kw_scope *s = kw_call_scope(c);
     const pointwise_operator *op = c->data;
-    pointwise_plan plan;
-    plan.expression = op->expression;
-    plan.operands = c->args;
-    plan.inputs = (kw_values){c->args, pointwise_rows[op->expression].n_inputs};
-    plan.model = model_of_all(plan.inputs);
-    plan.common = plan.model ? plan.model->dtype : common_dtype(plan.inputs);
-    plan.contiguous = false;
-    if (op->refine) op->refine(c, &plan);
-    if (!kw_ok(s)) return;
-    dtypes dtype = choose_dtypes(s, &plan);
-    if (!plan.model || op->target >= 0) return serve_any_geometry(c, &plan, dtype);
-    kw_tensor *out = kw_tensor_new(s, plan.model->device, dtype.result, kw_sizes(plan.model), NULL);
+    if (op->on_floats < 0 || (op->refine && (c->args[2].tag != KW_TAG_INT || c->args[2].i != 1)))
+        return serve_any_call(c);
+    const kw_tensor *model = model_of_all((kw_values){c->args, pointwise_rows[op->on_floats].n_inputs});
+    if (!model || kw_dtype_kind(model->dtype) != KW_KIND_FLOAT) return serve_any_call(c);
+    kw_tensor *out = kw_tensor_new(kw_call_scope(c), model->device, model->dtype, kw_sizes(model), NULL);
     kw_return(c, out);
-    if (!c->shape_only && kw_ok(s)) aten_map(s, out, plan.expression, dtype.compute, operands_of(&plan));
+    if (!c->shape_only && kw_ok(kw_call_scope(c))) compute_on_floats(c, out);
 }

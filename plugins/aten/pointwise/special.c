@@ -95,7 +95,6 @@ static void lerp(kw_call *c, pointwise_plan *plan) {
     if (!weight) return;
     if (weight->dim > 0) check_same_dtype(s, self, weight, "self and weight");
     plan->inputs.n = 3;
-    plan->model = NULL;
     plan->common = kw_result_type(plan->inputs);
 }
 
@@ -234,7 +233,6 @@ static void gelu(kw_call *c, pointwise_plan *plan) {
 
 /* Its strides follow self, and not the gradient. */
 static void threshold_backward(kw_call *c, pointwise_plan *plan) {
-    if (plan->model) return;
     kw_value reversed = kw_hold(kw_call_scope(c), kw_list_value(KW_VALUES(c->args[1], c->args[0])));
     plan->inputs = (kw_values){reversed.list, reversed.n};
 }
@@ -266,6 +264,11 @@ static const struct {
     {"threshold_backward", threshold_backward},
     {"where", where},
 };
+
+int32_t pointwise_without_alpha(pointwise_refinement *refine) {
+    if (refine == add) return KW_EXPR_ADD;
+    return refine == sub ? KW_EXPR_SUB : -1;
+}
 
 pointwise_refinement *pointwise_refinement_of(const char *name) {
     for (int64_t i = 0; i < KW_COUNT(specials); i++) {

@@ -74,7 +74,9 @@ static void destroy_node(kw_object *object) {
     for (uint32_t i = 0; i < n->n_operands; i++) {
         if (n->operands[i].saved) kw_release(n->operands[i].saved);
     }
-    for (uint32_t i = 0; i < n->n_operands; i++) release_chained((chained *)n->operands[i].source);
+    for (uint32_t i = 0; i < n->n_operands; i++) {
+        if (n->operands[i].source) release_chained(&n->operands[i].source->head);
+    }
 }
 
 static const kw_type node_type = {"AutogradNode", destroy_node};

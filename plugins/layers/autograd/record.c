@@ -10,7 +10,7 @@ typedef struct flat_tensors {
     kw_tensor *few[FEW_TENSORS];
 } flat_tensors;
 
-static inline void flatten(kw_scope *s, flat_tensors *to, kw_values values, uint64_t singles) {
+static __attribute__((noinline)) void flatten_lists(kw_scope *s, flat_tensors *to, kw_values values, uint64_t singles) {
     uint32_t n = 0;
     for (int64_t i = 0; i < values.n; i++) {
         to->starts[i] = n;
@@ -23,6 +23,22 @@ static inline void flatten(kw_scope *s, flat_tensors *to, kw_values values, uint
         for (uint32_t j = to->starts[i]; j < to->starts[i + 1]; j++)
             items[j] = kw_tensor_at(values.at[i], j - to->starts[i]);
     }
+}
+
+static inline void flatten(kw_scope *s, flat_tensors *to, kw_values values, uint64_t singles) {
+    if (values.n > FEW_TENSORS) return flatten_lists(s, to, values, singles);
+    uint32_t n = 0;
+    for (int64_t i = 0; i < values.n; i++) {
+        const kw_value *v = &values.at[i];
+        to->starts[i] = n;
+        if (v->tag == KW_TAG_TENSOR || (v->tag == KW_TAG_NONE && singles >> i & 1)) {
+            to->few[n++] = v->tensor;
+        } else if (v->tag >= KW_TAG_TENSORS || singles >> i & 1) {
+            return flatten_lists(s, to, values, singles);
+        }
+    }
+    to->starts[values.n] = n;
+    to->list = (kw_tensors){to->few, n};
 }
 
 static inline uint32_t flags_of(const kw_value *args, uint64_t singles, uint64_t others) {
@@ -80,8 +96,9 @@ static inline to_save choose_saved(const plan *p, const kw_value *args) {
 
 /* The node of a call that has been made. It keeps the arguments that are not one tensor, and for a list of
  * tensors a KW_TAG_REF with its length. */
-static node *record_node(kw_scope *s, const plan *p, const kw_value *args, const flat_tensors *inputs,
-                         kw_tensors results, to_save saved) {
+static inline __attribute__((always_inline)) node *record_node(kw_scope *s, const plan *p, const kw_value *args,
+                                                               const flat_tensors *inputs, kw_tensors results,
+                                                               to_save saved) {
     kw_value values[KW_MAX_ARGS];
     int n_values = 0;
     for (int i = 0; i < p->schema->n_args; i++) {
