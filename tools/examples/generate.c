@@ -43,10 +43,6 @@ static void generate(kw_scope *s, const char *model, int64_t most, kw_ints promp
     KW_CHECK(s, most <= room - prompt.n, "%" PRId64 " tokens and %" PRId64 " more do not fit a cache of %" PRId64,
              prompt.n, most, room);
 
-    /* Compiling packs a second copy of the weights, which only a long text pays back. */
-    enum { TOKENS_WORTH_COMPILING = 200 };
-    kw_set_optimize(s, most >= TOKENS_WORTH_COMPILING);
-
     kw_scope step = kw_scope_within(s);
     int64_t token = 0;
     for (int64_t i = 0; i < most && kw_ok(&step); i++) {
