@@ -26,6 +26,24 @@ static kw_values layer_and_relu(kw_scope *scope, kw_tensors inputs, void *data) 
         scope, KW_TENSORS(y, kw_max_pool2d_ex(scope, y, KW_INTS(3, 2), KW_INTS(2), KW_INTS(1), KW_INTS(1, 2), true)));
 }
 
+static kw_values int8_layer_and_residual(kw_scope *scope, kw_tensors inputs, void *unused) {
+    (void)unused;
+    kw_tensor *x = inputs.at[0];
+    int64_t n = x->sizes[1];
+    kw_tensor *w = kw_tensor_new(scope, x->device, KW_INT8, KW_INTS(n, n), NULL);
+    for (int64_t i = 0; i < w->numel; i++) ((int8_t *)kw_data(w))[i] = (int8_t)(draw_below(255) - 127);
+    kw_tensor *scales = draw_tensor(scope, KW_INTS(n)), *bias = draw_tensor(scope, KW_INTS(n));
+    for (int64_t i = 0; i < n; i++) ((float *)kw_data(scales))[i] /= 127;
+    return outputs_of(scope, KW_TENSORS(kw_add(scope, kw_int8_weight_only_linear(scope, x, w, scales, bias), x)));
+}
+
+static void try_int8_weights(void) {
+    kw_tensor *x = draw_tensor(s, KW_INTS(13, 531));
+    const char *path = save_model((kw_procedure){int8_layer_and_residual}, KW_TENSORS(x));
+    const char *why = optimized_runs_differ(kw_model_load(s, path, KW_NO_DEVICE), x);
+    cr_expect_null(why, "int8 weights: %s", why);
+}
+
 static void try_shapes(const char *isa) {
     start_with_config(isa);
     const shape shapes[] = {
@@ -56,6 +74,7 @@ static void try_shapes(const char *isa) {
         }
         cr_expect_null(why, "%s: %s", row->what, why);
     }
+    try_int8_weights();
 }
 
 Test(layers, agree_with_plain_runs) {

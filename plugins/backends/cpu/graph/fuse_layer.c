@@ -3,6 +3,7 @@
 #include "survey.h"
 
 #include <math.h>
+#include <string.h>
 
 typedef struct chain {
     cpu_layer layer;
@@ -33,6 +34,14 @@ static bool read_weight(chain *c, kw_value arg) {
 static bool read_linear(chain *c, const kw_value *args) {
     c->x = args[0];
     return read_weight(c, args[1]) && c->layer.weight->dim == 2 && read_vector(c, args[2], &c->layer.bias);
+}
+
+/* The arguments are (input, weight, scales, bias). */
+static bool read_int8_linear(chain *c, const kw_value *args) {
+    const kw_tensor *w = c->layer.weight = kw_tensor_at(args[1], 0);
+    c->x = args[0];
+    if (!w || w->dtype != KW_INT8 || w->dim != 2 || w->numel == 0) return false;
+    return read_vector(c, args[2], &c->layer.scales) && read_vector(c, args[3], &c->layer.bias);
 }
 
 /* The factor is [channels, features]. */
@@ -68,6 +77,7 @@ static bool read_convolution(const survey *v, chain *c, const kw_node *node) {
 static bool start_chain(kw_scope *s, const survey *v, chain *c, const kw_node *node) {
     const kw_value *args = node->args.at;
     if (calls_one_of(node, KW_NAMES("linear"))) return read_linear(c, args);
+    if (strcmp(kw_op_name(node->op), "int8::weight_only_linear") == 0) return read_int8_linear(c, args);
     if (calls_one_of(node, KW_NAMES("mm", "matmul"))) return read_product(s, c, args[0], args[1], kw_none());
     if (calls_one_of(node, KW_NAMES("addmm"))) {
         return is_one(args[3]) && is_one(args[4]) && read_product(s, c, args[1], args[2], args[0]);

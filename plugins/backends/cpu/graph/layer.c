@@ -50,7 +50,7 @@ static kw_tensor *run_layer(kw_scope *s, const cpu_step *step, kw_tensor *x, kw_
     product.input = kw_data(image);
     product.residual = residual ? kw_data(residual) : NULL;
     product.out = kw_data(out);
-    CPU_CHOOSE(cpu_multiply_packed)(&product);
+    CPU_CHOOSE(cpu_multiply_packed)(s, &product);
     return out;
 }
 
@@ -115,13 +115,13 @@ static double element_or(const kw_tensor *vector, int64_t i, double otherwise) {
     return vector ? ((const float *)kw_data(vector))[i * vector->strides[0]] : otherwise;
 }
 
-/* norm(y + bias) = y * scale + shift. It stays out of the weights, so that they are packed as they are. */
+/* norm(y * scales + bias) = y * scale + shift. It stays out of the weights, so that they are packed as they are. */
 static void fold_norm(const cpu_layer *layer, float *scale, float *shift) {
     const cpu_norm *norm = &layer->norm;
     for (int64_t i = 0; i < layer->weight->sizes[0]; i++) {
         double factor = element_or(norm->weight, i, 1) / sqrt(element_or(norm->variance, i, 1) + norm->epsilon);
         double centre = element_or(norm->mean, i, 0) - element_or(layer->bias, i, 0);
-        scale[i] = (float)factor;
+        scale[i] = (float)(factor * element_or(layer->scales, i, 1));
         shift[i] = (float)(element_or(norm->bias, i, 0) - centre * factor);
     }
 }
@@ -158,6 +158,7 @@ cpu_step *cpu_layer_step(kw_scope *s, const cpu_layer *layer, cpu_arena *arena) 
     make_tables(s, l, layer, &w);
     l->packing = cpu_pack(s, layer->weight, arena);
     if (!l->packing) return NULL;
-    l->product.weights = cpu_packed_floats(l->packing);
+    l->product.weights = cpu_packed_data(l->packing);
+    l->product.weight_dtype = layer->weight->dtype;
     return &l->step;
 }

@@ -19,7 +19,8 @@ static cpu_packing *packings;
 
 static bool is_packing_of(const cpu_packing *p, const kw_tensor *weight) {
     return p->weight->storage == weight->storage && p->version == weight->storage->version &&
-           p->weight->offset == weight->offset && kw_same_ints(kw_sizes(p->weight), kw_sizes(weight)) &&
+           p->weight->dtype == weight->dtype && p->weight->offset == weight->offset &&
+           kw_same_ints(kw_sizes(p->weight), kw_sizes(weight)) &&
            kw_same_ints(kw_strides(p->weight), kw_strides(weight));
 }
 
@@ -48,30 +49,31 @@ static void fill_panels(kw_scope *s, const kw_tensor *panels, const kw_tensor *w
     }
     if (n_panels == 0 || n_features == 0) return;
     kw_ints shape = {sizes, rank};
-    kw_tensor *target = kw_tensor_view(s, panels, KW_FLOAT32, shape, to, panels->offset + first * to[0]);
-    cpu_assign(s, target, kw_tensor_view(s, weight, KW_FLOAT32, shape, from, weight->offset + first * from[0]));
+    kw_tensor *target = kw_tensor_view(s, panels, weight->dtype, shape, to, panels->offset + first * to[0]);
+    cpu_assign(s, target, kw_tensor_view(s, weight, weight->dtype, shape, from, weight->offset + first * from[0]));
 }
 
 /* Only large blocks get huge pages, and without those a product of few rows waits for the page tables. So weights of
  * middling size share blocks. */
-static kw_tensor *new_panels(kw_scope *s, kw_ints sizes, cpu_arena *arena) {
+static kw_tensor *new_panels(kw_scope *s, kw_dtype dtype, kw_ints sizes, cpu_arena *arena) {
     enum { SMALL_BYTES = 64 << 10, LARGE_BYTES = 8 << 20, ARENA_BYTES = 32 << 20 };
-    size_t bytes = sizes.at[0] * sizes.at[1] * sizes.at[2] * sizeof(float);
-    if (bytes < SMALL_BYTES || bytes > LARGE_BYTES) return kw_tensor_new(s, kw_host_device(), KW_FLOAT32, sizes, NULL);
+    size_t bytes = sizes.at[0] * sizes.at[1] * sizes.at[2] * kw_dtype_size(dtype);
+    if (bytes < SMALL_BYTES || bytes > LARGE_BYTES) return kw_tensor_new(s, kw_host_device(), dtype, sizes, NULL);
     if (!arena->storage || arena->used + bytes > ARENA_BYTES) {
         *arena = (cpu_arena){kw_storage_new(s, kw_host_device(), ARENA_BYTES)};
     }
-    int64_t offset = (int64_t)(arena->used / sizeof(float));
+    int64_t offset = (int64_t)(arena->used / kw_dtype_size(dtype));
     arena->used += bytes;
-    return kw_tensor_on(s, arena->storage, KW_FLOAT32, sizes, NULL, offset);
+    return kw_tensor_on(s, arena->storage, dtype, sizes, NULL, offset);
 }
 
 static kw_tensor *pack(kw_scope *s, const kw_tensor *weight, cpu_arena *arena) {
     int64_t width = cpu_panel_width(cpu_isa), n_features = weight->sizes[0], depth = weight->numel / n_features;
     int64_t n_whole = n_features / width, n_left = n_features % width;
-    kw_tensor *panels = new_panels(s, KW_INTS(n_whole + (n_left > 0), depth, width), arena);
+    kw_tensor *panels = new_panels(s, weight->dtype, KW_INTS(n_whole + (n_left > 0), depth, width), arena);
     if (!kw_ok(s)) return panels;
-    if (n_left > 0) memset((float *)kw_data(panels) + n_whole * depth * width, 0, depth * width * sizeof(float));
+    size_t panel_bytes = depth * width * kw_dtype_size(weight->dtype);
+    if (n_left > 0) memset((char *)kw_data(panels) + n_whole * panel_bytes, 0, panel_bytes);
     fill_panels(s, panels, weight, 0, n_whole, width);
     fill_panels(s, panels, weight, n_whole, 1, n_left);
     return panels;
@@ -80,7 +82,7 @@ static kw_tensor *pack(kw_scope *s, const kw_tensor *weight, cpu_arena *arena) {
 cpu_packing *cpu_pack(kw_scope *s, const kw_tensor *weight, cpu_arena *arena) {
     cpu_packing *p = kw_ok(s) ? find(weight) : NULL;
     if (p) return p;
-    kw_tensor *view = kw_tensor_view(s, weight, KW_FLOAT32, kw_sizes(weight), weight->strides, weight->offset);
+    kw_tensor *view = kw_tensor_view(s, weight, weight->dtype, kw_sizes(weight), weight->strides, weight->offset);
     kw_tensor *panels = kw_ok(s) ? pack(s, weight, arena) : NULL;
     p = kw_ok(s) ? malloc(sizeof *p) : NULL;
     if (!p) {
@@ -94,7 +96,7 @@ cpu_packing *cpu_pack(kw_scope *s, const kw_tensor *weight, cpu_arena *arena) {
     return p;
 }
 
-const float *cpu_packed_floats(const cpu_packing *packing) {
+const void *cpu_packed_data(const cpu_packing *packing) {
     return kw_data(packing->panels);
 }
 

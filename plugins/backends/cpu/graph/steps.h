@@ -21,6 +21,7 @@ typedef struct cpu_norm {
 typedef struct cpu_layer {
     const kw_tensor *x, *out; /* Examples. */
     const kw_tensor *weight;  /* [features, channels, kernel...] */
+    const kw_tensor *scales;  /* For each feature of an int8 weight; or NULL. */
     const kw_tensor *bias;    /* Or NULL. */
     int rank;                 /* Of the window. Without one, the channels are the last dimension, else the second. */
     window_lists window;
@@ -52,5 +53,5 @@ void cpu_channels_last(kw_ints sizes, int channels, int64_t *strides);
 /* Weights in the order of products/packed.h. Plans for different shapes share them. */
 typedef struct cpu_packing cpu_packing;
 cpu_packing *cpu_pack(kw_scope *s, const kw_tensor *weight, cpu_arena *arena); /* NULL on failure. */
-const float *cpu_packed_floats(const cpu_packing *packing);
+const void *cpu_packed_data(const cpu_packing *packing);
 void cpu_packing_release(cpu_packing *packing); /* Takes NULL. */

@@ -1,6 +1,7 @@
 /* A block of rows meets one panel after another. The weights are thus read from end to end, and the stretch that comes
  * next is prefetched at an even pace, so that memory and arithmetic overlap. */
 #include "packed.h"
+#include "convert.h"
 #include "sgemm.h"
 #include "simd.h"
 
@@ -121,12 +122,12 @@ TILE_KERNEL(6)
 static void (*const tile_kernels[TILE_ROWS + 1])(const tile *t) = {
     NULL, multiply_1_rows, multiply_2_rows, multiply_3_rows, multiply_4_rows, multiply_5_rows, multiply_6_rows};
 
-/* Covers the rows with tiles of nearly equal height, which share the prefetching. `depth` is that of the runs. */
-static void multiply_rows(tile t, int64_t n_rows, int64_t depth) {
+/* Covers the rows with tiles of nearly equal height, which share the prefetching. `depth` is that of the runs, and
+ * each step of it has `step_bytes` of packed weights. */
+static void multiply_rows(tile t, int64_t n_rows, int64_t depth, int64_t step_bytes) {
     int64_t n_tiles = cpu_ceil_div(n_rows, TILE_ROWS), height = n_rows / n_tiles, n_taller = n_rows % n_tiles;
-    t.ahead = (const char *)(t.weights + depth * PANEL);
-    t.stream_gap = depth * (int64_t)(PANEL * sizeof(float) / N_STREAMS);
-    t.ahead_step = cpu_ceil_div(PANEL * sizeof(float), n_tiles * N_STREAMS);
+    t.stream_gap = depth * step_bytes / N_STREAMS;
+    t.ahead_step = cpu_ceil_div(step_bytes, n_tiles * N_STREAMS);
     for (int64_t i = 0; i < n_tiles; i++) {
         int64_t rows = height + (i < n_taller);
         tile_kernels[rows](&t);
@@ -135,15 +136,18 @@ static void multiply_rows(tile t, int64_t n_rows, int64_t depth) {
     }
 }
 
-static void multiply_panel(const cpu_packed_product *p, int64_t row, int64_t n_rows, int64_t panel) {
-    tile t = {p, row, panel * PANEL, .end_run = p->runs, .weights = p->weights + panel * PANEL * p->depth};
+static void multiply_panel(const cpu_packed_product *p, int64_t row, int64_t n_rows, int64_t panel, float *widened) {
+    int64_t size = (int64_t)kw_dtype_size(p->weight_dtype);
+    tile t = {p, row, panel * PANEL, .end_run = p->runs};
+    t.ahead = (const char *)p->weights + panel * PANEL * p->depth * size;
     while (t.end_run < p->runs + p->n_runs) {
         int64_t depth = 0;
         t.first_run = t.end_run;
         while (t.end_run < p->runs + p->n_runs && depth + t.end_run->length <= CPU_MAX_RUN)
             depth += t.end_run++->length;
-        multiply_rows(t, n_rows, depth);
-        t.weights += depth * PANEL;
+        t.weights = cpu_load(widened, KW_FLOAT32, t.ahead, p->weight_dtype, size, depth * PANEL);
+        t.ahead += depth * PANEL * size;
+        multiply_rows(t, n_rows, depth, PANEL * size);
     }
 }
 
@@ -153,16 +157,16 @@ typedef struct job {
 } job;
 
 /* An item is a block and a panel. */
-static void multiply_items(void *context, int64_t begin, int64_t end) {
+static void multiply_items(void *context, int64_t begin, int64_t end, void *scratch) {
     const job *j = context;
     for (int64_t i = begin; i < end; i++) {
         int64_t block = i / j->n_panels, n_rows = j->product->n_rows;
         int64_t first = n_rows * block / j->n_blocks, after = n_rows * (block + 1) / j->n_blocks;
-        multiply_panel(j->product, first, after - first, i % j->n_panels);
+        multiply_panel(j->product, first, after - first, i % j->n_panels, scratch);
     }
 }
 
-void CPU_VARIANT(cpu_multiply_packed)(const cpu_packed_product *p) {
+void CPU_VARIANT(cpu_multiply_packed)(kw_scope *s, const cpu_packed_product *p) {
     enum { MIN_ROWS = 8, ITEMS_FOR_BALANCE = 16 };
     int64_t block_rows = cpu_min(cpu_max(BLOCK_FLOATS / p->depth, MIN_BLOCK_ROWS), MAX_BLOCK_ROWS);
     job j = {p, cpu_max(p->n_rows / block_rows, 1), cpu_ceil_div(p->n_features, PANEL)};
@@ -172,5 +176,6 @@ void CPU_VARIANT(cpu_multiply_packed)(const cpu_packed_product *p) {
         j.n_blocks = cpu_ceil_div(j.n_blocks, team) * team;
         n = j.n_blocks * j.n_panels;
     }
-    cpu_parallel_for(n, cpu_max(n / team, 1), multiply_items, &j);
+    size_t scratch_bytes = p->weight_dtype == KW_FLOAT32 ? 0 : sizeof(float) * CPU_MAX_RUN * PANEL;
+    cpu_parallel_with_scratch(s, n, cpu_max(n / team, 1), scratch_bytes, multiply_items, &j);
 }

@@ -23,7 +23,8 @@ typedef struct cpu_packed_product {
     const int64_t *row_offsets;
     const cpu_run *runs; /* Their lengths add up to `depth`. */
     int64_t n_runs;
-    const float *weights;
+    const void *weights;
+    kw_dtype weight_dtype;      /* float32, or int8, which is widened a stretch at a time. */
     const float *scale, *shift; /* For each feature, up to the end of the last panel. */
     const float *residual;      /* Like `out`; or NULL. */
     float low, high;
@@ -31,5 +32,5 @@ typedef struct cpu_packed_product {
 } cpu_packed_product;
 
 /* On all threads. An element's value does not depend on how many there are. */
-typedef void cpu_packed_function(const cpu_packed_product *product);
+typedef void cpu_packed_function(kw_scope *s, const cpu_packed_product *product);
 CPU_DECLARE_VARIANTS(cpu_packed_function, cpu_multiply_packed);
