@@ -80,6 +80,10 @@ ALWAYS_INLINE vec vec_select(vec_mask condition, vec a, vec b) {
     return (vec)((condition & (vec_mask)a) | (~condition & (vec_mask)b));
 }
 
+ALWAYS_INLINE vec_mask vec_is_nan(vec v) {
+    return v != v; /* NOLINT(misc-redundant-expression) */
+}
+
 /* `v` with 0 in all but the first `n` lanes. */
 ALWAYS_INLINE vec vec_first(vec v, int64_t n) {
     vec_mask lanes;
@@ -158,7 +162,7 @@ ALWAYS_INLINE void vec_write(void *array, kw_dtype dtype, int64_t i, int64_t n, 
     _mm256_mask_storeu_epi16(to, n >= LANES ? 0xffff : (1U << n) - 1, _mm512_cvtepi32_epi16(words));
 #else
     typedef uint16_t halves __attribute__((vector_size(sizeof(vec) / 2)));
-    vec_bits is_nan = (vec_bits)(v != v);
+    vec_bits is_nan = (vec_bits)vec_is_nan(v);
     halves narrow = __builtin_convertvector((rounded & ~is_nan) | (0x7fc0 & is_nan), halves);
     memcpy(to, &narrow, n >= LANES ? sizeof narrow : n * sizeof *to);
 #endif

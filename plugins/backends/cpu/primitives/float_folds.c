@@ -14,12 +14,12 @@ ALWAYS_INLINE float identity(kind k) {
     return k.reduction == KW_REDUCE_PRODUCT ? 1 : 0;
 }
 
-/* A comparison that holds sets every bit, which is a NaN. */
+/* A mask sets every bit, which is a NaN. */
 ALWAYS_INLINE vec join(kind k, vec total, vec x) {
     switch (k.reduction) {
     case KW_REDUCE_PRODUCT: return total * x;
-    case KW_REDUCE_MAX: return (vec)((vec_mask)vec_max(x, total) | (x != x));
-    case KW_REDUCE_MIN: return (vec)((vec_mask)vec_min(x, total) | (x != x));
+    case KW_REDUCE_MAX: return (vec)((vec_mask)vec_max(x, total) | vec_is_nan(x));
+    case KW_REDUCE_MIN: return (vec)((vec_mask)vec_min(x, total) | vec_is_nan(x));
     default: return total + x;
     }
 }
@@ -93,7 +93,7 @@ ALWAYS_INLINE void find_across(kind k, cpu_extremes *found, int64_t n_totals, co
         vec place = (vec)(r + (vec_mask){0});
         for (int64_t t = 0; t < n_totals; t += LANES) {
             vec v = terms(k, x + r * stride, t, n_totals - t), best = vec_load(values + t);
-            vec_mask stays = (k.reduction == KW_REDUCE_MAX ? v <= best : v >= best) | (best != best);
+            vec_mask stays = (k.reduction == KW_REDUCE_MAX ? v <= best : v >= best) | vec_is_nan(best);
             vec_store(values + t, vec_select(stays, best, v));
             vec_store(places + t, vec_select(stays, vec_load(places + t), place));
         }

@@ -37,4 +37,4 @@ static inline const cpu_float_folds *cpu_float_folds_for(kw_dtype dtype, int64_t
 }
 
 /* prim::reduce, which also takes CPU_SUM_OF_SQUARES into float32 from an input that is dense and has such folds. */
-void cpu_reduce(kw_scope *s, kw_tensor *out, int64_t reduction, kw_tensor *input);
+void cpu_reduce(kw_scope *s, kw_tensor *out, int64_t kind, kw_tensor *input);
