@@ -3,7 +3,7 @@
 
 #include "stage.h"
 
-enum { ELEMENT_COST = 4 };
+enum { ELEMENT_COST = 8 };
 
 /* It has one of the two tasks. */
 typedef struct lane_job {

@@ -90,7 +90,7 @@ static void normalize_layers(void *context, int64_t begin, int64_t end, void *sc
 }
 
 static void native_layer_norm(kw_call *c) {
-    enum { ELEMENT_COST = 4 };
+    enum { ELEMENT_COST = 8 };
     kw_scope *s = kw_call_scope(c);
     const kw_tensor *x = kw_arg_tensor(c, 0);
     if (!cpu_accept(c, cpu_is_fusable(x))) return;
