@@ -56,6 +56,7 @@ test_env = environment({
   # GCC 12's sanitizer takes a thread-local block that lies 16 bytes into a page for one of glibc 2.19, reads its bounds
   # from the bytes before it, and crashes as it looks there for leaks. One test loads a second copy of the library.
   'ASAN_OPTIONS': 'abort_on_error=1:allocator_may_return_null=1:intercept_tls_get_addr=0:detect_odr_violation=0',
+  'LSAN_OPTIONS': 'print_suppressions=0:suppressions=' + meson.current_source_dir() / 'leaks.supp',
   'UBSAN_OPTIONS': 'halt_on_error=1:abort_on_error=1',
 })
 

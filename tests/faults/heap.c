@@ -5,17 +5,6 @@
 #include <stddef.h>
 #include <string.h>
 
-#ifdef __SANITIZE_ADDRESS__
-#define REAL(name) __asm__("__interceptor_" #name)
-#else
-#define REAL(name) __asm__("__libc_" #name)
-#endif
-
-void *malloc(size_t bytes);
-void free(void *memory);
-void *real_memalign(size_t alignment, size_t bytes) REAL(memalign);
-void real_free(void *memory) REAL(free);
-
 static bool is_refused(void) {
     if (!fault_strikes(HEAP_FAULT)) return false;
     errno = ENOMEM;
@@ -24,9 +13,22 @@ static bool is_refused(void) {
 
 #ifdef __SANITIZE_ADDRESS__
 
+#define REAL(name) __asm__("__interceptor_" #name)
+
+void *real_memalign(size_t alignment, size_t bytes) REAL(memalign);
+void *real_malloc(size_t bytes) REAL(malloc);
+void *real_calloc(size_t count, size_t size) REAL(calloc);
+void *real_realloc(void *memory, size_t bytes) REAL(realloc);
+
 /* The sanitizer also allocates on its own, as for strdup, so only it can keep the count. */
 size_t sanitizer_live_bytes(void) __asm__("__sanitizer_get_current_allocated_bytes");
-void *real_realloc(void *memory, size_t bytes) REAL(realloc);
+
+/* It excuses the dynamic linker's blocks only when that calls it directly. */
+const char *suppressions(void) __asm__("__lsan_default_suppressions");
+
+const char *suppressions(void) {
+    return "leak:ld-linux";
+}
 
 int64_t live_bytes(void) {
     return (int64_t)sanitizer_live_bytes();
@@ -40,11 +42,20 @@ void *realloc(void *memory, size_t bytes) {
     return is_refused() ? NULL : real_realloc(memory, bytes);
 }
 
-void free(void *memory) {
-    real_free(memory);
+void *malloc(size_t bytes) {
+    return is_refused() ? NULL : real_malloc(bytes);
+}
+
+void *calloc(size_t count, size_t size) {
+    return is_refused() ? NULL : real_calloc(count, size);
 }
 
 #else
+
+void *real_memalign(size_t alignment, size_t bytes) __asm__("__libc_memalign");
+void real_free(void *memory) __asm__("__libc_free");
+void *malloc(size_t bytes);
+void free(void *memory);
 
 /* It lies just before a block. The size that was asked for is the same in every run, unlike the usable one. */
 typedef struct header {
@@ -86,8 +97,6 @@ void free(void *memory) {
     real_free(((header *)memory)[-1].start);
 }
 
-#endif
-
 void *malloc(size_t bytes) {
     return memalign(_Alignof(max_align_t), bytes);
 }
@@ -97,6 +106,8 @@ void *calloc(size_t count, size_t size) {
     void *memory = __builtin_mul_overflow(count, size, &bytes) ? NULL : malloc(bytes);
     return memory ? memset(memory, 0, bytes) : NULL;
 }
+
+#endif
 
 void *reallocarray(void *memory, size_t count, size_t size) {
     size_t bytes;
