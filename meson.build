@@ -47,10 +47,14 @@ subdir('loader')
 
 symbol_versions = configure_file(input: 'loader/symbols.map.in', output: 'symbols.map', configuration: {'VERSION': meson.project_version()})
 
+# A call runs through many short functions, which are fetched faster from the start of a cache line. It reads back
+# what it has just stored, and a vector load of several stores stalls the processor.
+call_path_args = ['-falign-functions=64', '-fno-tree-slp-vectorize']
+
 libkeyway = shared_library(
   'keyway',
   core_sources + loader_sources + kit_sources,
-  c_args: loader_args + ['-DKW_BUILDING_LIBRARY'],
+  c_args: loader_args + ['-DKW_BUILDING_LIBRARY'] + call_path_args,
   link_args: ['-Wl,-Bsymbolic-functions', '-Wl,-z,nodelete', '-Wl,--version-script=' + meson.current_build_dir() / 'symbols.map'],
   link_depends: symbol_versions,
   dependencies: [plugin_api, libm, threads] + loader_dependencies,

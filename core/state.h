@@ -199,6 +199,7 @@ static inline storage *bare_storage(kw_scope *s, kw_device device, size_t bytes)
 
 void free_storage(kw_thread *thread, storage *ended);
 void give_memory(kw_scope *s, storage *to);
+kw_tensor *with_memory(kw_scope *s, tensor *t); /* The same for its storage. The placeholder on failure. */
 void free_tensor(kw_thread *thread, tensor *t);
 
 static inline kw_value home_entry(tensor *t) {

@@ -30,7 +30,7 @@ void free_storage(kw_thread *thread, storage *ended) {
     give_block(thread, ended);
 }
 
-void give_memory(kw_scope *s, storage *to) {
+inline __attribute__((always_inline)) void give_memory(kw_scope *s, storage *to) {
     kw_storage *shared = &to->shared;
     const backend *row = backend_row(shared->device);
     if (unlikely(is_host(shared) && shared->bytes <= INLINE_BYTES)) {
@@ -44,6 +44,11 @@ void give_memory(kw_scope *s, storage *to) {
         kw_fail(s, KW_OUT_OF_MEMORY, "cannot allocate %zu bytes on %s", shared->bytes,
                 kw_device_text(s, shared->device));
     }
+}
+
+kw_tensor *with_memory(kw_scope *s, tensor *t) {
+    give_memory(s, (storage *)t->shared.storage);
+    return kw_ok(s) ? &t->shared : kw_placeholder();
 }
 
 static storage *scoped_storage(kw_scope *s, kw_device device, size_t bytes) {

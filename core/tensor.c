@@ -233,11 +233,6 @@ static inline tensor *take_spare_tensor(kw_thread *thread) {
     return t;
 }
 
-static __attribute__((noinline)) kw_tensor *with_memory(kw_scope *s, tensor *t) {
-    give_memory(s, (storage *)t->shared.storage);
-    return kw_ok(s) ? &t->shared : kw_placeholder();
-}
-
 /* Most new tensors are contiguous, not empty, of few dimensions, and find two blocks and a stack entry waiting.
  * Then nothing but the memory can fail, and making one is a run of stores. Each argument goes into the block as soon as
  * it is checked, which leaves registers for the rest. */
