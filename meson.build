@@ -27,8 +27,26 @@ endif
 
 libm = cc.find_library('m')
 threads = dependency('threads')
-inih = dependency('inih')
-jansson = dependency('jansson')
+inih = dependency('inih', required: false)
+jansson = dependency('jansson', required: false)
+libzip = dependency('libzip', required: false)
+openmp = dependency('openmp', required: false)
+
+# One message names all that is missing.
+is_installed = {
+  'libdlpack-dev': cc.has_header('dlpack/dlpack.h'),
+  'libinih-dev': inih.found(),
+  'libjansson-dev': jansson.found(),
+  'libomp-dev': openmp.found(),
+  'libzip-dev': libzip.found(),
+}
+missing = []
+foreach package, found : is_installed
+  missing += found ? [] : package
+endforeach
+if missing.length() > 0
+  error('Keyway needs libraries that pkg-config and the compiler cannot find. On Debian or Ubuntu: apt install pkg-config', ' '.join(missing))
+endif
 
 # A wheel holds the whole prefix inside the Python package.
 python = import('python').find_installation(required: get_option('python'))
@@ -67,11 +85,18 @@ keyway = declare_dependency(link_with: libkeyway, dependencies: [plugin_api, lib
 
 example_dir = install_dirs['datadir'] / 'keyway' / 'examples'
 
-if not get_option('wheel')
-  pkgconfig = import('pkgconfig')
-  pkgconfig.generate(
+description = 'PyTorch\'s dispatcher as a small C library'
+if get_option('wheel')
+  configure_file(
+    input: 'tools/python/keyway.pc.in',
+    output: 'keyway.pc',
+    configuration: {'DESCRIPTION': description, 'VERSION': meson.project_version(), 'MAJOR': abi_major},
+    install_dir: install_dirs['libdir'] / 'pkgconfig',
+  )
+else
+  import('pkgconfig').generate(
     name: 'keyway',
-    description: 'PyTorch\'s dispatcher as a small C library',
+    description: description,
     libraries: [libkeyway, '-Wl,-rpath,${libdir}'],
     variables: ['plugindir=${libdir}/keyway', 'exampledir=${prefix}' / example_dir],
   )

@@ -23,7 +23,7 @@ formats_sources = files(
   'tensors/tensors.c',
 )
 
-formats_dependencies = [io, jansson, dependency('libzip')]
+formats_dependencies = [io, jansson, libzip]
 
 plugins += {
   'name': 'formats',

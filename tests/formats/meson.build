@@ -13,6 +13,6 @@ suites += {
     'tensor_files.c',
     'writers.c',
   ),
-  'dependencies': [jansson, dependency('libzip')],
+  'dependencies': [jansson, libzip],
   'depends': [keyway_command, run_model_example],
 }

@@ -1,3 +1,3 @@
 if has_onednn
-  suites += {'name': 'mkldnn', 'sources': files('checks.c', 'properties.c'), 'dependencies': dependency('openmp')}
+  suites += {'name': 'mkldnn', 'sources': files('checks.c', 'properties.c'), 'dependencies': openmp}
 endif

@@ -2,9 +2,9 @@
 if not python.found()
   subdir_done()
 endif
-python_headers = python.dependency(include_type: 'system', required: get_option('python'))
+python_headers = python.dependency(include_type: 'system', required: false)
 if not python_headers.found() or python.language_version().version_compare('<3.11')
-  assert(not get_option('python').enabled(), 'the package needs Python 3.11 or later')
+  assert(not get_option('python').enabled(), 'the package needs Python 3.11 or later, and its headers. On Debian or Ubuntu: apt install python3-dev')
   subdir_done()
 endif
 
@@ -41,16 +41,19 @@ extension = shared_module(
   install_rpath: to_library,
 )
 
+# `sudo meson install` runs this too. The folders are kept, as the user could not remove ones that root had made.
+link_package = 'mkdir -p "$2" && find "$2" -type l -delete && cp -rsfT "$0" "$2" && ln -sr "$1" "$2"'
 custom_target(
   output: 'keyway',
   input: extension,
-  command: ['sh', '-c', 'rm -rf "$2" && cp -rs "$0" "$2" && ln -sr "$1" "$2"', meson.current_source_dir() / 'keyway', '@INPUT@', '@OUTPUT@'],
+  command: ['sh', '-c', link_package, meson.current_source_dir() / 'keyway', '@INPUT@', '@OUTPUT@'],
   build_always_stale: true,
   build_by_default: true,
 )
 
 if get_option('wheel')
   install_subdir('keyway', install_dir: package_dir, strip_directory: true)
+  python.install_sources('_keyway_command.py', pure: false)
   custom_target(
     input: schemas + other_schemas,
     output: '_generated.pyi',

@@ -60,9 +60,11 @@ if host_machine.cpu_family() == 'x86_64'
 endif
 
 cpu_include = include_directories('.')
-sleef = dependency('sleef')
-vector_math = cc.find_library('sleefgnuabi')
-cpu_dependencies = [vector_math, sleef, threads, dependency('dl'), dependency('openmp')]
+sleef = cc.find_library('sleefgnuabi', required: false)
+if not sleef.found()
+  sleef = declare_dependency(compile_args: '-DNO_SLEEF')
+endif
+cpu_dependencies = [sleef, threads, dependency('dl'), openmp]
 
 hwloc = dependency('hwloc', version: '>=2.5', required: false)
 if hwloc.found()

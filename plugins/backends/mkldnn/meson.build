@@ -17,5 +17,5 @@ mkldnn_sources = files(
 plugins += {
   'name': 'mkldnn',
   'sources': [mkldnn_sources, schema_table.process(schema_dir / 'mkldnn.schemas')],
-  'dependencies': [threads, dependency('dl'), dependency('openmp')],
+  'dependencies': [threads, dependency('dl'), openmp],
 }

@@ -7,7 +7,7 @@
 
 /* libsleefgnuabi has these under the names of the vector ABI, so the compiler may call it from a loop. Its
  * sinh, cosh, asinh, acosh and fmod give up before the end of the range, so they are not used. */
-#if __has_attribute(simd)
+#if __has_attribute(simd) && !defined NO_SLEEF
 #define VECTORIZED(name, ...)                                                                                          \
     __attribute__((simd("notinbranch"), const)) __typeof__(name) name;                                                 \
     __attribute__((simd("notinbranch"), const)) __typeof__(name##f) name##f
