@@ -59,7 +59,7 @@ Test(conform, a_failing_case_replays) {
 Test(conform, junit_escapes_what_a_plugin_says) {
     conform("error", kw_format(s, FAULTY "--junit %s", scratch_path("report.xml")));
     EXPECT_TEXT(shell("cat %s", scratch_path("report.xml")).output, "<failure",
-                "a &#60;bad&#62; &#38; &#34;odd&#34;  ");
+                "a &#60;bad&#62; &#38; &#34;odd&#34;\\x01 launch");
 }
 
 static json_t *results_of(const char *arguments) {
