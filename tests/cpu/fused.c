@@ -57,7 +57,7 @@ TEST_EACH_ISA(fused, softmax) {
     kw_value extremes = kw_tensor_value(TENSOR(KW_FLOAT32, KW_INTS(5, 3), -INFINITY, -INFINITY, -INFINITY, 1, NAN, 2,
                                                INFINITY, 0, 1, -INFINITY, 1000, 999, -INFINITY, NAN, -INFINITY));
     kw_value side_by_side = kw_tensor_value(kw_contiguous(s, kw_t(s, extremes.tensor)));
-    const kw_value inputs[] = {NOISE(3, 1),     NOISE(2, 17, 37), NOISE(5, 4099), NOISE(301, 203),
+    const kw_value inputs[] = {NOISE(3, 1),     NOISE(2, 17, 37), NOISE(5, 4099), NOISE(2, 151, 203),
                                NOISE(3, 70, 5), extremes,         side_by_side};
     for (int i = 0; i < KW_COUNT(inputs); i++) {
         for (int dim = -2; dim < 0; dim++) {

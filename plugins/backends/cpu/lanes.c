@@ -63,9 +63,14 @@ static bool lie_side_by_side(const lane_job *job) {
     return job->positions.sizes[0] >= FEWEST;
 }
 
+/* How many elements repay a thread. Threads that write to the same rows take cache lines from each other. */
+static int64_t panel_grain(const lane_job *job) {
+    return cpu_walk_count(&job->positions, 1) > 1 ? CPU_GRAIN / 2 : 4 * CPU_GRAIN;
+}
+
 /* Panels are about equal, and a multiple of the threads in number. */
 static int64_t panel_width(const lane_job *job, int64_t most, int64_t numel) {
-    int64_t threads_in_row = cpu_ceil_div(cpu_team_size(numel, CPU_GRAIN / 2), cpu_walk_count(&job->positions, 1));
+    int64_t threads_in_row = cpu_ceil_div(cpu_team_size(numel, panel_grain(job)), cpu_walk_count(&job->positions, 1));
     int64_t n_panels = cpu_ceil_div(job->n_side_by_side, most * threads_in_row) * threads_in_row;
     return cpu_ceil_div(job->n_side_by_side, n_panels * CPU_PANEL_STEP) * CPU_PANEL_STEP;
 }
@@ -81,8 +86,9 @@ static bool share_panels(kw_scope *s, kw_tensors tensors, int64_t dim, int64_t m
     job.width = panel_width(&job, most, tensors.at[0]->numel);
     job.positions.sizes[0] = cpu_ceil_div(job.n_side_by_side, job.width);
     for (int64_t k = 0; k < tensors.n; k++) job.positions.strides[0][k] *= job.width;
-    cpu_parallel_with_scratch(s, cpu_walk_count(&job.positions, 0), cpu_grain_for(2 * job.lanes[0].n * job.width),
-                              job.width * scratch_bytes_a_lane, visit_lanes, &job);
+    int64_t grain = cpu_ceil_div(panel_grain(&job), job.lanes[0].n * job.width);
+    cpu_parallel_with_scratch(s, cpu_walk_count(&job.positions, 0), grain, job.width * scratch_bytes_a_lane,
+                              visit_lanes, &job);
     return true;
 }
 
