@@ -45,6 +45,7 @@ subdir('tracing')
 subdir('autograd')
 subdir('bridge')
 subdir('faults')
+subdir('installs')
 
 # Tests see no configuration and no plugins but the build's own.
 test_env = environment({

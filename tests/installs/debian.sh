@@ -2,11 +2,12 @@
 
 # The root reaches the packages with this machine's settings for apt.
 new_root() {
-    if [ ! -d "$work/debian" ]; then
-        debootstrap --variant=minbase --include=sudo bookworm "$work/debian.part" >/dev/null
-        mv "$work/debian.part" "$work/debian"
+    local release=${DEBIAN_RELEASE:-bookworm}
+    if [ ! -d "$work/$release" ]; then
+        debootstrap --variant=minbase --include=sudo "$release" "$work/$release.part" >/dev/null
+        mv "$work/$release.part" "$work/$release"
     fi
-    cp -a "$work/debian" root
+    cp -a "$work/$release" root
     cp /etc/apt/apt.conf.d/* root/etc/apt/apt.conf.d/
     cp /etc/hosts root/etc/
     chroot root useradd --create-home user

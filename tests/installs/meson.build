@@ -1,0 +1,2 @@
+# `run` builds it against an installation. This gives it a command line for clang-tidy.
+executable('absent', 'absent.c', dependencies: keyway, build_by_default: false)
