@@ -10,12 +10,14 @@
 extern const kw_plugin kw_plugin_descriptor;
 
 /* A string is a member's text, a number its length in zeros, and anything else is stored as JSON. */
-static zip_source_t *member_source(zip_t *zip, const json_t *content) {
+static zip_source_t *member_source(kw_scope *s, zip_t *zip, const json_t *content) {
     static const char zeros[1 << 14];
     if (json_is_integer(content)) return zip_source_buffer(zip, zeros, json_integer_value(content) % sizeof zeros, 0);
-    char *text = json_is_string(content) ? strdup(json_string_value(content))
-                                         : json_dumps(content, JSON_ENCODE_ANY | JSON_COMPACT);
-    return zip_source_buffer(zip, text, strlen(text), true);
+    if (json_is_string(content))
+        return zip_source_buffer(zip, json_string_value(content), json_string_length(content), 0);
+    char *text = json_dumps(content, JSON_ENCODE_ANY | JSON_COMPACT);
+    kw_defer(s, free, text);
+    return zip_source_buffer(zip, text, strlen(text), 0);
 }
 
 static const char *zipped(kw_scope *s, json_t *members) {
@@ -25,7 +27,7 @@ static const char *zipped(kw_scope *s, json_t *members) {
     const char *name;
     json_t *content;
     json_object_foreach(members, name, content) {
-        zip_source_t *source = member_source(zip, content);
+        zip_source_t *source = member_source(s, zip, content);
         zip_int64_t index = zip_file_add(zip, name, source, 0);
         if (index < 0) zip_source_free(source);
         zip_set_file_compression(zip, index, ZIP_CM_STORE, 0);

@@ -20,7 +20,7 @@ bool unpack_json(kw_scope *s, json_t *json, const char *format, ...) {
     va_start(targets, format);
     int status = json_vunpack_ex(json, &error, 0, format, targets);
     va_end(targets);
-    return KW_CHECK(s, status == 0, "%s", error.text);
+    return KW_CHECK(s, status == 0, "%s, in %s", error.text, quote_json(s, json));
 }
 
 const char *quote_json(kw_scope *s, const json_t *json) {

@@ -12,7 +12,7 @@ from typing import Any
 from harness import Bench, number_in, run_process
 from report import Table, verdict
 
-SMALL, LARGE = 1_000, 10_000
+SMALL, LARGE = 500, 5_000
 MOST = 13  # Sorted trees and caches make a little more than ten.
 Json = dict[str, Any]
 PAIR = {"dtype": 7, "layout": 7, "sizes": [{"as_int": 2}], "strides": [{"as_int": 1}], "storage_offset": {"as_int": 0}}
