@@ -293,6 +293,11 @@ static kw_value take_temporaries(kw_scope *s) {
     }
     memcpy(taken, entry_at(s->thread, s->mark), n * sizeof *taken);
     s->thread->top = s->mark;
+    for (kw_value *entry = taken; entry < taken + n; entry++) {
+        if (entry->tag != TAG_HOME_TENSOR) continue;
+        *entry = kw_tensor_value(kw_retain(entry->tensor)); /* Only the stack can hold the cheap kind of reference. */
+        release_at_home(s->thread, (tensor *)entry->tensor);
+    }
     return (kw_value){KW_TAG_LIST, (uint32_t)n, .list = taken};
 }
 

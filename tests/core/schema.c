@@ -86,7 +86,7 @@ Test(schema, says_what_is_wrong_and_where) {
 
 Test(schema, an_operator_has_one_schema_until_it_is_removed) {
     kw_registration *first = kw_define(s, "my::f(Tensor x) -> ()", NULL);
-    kw_define(s, "my::f(int x) -> ()", NULL);
+    kw_define(s, "my::f(Tensor x=1) -> ()", NULL); /* LeakSanitizer sees whether its default is released. */
     EXPECT_ERROR(KW_INVALID, "\"host\" has defined it as my::f(Tensor x)");
     kw_unregister(first);
     kw_find_op(s, "my::f");
