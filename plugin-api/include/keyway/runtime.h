@@ -13,8 +13,8 @@ typedef struct kw_start_options {
     const struct kw_plugin *const *plugins; /* Linked into the program. The list ends with NULL. */
 } kw_start_options;
 
-/* Call it before any operator. `options` may be NULL. A later call takes no options, and only repeats
- * the first one's outcome. A bad configuration is an error; a bad plugin is skipped (see kw_plugins). */
+/* Call it before any operator. `options` may be NULL. A later call takes no options, and only repeats the first one's
+ * outcome, unless that ran out of memory. A bad configuration is an error; a bad plugin is skipped (kw_plugins). */
 KW_API void kw_start(kw_scope *s, const kw_start_options *options);
 
 /* Loads one more plugin. A file that is already loaded, under whatever path, is left as it is. */
