@@ -3,7 +3,9 @@ if not python.found()
   subdir_done()
 endif
 python_headers = python.dependency(include_type: 'system', required: false)
-if not python_headers.found() or python.language_version().version_compare('<3.11')
+# Meson 1.0 finds the dependency even where the headers are not installed.
+has_headers = python_headers.found() and cc.has_header('Python.h', dependencies: python_headers)
+if not has_headers or python.language_version().version_compare('<3.11')
   assert(not get_option('python').enabled(), 'the package needs Python 3.11 or later, and its headers. On Debian or Ubuntu: apt install python3-dev')
   subdir_done()
 endif
