@@ -25,7 +25,7 @@ static kw_key find_backend(kw_scope *s, const char *name) {
         names[n] = device_name(s, key);
         if (strcasecmp(name, names[n++]) == 0 || strcasecmp(name, kw_key_name(key)) == 0) return key;
     }
-    kw_fail(s, KW_INVALID, "unknown device \"%s\"; the nearest is \"%s\"", name,
+    kw_fail(s, KW_INVALID, "unknown device \"%s\", which no loaded plugin provides; the nearest is \"%s\"", name,
             kw_nearest_name(name, (kw_names){names, n}));
     return 0;
 }

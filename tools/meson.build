@@ -72,7 +72,7 @@ keyway_command = executable(
 )
 
 # The man page is made of the command's own help, so the command must run here.
-if meson.can_run_host_binaries()
+if not meson.is_cross_build()
   custom_target(
     input: 'keyway/keyway.1.in',
     output: 'keyway.1',
