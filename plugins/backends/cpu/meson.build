@@ -61,7 +61,8 @@ endif
 
 cpu_include = include_directories('.')
 sleef = cc.find_library('sleefgnuabi', required: false)
-if not sleef.found()
+# On Arm the compiler counts on vector functions to keep registers that SLEEF, as it is packaged, overwrites.
+if not sleef.found() or host_machine.cpu_family() != 'x86_64'
   sleef = declare_dependency(compile_args: '-DNO_SLEEF')
 endif
 cpu_dependencies = [sleef, threads, dependency('dl'), openmp]
