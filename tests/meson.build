@@ -1,4 +1,5 @@
 subdir('fuzz')
+subdir('installs')
 
 criterion = dependency('criterion', required: get_option('tests'))
 if not criterion.found()
@@ -45,7 +46,6 @@ subdir('tracing')
 subdir('autograd')
 subdir('bridge')
 subdir('faults')
-subdir('installs')
 
 # Tests see no configuration and no plugins but the build's own.
 test_env = environment({

@@ -50,7 +50,8 @@ check_arm() {
     apt_install gcc-aarch64-linux-gnu libc6-dev-arm64-cross meson qemu-user \
         {libdlpack-dev,libinih-dev,libjansson-dev,libsleef-dev,libzip-dev,libgomp1,libopenblas0-openmp,pkgconf}:arm64
     as_user 'meson setup build keyway --cross-file aarch64.ini -Dpython=disabled -Dwerror=true
-        meson compile -C build
+        ninja -C build all tests/installs/maths
+        qemu-aarch64 build/tests/installs/maths
         qemu-aarch64 build/tools/keyway run keyway/tools/examples/digits/model.pt2 \
             --input keyway/tools/examples/digits/samples.safetensors | grep -x "  0 1 2 3 4 5 6 7 8 9"'
 }

@@ -1,2 +1,3 @@
-# `run` builds it against an installation. This gives it a command line for clang-tidy.
+# `run` builds `absent` against an installation. This gives it a command line for clang-tidy.
 executable('absent', 'absent.c', dependencies: keyway, build_by_default: false)
+executable('maths', 'maths.c', dependencies: keyway, build_by_default: false)
