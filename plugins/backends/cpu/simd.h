@@ -112,7 +112,7 @@ ALWAYS_INLINE vec vec_min(vec a, vec b) {
 
 /* Exchanges the lanes that are `distance` apart, which is a power of two. */
 ALWAYS_INLINE vec vec_swap_lanes(vec v, int distance) {
-    vec swapped;
+    vec swapped = v;
     UNROLLED for (int i = 0; i < LANES; i++) swapped[i] = v[i ^ distance];
     return swapped;
 }
