@@ -1,9 +1,9 @@
+# Only its soname is libkeyway's. Meson puts this folder on the tests' library path, where that file name would hide the real one.
 next_library = shared_library(
-  'keyway',
+  'next',
   'next_library.c',
-  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'next_library.map',
+  link_args: ['-Wl,-soname,libkeyway.so.' + abi_major, '-Wl,--version-script=' + meson.current_source_dir() / 'next_library.map'],
   dependencies: plugin_api,
-  soversion: abi_major,
   build_by_default: false,
 )
 
