@@ -183,8 +183,26 @@ static void start_plugin(kw_scope *s, plugin *p) {
     if (finish_step(s, &step, p)) activate_owner(&p->owner);
 }
 
+static bool is_in_default_directory(const plugin *p) {
+    kw_names directories = kw_plugin_dirs();
+    const char *directory = directories.at[directories.n - 1], *path = p->owner.info.path;
+    return path && strncmp(path, directory, strlen(directory)) == 0 && strrchr(path, '/') == path + strlen(directory);
+}
+
+/* By name, so that who gets a key does not depend on the order of files, directories or linked plugins. Those of the
+ * default directory come last, so that a vendor can take a key from one of Keyway's own. */
+static plugin *next_to_start(void) {
+    plugin *first = NULL;
+    for (plugin *p = plugins; p; p = p->next) {
+        if (p->starting || p->owner.info.refusal) continue;
+        int place = first ? is_in_default_directory(p) - is_in_default_directory(first) : -1;
+        if ((place ?: strcmp(p->descriptor.name, first->descriptor.name)) < 0) first = p;
+    }
+    return first;
+}
+
 void start_plugins(kw_scope *s) {
-    for (plugin *p = plugins; p && kw_ok(s); p = p->next) start_plugin(s, p);
+    for (plugin *p; kw_ok(s) && (p = next_to_start());) start_plugin(s, p);
 }
 
 void kw_load_plugin(kw_scope *s, const char *path) {
