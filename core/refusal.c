@@ -69,8 +69,13 @@ static bool would_record_history(kw_call *c) {
     return flags & KW_REQUIRES_GRAD && kw_grad_enabled(&c->scope);
 }
 
+/* A call with nothing to record passes the other autograd keys too: that of a dense operand would take it for its own.
+ */
 static void refuse_disabled(kw_call *c, kw_key key) {
-    if (keys.functionalities[id_of(key)].traits & AUTOGRAD && !would_record_history(c)) return kw_redispatch(c);
+    if (keys.functionalities[id_of(key)].traits & AUTOGRAD && !would_record_history(c)) {
+        c->keys &= ~keys.autograd;
+        return kw_redispatch(c);
+    }
     kw_require_key(&c->scope, key);
 }
 

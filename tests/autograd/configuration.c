@@ -34,3 +34,12 @@ Test(disabled, history_is_not_lost_in_another_layout) {
     EXPECT_ERROR(KW_UNSUPPORTED, "AutogradOther", "disable");
     EXPECT_NUMBERS(kw_to_dense(s, kw_to_sparse(s, VECTOR(1, 0))), 1, 0);
 }
+
+Test(disabled, nested_tensors_work_until_there_is_history) {
+    start_with_config("[keys]\ndisable = AutogradNestedTensor\n");
+    kw_tensor *values = TENSOR(KW_FLOAT32, KW_INTS(3, 1), 1, 2, 3), *weight = TENSOR(KW_FLOAT32, KW_INTS(1, 1), 2);
+    kw_tensor *x = kw_nested_from_jagged(s, values, TENSOR(KW_INT64, KW_INTS(3), 0, 1, 3));
+    EXPECT_NUMBERS(kw_to_padded_tensor(s, kw_linear(s, x, weight), 0), 2, 0, 4, 6);
+    kw_linear(s, x, kw_set_requires_grad(s, weight, true));
+    EXPECT_ERROR(KW_UNSUPPORTED, "AutogradNestedTensor", "disable");
+}
