@@ -135,3 +135,10 @@ Test(replay, a_compressed_file_is_refused) {
     cr_expect_eq(result.status, 1);
     EXPECT_TEXT(result.output, "cases.gz is compressed");
 }
+
+Test(replay, vmap_runs_under_two) {
+    const char *request =
+        "{" VECTOR_INPUT "'vmap': [0], 'steps': [{'op': 'aten::neg', 'args': [{'value': 0}]}], 'outputs': [1]}";
+    cr_expect(json_equal(parse(output_of("replay - --under two", request)), parse(output_of("replay -", request))));
+    EXPECT_TEXT(output_of("replay - --under two", request), "-1");
+}

@@ -89,3 +89,15 @@ Test(run, the_c_example_reads_the_samples) {
     cr_expect_eq(result.status, 1);
     EXPECT_TEXT(result.output, "no input called \"labels\"");
 }
+
+Test(run, says_when_autocast_is_why_dtypes_differ) {
+    const char *model = write_archive(
+        &(program){.inputs = INPUT(T("x")),
+                   .values = "'x':" PAIR,
+                   .nodes = UNARY("diag_embed.default", T("x"), "m") BINARY("matmul.default", T("m"), T("x"), "low")
+                       ATEN("dot.default", ARG("self", T("x")) ARG("tensor", T("low")), T("y"))});
+    kw_write_tensors(s, scratch_path("x.npy"), KW_DICT({NULL, VECTOR(1, 2)}));
+    EXPECT_TEXT(run(0, model, "--input x.npy"), "9");
+    EXPECT_TEXT(run(1, model, "--input x.npy --autocast bf16"), "--autocast", "run it without", "aten::dot",
+                "bfloat16");
+}

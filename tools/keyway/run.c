@@ -7,6 +7,7 @@
 #include <keyway/meta.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <time.h>
 
@@ -74,6 +75,14 @@ static void ask_for_inputs(kw_scope *s, const char *advice) {
     blame_usage(s);
 }
 
+/* Autocast casts the arguments of some operators only, so the others may get a mixture, as they do in PyTorch. */
+static void blame_autocast(kw_scope *s, const invocation *line) {
+    const char *error = kw_error_message(s);
+    if (kw_ok(s) || !option_given(line, "autocast") || !strstr(error, "at the node") || !strstr(error, "float16"))
+        return;
+    kw_error_context(s, "--autocast gives this model dtypes that it cannot mix; run it without");
+}
+
 static bool is_same_file(const char *a, const char *b) {
     struct stat x, y;
     return stat(a, &x) == 0 && stat(b, &y) == 0 && S_ISREG(x.st_mode) && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
@@ -105,6 +114,7 @@ static void run_for_values(kw_scope *s, const invocation *line, kw_device device
     profile *recording = option_given(line, "profile") ? start_profile(s, device) : NULL;
     kw_dict outputs = repeat_runs(s, model, inputs, times, n_runs);
     if (recording) stop_profile(recording);
+    blame_autocast(s, line);
     if (!option_given(line, "input") && model->n_inputs > 0) ask_for_inputs(s, "give the inputs with --input");
     const char *path = option_text(line, "output", NULL);
     if (path) {
@@ -136,7 +146,9 @@ static void run_for_shapes(kw_scope *s, const invocation *line, kw_device device
     if (!kw_ok(s)) return;
 
     kw_dict inputs = files.n > 0 ? read_inputs(s, files) : stand_in_inputs(s, model);
-    print_outputs(s, kw_model_run(s, model, inputs));
+    kw_dict outputs = kw_model_run(s, model, inputs);
+    blame_autocast(s, line);
+    print_outputs(s, outputs);
     if (files.n == 0 && inputs.n < model->n_inputs) ask_for_inputs(s, "the shapes are not fixed, so give --input");
     const char *peak = bytes_text(s, kw_meta_memory(s).peak - before);
     if (kw_ok(s)) printf("Peak memory: %s, of which the weights take %s.\n", peak, bytes_text(s, weights));
