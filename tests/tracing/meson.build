@@ -1,5 +1,5 @@
 suites += {
   'name': 'tracing',
-  'sources': files('aot.c', 'functionalize.c', 'graphs.c', 'order.c'),
+  'sources': files('aot.c', 'functionalize.c', 'graphs.c', 'nesting.c', 'order.c'),
   'depends': keyway_command,
 }

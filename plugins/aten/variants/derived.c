@@ -106,6 +106,10 @@ static void view_then_clone(kw_call *c) {
     kw_value args[KW_MAX_ARGS];
     kw_value views;
     pad_with_defaults(view, c->args, c->n_args, args);
+    /* Unlike its view, a copy may reinterpret a tensor with a lazy bit. Under vmap no layer has resolved that yet. */
+    if (kw_op_arg_index(view, "storage_offset") < 0) {
+        args[0] = kw_tensor_value(kw_resolve_neg(s, kw_resolve_conj(s, args[0].tensor)));
+    }
     call_with(s, view, args, &views);
     kw_return_value(c, kw_map_tensors(s, views, contiguous_copy, NULL));
 }

@@ -111,10 +111,26 @@ static void count_dirty(kw_scope *s, const application *a) {
     }
 }
 
+/* Functionalization hides the history of its inputs, and that goes on only through operators. */
+static kw_tensor *look_inside(kw_scope *s, kw_tensor *t, void *unused) {
+    (void)unused;
+    if (!kw_keyset_has(t->keys, kw_find_key(s, "Functionalize")) || requires_grad(s, t) || !kw_wrapped_table(s))
+        return t;
+    kw_tensor *inner = kw_wrapped_table(s)->innermost(t);
+    if (kw_grad_enabled(s) && requires_grad(s, inner)) {
+        kw_fail(s, KW_UNSUPPORTED,
+                "%s has a history outside functionalization, which cannot be followed through a custom function; "
+                "define an operator, and give it a derivative with kw_register_derivative",
+                kw_tensor_text(s, t));
+    }
+    return inner;
+}
+
 static void check_transforms(kw_scope *s, kw_tensors inputs) {
+    kw_value inside = kw_map_tensors(s, kw_tensors_value(inputs), look_inside, NULL);
     bool is_under_transform = kw_keyset_has(kw_included(s), kw_find_key(s, "FuncTorchVmapMode"));
     const kw_levels_service *levels = is_under_transform ? kw_levels_table(s) : NULL;
-    if (levels) levels->check_custom_function(s, inputs);
+    if (levels) levels->check_custom_function(s, (kw_tensors){inside.tensors, inside.n});
 }
 
 kw_tensors apply_function(kw_scope *outer, const kw_function *function, kw_object *state, kw_tensors inputs) {

@@ -4,6 +4,7 @@
 
 #include <keyway/hooks.h>
 #include <keyway/private/library.h>
+#include <keyway/private/transforms.h>
 
 struct known known;
 
@@ -142,6 +143,12 @@ static kw_values run(kw_scope *s, kw_procedure f, kw_tensors inputs, kw_view_pol
     return (kw_values){held.list, held.n};
 }
 
+static kw_tensor *innermost(kw_tensor *t) {
+    const contents *all = has_key(t, known.functionalize) ? kw_storage_slot(t->storage, known.state) : NULL;
+    return all && !(t->flags & KW_REQUIRES_GRAD) ? innermost(all->base) : t;
+}
+
+static const kw_wrapped_service wrapped = {sizeof wrapped, innermost};
 static const kw_functionalize_service service = {sizeof service, enter_level, wrap_inputs, unwrap, finish, run};
 
 static void init(kw_scope *s) {
@@ -152,12 +159,15 @@ static void init(kw_scope *s) {
     known.zero_tensor = kw_find_key(s, "ZeroTensor");
     known.autocast = kw_find_key(s, "Autocast");
     known.tracer = kw_find_key(s, "Tracer");
+    known.batched = kw_find_key(s, "FuncTorchBatched");
+    known.grad_wrapper = kw_find_key(s, "FuncTorchGradWrapper");
     const char *const autograd[] = {"Autograd", "AutogradOther", "AutogradNestedTensor", "ADInplaceOrView"};
     for (int i = 0; i < KW_COUNT(autograd); i++) known.autograd[i] = kw_find_key(s, autograd[i]);
     known.level = known.state = kw_find_slot(s, "functionalize");
     known.maker = kw_find_slot(s, "functionalize.maker");
     kw_register(s, &(kw_kernel_spec){sizeof(kw_kernel_spec), .key = known.functionalize, .choose = choose_kernel});
     kw_provide(s, "functionalize", &service);
+    kw_provide(s, "wrapped", &wrapped);
 }
 
 KW_PLUGIN(.name = "functionalize", .needs = "aten", .init = init);

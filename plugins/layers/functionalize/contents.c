@@ -9,6 +9,7 @@ static void destroy_contents(kw_object *object) {
     kw_object_release(all->level);
     kw_object_release(all->maker);
     kw_release(all->base);
+    kw_release(all->like);
     for (int64_t i = 0; i < all->n_sources; i++) kw_release(all->sources[i].tensor);
 }
 
@@ -31,7 +32,7 @@ static void set_base(contents *all, kw_tensor *base) {
     all->base = base;
 }
 
-static bool same_arrangement(const kw_tensor *a, const kw_tensor *b) {
+bool same_arrangement(const kw_tensor *a, const kw_tensor *b) {
     bool same = a->dtype == b->dtype && kw_same_ints(kw_sizes(a), kw_sizes(b));
     for (int32_t d = 0; same && d < a->dim; d++) same = a->sizes[d] <= 1 || a->strides[d] == b->strides[d];
     return same;
@@ -80,9 +81,8 @@ static void find_window(const contents *all, const kw_tensor *place, window *w) 
     w->strides[w->dim++] = 1;
 }
 
-static kw_tensor *strided(kw_scope *s, const contents *all, kw_tensor *t, kw_ints sizes, kw_ints strides,
-                          int64_t offset) {
-    return (copies_views(all) ? kw_as_strided_copy_ex : kw_as_strided_ex)(s, t, sizes, strides, kw_int(offset));
+static kw_tensor *strided(kw_scope *s, bool as_copy, kw_tensor *t, kw_ints sizes, kw_ints strides, int64_t offset) {
+    return (as_copy ? kw_as_strided_copy_ex : kw_as_strided_ex)(s, t, sizes, strides, kw_int(offset));
 }
 
 static kw_tensor *scatter(kw_scope *s, const contents *all, const kw_tensor *place, kw_tensor *stored) {
@@ -97,7 +97,12 @@ static kw_tensor *scatter(kw_scope *s, const contents *all, const kw_tensor *pla
 
 static kw_tensor *whole_storage(kw_scope *s, const contents *all) {
     int64_t n = (int64_t)(all->base->storage->bytes / kw_dtype_size(all->base->dtype));
-    return strided(s, all, all->base, KW_INTS(n), KW_INTS(1), 0);
+    return strided(s, copies_views(all), all->base, KW_INTS(n), KW_INTS(1), 0);
+}
+
+static kw_tensor *empty_as(kw_scope *s, const contents *all, const kw_tensor *place) {
+    return kw_new_empty_strided_ex(s, all->base, kw_sizes(place), kw_strides(place), place->dtype, KW_NO_LAYOUT,
+                                   KW_NO_DEVICE, kw_none());
 }
 
 /* The first base is just the first tensor. It must have no lazy bits, and must hold every location that an alias has,
@@ -106,6 +111,7 @@ static void prepare_base(kw_scope *s, contents *all) {
     if (all->is_prepared) return;
     all->is_prepared = true;
     set_base(all, toggle_bits(s, all->base, all->base));
+    if (all->like) set_base(all, kw_copy(s, empty_as(s, all, all->like), all->base));
     if (all->n_sources > 1 || !kw_is_dense(all->base)) set_base(all, whole_storage(s, all));
     for (int64_t i = 1; i < all->n_sources; i++) {
         kw_tensor *input = all->sources[i].tensor;
@@ -121,16 +127,11 @@ static void make_room(kw_scope *s, contents *all, const kw_tensor *place) {
     if (missing > 0) set_base(all, kw_constant_pad_nd(s, whole_storage(s, all), KW_INTS(0, missing)));
 }
 
-static kw_tensor *empty_as(kw_scope *s, const contents *all, const kw_tensor *place) {
-    return kw_new_empty_strided_ex(s, all->base, kw_sizes(place), kw_strides(place), place->dtype, KW_NO_LAYOUT,
-                                   KW_NO_DEVICE, kw_none());
-}
-
 static bool is_base(const contents *all, const kw_tensor *place) {
     return same_arrangement(place, all->base) && kw_byte_offset(place) + all->shift == kw_byte_offset(all->base);
 }
 
-kw_tensor *contents_read(kw_scope *s, contents *all, const kw_tensor *place) {
+static kw_tensor *read_part(kw_scope *s, contents *all, const kw_tensor *place, bool as_copy) {
     prepare_base(s, all);
     if (is_base(all, place)) return toggle_bits(s, all->base, place);
     if (place->numel == 0) return empty_as(s, all, place);
@@ -138,8 +139,16 @@ kw_tensor *contents_read(kw_scope *s, contents *all, const kw_tensor *place) {
     window w;
     find_window(all, place, &w);
     kw_tensor *base = split_elements(s, all->base, w.unit);
-    kw_tensor *part = strided(s, all, base, (kw_ints){w.sizes, w.dim}, (kw_ints){w.strides, w.dim}, w.offset);
+    kw_tensor *part = strided(s, as_copy, base, (kw_ints){w.sizes, w.dim}, (kw_ints){w.strides, w.dim}, w.offset);
     return toggle_bits(s, join_elements(s, part, place->dtype), place);
+}
+
+kw_tensor *contents_read(kw_scope *s, contents *all, const kw_tensor *place) {
+    return read_part(s, all, place, copies_views(all));
+}
+
+kw_tensor *contents_view(kw_scope *s, contents *all, const kw_tensor *place) {
+    return read_part(s, all, place, false);
 }
 
 static bool covers_base(const contents *all, const kw_tensor *place) {
@@ -154,6 +163,8 @@ static void replace_whole(kw_scope *s, contents *all, const kw_tensor *place, kw
     if (!is_spare || has_bits || !same_arrangement(stored, place) || !kw_same_device(stored->device, place->device)) {
         stored = kw_copy(s, same_arrangement(all->base, place) ? all->base : empty_as(s, all, place), stored);
     }
+    /* An outer level that copies views does not keep the strides of the base. */
+    if (!same_arrangement(stored, place)) stored = kw_copy(s, empty_as(s, all, place), stored);
     if (!kw_ok(s)) return;
     set_base(all, stored);
     all->shift = (int64_t)kw_byte_offset(stored) - (int64_t)kw_byte_offset(place);

@@ -84,21 +84,52 @@ static const kw_value *unwrap_arguments(kw_scope *s, const kw_call *c) {
     return kw_ok(s) ? kw_map_tensors(s, args, unwrap_next, &u).list : c->args;
 }
 
-static kw_tensor *wrap_result(kw_scope *s, kw_tensor *t, void *unused) {
-    (void)unused;
-    return needs_wrapper(t) ? wrap_on(s, t, contents_new(s, KW_TENSORS(t), false), NULL) : t;
+/* `expected`, unless NULL, has the strides that the wrapper should have. */
+static kw_tensor *wrap_result(kw_scope *s, kw_tensor *t, void *expected) {
+    if (!needs_wrapper(t)) return t;
+    const kw_tensor *like = expected;
+    contents *all = contents_new(s, KW_TENSORS(t), false);
+    bool fits = like && like->dtype == t->dtype && kw_same_ints(kw_sizes(like), kw_sizes(t)) && kw_is_dense(like);
+    if (all && fits && t->offset == 0 && !same_arrangement(like, t)) all->like = kw_retain(like);
+    return wrap_on(s, t, all, NULL);
 }
 
-static void compute(kw_call *c) {
+/* as_strided_scatter and its like read the storage around their first argument, which a copy of a view lacks. */
+static const kw_value *unwrap_with_storage(kw_scope *s, const kw_call *c) {
+    const kw_tensor *self = kw_arg_tensor(c, 0);
+    contents *all = contents_of(s, self);
+    const kw_value *inner = unwrap_arguments(s, c);
+    kw_value *args = all && copies_views(all) ? kw_alloc(s, c->n_args, sizeof *args) : NULL;
+    if (!args) return inner;
+    memcpy(args, inner, c->n_args * sizeof *args);
+    args[0] = kw_tensor_value(contents_view(s, all, self));
+    return args;
+}
+
+static void compute_with(kw_call *c, const kw_value *(*unwrap)(kw_scope *s, const kw_call *c)) {
     if (!admit(c)) return;
     kw_scope *s = kw_call_scope(c);
     kw_scope outside = kw_scope_within(s);
     kw_value results[KW_MAX_ARGS];
-    kw_dispatch(&outside, c->op, unwrap_arguments(&outside, c), c->n_args, results, c->n_results);
+    const kw_value *inner = unwrap(&outside, c);
+    kw_dispatch(&outside, c->op, inner, c->n_args, results, c->n_results);
     kw_value kept = kw_value_own(&outside, kw_list_value((kw_values){results, c->n_results}));
+    kw_value expected = kw_value_own(&outside, kw_list_value(expected_results(&outside, c, inner)));
     kw_scope_close(&outside);
-    for (uint32_t i = 0; i < kept.n; i++) kw_return_value(c, kw_map_tensors(s, kept.list[i], wrap_result, NULL));
+    for (uint32_t i = 0; i < kept.n; i++) {
+        kw_tensor *like = i < expected.n && expected.list[i].tag == KW_TAG_TENSOR ? expected.list[i].tensor : NULL;
+        kw_return_value(c, kw_map_tensors(s, kept.list[i], wrap_result, like));
+    }
+    kw_value_release(expected);
     kw_value_release(kept);
+}
+
+static void compute(kw_call *c) {
+    compute_with(c, unwrap_arguments);
+}
+
+static void compute_on_storage(kw_call *c) {
+    compute_with(c, unwrap_with_storage);
 }
 
 static void take_view(kw_call *c) {
@@ -129,8 +160,41 @@ static void begin_variant(kw_scope *s) {
     kw_thread_set_slot(s, known.maker, kw_object_new(s, &type, sizeof(kw_object)));
 }
 
+/* What lies inside another layer's wrapper is not known here. */
+static bool may_have_history(const kw_tensor *t) {
+    return t->flags & KW_REQUIRES_GRAD || has_key(t, known.functionalize) || has_key(t, known.batched) ||
+           has_key(t, known.grad_wrapper);
+}
+
+static bool may_be_recorded_outside(const kw_call *c) {
+    for (int i = 0; i < c->n_args; i++) {
+        for (int64_t j = 0; j < kw_tensor_count(c->args[i]); j++) {
+            const kw_tensor *t = kw_tensor_at(c->args[i], j);
+            const contents *all = contents_of(&c->scope, t);
+            if (t && may_have_history(all ? all->base : t)) return kw_grad_enabled(&c->scope);
+        }
+    }
+    return false;
+}
+
+/* Autograd outside may save the old value of a target, and an input is overwritten at the end. So its contents move to
+ * a copy first. */
+static kw_tensor *move_off_input(kw_scope *s, kw_tensor *target, void *call) {
+    contents *all = contents_of(s, target);
+    if (!all || all->n_sources == 0 || all->n_writes > 0 || !may_be_recorded_outside(call)) return target;
+    kw_check_writable(s, target, (kw_values){NULL, 0}, true);
+    kw_scope outside = kw_scope_within(s);
+    step_outside(&outside, 0);
+    contents_write(&outside, all, target, present_value(&outside, target, all), false);
+    kw_scope_close(&outside);
+    return target;
+}
+
 static void write_by_decomposition(kw_call *c) {
     if (!admit(c)) return;
+    for (int i = 0; i < c->n_args; i++) {
+        if (kw_op_schema(c->op)->args[i].written) kw_map_tensors(&c->scope, c->args[i], move_off_input, c);
+    }
     begin_variant(&c->scope);
     kw_decompose(c);
 }
@@ -213,6 +277,8 @@ static const struct {
     const char *op;
     kw_kernel kernel;
 } own_kernels[] = {
+    {"aten::as_strided_copy", compute_on_storage},
+    {"aten::as_strided_scatter", compute_on_storage},
     {"aten::copy_", copy_in_place},
     {"aten::native_batch_norm", batch_norm},
     {"aten::_native_batch_norm_legit", batch_norm},

@@ -7,7 +7,7 @@
 #include <keyway/shapes.h>
 
 extern struct known {
-    kw_key functionalize, meta, conjugate, negative, zero_tensor, autocast, tracer, autograd[4];
+    kw_key functionalize, meta, conjugate, negative, zero_tensor, autocast, tracer, batched, grad_wrapper, autograd[4];
     kw_slot level, maker; /* On a thread. */
     kw_slot state;        /* The contents of a storage, and the view of a tensor. */
 } known;
@@ -48,6 +48,7 @@ typedef struct contents {
     kw_object *maker; /* The in-place or out= call that it was made for, or NULL. */
     kw_tensor *base;  /* An inner tensor whose storage has the numbers, */
     int64_t shift;    /* this many bytes further on than the wrappers say. */
+    kw_tensor *like;  /* Unless NULL, the base has yet to be given the strides of this, as the wrappers have. */
     uint64_t n_writes;
     bool is_prepared;
     int64_t n_sources;
@@ -64,9 +65,13 @@ static inline bool copies_views(const contents *all) {
 /* The part that has the geometry and the lazy bits of `place`. */
 kw_tensor *contents_read(kw_scope *s, contents *all, const kw_tensor *place);
 
+/* The same as a view of the whole, whatever the policy. */
+kw_tensor *contents_view(kw_scope *s, contents *all, const kw_tensor *place);
+
 /* Replaces that part, as copy_ would. With `is_spare`, nothing else will use `value`, so it need not be copied. */
 void contents_write(kw_scope *s, contents *all, const kw_tensor *place, kw_tensor *value, bool is_spare);
 
+bool same_arrangement(const kw_tensor *a, const kw_tensor *b); /* Dtype, sizes and strides. */
 bool same_geometry(const kw_tensor *a, const kw_tensor *b);
 
 /* wrappers.c */
@@ -90,3 +95,8 @@ void record_view(kw_call *c);
 /* kernels.c */
 
 kw_choice choose_kernel(const kw_op *op, kw_key key, const void *data);
+
+/* strides.c */
+
+/* The results, on Meta, of a call on wrappers whose `inner` arguments have other strides. Otherwise, none. */
+kw_values expected_results(kw_scope *s, const kw_call *c, const kw_value *inner);

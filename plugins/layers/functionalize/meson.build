@@ -1,4 +1,4 @@
 plugins += {
   'name': 'functionalize',
-  'sources': files('boundary.c', 'contents.c', 'kernels.c', 'level.c', 'wrappers.c'),
+  'sources': files('boundary.c', 'contents.c', 'kernels.c', 'level.c', 'strides.c', 'wrappers.c'),
 }

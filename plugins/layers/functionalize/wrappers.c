@@ -68,9 +68,10 @@ kw_tensor *wrap_on(kw_scope *s, kw_tensor *t, contents *all, const kw_tensor *si
     kw_shell shell = {sizeof shell, backend, t->device, KW_UINT8, KW_STRIDED, KW_INTS(1)};
     /* A storage of no bytes would get real memory if it grew. */
     if (!sibling && t->numel == 0) sibling = kw_tensor_shell(s, &shell);
+    const int64_t *strides = all && all->like && t == all->base ? all->like->strides : t->strides;
     shell = (kw_shell){sizeof shell, backend,    t->device,
                        t->dtype,     KW_STRIDED, kw_sizes(t),
-                       t->strides,   t->offset,  sibling ? sibling->storage : NULL};
+                       strides,      t->offset,  sibling ? sibling->storage : NULL};
     kw_tensor *wrapper = kw_tensor_shell(s, &shell);
     if (!kw_ok(s)) return wrapper;
     kw_storage_grow(s, wrapper->storage, t->storage->bytes);

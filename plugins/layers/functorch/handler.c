@@ -24,15 +24,19 @@ bool is_listed(const kw_op *op, const char *names) {
 }
 
 /* grad and jvp take part in every call, so that whatever the function makes can later be written to. But a subclass
- * may hold their wrappers, so its calls are left until it has opened them. */
-static bool takes_part(const level *l, const plan *p, kw_tensors tensors) {
+ * may hold wrappers of a vmap inside them, so its calls are then left until it has opened them. So are all those of a
+ * functionalization that began inside the level, a factory's too, as its wrappers go around the level's. */
+static bool takes_part(const kw_scope *s, const frame *f, const plan *p, kw_tensors tensors) {
+    const level *l = f->level;
     kw_keyset keys = 0;
     for (int64_t i = 0; i < tensors.n; i++) {
         if (wrapper_at(l, tensors.at[i])) return true;
         if (tensors.at[i]) keys |= tensors.at[i]->keys;
     }
+    if (kw_thread_slot(s, func_keys.functionalize_slot) != f->functionalization) return false;
     if (l->kind == LEVEL_VMAP) return p->is_random;
-    return !kw_keyset_has(keys, func_keys.python) && !kw_keyset_has(keys, func_keys.functionalize);
+    bool is_innermost = f == kw_thread_slot(s, func_keys.slot);
+    return !kw_keyset_has(keys, func_keys.functionalize) && (is_innermost || !kw_keyset_has(keys, func_keys.python));
 }
 
 /* NULL if no level has a part in the call, or if it has failed. */
@@ -41,7 +45,7 @@ static frame *find_frame(kw_call *c) {
     kw_tensors tensors = argument_tensors(c);
     for (int64_t i = 0; i < tensors.n; i++) check_not_escaped(s, tensors.at[i]);
     frame *f = kw_ok(s) ? kw_thread_slot(s, func_keys.slot) : NULL;
-    while (f && !takes_part(f->level, c->data, tensors)) f = f->outer;
+    while (f && !takes_part(s, f, c->data, tensors)) f = f->outer;
     return f;
 }
 
@@ -177,6 +181,7 @@ static void init(kw_scope *s) {
                                    .conjugate = kw_find_key(s, "Conjugate"),
                                    .negative = kw_find_key(s, "Negative"),
                                    .zero_tensor = kw_find_key(s, "ZeroTensor"),
+                                   .functionalize_slot = kw_find_slot(s, "functionalize"),
                                    .slot = kw_find_slot(s, "functorch")};
     static const char *const layouts[KW_COUNT(func_keys.layouts)] = {"CPU",    "Sparse",    "SparseCsr",
                                                                      "Mkldnn", "Quantized", "NestedTensor"};

@@ -56,6 +56,7 @@ void enter_level(kw_scope *s, level *l) {
     f->outer = kw_object_retain(kw_thread_slot(s, func_keys.slot));
     f->grad_enabled = kw_grad_enabled(s);
     f->excluded = kw_excluded(s);
+    f->functionalization = kw_thread_slot(s, func_keys.functionalize_slot);
     kw_thread_set_slot(s, func_keys.slot, f);
     kw_include(s, func_keys.vmap_mode, true);
     kw_exclude(s, func_keys.vmap_mode, false);

@@ -11,6 +11,7 @@ extern struct func_keys {
     kw_key autograd, in_place_or_view, autocast, python, functionalize, conjugate, negative, zero_tensor;
     kw_key layouts[6]; /* The dense one first. */
     kw_slot slot;      /* A tensor's wrapper, and a thread's innermost frame. */
+    kw_slot functionalize_slot;
 } func_keys;
 
 /* Of a set, the keys that compute: its backends and layouts. */
@@ -30,8 +31,9 @@ typedef struct frame {
     kw_object object;
     level *level;
     struct frame *outer;
-    bool grad_enabled; /* These two are as the transform's caller had them. */
+    bool grad_enabled; /* These are as the transform's caller had them. */
     kw_keyset excluded;
+    const void *functionalization;
 } frame;
 
 typedef struct wrapper {

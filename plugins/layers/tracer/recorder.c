@@ -70,6 +70,11 @@ static traced *find_traced(const recorder *r, const kw_tensor *t) {
     return found ? *found : NULL;
 }
 
+static const traced *first_on(const recorder *r, const kw_storage *storage) {
+    traced *const *first = tfind(&(traced){.storage = storage}, &r->by_storage, compare_storages);
+    return first ? *first : NULL;
+}
+
 bool recorder_knows(const recorder *r, const kw_tensor *t) {
     return find_traced(r, t) != NULL;
 }
@@ -118,9 +123,8 @@ void record_input(kw_scope *s, recorder *r, kw_tensor *t, const char *name) {
 
 /* A layer may make an alias of a known tensor without calling an operator. Otherwise it is a constant. */
 static int64_t value_of_stranger(kw_scope *s, recorder *r, kw_tensor *t) {
-    traced *const *first = tfind(&(traced){.storage = t->storage}, &r->by_storage, compare_storages);
     const traced *base = NULL;
-    for (const traced *e = first ? *first : NULL; e; e = e->alias) {
+    for (const traced *e = first_on(r, t->storage); e; e = e->alias) {
         const kw_tensor *alias = e->tensor;
         if (e->value == CONSTANT || alias->dtype != t->dtype || !has_same_bits(alias, t)) continue;
         if (alias->offset == t->offset && kw_same_ints(kw_sizes(alias), kw_sizes(t)) &&
@@ -140,10 +144,14 @@ static int64_t value_of_stranger(kw_scope *s, recorder *r, kw_tensor *t) {
 
 /* No node could put such a wrapper together again. */
 static void refuse_wrapped_values(kw_scope *s, const recorder *r, kw_tensor *t) {
-    kw_tensors leaves = kw_leaves(s, t);
-    for (int64_t i = 0; i < leaves.n; i++) {
-        const traced *leaf = find_traced(r, leaves.at[i]);
-        if (!leaf || leaf->value == CONSTANT) continue;
+    kw_tensors inner = kw_flatten_subclass(s, t).inner;
+    for (int64_t i = 0; i < inner.n; i++) {
+        const traced *alias = first_on(r, inner.at[i]->storage);
+        while (alias && alias->value == CONSTANT) alias = alias->alias;
+        if (!alias) {
+            refuse_wrapped_values(s, r, inner.at[i]);
+            continue;
+        }
         kw_fail(s, KW_UNSUPPORTED, "the subclass %s was made of traced tensors, so the graph cannot take or give it",
                 kw_tensor_text(s, t));
     }

@@ -4,7 +4,9 @@
 #include <keyway/tracing.h>
 #include <string.h>
 
-extern struct tracer_keys { kw_key tracer, autocast, functionalize, python, meta, conjugate, negative; } tracer_keys;
+extern struct tracer_keys {
+    kw_key tracer, autocast, functionalize, python, meta, conjugate, negative, batched, grad_wrapper;
+} tracer_keys;
 
 static inline bool has_same_bits(const kw_tensor *a, const kw_tensor *b) {
     return !((a->keys ^ b->keys) & (kw_keyset_of(tracer_keys.conjugate) | kw_keyset_of(tracer_keys.negative)));

@@ -44,3 +44,12 @@ typedef struct kw_levels_service {
 } kw_levels_service;
 
 KW_SERVICE(levels, "functorch")
+
+typedef struct kw_wrapped_service {
+    size_t struct_size;
+
+    /* The tensor that holds the numbers behind a wrapper, or the first on the way that has a history. */
+    kw_tensor *(*innermost)(kw_tensor *t);
+} kw_wrapped_service;
+
+KW_SERVICE(wrapped, "functionalize")

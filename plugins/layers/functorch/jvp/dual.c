@@ -1,5 +1,7 @@
 #include "dual.h"
 
+#include "../../strides.h"
+
 typedef struct dual {
     kw_object object;
     kw_tensor *tangent;
@@ -65,13 +67,6 @@ kw_tensor *like_result(kw_scope *s, kw_tensor *t, const kw_tensor *result) {
 
 static bool is_conjugated(const kw_tensor *t) {
     return kw_keyset_has(t->keys, func_keys.conjugate);
-}
-
-static bool repeats_elements(const kw_tensor *t) {
-    for (int64_t d = 0; d < t->dim; d++) {
-        if (t->strides[d] == 0 && t->sizes[d] > 1) return true;
-    }
-    return false;
 }
 
 /* How many bytes of its storage a tensor reaches into. */
