@@ -46,6 +46,7 @@ subdir('tracing')
 subdir('autograd')
 subdir('bridge')
 subdir('faults')
+subdir('properties')
 
 # Tests see no configuration and no plugins but the build's own.
 test_env = environment({
