@@ -12,9 +12,9 @@ enum { TIMED_OUT = 124 };
 /* Open MPI's settings: run as any user, on more ranks than cores, through shared memory alone. It leaks,
  * from libraries that it unloads before a sanitizer could name them. */
 static shell_result mpirun(int ranks, const char *command) {
-    return shell("OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1 "
+    return shell("OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 "
                  "OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_plm_rsh_agent=false OMP_NUM_THREADS=1 TMPDIR=%s "
-                 "LSAN_OPTIONS=detect_leaks=0 timeout 100 mpirun -n %d %s",
+                 "LSAN_OPTIONS=detect_leaks=0 timeout 100 mpirun --oversubscribe -n %d %s",
                  scratch_path(""), ranks, command);
 }
 
@@ -34,7 +34,7 @@ Test(jobs, a_rank_that_dies_or_fails_ends_the_job) {
     for (int i = 0; i < KW_COUNT(commands); i++) {
         shell_result job = mpirun(2, commands[i]);
         cr_expect(job.status != 0 && job.status != TIMED_OUT, "%s: %d", commands[i], job.status);
-        EXPECT_TEXT(job.output, "mpirun");
+        EXPECT_TEXT(job.output, "exited");
     }
 }
 

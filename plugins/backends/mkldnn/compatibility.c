@@ -45,8 +45,10 @@ bool onednn_check(kw_scope *s, dnnl_status_t status, const char *action) {
 static void open_library(void) {
 #define SYMBOL(name) "dnnl_" #name,
     kw_scope scope = kw_scope_open(), *s = &scope;
-    if (gpu_open_library(s, KW_NAMES(library), KW_NAMES(ONEDNN_FUNCTIONS(SYMBOL)), &dnnl) &&
-        gpu_open_library(s, KW_NAMES(library), KW_NAMES(VERSIONED_FUNCTIONS(SYMBOL)), &versioned)) {
+    /* Debian 13 puts a minor version in the soname, so only the plain name leads to it. */
+    kw_names files = KW_NAMES(library, strcmp(library, LIBRARY) == 0 ? "libdnnl.so" : library);
+    if (gpu_open_library(s, files, KW_NAMES(ONEDNN_FUNCTIONS(SYMBOL)), &dnnl) &&
+        gpu_open_library(s, files, KW_NAMES(VERSIONED_FUNCTIONS(SYMBOL)), &versioned)) {
         onednn_check(s, dnnl.engine_create(&onednn_engine, dnnl_cpu, 0), "start");
     }
     (void)snprintf(failure, sizeof failure, "%s", kw_error_message(s));
