@@ -13,11 +13,12 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#include <zipconf.h>
 
 enum { HUNG_AFTER_SECONDS = 300 };
 
-/* The bytes that libzip 1.7 loses when it runs out of memory as it opens a member. */
-enum { LIBZIP_LEAK = 160 };
+/* The bytes that libzip loses when it runs out of memory as it opens a member, as measured in 1.7 and 1.11. */
+enum { LIBZIP_LEAK = LIBZIP_VERSION_MINOR <= 7 ? 160 : 184 };
 
 /* In memory that the processes share. */
 typedef struct trial {

@@ -1,6 +1,5 @@
 /* The layout's ownership rules and refusals, and when the library is opened. */
 #include <dlfcn.h>
-#include <dnnl_version.h>
 #include <math.h>
 #include <omp.h>
 #include <support.h>
@@ -65,7 +64,7 @@ Test(layout, refusals_name_the_cause) {
 }
 
 static bool is_open(void) {
-    return dlopen(kw_format(s, "libdnnl.so.%d", DNNL_VERSION_MAJOR), RTLD_NOW | RTLD_NOLOAD) != NULL;
+    return dlopen("libdnnl.so", RTLD_NOW | RTLD_NOLOAD) != NULL;
 }
 
 static void convolve_depthwise(int64_t side) {
