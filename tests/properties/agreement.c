@@ -56,12 +56,16 @@ static const char *value_differs(const trial *t, kw_tensor *got, kw_tensor *want
     return has_data ? tensors_differ(got, want, 0) : NULL;
 }
 
-static const char *take_error(void) {
+static const char *take_error(const trial *t) {
     char message[1024];
     snprintf(message, sizeof message, "%s", kw_error_message(s));
     kw_error_clear(s);
     for (int i = 0; i < KW_COUNT(refusals); i++) {
         if (strstr(message, refusals[i])) return refused;
+    }
+    /* A batch need not have the strides that its samples would have. */
+    for (int i = 0; i < t->stack.n; i++) {
+        if (strcmp(t->stack.at[i]->name, "vmap") == 0 && strstr(message, "use reshape, which copies")) return refused;
     }
     return kw_format(s, "%s", message);
 }
@@ -73,13 +77,13 @@ static const char *disagreement(const trial *t) {
     kw_tensors inputs = inputs_at(t->place);
     EXPECT_OK();
     kw_tensors got = run_stack(s, &t->stack, &t->program, inputs);
-    if (!kw_ok(s)) return take_error();
+    if (!kw_ok(s)) return take_error(t);
     cr_assert_eq(got.n, want.n);
     int64_t n_values = N_INPUTS + t->program.n_steps;
     for (int64_t i = 0; i < want.n; i++) {
         const char *why = value_differs(t, got.at[i], want.at[i], i >= n_values);
         if (!why && i < N_INPUTS) why = value_differs(t, inputs.at[i], want.at[i], false);
-        if (!kw_ok(s)) return take_error();
+        if (!kw_ok(s)) return take_error(t);
         if (why && i >= n_values) return kw_format(s, "the gradient of v%" PRId64 ": %s", i - n_values, why);
         if (why) return kw_format(s, "v%" PRId64 ": %s", i, why);
     }

@@ -33,7 +33,7 @@ typedef struct program {
 kw_tensors program_inputs(void);
 
 /* As a closure over a program. The outputs are all its values, as they are at its end. */
-kw_tensors run_program(kw_scope *scope, kw_tensors inputs, void *p);
+kw_tensors run_program(kw_scope *scope, kw_tensors inputs, void *data);
 
 const char *program_text(const program *p);
 
