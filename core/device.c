@@ -25,8 +25,8 @@ static kw_key find_backend(kw_scope *s, const char *name) {
         names[n] = device_name(s, key);
         if (strcasecmp(name, names[n++]) == 0 || strcasecmp(name, kw_key_name(key)) == 0) return key;
     }
-    kw_fail(s, KW_INVALID, "unknown device \"%s\", which no loaded plugin provides; the nearest is \"%s\"", name,
-            kw_nearest_name(name, (kw_names){names, n}));
+    kw_fail(s, KW_INVALID, "unknown device \"%s\", which no loaded plugin provides; the nearest is \"%s\"; %s", name,
+            kw_nearest_name(name, (kw_names){names, n}), plugin_search_note);
     return 0;
 }
 

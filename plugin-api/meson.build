@@ -10,6 +10,7 @@ schemas = files(
   'aten/primitives.schemas',
   'aten/random.schemas',
   'aten/reductions.schemas',
+  'aten/synonyms.schemas',
   'aten/views.schemas',
   'aten/windows.schemas',
 )

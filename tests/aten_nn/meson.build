@@ -4,6 +4,7 @@ suites += {
     'test_fourier.c',
     'test_layers.c',
     'test_products.c',
+    'test_recurrent.c',
     'test_refusals.c',
     'test_windows.c',
   ),

@@ -33,3 +33,30 @@ Test(fourier, half_a_spectrum_restores_the_signal) {
         EXPECT_TENSOR(kw_fft_c2r(s, half, KW_INTS(1, 0), 1, lengths[i]), x, 1e-13);
     }
 }
+
+Test(fourier, a_signal_is_cut_or_padded_to_the_length_asked_for) {
+    kw_tensor *x = VECTOR(1, 2, 3);
+    EXPECT_NEAR(kw_fft_fft_ex(s, x, kw_int(2), -1, NULL), 1e-6, 3, 0, -1, 0);
+    EXPECT_NEAR(kw_fft_rfft_ex(s, x, kw_int(4), -1, "ortho"), 1e-6, 3, 0, -1, -1, 1, 0);
+    EXPECT_NEAR(kw_fft_ifft_ex(s, x, kw_int(2), -1, "forward"), 1e-6, 3, 0, -1, 0);
+    kw_fft_fft_ex(s, x, kw_int(0), -1, NULL);
+    EXPECT_ERROR(KW_INVALID, "0 points");
+    kw_fft_fft_ex(s, x, kw_none(), -1, "unit");
+    EXPECT_ERROR(KW_INVALID, "\"unit\"");
+}
+
+Test(fourier, the_inverse_of_a_real_transform_has_an_even_length) {
+    kw_tensor *x = SAMPLE(2, 3, 4);
+    EXPECT_TENSOR(kw_fft_irfft2(s, kw_fft_rfft2(s, x)), x, 1e-12);
+    EXPECT_TENSOR(kw_fft_irfftn(s, kw_fft_rfftn(s, x)), x, 1e-12);
+    EXPECT_TENSOR(kw_fft_fftn(s, x), kw_fft_fft2(s, kw_fft_fft_ex(s, x, kw_none(), 0, NULL)), 1e-12);
+}
+
+Test(fourier, a_spectrogram_has_a_column_for_each_windowed_frame) {
+    kw_tensor *window = kw_hann_window(s, 4), *x = VECTOR(1, 2, 3, 4, 5, 6);
+    EXPECT_NEAR(window, 1e-7, 0, 0.5, 1, 0.5);
+    EXPECT_NEAR(kw_hann_window_periodic(s, 3, false), 1e-7, 0, 1, 0);
+    kw_tensor *spectra = kw_stft_ex(s, x, 4, kw_int(2), kw_none(), window, false, kw_none(), kw_bool(true), kw_none());
+    EXPECT_NEAR(spectra, 1e-6, 6, 0, 10, 0, -3, 1, -5, 1, 0, 0, 0, 0);
+    EXPECT_NEAR(kw_polar(s, VECTOR(2), VECTOR(0, M_PI / 2)), 1e-6, 2, 0, 0, 2);
+}

@@ -54,3 +54,32 @@ Test(products, einsum_gives_the_same_by_any_path) {
     EXPECT_TENSOR(kw_einsum_ex(s, "...ij,...jk,kl", chain, KW_INTS(1, 2, 0, 1)), want, 1e-14);
     EXPECT_TENSOR(kw_einsum_ex(s, "...ij,...jk,kl", chain, KW_INTS(2, 0, 1, 0)), want, 1e-14);
 }
+
+Test(products, contractions_match_their_subscripts) {
+    kw_tensor *a = SAMPLE(2, 3, 4), *b = SAMPLE(4, 5, 3), *rows = SAMPLE(6, 3), *columns = SAMPLE(6, 4);
+    EXPECT_TENSOR(kw_tensordot(s, a, b, KW_INTS(-1, 1), KW_INTS(0, 2)), kw_einsum(s, "ijk,klj->il", KW_TENSORS(a, b)),
+                  1e-12);
+    EXPECT_TENSOR(kw_bilinear(s, rows, columns, a), kw_einsum(s, "nj,ijk,nk->ni", KW_TENSORS(rows, a, columns)), 1e-12);
+    kw_tensordot(s, a, b, KW_INTS(1, 2), KW_INTS(0, 2));
+    EXPECT_ERROR(KW_INVALID, "dimension 1 of float64[2, 3, 4]");
+}
+
+Test(products, a_norm_is_of_a_vector_or_of_a_matrix_by_its_dimensions) {
+    kw_tensor *x = TENSOR(KW_FLOAT32, KW_INTS(2, 2), 1, -2, 2, 4);
+    EXPECT_NUMBERS(kw_linalg_norm(s, x), 5);
+    EXPECT_NUMBERS(kw_linalg_norm_ex(s, x, kw_int(1), KW_INTS(0), false, KW_NO_DTYPE), 3, 6);
+    EXPECT_NUMBERS(kw_linalg_norm_ex(s, x, kw_int(-1), KW_INTS(0, 1), false, KW_NO_DTYPE), 3);
+    EXPECT_NUMBERS(kw_linalg_norm_ex(s, kw_zeros(s, KW_INTS(0, 0)), kw_int(1), KW_INTS(0, 1), false, KW_NO_DTYPE), 0);
+    EXPECT_NEAR(kw_pairwise_distance(s, x, VECTOR(-1, 0)), 1e-5, sqrt(8), 5);
+    kw_linalg_norm_ex(s, x, kw_int(2), KW_INTS(0, 1), false, KW_NO_DTYPE);
+    EXPECT_ERROR(KW_UNSUPPORTED, "singular values");
+}
+
+Test(products, matrices_are_put_together_and_taken_apart) {
+    kw_tensor *x = kw_vstack(s, KW_TENSORS(VECTOR(1, 2), VECTOR(3, 4)));
+    EXPECT_NUMBERS(kw_diag(s, x), 1, 4);
+    EXPECT_NUMBERS(kw_hstack(s, KW_TENSORS(x, kw_diag(s, VECTOR(5, 6)))), 1, 2, 5, 0, 3, 4, 0, 6);
+    EXPECT_NUMBERS(kw_linalg_matmul(s, x, VECTOR(1, 1)), 3, 7);
+    EXPECT_NUMBERS(kw_tril_indices(s, 2, 3), 0, 1, 1, 0, 0, 1);
+    EXPECT_NUMBERS(kw_triu_indices(s, 3, 2), 0, 0, 1, 0, 1, 1);
+}

@@ -105,3 +105,24 @@ Test(windows, channels_last_is_kept) {
     for (int i = 0; i < KW_COUNT(results); i++)
         cr_expect(kw_is_contiguous_in(results[i], KW_CHANNELS_LAST), "result %d", i);
 }
+
+Test(windows, adaptive_bins_overlap_and_the_first_maximum_wins) {
+    kw_tensor *x = TENSOR(KW_FLOAT32, KW_INTS(1, 2, 3), 1, 2, 5, 5, 0, 5);
+    kw_tuple pooled = kw_adaptive_max_pool2d(s, x, KW_INTS(1, 2));
+    EXPECT_NUMBERS(pooled.at[0], 5, 5);
+    EXPECT_NUMBERS(pooled.at[1], 3, 2);
+    EXPECT_NUMBERS(kw_adaptive_max_pool1d(s, x, KW_INTS(2)).at[1], 1, 2, 0, 2);
+}
+
+Test(windows, antialiasing_stretches_the_filter) {
+    kw_tensor *x = TENSOR(KW_FLOAT32, KW_INTS(1, 1, 1, 4), 7, 0, 0, 14);
+    EXPECT_NEAR(kw__upsample_bilinear2d_aa(s, x, KW_INTS(1, 2), false), 1e-6, 3, 6);
+    /* The cubic is 111, 29 and -9 in 128ths at 1/4, 3/4 and 5/4. */
+    EXPECT_NEAR(kw__upsample_bicubic2d_aa(s, x, KW_INTS(1, 2), false), 1e-6, 651.0 / 242, 1491.0 / 242);
+}
+
+Test(windows, an_affine_grid_maps_the_centres_of_pixels) {
+    kw_tensor *theta = TENSOR(KW_FLOAT32, KW_INTS(1, 2, 3), 2, 0, 1, 0, 1, 5);
+    EXPECT_NUMBERS(kw_affine_grid_generator(s, theta, KW_INTS(1, 1, 1, 2), false), 0, 5, 2, 5);
+    EXPECT_NUMBERS(kw_affine_grid_generator(s, theta, KW_INTS(1, 1, 1, 2), true), -1, 5, 3, 5);
+}

@@ -159,6 +159,8 @@ Test(tensor_files, what_a_format_cannot_hold_is_refused) {
     EXPECT_ERROR(KW_INVALID, "\"a\" is already taken");
     kw_write_tensors(s, scratch_path("t"), KW_DICT({NULL, t}));
     EXPECT_ERROR(KW_INVALID, "no name");
+    kw_write_tensors(s, scratch_path("t.NPZ"), KW_DICT({"a", t}));
+    EXPECT_ERROR(KW_INVALID, ".safetensors or .npy, not as .NPZ");
     kw_write_tensors(s, scratch_path("no/t"), KW_DICT({"a", t}));
     EXPECT_ERROR(KW_IO_ERROR, "no/t", "No such file");
 }

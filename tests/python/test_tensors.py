@@ -130,3 +130,13 @@ def test_a_model_that_has_run_sees_its_weights_change(optimize):
 def test_a_model_runs():
     model, data = keyway.load(DIGITS / "model.pt2"), keyway.load_tensors(DIGITS / "test.safetensors")
     assert (model(images=data["images"])[1] == data["labels"]).float().mean() > 0.9
+
+
+def test_a_dict_in_place_of_tensors_and_the_reverse_are_named(tmp_path):
+    inputs = keyway.load_tensors(DIGITS / "samples.safetensors")
+    with pytest.raises(TypeError, match=r"images.*model\(\*\*inputs\)"):
+        keyway.load(DIGITS / "model.pt2")(inputs)
+    with pytest.raises(TypeError, match="dict of tensors by name, not a Tensor"):
+        keyway.save_tensors(inputs["images"], tmp_path / "t")
+    keyway.save_tensors({"list": [1, 2]}, tmp_path / "t")
+    assert keyway.load_tensors(tmp_path / "t")["list"].tolist() == [1, 2]

@@ -44,9 +44,20 @@ int64_t choose_name(kw_scope *s, const char *what, const char *word, kw_names ch
     return -1;
 }
 
+/* Takes "relu" and "aten::relu", and also "torch.ops.aten.relu.default" or its end, as PyTorch prints it. */
+static const char *full_operator_name(kw_scope *s, const char *word) {
+    static const char *const prefixes[] = {"torch.", "ops.", "aten."};
+    for (int64_t i = 0; i < KW_COUNT(prefixes); i++) {
+        if (strncmp(word, prefixes[i], strlen(prefixes[i])) == 0) word += strlen(prefixes[i]);
+    }
+    const char *overload = strrchr(word, '.');
+    const char *end = overload && strcmp(overload, ".default") == 0 ? overload : word + strlen(word);
+    return kw_format(s, "%s%.*s", strstr(word, "::") ? "" : "aten::", (int)(end - word), word);
+}
+
 /* "add" is no operator, but "add.Tensor" and "add.Scalar" are. */
 const kw_op *find_operator(kw_scope *s, const char *word) {
-    const char *name = strstr(word, "::") ? word : kw_format(s, "aten::%s", word);
+    const char *name = full_operator_name(s, word);
     const char *overloads = "";
     const kw_op *const *ops;
     int64_t n = kw_ops(s, &ops);

@@ -1,4 +1,5 @@
 aten_sources += files(
   'constant.c',
   'ranges.c',
+  'tables.c',
 )

@@ -154,5 +154,27 @@ static void diff(kw_call *c) {
     kw_return(c, x == self ? kw_clone(s, self) : x);
 }
 
-ATEN_RULES(LOWERED("cat", cat), DECOMPOSED("concat", concat), DECOMPOSED("concatenate", concat),
-           DECOMPOSED("stack", stack), DECOMPOSED("roll", roll), DECOMPOSED("diff", diff));
+/* The call's tensors, with leading dimensions of 1 up to `rank`. */
+static kw_tensors at_least(kw_call *c, int rank) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensors given = kw_arg_tensors(c, 0);
+    kw_tensor **parts = kw_alloc(s, given.n, sizeof *parts);
+    for (int64_t i = 0; i < given.n && kw_ok(s); i++) {
+        parts[i] = given.at[i];
+        for (int d = parts[i]->dim; d < rank; d++) parts[i] = kw_unsqueeze(s, parts[i], 0);
+    }
+    return (kw_tensors){parts, kw_ok(s) ? given.n : 0};
+}
+
+static void hstack(kw_call *c) {
+    kw_tensors parts = at_least(c, 1);
+    kw_return(c, kw_cat_ex(kw_call_scope(c), parts, parts.n > 0 && parts.at[0]->dim > 1));
+}
+
+static void vstack(kw_call *c) {
+    kw_return(c, kw_cat(kw_call_scope(c), at_least(c, 2)));
+}
+
+ATEN_RULES(DECOMPOSED("hstack", hstack), DECOMPOSED("vstack", vstack), LOWERED("cat", cat),
+           DECOMPOSED("concat", concat), DECOMPOSED("concatenate", concat), DECOMPOSED("stack", stack),
+           DECOMPOSED("roll", roll), DECOMPOSED("diff", diff));

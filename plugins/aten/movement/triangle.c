@@ -1,4 +1,4 @@
-/* The triangles of matrices. */
+/* The triangles and diagonals of matrices. */
 #include "arrange.h"
 #include "aten.h"
 
@@ -25,4 +25,12 @@ static void triu(kw_call *c) {
     keep_triangle(c, kw_lt);
 }
 
-ATEN_RULES(DECOMPOSED("tril", tril), DECOMPOSED("triu", triu));
+/* A vector's diagonal matrix, or a matrix's diagonal. */
+static void diag(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *x = kw_arg_tensor(c, 0);
+    if (!KW_CHECK(s, x->dim == 1 || x->dim == 2, "expected a vector or a matrix, not %s", kw_tensor_text(s, x))) return;
+    kw_return(c, (x->dim == 1 ? kw_diag_embed_ex : kw_diagonal_copy_ex)(s, x, kw_arg_int(c, 1), -2, -1));
+}
+
+ATEN_RULES(DECOMPOSED("diag", diag), DECOMPOSED("tril", tril), DECOMPOSED("triu", triu));

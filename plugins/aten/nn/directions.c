@@ -1,4 +1,4 @@
-/* Operators that divide by a vector's length. */
+/* Operators of vectors' lengths and directions. */
 #include "aten.h"
 #include "extents.h"
 #include "formula.h"
@@ -49,4 +49,12 @@ static void cosine_similarity(kw_call *c) {
     kw_return(c, aten_cast(s, cosines, dtype));
 }
 
-ATEN_RULES(DECOMPOSED("_weight_norm", weight_norm), DECOMPOSED("cosine_similarity", cosine_similarity));
+static void pairwise_distance(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *difference = kw_sub(s, kw_arg_tensor(c, 0), kw_arg_tensor(c, 1));
+    kw_tensor *nudged = kw_add_scalar(s, difference, c->args[3]);
+    kw_return(c, kw_linalg_vector_norm_ex(s, nudged, c->args[2], KW_INTS(-1), kw_arg_bool(c, 4), KW_NO_DTYPE));
+}
+
+ATEN_RULES(DECOMPOSED("pairwise_distance", pairwise_distance), DECOMPOSED("_weight_norm", weight_norm),
+           DECOMPOSED("cosine_similarity", cosine_similarity));

@@ -8,5 +8,6 @@ aten_sources += files(
   'group_norm.c',
   'layer_norm.c',
   'normalize.c',
+  'recurrent.c',
   'softmax.c',
 )

@@ -4,21 +4,6 @@
 
 #include <math.h>
 
-typedef struct synonym {
-    const char *name;
-    const kw_op *op;
-} synonym;
-
-static void call_synonym(kw_call *c) {
-    kw_scope *s = kw_call_scope(c);
-    synonym *meant = (synonym *)c->data;
-    kw_value result;
-    kw_dispatch(s, kw_op_cached(s, &meant->op, meant->name), c->args, c->n_args, &result, 1);
-    kw_return(c, result.tensor);
-}
-
-#define SYNONYM(name, meant) DECOMPOSED(name, call_synonym, &(synonym){"aten::" meant})
-
 static void conj_physical(kw_call *c) {
     kw_tensor *x = kw_arg_tensor(c, 0);
     kw_return(c, kw_dtype_kind(x->dtype) == KW_KIND_COMPLEX ? kw__conj_physical(kw_call_scope(c), x) : x);
@@ -132,13 +117,9 @@ static void where_with_numbers(kw_call *c) {
     kw_return(c, kw_where(s, condition, sides[0], sides[1]));
 }
 
-ATEN_RULES(SYNONYM("__and__.Scalar", "bitwise_and.Scalar"), SYNONYM("__and__.Tensor", "bitwise_and.Tensor"),
-           SYNONYM("__or__.Scalar", "bitwise_or.Scalar"), SYNONYM("__or__.Tensor", "bitwise_or.Tensor"),
-           SYNONYM("__xor__.Scalar", "bitwise_xor.Scalar"), SYNONYM("__xor__.Tensor", "bitwise_xor.Tensor"),
-           SYNONYM("__iand__.Tensor", "bitwise_and_.Tensor"), SYNONYM("__ior__.Tensor", "bitwise_or_.Tensor"),
-           SYNONYM("max.other", "maximum"), SYNONYM("min.other", "minimum"), DECOMPOSED("celu", celu),
-           DECOMPOSED("celu_", celu), DECOMPOSED("conj_physical", conj_physical), DECOMPOSED("isclose", is_close),
-           DECOMPOSED("isfinite", is_finite), DECOMPOSED("relu6", relu6), DECOMPOSED("relu6_", relu6),
-           DECOMPOSED("selu", selu), DECOMPOSED("selu_", selu), DECOMPOSED("silu_backward", silu_backward),
-           DECOMPOSED("square", square), DECOMPOSED("square_", square), DECOMPOSED("where.Scalar", where_with_numbers),
-           DECOMPOSED("where.ScalarOther", where_with_numbers), DECOMPOSED("where.ScalarSelf", where_with_numbers));
+ATEN_RULES(DECOMPOSED("celu", celu), DECOMPOSED("celu_", celu), DECOMPOSED("conj_physical", conj_physical),
+           DECOMPOSED("isclose", is_close), DECOMPOSED("isfinite", is_finite), DECOMPOSED("relu6", relu6),
+           DECOMPOSED("relu6_", relu6), DECOMPOSED("selu", selu), DECOMPOSED("selu_", selu),
+           DECOMPOSED("silu_backward", silu_backward), DECOMPOSED("square", square), DECOMPOSED("square_", square),
+           DECOMPOSED("where.Scalar", where_with_numbers), DECOMPOSED("where.ScalarOther", where_with_numbers),
+           DECOMPOSED("where.ScalarSelf", where_with_numbers));

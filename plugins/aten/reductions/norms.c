@@ -148,6 +148,37 @@ static void pdist_forward(kw_call *c) {
     kw_return(c, n > 0 ? kw_cat(s, (kw_tensors){parts, n}) : kw_new_empty(s, self, KW_INTS(0)));
 }
 
-ATEN_RULES(SHAPED("linalg_vector_norm", vector_norm), DECOMPOSED("norm.ScalarOpt_dim", norm),
-           DECOMPOSED("logsumexp", logsumexp), DECOMPOSED("_cdist_forward", cdist_forward), DECOMPOSED("cdist", cdist),
+/* A matrix's 1-norm is the greatest sum of a column, and its infinity norm of a row. Negative orders take the least. */
+static void matrix_norm(kw_call *c, kw_ints dims) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *x = kw_arg_tensor(c, 0);
+    double order = kw_arg_float(c, 1);
+    if (fabs(order) == 2)
+        return kw_fail(s, KW_UNSUPPORTED, "a matrix's 2-norm needs singular values, which Keyway lacks");
+    (void)KW_CHECK(s, fabs(order) == 1 || isinf(order), "a matrix has no norm of the order %g", order);
+    kw_dim_mask(s, dims, x->dim);
+    bool of_rows = isinf(order);
+    kw_tensor *sums = kw_linalg_vector_norm_ex(s, x, kw_int(1), KW_INTS(dims.at[of_rows]), true, kw_arg_dtype(c, 4));
+    kw_ints across = KW_INTS(dims.at[!of_rows]);
+    bool is_zero = order > 0 && x->numel == 0; /* amax would refuse, but a sum of nothing is 0. */
+    kw_tensor *extreme = is_zero ? kw_sum_dim_intlist_ex(s, sums, across, true, KW_NO_DTYPE)
+                                 : (order > 0 ? kw_amax_ex : kw_amin_ex)(s, sums, across, true);
+    kw_return(c, kw_arg_bool(c, 3) ? extreme : kw_squeeze_dims(s, extreme, dims));
+}
+
+static void vector_or_matrix_norm(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *x = kw_arg_tensor(c, 0);
+    kw_ints dims = kw_arg_ints(c, 2);
+    bool has_order = kw_arg_given(c, 1), has_dims = kw_arg_given(c, 2);
+    int64_t rank = has_dims ? dims.n : has_order ? x->dim : 1;
+    if (!KW_CHECK(s, rank == 1 || rank == 2, "a norm is over 1 or 2 dimensions, not %" PRId64, rank)) return;
+    if (has_order && rank == 2) return matrix_norm(c, has_dims ? dims : KW_INTS(0, 1));
+    kw_value order = has_order ? c->args[1] : kw_int(2);
+    kw_return(c, kw_linalg_vector_norm_ex(s, x, order, dims, kw_arg_bool(c, 3), kw_arg_dtype(c, 4)));
+}
+
+ATEN_RULES(DECOMPOSED("linalg_norm", vector_or_matrix_norm), SHAPED("linalg_vector_norm", vector_norm),
+           DECOMPOSED("norm.ScalarOpt_dim", norm), DECOMPOSED("logsumexp", logsumexp),
+           DECOMPOSED("_cdist_forward", cdist_forward), DECOMPOSED("cdist", cdist),
            DECOMPOSED("_pdist_forward", pdist_forward));

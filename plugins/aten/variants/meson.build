@@ -1,4 +1,5 @@
 aten_sources += files(
   'counterparts.c',
   'derived.c',
+  'synonyms.c',
 )

@@ -1,5 +1,4 @@
-/* Adaptive average pooling: of m outputs over n inputs, output i averages from floor(i n / m) to ceil((i + 1) n / m).
- */
+/* Adaptive pooling: of m outputs over n inputs, output i pools from floor(i n / m) to ceil((i + 1) n / m). */
 #include "aten.h"
 #include "formula.h"
 #include "taps.h"
@@ -111,7 +110,32 @@ static void pool_rows(kw_call *c) {
     kw_return(c, kw_squeeze_dim(s, pooled, -2));
 }
 
-ATEN_RULES(DECOMPOSED("adaptive_avg_pool1d", pool_rows),
+/* Each element's position in its image is pooled beside it. Going from the last dimension to the first finds the
+ * first of equal numbers. */
+static void max_pool(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    int rank = *(const int *)c->data;
+    kw_tensor *x = kw_arg_tensor(c, 0);
+    kw_ints size = kw_arg_ints(c, 1);
+    if (!check_output_size(s, size, rank) || !check_input(s, x, rank)) return;
+    kw_ints image = aten_last_sizes(x, rank);
+    kw_tensor *numbering = kw_view(s, aten_range(s, x, 0, aten_volume(image)), image);
+    kw_tensor *y = x, *positions = kw_expand(s, numbering, kw_sizes(x));
+    for (int dim = -1; dim >= -rank; dim--) {
+        aten_taps taps = bin_taps(s, kw_size(s, x, dim), size.at[rank + dim]);
+        kw_tuple best = kw_max_dim_ex(s, aten_tap_inputs(s, &taps, y, dim), dim - 1, true);
+        kw_tensor *winners = kw_gather(s, aten_tap_inputs(s, &taps, positions, dim), dim - 1, best.at[1]);
+        y = kw_squeeze_dim(s, best.at[0], dim - 1);
+        positions = kw_squeeze_dim(s, winners, dim - 1);
+    }
+    kw_return(c, aten_finish(s, y, x->dtype, result_format(x, rank)));
+    kw_return(c, aten_finish(s, positions, KW_INT64, result_format(x, rank)));
+}
+
+ATEN_RULES(DECOMPOSED("adaptive_max_pool1d", max_pool, &aten_window_ranks[1]),
+           DECOMPOSED("adaptive_max_pool2d", max_pool, &aten_window_ranks[2]),
+           DECOMPOSED("adaptive_max_pool3d", max_pool, &aten_window_ranks[3]),
+           DECOMPOSED("adaptive_avg_pool1d", pool_rows),
            DECOMPOSED("adaptive_avg_pool2d", pool_or_mean, &aten_window_ranks[2]),
            DECOMPOSED("adaptive_avg_pool3d", pool_or_mean, &aten_window_ranks[3]),
            SHAPED("_adaptive_avg_pool2d", pool, &aten_window_ranks[2]),

@@ -1,5 +1,6 @@
 aten_sources += files(
   'adaptive.c',
+  'affine_grid.c',
   'conv_layers.c',
   'convolution.c',
   'grid_sample.c',

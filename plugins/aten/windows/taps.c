@@ -20,10 +20,14 @@ static kw_tensor *weights_of(kw_scope *s, const aten_taps *taps, const kw_tensor
     return aten_table(s, like, taps->weights, KW_FLOAT64, like->dtype, aten_ints(&sizes));
 }
 
-kw_tensor *aten_resample(kw_scope *s, const aten_taps *taps, kw_tensor *x, int64_t dim) {
+kw_tensor *aten_tap_inputs(kw_scope *s, const aten_taps *taps, kw_tensor *x, int64_t dim) {
     kw_tensor *picked = kw_index_select(s, x, dim, sources_of(s, taps, x));
-    if (taps->n_taps == 1) return picked;
-    kw_tensor *by_tap = kw_unflatten(s, picked, dim, KW_INTS(taps->n_taps, taps->n_outputs));
+    return kw_unflatten(s, picked, dim, KW_INTS(taps->n_taps, taps->n_outputs));
+}
+
+kw_tensor *aten_resample(kw_scope *s, const aten_taps *taps, kw_tensor *x, int64_t dim) {
+    if (taps->n_taps == 1) return kw_index_select(s, x, dim, sources_of(s, taps, x));
+    kw_tensor *by_tap = aten_tap_inputs(s, taps, x, dim);
     kw_tensor *terms = kw_mul(s, by_tap, weights_of(s, taps, x, dim));
     return kw_sum_dim_intlist(s, terms, KW_INTS(dim - 1));
 }

@@ -6,7 +6,14 @@
 #include "window.h"
 #include <math.h>
 
-typedef enum interpolation { NEAREST, NEAREST_EXACT, LINEAR, CUBIC } interpolation;
+typedef enum interpolation {
+    NEAREST,
+    NEAREST_EXACT,
+    LINEAR,
+    CUBIC,
+    ANTIALIASED_LINEAR,
+    ANTIALIASED_CUBIC
+} interpolation;
 
 typedef struct upsampler {
     const char *name; /* Of the overload that takes an output size and a scale for each axis. */
@@ -59,7 +66,40 @@ static void set_taps(aten_taps *taps, const axis *a, interpolation mode, int64_t
     }
 }
 
+/* The triangle, or Keys' cubic with a = -1/2, as Pillow has them. */
+static double filter_at(interpolation mode, double distance) {
+    double d = fabs(distance);
+    if (mode == ANTIALIASED_LINEAR) return fmax(1 - d, 0);
+    if (d < 1) return (1.5 * d - 2.5) * d * d + 1;
+    return d < 2 ? ((2.5 - 0.5 * d) * d - 4) * d + 2 : 0;
+}
+
+/* In shrinking, the filter is stretched to an output's width. The weights that fall inside the image sum to 1. */
+static aten_taps antialiased_taps(kw_scope *s, const axis *a, interpolation mode) {
+    double step = inputs_per_output(a), stretch = fmax(step, 1);
+    double reach = (mode == ANTIALIASED_LINEAR ? 1 : 2) * stretch;
+    double n = (double)a->n_inputs;
+    aten_taps taps = aten_taps_new(s, a->n_inputs, a->n_outputs, (int64_t)fmin(2 * ceil(reach) + 1, n + 1));
+    for (int64_t i = 0; i < a->n_outputs && kw_ok(s); i++) {
+        double centre = rounded(a, step * ((double)i + 0.5));
+        int64_t first = (int64_t)fmin(fmax(centre - reach + 0.5, 0), n);
+        double total = 0;
+        for (int64_t tap = 0; tap < taps.n_taps; tap++) {
+            double position = (double)(first + tap) + 0.5;
+            double weight = position < n ? filter_at(mode, (position - centre) / stretch) : 0;
+            aten_set_tap(&taps, i, tap, first + tap, weight);
+            total += weight;
+        }
+        for (int64_t tap = 0; tap < taps.n_taps && total != 0; tap++) taps.weights[tap * a->n_outputs + i] /= total;
+    }
+    return taps;
+}
+
 static kw_tensor *interpolate(kw_scope *s, kw_tensor *x, int64_t dim, const axis *a, interpolation mode) {
+    if (mode >= ANTIALIASED_LINEAR) {
+        aten_taps taps = antialiased_taps(s, a, mode);
+        return a->n_inputs == a->n_outputs ? kw_clone(s, x) : aten_resample(s, &taps, x, dim);
+    }
     static const int n_taps[] = {[NEAREST] = 1, [NEAREST_EXACT] = 1, [LINEAR] = 2, [CUBIC] = CUBIC_TAPS};
     aten_taps taps = aten_taps_new(s, a->n_inputs, a->n_outputs, n_taps[mode]);
     for (int64_t i = 0; i < a->n_outputs && kw_ok(s); i++) set_taps(&taps, a, mode, i);
@@ -141,4 +181,5 @@ ATEN_RULES(UPSAMPLER("upsample_nearest1d", NEAREST, 1), UPSAMPLER("upsample_near
            UPSAMPLER("_upsample_nearest_exact2d", NEAREST_EXACT, 2),
            UPSAMPLER("_upsample_nearest_exact3d", NEAREST_EXACT, 3), UPSAMPLER("upsample_linear1d", LINEAR, 1),
            UPSAMPLER("upsample_bilinear2d", LINEAR, 2), UPSAMPLER("upsample_trilinear3d", LINEAR, 3),
-           UPSAMPLER("upsample_bicubic2d", CUBIC, 2));
+           UPSAMPLER("upsample_bicubic2d", CUBIC, 2), UPSAMPLER("_upsample_bilinear2d_aa", ANTIALIASED_LINEAR, 2),
+           UPSAMPLER("_upsample_bicubic2d_aa", ANTIALIASED_CUBIC, 2));

@@ -62,7 +62,7 @@ void require_operators(kw_scope *s, json_t *graph) {
         missing[n++] = is_python_function(target) ? target : name;
     }
     if (n == 0) return;
-    const char *advice = "decompose them when you export, or add a plugin that has them";
+    const char *advice = "save program.run_decompositions() instead, or add a plugin that has them";
     kw_fail(s, KW_UNSUPPORTED, "no loaded plugin defines these operators; %s:%s", advice,
             listing(s, (kw_names){missing, n}));
 }

@@ -32,11 +32,22 @@ static kw_dict on_host(kw_scope *s, kw_dict tensors) {
     return (kw_dict){moved, n};
 }
 
+/* Safetensors under such a name would be found out only by the program that fails to read it. */
+static bool names_another_format(const char *extension) {
+    kw_names others = KW_NAMES(".npz", ".pt", ".pth", ".pt2", ".csv", ".json", ".txt");
+    for (int64_t i = 0; i < others.n; i++) {
+        if (strcasecmp(extension, others.at[i]) == 0) return true;
+    }
+    return false;
+}
+
 void write_tensors(kw_scope *s, const char *path, kw_dict tensors) {
     kw_scope inner = kw_scope_within(s);
     kw_dict host = on_host(&inner, tensors);
-    const char *extension = strrchr(path, '.');
-    if (!extension || strcasecmp(extension, ".npy") != 0) {
+    const char *extension = strrchr(path, '.') ?: "";
+    if (names_another_format(extension)) {
+        kw_fail(&inner, KW_INVALID, "tensors are written as .safetensors or .npy, not as %s", extension);
+    } else if (strcasecmp(extension, ".npy") != 0) {
         safetensors_write(&inner, path, host);
     } else if (KW_CHECK(&inner, host.n == 1, "a .npy file holds one tensor, not %" PRId64 "; use safetensors",
                         host.n)) {

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from . import _C
@@ -10,6 +10,10 @@ from ._creation import as_tensor
 from ._tensor import Tensor
 
 Path = str | os.PathLike[str]
+
+
+def _as_tensors(values: Iterable[Any]) -> list[Tensor]:
+    return [x if isinstance(x, Tensor) else as_tensor(x) for x in values]
 
 
 class Model:
@@ -25,7 +29,9 @@ class Model:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """The one output, or a tuple of them all."""
-        inputs = [x if isinstance(x, Tensor) else as_tensor(x) for x in (*args, *kwargs.values())]
+        if any(isinstance(x, Mapping) for x in args):
+            raise TypeError(f"the model takes {self.input_names}, each by itself; pass a dict as model(**inputs)")
+        inputs = _as_tensors((*args, *kwargs.values()))
         with self._turn:
             named = _C.run_model(self._session, [""] * len(args) + list(kwargs), inputs, self._optimize)
         outputs = tuple(output for _, output in named)
@@ -43,4 +49,6 @@ def load_tensors(path: Path) -> dict[str, Tensor]:
 
 
 def save_tensors(tensors: Mapping[str, Tensor], path: Path) -> None:
-    _C.write_tensors(os.fspath(path), list(tensors), list(tensors.values()))
+    if not isinstance(tensors, Mapping):
+        raise TypeError(f"save_tensors takes a dict of tensors by name, not a {type(tensors).__name__}")
+    _C.write_tensors(os.fspath(path), list(tensors), _as_tensors(tensors.values()))
