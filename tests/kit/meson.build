@@ -1,6 +1,4 @@
-kit_tests = files(
-  'dlpack.c',
-  'print.c',
-)
-
-suites += {'name': 'kit', 'sources': kit_tests}
+suites += [
+  {'name': 'kit', 'sources': files('dlpack.c', 'print.c')},
+  {'name': 'training', 'sources': files('training.c'), 'depends': train_digits_example},
+]

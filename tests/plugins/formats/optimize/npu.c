@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#define NPU_DIR BUILD_DIR "/tests/optimize"
+#define NPU_DIR BUILD_DIR "/tests/plugins/formats/optimize"
 #define DIGITS SOURCE_DIR "/tools/examples/digits"
 
 typedef struct npu_counts {

@@ -10,7 +10,7 @@ import numpy
 import pytest
 
 aten = keyway.ops.aten
-DIGITS = Path(__file__).parents[2] / "tools/examples/digits"
+DIGITS = Path(__file__).parents[3] / "tools/examples/digits"
 
 
 @pytest.mark.parametrize(

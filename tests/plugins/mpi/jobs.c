@@ -6,7 +6,7 @@ TestSuite(jobs, .init = start_runtime, .fini = close_scope);
 
 enum { TIMED_OUT = 124 };
 
-#define RANK BUILD_DIR "/tests/distributed/rank"
+#define RANK BUILD_DIR "/tests/plugins/mpi/rank"
 #define DIGITS SOURCE_DIR "/tools/examples/digits"
 
 /* Open MPI's settings: run as any user, on more ranks than cores, through shared memory alone. It leaks,

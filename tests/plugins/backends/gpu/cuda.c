@@ -21,8 +21,8 @@ static void *state_of(const char *path) {
 }
 
 static void start_doubles(const char *settings) {
-    driver = state_of(BUILD_DIR "/tests/gpu/driver_double.so");
-    cublas = state_of(BUILD_DIR "/tests/gpu/cublas_double.so");
+    driver = state_of(BUILD_DIR "/tests/plugins/backends/gpu/driver_double.so");
+    cublas = state_of(BUILD_DIR "/tests/plugins/backends/gpu/cublas_double.so");
     start_with_config(settings);
     EXPECT_OK();
 }

@@ -7,7 +7,7 @@
 TestSuite(conform, .init = start_runtime, .fini = close_scope);
 
 #define KEYWAY                                                                                                         \
-    BUILD_DIR "/tools/keyway --plugin-dir " BUILD_DIR "/tests/conform --plugin-dir " BUILD_DIR "/tests/vendor"
+    BUILD_DIR "/tools/keyway --plugin-dir " BUILD_DIR "/tests/tools/conform --plugin-dir " BUILD_DIR "/tests/vendor"
 
 static shell_result conform(const char *fault, const char *arguments) {
     return shell("FAULT=%s " KEYWAY " conform --failures %s %s", fault, scratch_path("failures"), arguments);

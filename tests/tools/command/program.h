@@ -5,7 +5,7 @@
 
 #include <jansson.h>
 
-#define KEYWAY BUILD_DIR "/tools/keyway --plugin-dir " BUILD_DIR "/tests/command"
+#define KEYWAY BUILD_DIR "/tools/keyway --plugin-dir " BUILD_DIR "/tests/tools/command"
 
 /* Requests and replies are written with ' for ", and compared as JSON. */
 json_t *parse(const char *text);

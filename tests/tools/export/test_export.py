@@ -9,7 +9,7 @@ import torch
 import transformers
 from safetensors.torch import load_file
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 TOOLS = ROOT / "build" / "tools"
 sys.path.insert(0, str(ROOT / "tools"))
 import export_model  # noqa: E402

@@ -1,1 +1,0 @@
-suites += {'name': 'training', 'sources': files('training.c'), 'depends': train_digits_example}
