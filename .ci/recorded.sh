@@ -1,0 +1,83 @@
+# The stages that hold a build against PyTorch's recorded answers.
+
+shared=${KEYWAY_SHARED:-../shared}
+
+has_shared() {
+    [ -x "$shared/check" ] && return
+    echo "skip  $1: $shared is absent"
+    return 1
+}
+
+# cases BUILD SUITE [FLAG...]
+cases() {
+    count "$1: ${*:2}" "$shared/check" "$1/tools/keyway" "$shared/cases/$2.jsonl.gz" "${@:3}"
+}
+
+# models BUILD [FLAG...]
+models() {
+    count "$1: models ${*:2}" "$shared/check" "$1/tools/keyway" "$shared"/models/*/ "${@:2}"
+}
+
+# portable_layouts FLAG...: all but mkldnn, which is the CPU's own.
+portable_layouts() {
+    for layout in coo csr quantized nested; do cases build layouts --only $layout "$@"; done
+}
+
+cpu_suites() {
+    for suite in tables ops errors reported aliasing grads autocast; do cases "$1" $suite; done
+    for suite in vmap jvp; do cases "$1" $suite; done
+    cases "$1" layouts
+    models "$1"
+}
+
+stage_recorded() {
+    has_shared "PyTorch's recorded answers" || return
+    cpu_suites build
+    check "build: ops --strides" "$shared/check" build/tools/keyway "$shared/cases/ops.jsonl.gz" --strides --at-least 97
+}
+
+stage_subclasses() {
+    has_shared "the recorded answers under subclasses" || return
+    cases build ops --under fake --strides
+    for layers in two logging two,logging; do cases build ops --under $layers --every 3; done
+    cases build grads --under two --every 3
+    for layers in fake two logging; do
+        for suite in aliasing reported; do cases build $suite --under $layers; done
+    done
+}
+
+stage_tracing() {
+    has_shared "the recorded answers under functionalization and tracing" || return
+    for layers in functionalize trace; do
+        cases build ops --under $layers --every 3
+        for suite in aliasing reported; do cases build $suite --under $layers; done
+    done
+    for layers in functionalize aot two,aot; do cases build grads --under $layers --every 3; done
+}
+
+# Nearly all the time goes to building programs, which PoCL's own cache keeps from the tests.
+stage_opencl() {
+    has_shared "the recorded answers on OpenCL" || return
+    local -x KEYWAY_CONFIG=$PWD/build/opencl.conf XDG_CACHE_HOME=$PWD/build/tests/cache
+    printf '[opencl]\nfallback = error\ncache = off\n' >"$KEYWAY_CONFIG"
+    cases build ops --device opencl --every 3
+    portable_layouts --device opencl
+    for suite in errors reported aliasing; do cases build $suite --device opencl; done
+    for suite in grads vmap jvp; do cases build $suite --device opencl --every 3; done
+    count "build: models --device opencl" "$shared/check" build/tools/keyway --device opencl \
+        "$shared"/models/{bert,control_flow,llama,resnet}
+}
+
+build_sanitized() {
+    [ -f build-asan/build.ninja ] ||
+        meson setup build-asan -Db_sanitize=address,undefined -Db_lundef=false -Doptimization=0 -Dtests=disabled ||
+        return
+    meson compile -C build-asan
+}
+
+stage_sanitizers() {
+    has_shared "the recorded answers under ASan and UBSan" || return
+    check "build with ASan and UBSan" build_sanitized || return
+    # tests/meson.build says why the sanitizer must leave thread-local blocks alone.
+    ASAN_OPTIONS=intercept_tls_get_addr=0 UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 cpu_suites build-asan
+}
