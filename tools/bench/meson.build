@@ -1,4 +1,5 @@
+# Each prints lines of `name<TAB>number` for its part to read.
 executable('nested', 'nested.c', dependencies: keyway)
 executable('sparse', 'sparse.c', dependencies: keyway)
 executable('mkldnn', 'mkldnn.c', dependencies: keyway)
-executable('peak', 'peak.c', c_args: '-ffp-contract=fast', dependencies: [libm, openmp])
+executable('peak', 'peak.c', c_args: '-ffp-contract=fast', dependencies: [plugin_api, libm, openmp])

@@ -1,9 +1,9 @@
 /* Times convolutions and linear layers on dense tensors and on mkldnn ones. Arguments are settings, so
  * `mkldnn.override=false` shows the CPU's own kernels. */
 #include "checking.h"
-#include "timing.h"
 
 #include <keyway/keyway.h>
+#include <keyway/private/clock.h>
 #include <math.h>
 #include <stdio.h>
 

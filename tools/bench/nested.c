@@ -1,10 +1,10 @@
 /* A jagged encoder block beside the padded one, and FlexAttention with and without a sliding window. Each pair is timed
  * in turns, and the best of each is printed. */
 #include "checking.h"
-#include "timing.h"
 
 #include <keyway/flex.h>
 #include <keyway/keyway.h>
+#include <keyway/private/clock.h>
 #include <math.h>
 #include <stdio.h>
 #include <sys/resource.h>

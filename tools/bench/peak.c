@@ -1,6 +1,6 @@
 /* The machine's peak float32 arithmetic: independent multiply-adds on registers, in every OpenMP thread. */
-#include "timing.h"
 
+#include <keyway/private/clock.h>
 #include <math.h>
 #include <stdio.h>
 

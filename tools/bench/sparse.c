@@ -1,10 +1,10 @@
 /* Keyway's side of parts/sparse.py: times CSR products on the tensors of a file, and checks them against those in it.
  */
 #include "checking.h"
-#include "timing.h"
 
 #include <keyway/formats.h>
 #include <keyway/keyway.h>
+#include <keyway/private/clock.h>
 #include <math.h>
 #include <stdio.h>
 

@@ -4,13 +4,13 @@
 #include <keyway/autograd.h>
 #include <keyway/inspect.h>
 #include <keyway/plugin.h>
+#include <keyway/private/clock.h>
 #include <math.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
-#include <time.h>
 
 enum { ROUNDS = 15, MAX_CALLERS = 256 };
 
@@ -37,19 +37,13 @@ struct benchmark {
     double sum;         /* Of its elements, or 0 if they are not known. */
 };
 
-static double nanoseconds_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec * 1e9 + (double)now.tv_nsec;
-}
-
 /* Waits for the other callers. Returns how many calls to make, or 0 after the last round. */
 static int64_t next_round(caller *me) {
     stopwatch *w = me->watch;
     int64_t round = w->rounds_begun;
     if (round == 0) me->turn = kw_scope_within(&me->inputs);
     if (++w->n_ready == w->n_callers) {
-        double now = nanoseconds_now();
+        double now = 1e6 * milliseconds();
         if (round > 0) w->best_round = fmin(w->best_round, now - w->round_start);
         w->round_start = now;
         w->n_ready = 0;
@@ -225,14 +219,14 @@ static void report(kw_scope *s, const struct benchmark *row, int64_t n_callers) 
 }
 
 static void register_operators(kw_scope *s, int64_t n) {
-    double start = nanoseconds_now();
+    double start = 1e6 * milliseconds();
     kw_scope each = kw_scope_within(s);
     for (int64_t i = 0; i < n && kw_ok(&each); i++) {
         define_identity(&each, kw_format(&each, "bench::extra_%" PRId64, i));
         kw_scope_reset(&each);
     }
     kw_scope_close(&each);
-    if (kw_ok(s)) printf("register\t%.1f\n", (nanoseconds_now() - start) / (double)n);
+    if (kw_ok(s)) printf("register\t%.1f\n", (1e6 * milliseconds() - start) / (double)n);
 }
 
 static void bench(kw_scope *s, const invocation *line) {

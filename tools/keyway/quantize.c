@@ -1,5 +1,5 @@
 /* `keyway quantize`: makes an int8 model of a float one, and reports what that saves and costs. */
-#include "run.h"
+#include "run/run.h"
 
 #include <keyway/keyway.h>
 #include <keyway/quantize.h>

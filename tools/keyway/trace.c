@@ -1,8 +1,9 @@
 /* `keyway trace`: traces an exported model on fake tensors, and prints or saves the graphs. */
-#include "run.h"
+#include "run/run.h"
 
 #include <keyway/autograd.h>
 #include <keyway/keyway.h>
+#include <keyway/private/clock.h>
 #include <keyway/shapes.h>
 #include <keyway/tracing.h>
 #include <stdio.h>

@@ -1,28 +1,19 @@
 #include "devices.h"
 
-#include <pthread.h>
+#include <keyway/private/lock.h>
 #include <stdlib.h>
-#include <time.h>
 
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static device_state *states;
 
-static void lock_mutex(void) {
-    pthread_mutex_lock(&mutex);
+FORK_SAFE_LOCK(states)
+
+void lock_devices(void) {
+    guard_states_across_fork();
+    lock_states();
 }
 
 void unlock_devices(void) {
-    pthread_mutex_unlock(&mutex);
-}
-
-static void guard_fork(void) {
-    pthread_atfork(lock_mutex, unlock_devices, unlock_devices);
-}
-
-void lock_devices(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, guard_fork);
-    lock_mutex();
+    unlock_states();
 }
 
 void *lasting_memory(kw_scope *s, size_t bytes) {
@@ -58,10 +49,4 @@ kw_slot cached_slot(kw_scope *s, kw_slot *cache, const char *name) {
     slot = kw_find_slot(s, name);
     if (kw_ok(s)) __atomic_store_n(cache, slot, __ATOMIC_RELAXED);
     return slot;
-}
-
-double host_milliseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return 1e3 * (double)now.tv_sec + 1e-6 * (double)now.tv_nsec;
 }

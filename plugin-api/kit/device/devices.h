@@ -28,8 +28,6 @@ void *lasting_memory(kw_scope *s, size_t bytes);
 /* A slot that is found at first use. `*cache` starts at -1. */
 kw_slot cached_slot(kw_scope *s, kw_slot *cache, const char *name);
 
-double host_milliseconds(void);
-
 /* For when a failure has left no other way to know that a stream is done with some memory. */
 void wait_regardless(const kw_stream *stream);
 

@@ -1,6 +1,7 @@
 /* Events, and objects that are held until one is reached. */
 #include "devices.h"
 
+#include <keyway/private/clock.h>
 #include <stdlib.h>
 
 struct kw_event {
@@ -27,7 +28,7 @@ kw_event *kw_event_record(kw_scope *s, const kw_stream *stream) {
         event->handle = state->runtime->record_event(s, stream->handle);
     } else {
         kw_stream_synchronize(s, stream);
-        event->recorded_at = host_milliseconds();
+        event->recorded_at = milliseconds();
     }
     return kw_ok(s) ? event : NULL;
 }

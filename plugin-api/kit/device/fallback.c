@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <keyway/inspect.h>
+#include <keyway/private/clock.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -57,9 +58,9 @@ static void fall_back(kw_call *c) {
     /* Work that was queued earlier is not this operator's cost. */
     kw_stream_synchronize(s, kw_current_stream(s, device));
     if (!kw_ok(s)) return;
-    double start = host_milliseconds();
+    double start = milliseconds();
     int64_t bytes = run_on_host(c, device);
-    if (kw_ok(s) && count_call(c, bytes, host_milliseconds() - start) && policy == FALLBACK_WARN) {
+    if (kw_ok(s) && count_call(c, bytes, milliseconds() - start) && policy == FALLBACK_WARN) {
         fprintf(stderr, "keyway: warning: %s runs on the CPU, as %s has no kernel for it\n", kw_op_name(c->op),
                 kw_device_text(s, device));
     }

@@ -1,6 +1,7 @@
 /* The checks that an exported program makes of its own values. */
 #include "aten.h"
 #include <keyway/ops.h>
+#include <keyway/private/values.h>
 
 static void fail_assertion(kw_call *c) {
     const char *message = c->n_args > 1 ? kw_arg_string(c, 1) : "";
@@ -21,7 +22,7 @@ static void assert_async(kw_call *c) {
 static bool agrees(kw_value got, kw_value wanted) {
     switch (wanted.tag) {
     case KW_TAG_NONE: return true;
-    case KW_TAG_INTS: return kw_same_ints((kw_ints){got.ints, got.n}, (kw_ints){wanted.ints, wanted.n});
+    case KW_TAG_INTS: return kw_same_ints(as_ints(got), as_ints(wanted));
     case KW_TAG_DEVICE: return got.device.key == wanted.device.key;
     default: return got.i == wanted.i;
     }

@@ -3,6 +3,8 @@
 #include "aten.h"
 #include "make.h"
 
+#include <keyway/private/values.h>
+
 /* For old programs' sake, PyTorch lets an empty vector join tensors of any shape. */
 static bool is_skipped(const kw_tensor *t) {
     return t->dim == 1 && t->numel == 0;
@@ -91,7 +93,7 @@ static void stack(kw_call *c) {
     }
     if (dim == first->dim) {
         kw_value columns = kw_map_tensors(s, c->args[0], with_new_last_dim, NULL);
-        tensors = (kw_tensors){columns.tensors, columns.n};
+        tensors = as_tensors(columns);
     }
     aten_extents sizes = aten_spliced(kw_sizes(first), dim, dim, KW_INTS(tensors.n));
     kw_return(c, aten_reshaped(s, kw_cat_ex(s, tensors, dim), aten_ints(&sizes)));

@@ -2,6 +2,7 @@
 #include "make.h"
 #include "pointwise.h"
 
+#include <keyway/private/values.h>
 #include <math.h>
 #include <string.h>
 
@@ -234,7 +235,7 @@ static void gelu(kw_call *c, pointwise_plan *plan) {
 /* Its strides follow self, and not the gradient. */
 static void threshold_backward(kw_call *c, pointwise_plan *plan) {
     kw_value reversed = kw_hold(kw_call_scope(c), kw_list_value(KW_VALUES(c->args[1], c->args[0])));
-    plan->inputs = (kw_values){reversed.list, reversed.n};
+    plan->inputs = as_values(reversed);
 }
 
 static const struct {

@@ -1,10 +1,7 @@
 /* Random factories. Their overloads differ in which arguments they have, so arguments are found by name. */
 #include "stream.h"
 
-static kw_value named(const kw_call *c, const char *name) {
-    int32_t at = kw_op_arg_index(c->op, name);
-    return at < 0 ? kw_none() : c->args[at];
-}
+#include <keyway/private/values.h>
 
 /* An empty tensor with the call's options, which are consecutive arguments from `dtype` on. */
 static kw_tensor *empty_result(kw_call *c, kw_ints sizes, kw_dtype otherwise) {
@@ -21,22 +18,25 @@ static kw_tensor *empty_result(kw_call *c, kw_ints sizes, kw_dtype otherwise) {
 }
 
 static kw_tensor *empty_of_size(kw_call *c) {
-    kw_value size = named(c, "size");
-    return empty_result(c, (kw_ints){size.ints, size.n}, KW_NO_DTYPE);
+    kw_value size = arg_named(c->op, c->args, "size");
+    return empty_result(c, as_ints(size), KW_NO_DTYPE);
 }
 
 static void rand_uniform(kw_call *c) {
-    kw_return(c, kw_uniform_ex(kw_call_scope(c), empty_of_size(c), 0, 1, named(c, "generator").object));
+    kw_return(c,
+              kw_uniform_ex(kw_call_scope(c), empty_of_size(c), 0, 1, arg_named(c->op, c->args, "generator").object));
 }
 
 static void rand_normal(kw_call *c) {
-    kw_return(c, kw_normal_functional_ex(kw_call_scope(c), empty_of_size(c), 0, 1, named(c, "generator").object));
+    kw_return(c, kw_normal_functional_ex(kw_call_scope(c), empty_of_size(c), 0, 1,
+                                         arg_named(c->op, c->args, "generator").object));
 }
 
 static void randint(kw_call *c) {
     kw_tensor *like = empty_of_size(c);
-    int64_t low = named(c, "low").i;
-    kw_return(c, kw_random_from_ex(kw_call_scope(c), like, low, named(c, "high"), named(c, "generator").object));
+    int64_t low = arg_named(c->op, c->args, "low").i;
+    kw_return(c, kw_random_from_ex(kw_call_scope(c), like, low, arg_named(c->op, c->args, "high"),
+                                   arg_named(c->op, c->args, "generator").object));
 }
 
 /* The order that sorts 64-bit random keys, among which a tie is too rare to matter. */

@@ -1,7 +1,7 @@
 #include "generator.h"
 
 #include <keyway/plugin.h>
-#include <pthread.h>
+#include <keyway/private/lock.h>
 #include <stdlib.h>
 
 typedef struct generator {
@@ -26,24 +26,11 @@ static uint64_t default_seed = 67280421310721;
 static kw_slot stand_in_slot;
 
 /* One lock serves all generators: it is held for two words, and fork has only this one to take. */
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+FORK_SAFE_LOCK(generators)
 
-static void lock_mutex(void) {
-    pthread_mutex_lock(&mutex);
-}
-
-static void unlock(void) {
-    pthread_mutex_unlock(&mutex);
-}
-
-static void guard_fork(void) {
-    pthread_atfork(lock_mutex, unlock, unlock);
-}
-
-static void lock(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, guard_fork);
-    lock_mutex();
+static void guard_and_lock(void) {
+    guard_generators_across_fork();
+    lock_generators();
 }
 
 static kw_object *default_generator(kw_scope *s, kw_device device) {
@@ -51,14 +38,14 @@ static kw_object *default_generator(kw_scope *s, kw_device device) {
     kw_object *stand_in = kw_thread_slot(s, stand_in_slot);
     if (stand_in) return stand_in;
     device = kw_resolve_device(s, device);
-    lock();
+    guard_and_lock();
     device_default *found = defaults;
     while (found && !kw_same_device(found->device, device)) found = found->next;
     if (!found && (found = malloc(sizeof *found))) {
         *found = (device_default){{{&generator_type, .refs = 1}, {default_seed}}, device, defaults};
         defaults = found;
     }
-    unlock();
+    unlock_generators();
     if (!found) kw_fail(s, KW_OUT_OF_MEMORY, "out of memory for a generator");
     return found ? &found->generator.object : NULL;
 }
@@ -82,18 +69,18 @@ static kw_object *generator_new(kw_scope *s, uint64_t seed) {
 static void set_state(kw_scope *s, kw_object *object, kw_random_state state) {
     generator *g = as_generator(s, object);
     if (!g) return;
-    lock();
+    guard_and_lock();
     g->state = state;
-    unlock();
+    unlock_generators();
 }
 
 static kw_random_state advance(kw_scope *s, kw_object *object, uint64_t blocks) {
     generator *g = as_generator(s, object);
     if (!g) return (kw_random_state){0};
-    lock();
+    guard_and_lock();
     kw_random_state first = g->state;
     g->state.offset += blocks;
-    unlock();
+    unlock_generators();
     return first;
 }
 
@@ -104,10 +91,10 @@ static void set_default(kw_scope *s, kw_object *object) {
 static void seed_generator(kw_scope *s, kw_object *object, uint64_t seed) {
     set_state(s, object, (kw_random_state){seed});
     if (object || !kw_ok(s)) return;
-    lock();
+    guard_and_lock();
     default_seed = seed;
     for (device_default *each = defaults; each; each = each->next) each->generator.state = (kw_random_state){seed};
-    unlock();
+    unlock_generators();
 }
 
 const kw_random_service aten_random_service = {

@@ -2,6 +2,7 @@
  * to the operator's row. */
 #include "variants.h"
 #include <keyway/ops.h>
+#include <keyway/private/values.h>
 
 /* Fills `args` for `op`: these, then its defaults. */
 static void pad_with_defaults(const kw_op *op, const kw_value *given, int64_t n_given, kw_value *args) {
@@ -114,12 +115,8 @@ static void view_then_clone(kw_call *c) {
     kw_return_value(c, kw_map_tensors(s, views, contiguous_copy, NULL));
 }
 
-static bool is_list(kw_value v) {
-    return v.tag == KW_TAG_TENSORS || v.tag == KW_TAG_LIST;
-}
-
 static kw_value item_of(kw_value v, int64_t i) {
-    if (!is_list(v)) return v;
+    if (!can_list_tensors(v)) return v;
     return v.tag == KW_TAG_TENSORS ? kw_tensor_value(v.tensors[i]) : v.list[i];
 }
 
@@ -129,8 +126,8 @@ static void for_each(kw_call *c) {
     uint32_t n = c->args[0].n;
     if (!KW_CHECK(s, n > 0, "the list of tensors is empty")) return;
     for (int a = 1; a < c->n_args; a++) {
-        if (!KW_CHECK(s, !is_list(c->args[a]) || c->args[a].n == n, "the lists have %" PRIu32 " and %" PRIu32 " items",
-                      n, c->args[a].n)) {
+        if (!KW_CHECK(s, !can_list_tensors(c->args[a]) || c->args[a].n == n,
+                      "the lists have %" PRIu32 " and %" PRIu32 " items", n, c->args[a].n)) {
             return;
         }
     }

@@ -1,6 +1,7 @@
 /* Views that read the same memory as they find it, as another dtype, or through a lazy bit. */
 #include "geometry.h"
 #include <keyway/ops.h>
+#include <keyway/private/values.h>
 
 static bool is_complex(const kw_tensor *t) {
     return kw_dtype_kind(t->dtype) == KW_KIND_COMPLEX;
@@ -10,12 +11,8 @@ static bool is_conjugated(const kw_tensor *t) {
     return kw_keyset_has(t->keys, aten_keys.conjugate);
 }
 
-static kw_tensor *alias_of(kw_scope *s, const kw_tensor *t) {
-    return kw_tensor_view(s, t, t->dtype, kw_sizes(t), t->strides, t->offset);
-}
-
 static void alias(kw_call *c) {
-    kw_return(c, alias_of(kw_call_scope(c), kw_arg_tensor(c, 0)));
+    kw_return(c, plain_alias(kw_call_scope(c), kw_arg_tensor(c, 0)));
 }
 
 static void identity(kw_call *c) {
@@ -26,7 +23,7 @@ static void identity(kw_call *c) {
 static void toggle(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     kw_key key = *(const kw_key *)c->data;
-    kw_tensor *view = alias_of(s, kw_arg_tensor(c, 0));
+    kw_tensor *view = plain_alias(s, kw_arg_tensor(c, 0));
     kw_tensor_set_key(s, view, key, !kw_keyset_has(view->keys, key));
     kw_return(c, view);
 }

@@ -2,7 +2,7 @@
  * threads seldom share. A thread pays from its own, so below the peak threads do not meet. */
 #include "memory.h"
 
-#include <pthread.h>
+#include <keyway/private/lock.h>
 #include <stdatomic.h>
 
 enum { PURSE_BITS = 6, N_PURSES = 1 << PURSE_BITS };
@@ -13,15 +13,8 @@ typedef struct purse {
 
 static purse purses[N_PURSES];
 static int64_t peak;
-static pthread_mutex_t peak_lock = PTHREAD_MUTEX_INITIALIZER;
 
-static void lock_peak(void) {
-    pthread_mutex_lock(&peak_lock);
-}
-
-static void unlock_peak(void) {
-    pthread_mutex_unlock(&peak_lock);
-}
+FORK_SAFE_LOCK(peak)
 
 /* Moves all that is spare into one purse, and raises the peak by any debt. The caller holds the lock. */
 static int64_t gather_into(purse *own) {
@@ -46,7 +39,7 @@ static __attribute__((noinline)) purse *pay_debt(purse *own) {
 
 static int32_t count(kw_scope *s) {
     (void)s;
-    pthread_atfork(lock_peak, unlock_peak, unlock_peak);
+    guard_peak_across_fork();
     return 1;
 }
 

@@ -3,6 +3,7 @@
 
 #include <keyway/autograd.h>
 #include <keyway/hooks.h>
+#include <keyway/private/values.h>
 
 static kw_key nested_key, autograd_key, meta_key;
 
@@ -68,7 +69,7 @@ static kw_tensor *wrap(kw_scope *s, structure *shape, kw_tensor *values) {
 
 static kw_tensors only(kw_scope *s, kw_tensor *t) {
     kw_value held = kw_hold(s, kw_tensors_value(KW_TENSORS(t)));
-    return (kw_tensors){held.tensors, held.n};
+    return as_tensors(held);
 }
 
 static kw_tensors wrap_forward(kw_scope *s, kw_function_context *context, kw_tensors inputs) {

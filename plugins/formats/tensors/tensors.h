@@ -2,6 +2,7 @@
 #pragma once
 
 #include <keyway/formats.h>
+#include <keyway/private/values.h>
 
 #define NPY_MAGIC "\x93NUMPY"
 
@@ -13,7 +14,3 @@ kw_dict safetensors_read(kw_scope *s, kw_storage *file);
 void safetensors_write(kw_scope *s, const char *path, kw_dict tensors);
 kw_tensor *npy_read(kw_scope *s, kw_storage *file);
 void npy_write(kw_scope *s, const char *path, const kw_tensor *t);
-
-static inline size_t tensor_bytes(const kw_tensor *t) {
-    return (size_t)t->numel * kw_dtype_size(t->dtype);
-}

@@ -2,6 +2,7 @@
 #include "node.h"
 
 #include <keyway/private/transforms.h>
+#include <keyway/private/values.h>
 
 typedef struct function_state {
     kw_object object;
@@ -156,5 +157,5 @@ kw_tensors apply_function(kw_scope *outer, const kw_function *function, kw_objec
     kw_scope_close(s);
     kw_value held = kw_hold(outer, outputs);
     kw_value_release(outputs);
-    return (kw_tensors){held.tensors, held.n};
+    return as_tensors(held);
 }

@@ -1,11 +1,8 @@
 /* The tensors that nodes keep for backward. */
 #include "node.h"
 
+#include <keyway/private/values.h>
 #include <sched.h>
-
-static kw_tensor *plain_alias(kw_scope *s, const kw_tensor *t) {
-    return kw_tensor_view(s, t, t->dtype, kw_sizes(t), t->strides, t->offset);
-}
 
 kw_tensor *stand_in(kw_scope *s, kw_tensor *t) {
     if (is_plain(s, t)) return plain_alias(s, t);

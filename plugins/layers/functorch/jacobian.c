@@ -147,7 +147,7 @@ static answer forward_jacobian(kw_scope *s, request *r) {
     kw_vmap_options options = {sizeof options, .out_dims = KW_INTS(-1), .randomness = KW_RANDOMNESS_SAME};
     kw_closure every_column = vmap(s, (kw_closure){push_forward, &p}, &options);
     kw_tensors columns = kw_apply(s, every_column, basis_for(s, chosen));
-    kw_tensors outputs = kw_outputs(s, tensors_of(p.outputs));
+    kw_tensors outputs = kw_outputs(s, as_tensors(p.outputs));
     kw_value_release(p.outputs);
     kw_tensor **blocks = kw_alloc(s, columns.n * chosen.n, sizeof *blocks);
     for (int64_t i = 0; i < columns.n * chosen.n && kw_ok(s); i++) {
@@ -222,7 +222,7 @@ kw_closure derivative(kw_scope *s, kw_func_kind kind, kw_closure f, const kw_fun
     kw_object_retain(f.owner);
     d->kind = kind;
     d->argnums = own_ints(s, options.argnums.n > 0 ? options.argnums : KW_INTS(0));
-    options.argnums = ints_of(d->argnums);
+    options.argnums = as_ints(d->argnums);
     d->request = (request){f, options};
     return (kw_closure){run_derived, d, &d->object};
 }

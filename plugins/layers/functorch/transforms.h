@@ -3,6 +3,7 @@
 
 #include "level.h"
 
+#include <keyway/private/values.h>
 #include <string.h>
 
 kw_closure vmap(kw_scope *s, kw_closure f, const kw_vmap_options *given);
@@ -15,12 +16,4 @@ void check_custom_function(kw_scope *s, kw_tensors inputs);
 /* A list that an object keeps. kw_value_release frees it. */
 static inline kw_value own_ints(kw_scope *s, kw_ints ints) {
     return kw_value_own(s, kw_ints_value(ints));
-}
-
-static inline kw_ints ints_of(kw_value v) {
-    return (kw_ints){v.ints, v.n};
-}
-
-static inline kw_tensors tensors_of(kw_value v) {
-    return (kw_tensors){v.tensors, v.n};
 }

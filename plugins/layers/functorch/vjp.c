@@ -43,7 +43,7 @@ static bool check_cotangents(kw_scope *s, kw_tensors outputs, kw_tensors cotange
 
 /* The gradient of each input that is followed, or NULL. The pass makes history, which the outer levels need. */
 static kw_tensors run_backward(kw_scope *s, const pullback *p, kw_tensors cotangents) {
-    kw_tensors outputs = tensors_of(p->outputs), inputs = tensors_of(p->inputs);
+    kw_tensors outputs = as_tensors(p->outputs), inputs = as_tensors(p->inputs);
     kw_tensor **roots = kw_alloc(s, outputs.n, sizeof *roots);
     kw_tensor **seeds = kw_alloc(s, outputs.n, sizeof *seeds);
     kw_tensor **leaves = kw_alloc(s, inputs.n, sizeof *leaves);
@@ -63,8 +63,8 @@ static kw_tensors run_backward(kw_scope *s, const pullback *p, kw_tensors cotang
 
 static kw_tensors pull_back(kw_scope *caller, kw_tensors cotangents, void *data) {
     const pullback *p = data;
-    kw_tensors inputs = tensors_of(p->inputs);
-    if (!check_cotangents(caller, tensors_of(p->outputs), cotangents)) return (kw_tensors){NULL, 0};
+    kw_tensors inputs = as_tensors(p->inputs);
+    if (!check_cotangents(caller, as_tensors(p->outputs), cotangents)) return (kw_tensors){NULL, 0};
     kw_scope scope = kw_scope_within(caller), *s = &scope;
     enter_grad_level(s, p->level);
     kw_tensors found = run_backward(s, p, cotangents);
@@ -92,6 +92,6 @@ kw_tensors vjp(kw_scope *caller, kw_closure f, kw_tensors primals, kw_closure *r
     kw_scope scope = kw_scope_within(caller), *s = &scope;
     enter_grad_level(s, l);
     p->inputs = kw_value_own(s, kw_map_tensors(s, kw_tensors_value(primals), make_leaf, l));
-    p->outputs = kw_value_own(s, kw_tensors_value(kw_apply(s, f, tensors_of(p->inputs))));
-    return close_keeping(s, tensors_of(unwrap_all(s, l, p->outputs)));
+    p->outputs = kw_value_own(s, kw_tensors_value(kw_apply(s, f, as_tensors(p->inputs))));
+    return close_keeping(s, as_tensors(unwrap_all(s, l, p->outputs)));
 }

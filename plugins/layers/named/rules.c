@@ -1,5 +1,6 @@
 #include "rules.h"
 
+#include <keyway/private/values.h>
 #include <keyway/shapes.h>
 #include <string.h>
 
@@ -29,16 +30,11 @@ static dim_names unified(kw_call *c) {
     return names;
 }
 
-static kw_value arg_called(const kw_call *c, const char *name) {
-    int32_t at = kw_op_arg_index(c->op, name);
-    return at < 0 ? kw_none() : c->args[at];
-}
-
 static dim_names reduced(kw_call *c) {
     dim_names names = arg_names(c, 0);
-    if (arg_called(c, "keepdim").i) return names;
-    kw_value dim = arg_called(c, "dim");
-    kw_ints dims = dim.tag == KW_TAG_INT ? (kw_ints){&dim.i, 1} : (kw_ints){dim.ints, dim.n};
+    if (arg_named(c->op, c->args, "keepdim").i) return names;
+    kw_value dim = arg_named(c->op, c->args, "dim");
+    kw_ints dims = dim.tag == KW_TAG_INT ? (kw_ints){&dim.i, 1} : as_ints(dim);
     /* No dimensions usually means all, and a 0-dim result takes no names; for any.dims it means none. */
     uint64_t mask = kw_dim_mask(kw_call_scope(c), dims, names.n);
     dim_names kept = {0};

@@ -5,6 +5,7 @@
 
 #include <keyway/autograd.h>
 #include <keyway/keyway.h>
+#include <keyway/private/values.h>
 #include <stdlib.h>
 
 /* Each list has an item for each input. */
@@ -123,7 +124,7 @@ static kw_values gather_outputs(kw_scope *s, tracing *t, kw_values own) {
     for (int64_t i = 0; i < own.n; i++) {
         all[i] = own.at[i];
         if (all[i].tag == KW_TAG_TENSOR) returned[i] = all[i].tensor;
-        if (all[i].tag == KW_TAG_TENSORS || all[i].tag == KW_TAG_LIST) {
+        if (can_list_tensors(all[i])) {
             kw_fail(s, KW_UNSUPPORTED, "output %" PRId64 " is a list; return its items instead", i);
         }
     }

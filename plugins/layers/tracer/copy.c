@@ -1,6 +1,8 @@
 /* Building a graph of the nodes of another. */
 #include "tracer.h"
 
+#include <keyway/private/values.h>
+
 copier copier_new(kw_scope *s, const kw_graph *from) {
     kw_graph *to = kw_graph_new(s);
     return (copier){from, to, kw_alloc(s, kw_graph_value_count(from), sizeof(int64_t))};
@@ -21,7 +23,7 @@ static kw_values translate_all(kw_scope *s, const copier *copy, kw_values values
 
 static kw_value translate(kw_scope *s, const copier *copy, kw_value v) {
     if (v.tag == KW_TAG_REF) return kw_ref(copy->numbers[v.i]);
-    if (v.tag == KW_TAG_LIST) return kw_list_value(translate_all(s, copy, (kw_values){v.list, v.n}));
+    if (v.tag == KW_TAG_LIST) return kw_list_value(translate_all(s, copy, as_values(v)));
     if (!copy->device.key) return v;
     if (subgraph_in(v)) return kw_object_value(graph_to_device(s, subgraph_in(v), copy->device));
     return v.tag == KW_TAG_DEVICE ? kw_device_value(copy->device) : v;

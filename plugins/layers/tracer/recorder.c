@@ -1,6 +1,7 @@
 /* Turning calls into the nodes of a graph. */
 #include "tracer.h"
 
+#include <keyway/private/values.h>
 #include <keyway/shapes.h>
 #include <search.h>
 #include <stdlib.h>
@@ -183,19 +184,15 @@ static kw_value operand(kw_scope *s, recorder *r, kw_value v) {
     return kw_list_value((kw_values){items, kw_ok(s) ? v.n : 0});
 }
 
-static bool is_spread(kw_value v) {
-    return v.tag == KW_TAG_TENSORS || v.tag == KW_TAG_LIST;
-}
-
 static void add_node(kw_call *c, recorder *r, kw_values args) {
     kw_scope *s = kw_call_scope(c);
     int64_t n = 0;
-    for (int i = 0; i < c->n_results; i++) n += is_spread(c->results[i]) ? c->results[i].n : 1;
+    for (int i = 0; i < c->n_results; i++) n += can_list_tensors(c->results[i]) ? c->results[i].n : 1;
     int64_t value = kw_graph_add_node(s, r->graph, c->op, args, NULL, n);
     for (int i = 0; i < c->n_results && kw_ok(s); i++) {
         kw_value v = c->results[i];
-        if (!is_spread(v)) define(s, r, c->op, value++, v);
-        for (uint32_t j = 0; is_spread(v) && j < v.n; j++) {
+        if (!can_list_tensors(v)) define(s, r, c->op, value++, v);
+        for (uint32_t j = 0; can_list_tensors(v) && j < v.n; j++) {
             define(s, r, c->op, value++, v.tag == KW_TAG_LIST ? v.list[j] : kw_tensor_value(v.tensors[j]));
         }
     }

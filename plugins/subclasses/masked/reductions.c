@@ -3,13 +3,9 @@
 
 #include <keyway/keyway.h>
 #include <keyway/meta.h>
+#include <keyway/private/values.h>
 #include <keyway/shapes.h>
 #include <math.h>
-
-static kw_value named_arg(const kw_call *c, const char *name) {
-    int32_t at = kw_op_arg_index(c->op, name);
-    return at >= 0 ? c->args[at] : kw_none();
-}
 
 /* An empty list for all of them. */
 static kw_ints reduced_dims(const kw_call *c) {
@@ -95,7 +91,7 @@ static kw_tensor *variance(kw_call *c) {
     kw_tensor *hidden = kw_logical_not(s, mask_of(s, self));
     kw_tensor *distance = kw_abs(s, kw_masked_fill(s, kw_sub(s, x, mean), hidden, kw_int(0)));
     kw_tensor *squares = sum_keeping_dims(c, kw_mul(s, distance, distance));
-    kw_value correction = named_arg(c, "correction");
+    kw_value correction = arg_named(c->op, c->args, "correction");
     kw_tensor *freedom = kw_relu(s, kw_sub_scalar(s, kept, correction.tag ? correction : kw_int(1)));
     return kw_to(s, kw_reshape(s, kw_div(s, squares, freedom), kw_sizes(like)), like->dtype);
 }

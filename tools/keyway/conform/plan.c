@@ -4,6 +4,7 @@
 
 #include <keyway/inspect.h>
 #include <keyway/kit.h>
+#include <keyway/private/values.h>
 #include <keyway/random.h>
 #include <keyway/shapes.h>
 #include <stdlib.h>
@@ -154,7 +155,7 @@ static json_t *argument_json(kw_scope *s, json_t *json, kw_value v) {
     switch (v.tag) {
     case KW_TAG_TENSOR: return input_json(s, json, v.tensor);
     case KW_TAG_DEVICE: return json_pack("{ss}", "device", "target");
-    case KW_TAG_INTS: return ints_json((kw_ints){v.ints, v.n});
+    case KW_TAG_INTS: return ints_json(as_ints(v));
     case KW_TAG_LIST: break;
     default: return output_json(s, v, NULL);
     }

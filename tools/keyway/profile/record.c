@@ -3,16 +3,10 @@
 #include "profile.h"
 
 #include <keyway/plugin.h>
+#include <keyway/private/clock.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
-
-static double microseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return 1e6 * (double)now.tv_sec + 1e-3 * (double)now.tv_nsec;
-}
 
 static thread_log *own_log(profile *p) {
     static _Thread_local thread_log *log;
@@ -56,14 +50,14 @@ static void begin_span(const profile *p, thread_log *log, span begun) {
         begun.device_start = mark_device(p, &begun);
     }
     begun.parent = log->open;
-    begun.start = microseconds() - p->origin;
+    begun.start = 1e3 * milliseconds() - p->origin;
     log->open = log->n++;
     log->spans[log->open] = begun;
 }
 
 static void end_span(const profile *p, thread_log *log) {
     span *ended = &log->spans[log->open];
-    ended->duration = microseconds() - p->origin - ended->start;
+    ended->duration = 1e3 * milliseconds() - p->origin - ended->start;
     ended->self += ended->duration;
     if (ended->device_start) ended->device_end = mark_device(p, ended);
     log->open = ended->parent;
@@ -109,7 +103,7 @@ profile *start_profile(kw_scope *s, kw_device device) {
         p->device_origin = kw_event_record(s, kw_current_stream(s, device));
         kw_event_synchronize(s, p->device_origin);
     }
-    p->origin = microseconds();
+    p->origin = 1e3 * milliseconds();
     p->observer = kw_observe(s, observe, p);
     kw_defer(s, free_logs, p);
     return p;

@@ -48,18 +48,18 @@ static kw_value remove_grad_hook(kw_scope *s, const kw_value *args) {
 
 /* Of (outputs, inputs, grad_outputs, retain_graph, create_graph, allow_unused). */
 static kw_backward_options options_in(const kw_value *args) {
-    return (kw_backward_options){sizeof(kw_backward_options), tensors_in(args[2]), args[3].i, args[4].i, args[5].i};
+    return (kw_backward_options){sizeof(kw_backward_options), as_tensors(args[2]), args[3].i, args[4].i, args[5].i};
 }
 
 static kw_value backward(kw_scope *s, const kw_value *args) {
     kw_backward_options options = options_in(args);
-    kw_backward_ex(s, tensors_in(args[0]), tensors_in(args[1]), &options);
+    kw_backward_ex(s, as_tensors(args[0]), as_tensors(args[1]), &options);
     return kw_none();
 }
 
 static kw_value gradients(kw_scope *s, const kw_value *args) {
     kw_backward_options options = options_in(args);
-    return kw_tensors_value(kw_gradients(s, tensors_in(args[0]), tensors_in(args[1]), &options));
+    return kw_tensors_value(kw_gradients(s, as_tensors(args[0]), as_tensors(args[1]), &options));
 }
 
 /* The state of one application of a custom function. */
@@ -102,7 +102,7 @@ static kw_value apply_function(kw_scope *s, const kw_value *args) {
     made->function = (kw_function){sizeof(kw_function), made->name, run_forward, run_backward};
     made->forward = args[1].object;
     made->backward = kw_object_retain(args[2].object);
-    return kw_tensors_value(kw_apply_function(s, &made->function, &made->object, tensors_in(args[3])));
+    return kw_tensors_value(kw_apply_function(s, &made->function, &made->object, as_tensors(args[3])));
 }
 
 const service autograd_services[] = {

@@ -4,6 +4,7 @@
 
 #define Py_LIMITED_API 0x030B0000
 #include <Python.h>
+#include <keyway/private/values.h>
 
 #include <keyway/call.h>
 #include <string.h>
@@ -120,18 +121,6 @@ extern const service tensor_services[], thread_services[], hook_services[], libr
     transform_services[], model_services[], attention_services[];
 
 bool add_services(PyObject *module, const service *table);
-
-static inline kw_tensors tensors_in(kw_value v) {
-    return (kw_tensors){v.tensors, v.n};
-}
-
-static inline kw_values values_in(kw_value v) {
-    return (kw_values){v.list, v.n};
-}
-
-static inline kw_ints ints_in(kw_value v) {
-    return (kw_ints){v.ints, v.n};
-}
 
 /* The object of a handle, if its type is called `type`; else NULL, and the scope fails. */
 void *object_in(kw_scope *s, kw_value v, const char *type);

@@ -41,7 +41,7 @@ static kw_value rebind(kw_scope *s, const kw_value *args) {
 
 /* (numbers in row-major order, sizes, dtype) */
 static kw_value from_numbers(kw_scope *s, const kw_value *args) {
-    kw_tensor *t = kw_tensor_new(s, kw_host_device(), (kw_dtype)args[2].i, ints_in(args[1]), NULL);
+    kw_tensor *t = kw_tensor_new(s, kw_host_device(), (kw_dtype)args[2].i, as_ints(args[1]), NULL);
     if (!KW_CHECK(s, t->numel == args[0].n, "%" PRIu32 " numbers cannot fill %s", args[0].n, kw_tensor_text(s, t))) {
         return kw_none();
     }

@@ -98,14 +98,14 @@ static kw_value new_shell(kw_scope *s, const kw_value *args) {
     }
     kw_device device = kw_resolve_device(s, args[5].device);
     kw_shell shell = {sizeof shell,         device.key,       device,       (kw_dtype)args[3].i,
-                      (kw_layout)args[4].i, ints_in(args[0]), args[1].ints, args[2].i};
+                      (kw_layout)args[4].i, as_ints(args[0]), args[1].ints, args[2].i};
     return kw_tensor_value(kw_tensor_shell(s, &shell));
 }
 
 /* (operator, all its arguments, its results) */
 static kw_value correct_aliasing(kw_scope *s, const kw_value *args) {
     const kw_op *op = kw_find_op(s, args[0].string);
-    kw_values bound = kw_bind(s, op, values_in(args[1]), NULL);
+    kw_values bound = kw_bind(s, op, as_values(args[1]), NULL);
     kw_value *results = kw_alloc(s, args[2].n, sizeof *results);
     if (!KW_CHECK(s, (int32_t)args[2].n == kw_op_schema(op)->n_results, "%s cannot give %s", args[0].string,
                   kw_value_text(s, args[2]))) {

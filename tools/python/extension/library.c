@@ -41,7 +41,7 @@ static kw_value decompose(kw_scope *s, const kw_value *args) {
     const kw_op *op = kw_find_op(s, args[0].string);
     const kw_rules *rules = op ? kw_op_rules(op) : NULL;
     if (!rules || !rules->decomposition) return kw_none();
-    kw_values bound = kw_bind(s, op, values_in(args[1]), NULL);
+    kw_values bound = kw_bind(s, op, as_values(args[1]), NULL);
     int32_t n_results = kw_op_schema(op)->n_results;
     kw_value *results = kw_alloc(s, n_results, sizeof *results);
     if (!results) return kw_none();

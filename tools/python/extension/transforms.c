@@ -24,8 +24,8 @@ static kw_procedure procedure_in(kw_value box) {
 
 /* (f, inputs, in_dims, out_dims, randomness) */
 static kw_value vmap(kw_scope *s, const kw_value *args) {
-    kw_vmap_options options = {sizeof options, ints_in(args[2]), ints_in(args[3]), (kw_randomness)args[4].i};
-    return kw_tensors_value(kw_apply(s, kw_func_vmap(s, closure_in(args[0]), &options), tensors_in(args[1])));
+    kw_vmap_options options = {sizeof options, as_ints(args[2]), as_ints(args[3]), (kw_randomness)args[4].i};
+    return kw_tensors_value(kw_apply(s, kw_func_vmap(s, closure_in(args[0]), &options), as_tensors(args[1])));
 }
 
 typedef struct pullback {
@@ -42,7 +42,7 @@ static const kw_type pullback_type = {"PythonPullback", destroy_pullback};
 /* (f, primals) -> (outputs, pullback) */
 static kw_value vjp(kw_scope *s, const kw_value *args) {
     kw_closure back;
-    kw_tensors outputs = kw_func_vjp(s, closure_in(args[0]), tensors_in(args[1]), &back);
+    kw_tensors outputs = kw_func_vjp(s, closure_in(args[0]), as_tensors(args[1]), &back);
     pullback *made = kw_object_new(s, &pullback_type, sizeof *made);
     if (!made) return kw_none();
     made->closure = back;
@@ -52,28 +52,28 @@ static kw_value vjp(kw_scope *s, const kw_value *args) {
 
 static kw_value pull_back(kw_scope *s, const kw_value *args) {
     const pullback *back = object_in(s, args[0], pullback_type.name);
-    return back ? kw_tensors_value(kw_apply(s, back->closure, tensors_in(args[1]))) : kw_none();
+    return back ? kw_tensors_value(kw_apply(s, back->closure, as_tensors(args[1]))) : kw_none();
 }
 
 /* (f, primals, tangents) -> (outputs, their tangents) */
 static kw_value jvp(kw_scope *s, const kw_value *args) {
     kw_tensors tangents;
-    kw_tensors outputs = kw_func_jvp(s, closure_in(args[0]), tensors_in(args[1]), tensors_in(args[2]), &tangents);
+    kw_tensors outputs = kw_func_jvp(s, closure_in(args[0]), as_tensors(args[1]), as_tensors(args[2]), &tangents);
     return kw_hold(s, kw_list_value(KW_VALUES(kw_tensors_value(outputs), kw_tensors_value(tangents))));
 }
 
 /* (f, inputs, argnums, forward, n_aux) */
 static kw_value jacobians(kw_scope *s, const kw_value *args) {
-    kw_func_options options = {sizeof options, ints_in(args[2]), args[4].i};
+    kw_func_options options = {sizeof options, as_ints(args[2]), args[4].i};
     kw_func_kind kind = args[3].i ? KW_FUNC_JACFWD : KW_FUNC_JACREV;
     kw_closure derivative = kw_func_derivative(s, kind, closure_in(args[0]), &options);
-    return kw_tensors_value(kw_apply(s, derivative, tensors_in(args[1])));
+    return kw_tensors_value(kw_apply(s, derivative, as_tensors(args[1])));
 }
 
 /* (f, inputs, copy_views) */
 static kw_value functionalize(kw_scope *s, const kw_value *args) {
     kw_view_policy views = args[2].i ? KW_COPY_VIEWS : KW_REPLAY_VIEWS;
-    return kw_list_value(kw_functionalize(s, procedure_in(args[0]), tensors_in(args[1]), views));
+    return kw_list_value(kw_functionalize(s, procedure_in(args[0]), as_tensors(args[1]), views));
 }
 
 /* (f, inputs, fake, operators to decompose) */
@@ -81,12 +81,12 @@ static kw_value make_fx(kw_scope *s, const kw_value *args) {
     const char **names = kw_alloc(s, args[3].n, sizeof *names);
     for (int64_t i = 0; names && i < args[3].n; i++) names[i] = args[3].list[i].string;
     kw_trace_options options = {sizeof options, args[2].i, .decompose = {names, args[3].n}};
-    return kw_object_value(kw_make_fx(s, procedure_in(args[0]), tensors_in(args[1]), &options));
+    return kw_object_value(kw_make_fx(s, procedure_in(args[0]), as_tensors(args[1]), &options));
 }
 
 static kw_value run_graph(kw_scope *s, const kw_value *args) {
     const kw_graph *graph = object_in(s, args[0], "Graph");
-    return kw_list_value(kw_graph_run(s, graph, values_in(args[1])));
+    return kw_list_value(kw_graph_run(s, graph, as_values(args[1])));
 }
 
 static kw_value graph_operators(kw_scope *s, const kw_value *args) {

@@ -1,6 +1,8 @@
 /* Turns float operators on dequantized values into integer operators. The dequantize nodes then have no use. */
 #include "flow.h"
 
+#include <keyway/private/values.h>
+
 /* A fused call, which takes the place of the last node that it covers. Its arguments are those of the old graph. */
 typedef struct fusion {
     const char *op; /* NULL for a node that stays or, if `is_covered`, goes. */
@@ -126,7 +128,7 @@ kw_graph *fuse_graph(kw_scope *s, const kw_graph *graph) {
         if (!plan[i].is_covered && !plan_integer_product(&r, plan, i)) plan_weight_only(&r, plan, i);
         if (plan[i].op) {
             kw_value args = translated(s, &r, kw_list_value((kw_values){plan[i].args, plan[i].n_args}));
-            replace_node(s, &r, node, kw_find_op(s, plan[i].op), (kw_values){args.list, args.n});
+            replace_node(s, &r, node, kw_find_op(s, plan[i].op), as_values(args));
         } else if (!plan[i].is_covered) {
             copy_node(s, &r, node);
         }

@@ -1,6 +1,8 @@
 /* Copying a graph node by node, with changes. */
 #include "flow.h"
 
+#include <keyway/private/values.h>
+
 static void count_uses(value_facts *values, kw_value v, int64_t user) {
     if (v.tag == KW_TAG_REF && values[v.i].n_uses++ == 0) values[v.i].last_user = user;
     for (uint32_t i = 0; v.tag == KW_TAG_LIST && i < v.n; i++) count_uses(values, v.list[i], user);
@@ -76,7 +78,7 @@ kw_value add_call(kw_scope *s, rewrite *r, const char *op, kw_values args) {
 static kw_graph *finish(kw_scope *s, rewrite *r) {
     if (!kw_ok(s)) return NULL;
     kw_value outputs = translated(s, r, kw_list_value(kw_graph_outputs(r->from)));
-    kw_graph_finish(s, r->to, (kw_values){outputs.list, outputs.n});
+    kw_graph_finish(s, r->to, as_values(outputs));
     return kw_ok(s) ? r->to : NULL;
 }
 

@@ -3,6 +3,7 @@
 
 #include <keyway/hooks.h>
 #include <keyway/meta.h>
+#include <keyway/private/values.h>
 
 static const annotation annotations[] = {
     {"aten::conv2d", 1, KW_INT8_CONVOLUTIONS},
@@ -43,7 +44,7 @@ static void watch(kw_call *c) {
     kw_value *example = w->seen.examples + node->first_result, *end = example + node->n_results;
     for (int i = 0; i < c->n_results; i++) {
         kw_value result = c->results[i];
-        bool is_list = result.tag == KW_TAG_TENSORS || result.tag == KW_TAG_LIST;
+        bool is_list = can_list_tensors(result);
         for (uint32_t j = 0; j < (is_list ? result.n : 1) && example < end; j++) {
             *example++ = example_of(s, is_list ? kw_tensor_value(kw_tensor_at(result, j)) : result);
         }

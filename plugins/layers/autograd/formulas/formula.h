@@ -4,6 +4,7 @@
 
 #include "../node.h"
 
+#include <keyway/private/values.h>
 #include <math.h>
 
 typedef struct formula_row {
@@ -40,7 +41,7 @@ static inline kw_tensor *arg_tensor(const kw_backward_call *b, int i) {
 }
 
 static inline kw_ints arg_ints(const kw_backward_call *b, int i) {
-    return (kw_ints){b->args[i].ints, b->args[i].n};
+    return as_ints(b->args[i]);
 }
 
 static inline double arg_float(const kw_backward_call *b, int i) {
@@ -49,8 +50,7 @@ static inline double arg_float(const kw_backward_call *b, int i) {
 
 /* None where the overload has no such argument. */
 static inline kw_value named_arg(const kw_backward_call *b, const char *name) {
-    int at = kw_op_arg_index(b->op, name);
-    return at < 0 ? kw_none() : b->args[at];
+    return arg_named(b->op, b->args, name);
 }
 
 /* A dimension of the first argument, counted from the front. */

@@ -1,14 +1,11 @@
 /* Gathers and scatters, each of which has the other as its gradient. */
 #include "formula.h"
 
+#include <keyway/private/values.h>
 #include <string.h>
 
-static kw_tensors arg_list(const kw_backward_call *b, int i) {
-    return (kw_tensors){b->args[i].tensors, b->args[i].n};
-}
-
 OF_SELF(gather_formula, kw_scatter_add(s, zeros_for_self(s, b), b->args[1].i, arg_tensor(b, 2), g))
-OF_SELF(index_formula, kw_index_put_ex(s, zeros_for_self(s, b), arg_list(b, 1), g, true))
+OF_SELF(index_formula, kw_index_put_ex(s, zeros_for_self(s, b), as_tensors(b->args[1]), g, true))
 OF_SELF(index_select_formula, kw_index_add(s, zeros_for_self(s, b), b->args[1].i, arg_tensor(b, 2), g))
 OF_SELF(embedding_formula, (b->args[4].i ? kw_embedding_sparse_backward
                                          : kw_embedding_dense_backward)(s, g, arg_tensor(b, 1), self_sizes(b).at[0],
@@ -137,7 +134,7 @@ static void index_fill_formula(kw_scope *s, const kw_backward_call *b) {
 }
 
 static void index_put_formula(kw_scope *s, const kw_backward_call *b) {
-    kw_tensors indices = arg_list(b, 1);
+    kw_tensors indices = as_tensors(b->args[1]);
     GRADIENT(0, b->args[3].i ? b->grad : kw_index_put(s, b->grad, indices, kw_new_zeros(s, b->grad, KW_NO_INTS)));
     if (!b->inputs[2]->needs_grad) return;
     kw_tensor *taken = kw_index(s, b->grad, indices);

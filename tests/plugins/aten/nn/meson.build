@@ -1,4 +1,4 @@
 suites += {
   'name': 'aten_nn',
-  'sources': files('fourier.c', 'layers.c', 'products.c', 'refusals.c', 'windows.c'),
+  'sources': files('fourier.c', 'layers.c', 'products.c', 'recurrent.c', 'refusals.c', 'windows.c'),
 }

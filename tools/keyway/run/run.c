@@ -5,17 +5,11 @@
 #include <keyway/autocast.h>
 #include <keyway/keyway.h>
 #include <keyway/meta.h>
+#include <keyway/private/clock.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <time.h>
-
-double milliseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return 1e3 * (double)now.tv_sec + 1e-6 * (double)now.tv_nsec;
-}
 
 /* A model may write to its inputs, so each run gets its own. */
 static kw_dict copy_inputs(kw_scope *s, kw_dict inputs) {

@@ -5,9 +5,6 @@
 
 #include <keyway/formats.h>
 
-/* On a clock that only goes forward. */
-double milliseconds(void);
-
 /* The FILE of an --input option, which is FILE or NAME=FILE. */
 const char *input_path(const char *option);
 
