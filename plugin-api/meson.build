@@ -47,7 +47,7 @@ custom_target(
 # All that a plugin may see.
 plugin_api = declare_dependency(include_directories: 'include', sources: ops_h)
 
-# Files, INI and JSON, on the public API. The archive is linked into the loader, `formats` and the command, so it is
+# Files, libraries, INI and JSON, on the public API. It is linked into the loader, plugins and the command, so it is
 # no part of the ABI. Each takes only the objects that it calls, and names inih or jansson if they need it.
 io_archive = static_library(
   'io',
@@ -55,6 +55,7 @@ io_archive = static_library(
   'io/ini_file.c',
   'io/json.c',
   'io/json_parse.c',
+  'io/late_library.c',
   'io/printable.c',
   'io/replace.c',
   'io/text_file.c',

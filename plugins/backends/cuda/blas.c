@@ -1,5 +1,6 @@
 /* Matrix products through cuBLAS. Without it, or for integers, the shared tiled kernel makes them. */
 #include "backend.h"
+#include "io/late_library.h"
 
 #include <keyway/shapes.h>
 #include <limits.h>
@@ -15,7 +16,7 @@ void cuda_blas_read_settings(kw_scope *s) {
 static void open_library(void) {
     kw_scope scope = kw_scope_open();
     kw_names files = cuda_library_files(&scope, "libcublas.so", cuda_major);
-    is_open = gpu_open_library(&scope, files, KW_NAMES(CUBLAS_FUNCTIONS(CUBLAS_SYMBOL)), &cublas);
+    is_open = open_late_library(&scope, files, KW_NAMES(CUBLAS_FUNCTIONS(CUBLAS_SYMBOL)), &cublas);
     kw_scope_close(&scope);
 }
 

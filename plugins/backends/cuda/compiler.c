@@ -2,6 +2,7 @@
 #include "compiler.h"
 
 #include "api.h"
+#include "io/late_library.h"
 
 static struct { NVRTC_FUNCTIONS(CUDA_MEMBER) } nvrtc;
 
@@ -15,7 +16,7 @@ kw_names cuda_library_files(kw_scope *s, const char *name, int major) {
 const char *cuda_open_compiler(kw_scope *s, int major) {
     kw_names files = cuda_library_files(s, "libnvrtc.so", major);
     int version[2] = {0};
-    if (gpu_open_library(s, files, KW_NAMES(NVRTC_FUNCTIONS(NVRTC_SYMBOL)), &nvrtc)) {
+    if (open_late_library(s, files, KW_NAMES(NVRTC_FUNCTIONS(NVRTC_SYMBOL)), &nvrtc)) {
         nvrtc.Version(&version[0], &version[1]);
     }
     return kw_format(s, "NVRTC %d.%d", version[0], version[1]);

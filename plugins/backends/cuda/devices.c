@@ -1,5 +1,6 @@
 /* Starting the driver, finding its devices, and entering their contexts. */
 #include "backend.h"
+#include "io/late_library.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -21,7 +22,7 @@ bool cuda_check(kw_scope *s, int status, const char *action) {
 static bool start_driver(kw_scope *s) {
     enum { PER_MAJOR = 1000 };
     int version = 0;
-    gpu_open_library(s, KW_NAMES("libcuda.so.1"), KW_NAMES(CUDA_FUNCTIONS(CUDA_SYMBOL)), &cu);
+    open_late_library(s, KW_NAMES("libcuda.so.1"), KW_NAMES(CUDA_FUNCTIONS(CUDA_SYMBOL)), &cu);
     kw_error_context(s, "no NVIDIA driver");
     if (!kw_ok(s) || !cuda_check(s, cu.Init(0), "start")) return false;
     cuda_check(s, cu.DriverGetVersion(&version), "tell its version");

@@ -66,8 +66,5 @@ void gpu_serve(kw_scope *s, const kw_backend *backend);
 void gpu_stream_init(kw_scope *s, gpu_stream *stream, const gpu_device *device);
 void gpu_synchronize(kw_scope *s, void *handle);
 
-/* Opens the first of `files` that loads, for good, and fills `table` with a pointer for each of `symbols`. */
-bool gpu_open_library(kw_scope *s, kw_names files, kw_names symbols, void *table);
-
 /* A copy of `t` that is contiguous, on its device. */
 kw_tensor *gpu_packed(kw_scope *s, kw_tensor *t);

@@ -35,7 +35,6 @@ gpu_sources = files(
   'expressions.c',
   'indexing.c',
   'job.c',
-  'library.c',
   'map.c',
   'norms.c',
   'products.c',
@@ -55,5 +54,5 @@ gpu = declare_dependency(
     pic: true,
   ),
   include_directories: '.',
-  dependencies: [threads, dependency('dl')],
+  dependencies: [io, threads, dependency('dl')],
 )

@@ -1,6 +1,6 @@
 /* Opens oneDNN, and hides the differences between its versions. In 2.x a descriptor is a struct, and a plan is made
  * from a description of the operation; in 3.x it is a handle, and a plan is made in one call. */
-#include "../gpu/driver.h"
+#include "io/late_library.h"
 #include "onednn.h"
 
 #include <pthread.h>
@@ -47,8 +47,8 @@ static void open_library(void) {
     kw_scope scope = kw_scope_open(), *s = &scope;
     /* Debian 13 puts a minor version in the soname, so only the plain name leads to it. */
     kw_names files = KW_NAMES(library, strcmp(library, LIBRARY) == 0 ? "libdnnl.so" : library);
-    if (gpu_open_library(s, files, KW_NAMES(ONEDNN_FUNCTIONS(SYMBOL)), &dnnl) &&
-        gpu_open_library(s, files, KW_NAMES(VERSIONED_FUNCTIONS(SYMBOL)), &versioned)) {
+    if (open_late_library(s, files, KW_NAMES(ONEDNN_FUNCTIONS(SYMBOL)), &dnnl) &&
+        open_late_library(s, files, KW_NAMES(VERSIONED_FUNCTIONS(SYMBOL)), &versioned)) {
         onednn_check(s, dnnl.engine_create(&onednn_engine, dnnl_cpu, 0), "start");
     }
     (void)snprintf(failure, sizeof failure, "%s", kw_error_message(s));

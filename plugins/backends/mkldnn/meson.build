@@ -5,7 +5,6 @@ if not has_onednn
 endif
 
 mkldnn_sources = files(
-  '../gpu/library.c',
   'compatibility.c',
   'execute.c',
   'kernels.c',
@@ -17,5 +16,5 @@ mkldnn_sources = files(
 plugins += {
   'name': 'mkldnn',
   'sources': [mkldnn_sources, schema_table.process(schema_dir / 'mkldnn.schemas')],
-  'dependencies': [threads, dependency('dl'), openmp],
+  'dependencies': [io, threads, dependency('dl'), openmp],
 }

@@ -1,4 +1,5 @@
 /* Finding the devices and what each can do. */
+#include "io/late_library.h"
 #include "opencl.h"
 
 #include <stdlib.h>
@@ -98,7 +99,7 @@ static void add_devices(kw_scope *s, cl_platform_id platform, bool cpus) {
 /* CPUs come last, so that device 0 is a GPU where there is one. */
 int32_t opencl_count(kw_scope *s) {
 #define SYMBOL(name) "cl" #name,
-    if (!gpu_open_library(s, KW_NAMES("libOpenCL.so.1"), KW_NAMES(OPENCL_FUNCTIONS(SYMBOL)), &cl)) return 0;
+    if (!open_late_library(s, KW_NAMES("libOpenCL.so.1"), KW_NAMES(OPENCL_FUNCTIONS(SYMBOL)), &cl)) return 0;
 #undef SYMBOL
     cl_platform_id platforms[MAX_DEVICES];
     cl_uint n = 0;

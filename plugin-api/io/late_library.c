@@ -1,9 +1,8 @@
-/* Opening a driver's libraries at first use, so that a plugin loads where they are absent. */
-#include "driver.h"
+#include "late_library.h"
 
 #include <dlfcn.h>
 
-bool gpu_open_library(kw_scope *s, kw_names files, kw_names symbols, void *table) {
+bool open_late_library(kw_scope *s, kw_names files, kw_names symbols, void *table) {
     void *library = NULL;
     const char *file = NULL, *reason = NULL;
     for (int64_t i = 0; !library && i < files.n; i++) {
