@@ -1,5 +1,6 @@
 /* Tensors that hold one value throughout, or none yet. */
 #include "aten.h"
+#include "extents.h"
 #include "make.h"
 #include <keyway/ops.h>
 
@@ -51,6 +52,25 @@ static void make(kw_call *c) {
     kw_return(c, result);
     kw_value value = f->value ? c->args[dtype_at - 1] : f->constant;
     if (value.tag != KW_TAG_NONE && !c->shape_only) fill_with(s, result, value);
+}
+
+/* The second argument lists the dimensions from the outermost in memory. */
+static void empty_permuted(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_ints sizes = kw_arg_ints(c, 0), order = kw_arg_ints(c, 1);
+    int64_t *strides = kw_alloc(s, sizes.n, sizeof *strides), stride = 1;
+    for (int64_t i = order.n - 1; i >= 0 && kw_ok(s); i--) {
+        int64_t d = order.at[i];
+        if (d < 0 || d >= sizes.n || strides[d] != 0) break;
+        strides[d] = stride;
+        stride = aten_checked_product(s, stride, sizes.at[d] > 1 ? sizes.at[d] : 1);
+    }
+    bool is_permutation = order.n == sizes.n;
+    for (int64_t d = 0; d < sizes.n && kw_ok(s); d++) is_permutation &= strides[d] != 0;
+    (void)KW_CHECK(s, is_permutation, "%s is no order of the dimensions of %s", kw_ints_text(s, order),
+                   kw_ints_text(s, sizes));
+    kw_return(c, kw_empty_strided_ex(s, sizes, (kw_ints){strides, sizes.n}, kw_arg_dtype(c, 2), kw_arg_layout(c, 3),
+                                     kw_arg_device(c, 4), c->args[5]));
 }
 
 static void efficient_zeros(kw_call *c) {
@@ -119,6 +139,7 @@ ATEN_RULES(FACTORY("empty.memory_format", .size = true),
            FACTORY("empty_strided", .size = true, .stride = true),
            FACTORY("new_empty_strided", .self = true, .size = true, .stride = true),
            FACTORY("scalar_tensor", .value = true),
+           DECOMPOSED("empty_permuted", empty_permuted),
            METADATA("_efficientzerotensor", efficient_zeros),
            LOWERED("fill_.Scalar", fill_), DECOMPOSED("fill.Scalar", fill),
            LOWERED("zero_", fill_), DECOMPOSED("zero", zero),

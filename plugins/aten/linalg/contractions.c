@@ -59,4 +59,23 @@ static void bilinear(kw_call *c) {
     kw_return(c, bias ? kw_add(s, y, bias) : y);
 }
 
-ATEN_RULES(DECOMPOSED("tensordot", tensordot), DECOMPOSED("bilinear", bilinear));
+/* Three factors, then for each the dimensions that it lacks, and last those to sum over. Each list is so what one term
+ * of an einsum leaves out. */
+static void trilinear(kw_call *c) {
+    enum { N_FACTORS = 3, N_LETTERS = 26 };
+    static const char *const endings[] = {",", ",", "->", ""};
+    kw_scope *s = kw_call_scope(c);
+    int64_t rank = kw_arg_tensor(c, 0)->dim + kw_arg_ints(c, N_FACTORS).n;
+    (void)KW_CHECK(s, rank <= N_LETTERS, "it takes at most %d dimensions, not %" PRId64, N_LETTERS, rank);
+    const char *equation = "";
+    for (int term = 0; term <= N_FACTORS && kw_ok(s); term++) {
+        uint64_t left_out = kw_dim_mask(s, kw_arg_ints(c, N_FACTORS + term), rank);
+        for (int d = 0; d < rank; d++) {
+            if (!(left_out >> d & 1)) equation = kw_format(s, "%s%c", equation, 'a' + d);
+        }
+        equation = kw_format(s, "%s%s", equation, endings[term]);
+    }
+    kw_return(c, kw_einsum(s, equation, KW_TENSORS(kw_arg_tensor(c, 0), kw_arg_tensor(c, 1), kw_arg_tensor(c, 2))));
+}
+
+ATEN_RULES(DECOMPOSED("_trilinear", trilinear), DECOMPOSED("tensordot", tensordot), DECOMPOSED("bilinear", bilinear));

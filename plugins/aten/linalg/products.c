@@ -97,6 +97,16 @@ static void mv(kw_call *c) {
     kw_return(c, kw_squeeze_dim(s, column, 1));
 }
 
+static void addmv(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *addend = kw_arg_tensor(c, 0), *matrix = kw_arg_tensor(c, 1), *vector = kw_arg_tensor(c, 2);
+    if (!check_rank(s, matrix, "the matrix", 2) || !check_rank(s, vector, "the vector", 1)) return;
+    aten_expect_expandable(s, addend, "the addend", KW_INTS(matrix->sizes[0]));
+    kw_tensor *row = kw_unsqueeze(s, vector, 0);
+    kw_tensor *sum = kw_addmm_ex(s, addend, row, kw_t(s, matrix), c->args[3], c->args[4]);
+    kw_return(c, kw_squeeze_dim(s, sum, 0));
+}
+
 static bool check_vectors(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     return check_rank(s, kw_arg_tensor(c, 0), "the first vector", 1) &&
@@ -123,4 +133,4 @@ static void outer(kw_call *c) {
 
 ATEN_RULES(LOWERED("mm", product, &MATRICES), LOWERED("bmm", product, &BATCHES),
            LOWERED("addmm", add_product, &MATRICES), LOWERED("baddbmm", add_product, &BATCHES), DECOMPOSED("mv", mv),
-           DECOMPOSED("dot", dot), DECOMPOSED("outer", outer));
+           DECOMPOSED("addmv", addmv), DECOMPOSED("dot", dot), DECOMPOSED("outer", outer));

@@ -47,6 +47,7 @@ static const struct hint_row {
     {"assert_tensor_metadata", "stride=None dtype=same"},
     {"foreach_*", "self=S,S other=S,B"},
     {"*empty_strided", "size=mp stride=p1"},
+    {"empty_permuted", "size=mp physical_layout=10|01"},
     {"resize", "!values=0 size=S|mp"},
     {"arange linspace", "start=0|2 end=7|4.5|9 step=1|2|0.5 steps=k"},
     {"fill.Tensor masked_fill.Tensor index_fill.int_Tensor", "value=."},
@@ -65,6 +66,7 @@ static const struct hint_row {
     {"one_hot", "self=nm:<5 num_classes=-1|5"},
 
     {"addmm", "self=ab|b|. mat1=ak mat2=kb"},
+    {"addmv", "self=a|. mat=ak vec=k"},
     {"baddbmm", "self=nab|b batch1=nak batch2=nkb"},
     {"bmm", "self=nak mat2=nkb"},
     {"mm mv", "self=ak mat2=kb vec=k"},
@@ -73,6 +75,7 @@ static const struct hint_row {
     {"matmul", "self=k|ak|nak|g1ak other=k|kb|kb|nkb"},
     {"einsum", "equation=ij,jk->ik|bij,bjk->bik|ii->i tensors=ak,kb|nak,nkb|mm path=None"},
     {"bilinear", "input1=na input2=nb weight=kab bias=k"},
+    {"trilinear", "i1=na i2=kab i3=nb expand1=13 expand2=0 expand3=12 sumdim=23"},
     {"tensordot", "self=nak other=kab dims_self=2|21 dims_other=0|01"},
     {"polar", "angle=S"},
     {"stft", "self=n9 n_fft=4 hop_length=2 win_length=4 window=4 return_complex=1 align_to_window=None"},

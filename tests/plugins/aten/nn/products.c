@@ -60,8 +60,17 @@ Test(products, contractions_match_their_subscripts) {
     EXPECT_TENSOR(kw_tensordot(s, a, b, KW_INTS(-1, 1), KW_INTS(0, 2)), kw_einsum(s, "ijk,klj->il", KW_TENSORS(a, b)),
                   1e-12);
     EXPECT_TENSOR(kw_bilinear(s, rows, columns, a), kw_einsum(s, "nj,ijk,nk->ni", KW_TENSORS(rows, a, columns)), 1e-12);
+    kw_tensor *decomposed = kw__trilinear(s, rows, a, columns, KW_INTS(1, 3), KW_INTS(0), KW_INTS(1, 2), KW_INTS(2, 3));
+    EXPECT_TENSOR(decomposed, kw_bilinear(s, rows, columns, a), 1e-12);
     kw_tensordot(s, a, b, KW_INTS(1, 2), KW_INTS(0, 2));
     EXPECT_ERROR(KW_INVALID, "dimension 1 of float64[2, 3, 4]");
+}
+
+Test(products, addmv_scales_both_terms) {
+    kw_tensor *m = kw_view(s, VECTOR(1, 2, 3, 4, 5, 6), KW_INTS(2, 3)), *v = VECTOR(1, 0, 1);
+    EXPECT_NUMBERS(kw_addmv_ex(s, VECTOR(1, 2), m, v, kw_int(10), kw_int(2)), 18, 40);
+    kw_addmv(s, v, m, v);
+    EXPECT_ERROR(KW_INVALID, "does not broadcast to [2]");
 }
 
 Test(products, a_norm_is_of_a_vector_or_of_a_matrix_by_its_dimensions) {

@@ -73,3 +73,10 @@ Test(factories, ranges_have_pytorchs_values) {
     EXPECT_NUMBERS(kw_linspace(s, kw_int(5), kw_int(9), 1), 5);
     EXPECT_NUMBERS(kw_eye_m(s, 2, 3), 1, 0, 0, 0, 1, 0);
 }
+
+Test(factories, empty_permuted_lays_out_the_dimensions_in_the_order_given) {
+    kw_tensor *t = kw_empty_permuted(s, KW_INTS(2, 3, 4), KW_INTS(1, 2, 0));
+    cr_expect_str_eq(kw_ints_text(s, kw_strides(t)), "[1, 8, 2]");
+    kw_empty_permuted(s, KW_INTS(2, 3), KW_INTS(1, 1));
+    EXPECT_ERROR(KW_INVALID, "[1, 1] is no order");
+}
