@@ -12,5 +12,5 @@ def main() -> None:
     runpy.run_path(str(package / "_wheels.py"))
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
-    command = package / "prefix" / "bin" / "keyway"
+    command = str(package / "prefix" / "bin" / "keyway")
     os.execv(command, [command, *sys.argv[1:]])
