@@ -1,6 +1,8 @@
 /* The call path: from arguments to a key set, to a kernel, and back with the results. */
 #include "registry.h"
 
+#include <string.h>
+
 /* kw_call's internal_flags. */
 enum {
     WATCHED = 1,     /* Its hops go through watched_hop. */
@@ -194,20 +196,18 @@ static inline bool settle_quickly(kw_call *c) {
     return true;
 }
 
-/* Runs the first kernel of a call whose arguments have the keys `set`, and settles. */
-static inline __attribute__((always_inline)) void run_call(kw_call *c, const table *found, kw_keyset set) {
-    const uint64_t *switches = c->scope.thread->switches;
-    c->keys = (set | switches[INCLUDED] | found->always) & ~switches[EXCLUDED] & found->live;
-    c->internal_flags = set & found->watching ? WATCHED : 0;
-    run_entry(c, top_entry(found, c->keys), KW_HOP_CALL);
-    if (unlikely(!settle_quickly(c))) settle(c);
+static inline kw_keyset call_keys(const kw_thread *thread, const table *found, kw_keyset set) {
+    return (set | thread->switches[INCLUDED] | found->always) & ~thread->switches[EXCLUDED] & found->live;
 }
 
 static __attribute__((noinline)) void run_any_call(kw_call *c, const definition *d) {
     kw_keyset set = argument_keys(c->scope.thread, d, c->args);
     const table *found = set ? find_table(c->scope.parent, c->op, top_backend(set)) : NULL;
     if (unlikely(!found)) return refuse(c->scope.parent, c->op, c->args, c->n_args, c->results, c->n_results);
-    run_call(c, found, set);
+    c->keys = call_keys(c->scope.thread, found, set);
+    if (set & found->watching) c->internal_flags = WATCHED;
+    run_entry(c, top_entry(found, c->keys), KW_HOP_CALL);
+    if (unlikely(!settle_quickly(c))) settle(c);
 }
 
 static inline bool add_tensor_keys(const kw_value *v, kw_keyset *set) {
@@ -217,20 +217,44 @@ static inline bool add_tensor_keys(const kw_value *v, kw_keyset *set) {
 }
 
 /* The keys of the usual call, which is given no list, Device or Layout. False for any other. */
-static inline bool usual_keys(const kw_call *c, const definition *d, kw_keyset *set) {
-    const kw_value *args = c->args;
+static inline bool usual_keys(const kw_thread *thread, const definition *d, const kw_value *args, kw_keyset *set) {
     *set = 0;
+    if (likely(d->has_one_key_arg)) return add_tensor_keys(&args[0], set);
     if (likely(d->tensor_args & 1) && !add_tensor_keys(&args[0], set)) return false;
-    if (unlikely(d->tensor_args & 2) && !add_tensor_keys(&args[1], set)) return false;
+    if (likely(d->tensor_args & 2) && !add_tensor_keys(&args[1], set)) return false;
     if (unlikely(d->later_args)) {
         FOR_EACH_BIT(i, d->later_args) {
             bool is_left_out = args[i].tag == KW_TAG_NONE && !(d->tensor_args >> i & 1);
             if (!is_left_out && !add_tensor_keys(&args[i], set)) return false;
         }
     }
-    if (unlikely(!(*set & BACKEND_BITS))) *set = with_defaults(c->scope.thread, *set);
+    if (unlikely(!(*set & BACKEND_BITS))) *set = with_defaults(thread, *set);
     return true;
 }
+
+/* Sets the keys of a call that nothing watches, and finds its first entry. False for any other call.
+ * It guesses the first backend, and then that no layer has work, so that the processor can read the table and the entry
+ * without waiting for the tensors' keys. */
+static inline bool find_entry(kw_call *c, const kw_thread *thread, const kw_op *op, kw_keyset set,
+                              const kw_entry **entry) {
+    const table *found = LOAD(op->tables[0]);
+    c->keys = call_keys(thread, found, set);
+    if (likely(c->keys == found->direct)) {
+        *entry = top_entry(found, DENSE_BIT);
+        return true;
+    }
+    if (unlikely(!(set & BACKEND_BITS))) return false;
+    if (unlikely(set & found->watching)) {
+        found = LOAD(op->tables[__builtin_ctzll(set)]);
+        if (unlikely(set & found->watching)) return false;
+        c->keys = call_keys(thread, found, set);
+    }
+    *entry = top_entry(found, c->keys);
+    return true;
+}
+
+_Static_assert(offsetof(kw_call, internal_entry) == offsetof(kw_call, n_args) + sizeof((definition){0}.call_counts),
+               "call_counts must cover these fields");
 
 void kw_dispatch(kw_scope *s, const kw_op *op, const kw_value *args, int64_t n_args, kw_value *results,
                  int64_t n_results) {
@@ -239,20 +263,22 @@ void kw_dispatch(kw_scope *s, const kw_op *op, const kw_value *args, int64_t n_a
     if (unlikely(d->n_args != n_args || d->n_results != n_results)) {
         return refuse(s, op, args, n_args, results, n_results);
     }
+    kw_thread *thread = s->thread;
     kw_call c; /* Filled field by field, as clearing it first costs a tenth of the call. */
-    c.scope = (kw_scope){s->thread, s->thread->top, NULL, s};
+    c.scope = (kw_scope){thread, thread->top, NULL, s};
     c.op = op;
     c.args = args;
     c.results = results;
-    c.n_args = (uint8_t)n_args;
-    c.n_results = (uint8_t)n_results;
-    c.n_returned = 0;
-    c.shape_only = false;
+    memcpy((char *)&c + offsetof(kw_call, n_args), d->call_counts, sizeof d->call_counts);
     kw_keyset set;
-    if (unlikely(!usual_keys(&c, d, &set))) return run_any_call(&c, d);
-    const table *found = LOAD(op->tables[__builtin_ctzll(set)]);
-    if (unlikely(set & found->watching)) return run_any_call(&c, d);
-    run_call(&c, found, set);
+    const kw_entry *entry;
+    if (unlikely(!usual_keys(thread, d, args, &set) || !find_entry(&c, thread, op, set, &entry))) {
+        return run_any_call(&c, d);
+    }
+    c.internal_entry = entry;
+    c.data = entry->data;
+    entry->kernel(&c);
+    if (unlikely(!settle_quickly(&c))) settle(&c);
 }
 
 /* What a kernel finds as it left it when the code that it passed the call to returns. */

@@ -28,6 +28,8 @@ typedef struct definition {
     uint64_t later_args;  /* The same, less the first two if each is exactly one tensor. */
     uint64_t tensor_args; /* Those of them that are exactly one tensor. */
     uint64_t written_args;
+    uint8_t call_counts[8]; /* The fields of a new kw_call from n_args to internal_flags, for one store. */
+    bool has_one_key_arg;   /* The first, which is exactly one tensor. */
     bool is_copy, mixes_devices;
     const char *name;
     kw_schema schema;
@@ -86,6 +88,7 @@ typedef struct table {
     kw_keyset live;     /* All but the keys that fall through. */
     kw_keyset always;   /* The layers that start switched on. */
     kw_keyset watching; /* A call with any of these is watched: the other backends, and perhaps its own. */
+    kw_keyset direct;   /* The keys of an unwatched call that goes straight to the dense backend. */
     const kw_entry *from_top[MAX_FUNCTIONALITIES + 1]; /* By rank, the highest first. */
     int backend;
     const struct table *made_before; /* For the same operator. */

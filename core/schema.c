@@ -265,6 +265,9 @@ static void summarize(definition *d) {
     schema->writes = d->written_args != 0;
     d->n_args = schema->n_args;
     d->n_results = schema->n_results;
+    d->call_counts[0] = (uint8_t)schema->n_args;
+    d->call_counts[1] = (uint8_t)schema->n_results;
+    d->has_one_key_arg = d->key_args == 1 && d->tensor_args == 1;
     d->later_args = d->key_args & ~(d->tensor_args & 3);
     d->is_copy = has_word(schema->tags, "copy");
     d->mixes_devices = d->is_copy || has_word(schema->tags, "mixed_devices");

@@ -6,7 +6,10 @@
 
 enum { MAX_RIVALS = 32 };
 
-const table no_table = {.watching = BACKEND_BITS};
+/* For `direct`, where every call is watched. No call has every key. */
+#define NO_CALL_KEYS (~(kw_keyset)0)
+
+const table no_table = {.watching = BACKEND_BITS, .direct = NO_CALL_KEYS};
 
 /* A slot being filled, from the winner down. */
 typedef struct slot {
@@ -239,6 +242,7 @@ COLD const table *make_table(kw_scope *s, const kw_op *op, int backend) {
     fill_table(s, op, made);
     made->always = keys.always_included;
     made->watching = (BACKEND_BITS & ~backend_bit(backend)) | keys.watched;
+    made->direct = made->watching & backend_bit(backend) ? NO_CALL_KEYS : DENSE_BIT | backend_bit(backend);
     const table *published = kw_ok(s) ? publish((kw_op *)op, made) : NULL;
     unlock_registry();
     if (published != made) free_table(made);

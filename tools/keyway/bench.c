@@ -55,7 +55,8 @@ static int64_t next_round(caller *me) {
 
 /* Runs the statement after it for each call of each round, once the results of the call before are released. */
 #define TIMED(me)                                                                                                      \
-    for (int64_t left = 0; (left-- > 0 || (left = next_round(me) - 1) >= 0) && (kw_scope_reset(&(me)->turn), true);)
+    for (int64_t left; (left = next_round(me)) != 0;)                                                                  \
+        for (; left != 0 && (kw_scope_reset(&(me)->turn), true); left--)
 
 static const char *const layers[] = {"BenchOuter", "BenchMiddle", "BenchInner"};
 

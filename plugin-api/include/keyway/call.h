@@ -60,6 +60,12 @@ KW_ARG_READER(list, kw_values, {v->list, v->n})
 
 /* Gives the next result: an argument, a tensor of the call's scope, or NULL for an undefined one. */
 static inline void kw_return(kw_call *c, const kw_tensor *t) {
+    /* The usual case stores only constants, so the caller need not wait for the count to be read. */
+    if (__builtin_expect(c->n_returned == 0 && c->n_results > 0 && t, 1)) {
+        c->results[0] = kw_tensor_value(t);
+        c->n_returned = 1;
+        return;
+    }
     if (c->n_returned < c->n_results) c->results[c->n_returned] = kw_tensor_value(t);
     c->n_returned++;
 }
