@@ -1,4 +1,4 @@
-/* Three ways to cover a float32 product with tiles, and the choice among them. */
+/* Four ways to cover a float32 product with tiles, and the choice among them. */
 #include "tile.h"
 
 /* A packed block of b stays in the second-level cache while a passes by. */
@@ -251,13 +251,49 @@ static void multiply_by_dots(const cpu_product *p, span rows, span columns, work
     }
 }
 
+enum { STREAMS = 4, MIN_WEIGHED_COLUMNS = 256, MAX_WEIGHED_COLUMNS = 4096 };
+
+/* out += some rows of b, each times its weight. */
+static void add_weighted_rows(float *out, const float *const b[STREAMS], const float weights[STREAMS], int64_t n) {
+    for (int64_t j = 0; j < n; j += LANES) {
+        vec sum = vec_splat(0);
+        UNROLLED for (int d = 0; d < STREAMS; d++) sum += weights[d] * vec_load_first(b[d] + j, n - j, 0);
+        vec_store_first(out + j, n - j, sum + vec_load_first(out + j, n - j, 0));
+    }
+}
+
+/* For one row, with b contiguous along n. Memory sets the pace, and is fastest for a few long streams, so each has its
+ * own stretch of b. A row of zeros fills out the last. */
+static void multiply_by_weighing(const cpu_product *p, span rows, span columns, workspace *w) {
+    (void)rows;
+    int64_t stretch = cpu_ceil_div(p->k, STREAMS), step = even_piece(columns.n, MAX_WEIGHED_COLUMNS, LANES);
+    if (p->k % STREAMS != 0) memset(w->b, 0, step * sizeof(float));
+    for (int64_t j = 0; j < columns.n; j += step) {
+        span piece = piece_of(columns, j, step);
+        float *out = cpu_submatrix(p->out, 0, piece.first).at;
+        cpu_matrix addend = cpu_submatrix(p->addend, 0, piece.first);
+        for (int64_t i = 0; i < piece.n; i++) out[i] = addend.at ? addend.at[i * addend.column] : 0;
+        for (int64_t first = 0; first < stretch; first++) {
+            const float *b[STREAMS];
+            float weights[STREAMS];
+            for (int64_t d = 0, k = first; d < STREAMS; d++, k += stretch) {
+                b[d] = k < p->k ? cpu_submatrix(p->b, k, piece.first).at : w->b;
+                weights[d] = k < p->k ? *cpu_submatrix(p->a, 0, k).at : 0;
+            }
+            add_weighted_rows(out, b, weights, piece.n);
+        }
+    }
+}
+
 typedef void method(const cpu_product *p, span rows, span columns, workspace *w);
 
 static method *method_for(const cpu_product *p) {
     if (p->read_b) return multiply_packed;
     if (p->m <= MAX_DOT_ROWS && p->a.column == 1 && p->b.row == 1) return multiply_by_dots;
+    if (p->b.column != 1 || p->out.column != 1) return multiply_packed;
+    if (p->m == 1 && p->n >= MIN_WEIGHED_COLUMNS) return multiply_by_weighing;
     bool little_reuse = p->m <= MAX_STREAMED_ROWS || p->k * p->n <= CACHED_FLOATS;
-    return little_reuse && p->b.column == 1 && p->out.column == 1 ? multiply_streamed : multiply_packed;
+    return little_reuse ? multiply_streamed : multiply_packed;
 }
 
 /* A rough cost, in multiplications of vectors. */
