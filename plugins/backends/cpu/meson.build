@@ -15,6 +15,7 @@ cpu_sources = files(
   'map/complex128.c',
   'map/complex64.c',
   'map/map.c',
+  'map/rough.c',
   'map/small.c',
   'map/tiles.c',
   'memory.c',

@@ -3,6 +3,15 @@
 #define LOOPS CPU_VARIANT(cpu_bfloat16_loops)
 #include "float32_kind.h"
 
+/* SLEEF's faster forms are within 3.5 units of a float32's last place, which is far below a bfloat16's. */
+#ifdef VECTORIZED
+__attribute__((simd("notinbranch"), const)) float sinf_u35(float x), cosf_u35(float x);
+#undef sin
+#undef cos
+#define sin sinf_u35
+#define cos cosf_u35
+#endif
+
 typedef uint32_t pair __attribute__((aligned(2), may_alias));
 
 /* These only choose among their operands or change a sign. So their constants may be rounded, in place of their
