@@ -52,12 +52,24 @@ ALWAYS_INLINE void vec_store(float *to, vec v) {
     memcpy(to, &v, sizeof v);
 }
 
+ALWAYS_INLINE vec vec_select(vec_mask condition, vec a, vec b) {
+    return (vec)((condition & (vec_mask)a) | (~condition & (vec_mask)b));
+}
+
+ALWAYS_INLINE vec_mask vec_first_lanes(int64_t n) {
+    vec_mask lanes;
+    UNROLLED for (int i = 0; i < LANES; i++) lanes[i] = i;
+    return lanes < (int32_t)cpu_min(n, LANES);
+}
+
 /* These touch only the first `n` floats, where n >= 0. A load has `fill` in the other lanes. */
 ALWAYS_INLINE vec vec_load_first(const float *from, int64_t n, float fill) {
     if (n >= LANES) return vec_load(from);
     vec v = vec_splat(fill);
 #ifdef __AVX512F__
     v = _mm512_mask_loadu_ps(v, (1U << n) - 1, from);
+#elif defined(__AVX2__)
+    v = vec_select(vec_first_lanes(n), _mm256_maskload_ps(from, (__m256i)vec_first_lanes(n)), v);
 #else
     for (int i = 0; i < n; i++) v[i] = from[i];
 #endif
@@ -76,19 +88,13 @@ ALWAYS_INLINE void vec_store_first(float *to, int64_t n, vec v) {
 #endif
 }
 
-ALWAYS_INLINE vec vec_select(vec_mask condition, vec a, vec b) {
-    return (vec)((condition & (vec_mask)a) | (~condition & (vec_mask)b));
-}
-
 ALWAYS_INLINE vec_mask vec_is_nan(vec v) {
     return v != v; /* NOLINT(misc-redundant-expression) */
 }
 
 /* `v` with 0 in all but the first `n` lanes. */
 ALWAYS_INLINE vec vec_first(vec v, int64_t n) {
-    vec_mask lanes;
-    UNROLLED for (int i = 0; i < LANES; i++) lanes[i] = i;
-    return (vec)((vec_mask)v & (lanes < (int32_t)cpu_min(n, LANES)));
+    return (vec)((vec_mask)v & vec_first_lanes(n));
 }
 
 #if defined(__AVX512F__)

@@ -71,20 +71,29 @@ static void load_panel(const panel *p, const cpu_lane *input, int64_t width) {
     }
 }
 
+ALWAYS_INLINE void exponentiate_rows(const panel *p, int64_t first, int count, bool keeps_exponents) {
+    for (int64_t j = 0; j < p->n_columns; j++) {
+        vec *column = p->rows + first * p->n_columns + j;
+        vec peak = p->peaks[j], sum = p->partial_sums[j], powers[ABREAST];
+        UNROLLED for (int i = 0; i < count; i++) powers[i] = column[i * p->n_columns] - peak;
+        decay(powers, count);
+        UNROLLED for (int i = 0; i < count; i++) {
+            column[i * p->n_columns] = keeps_exponents ? column[i * p->n_columns] - peak : powers[i];
+            sum += powers[i];
+        }
+        p->partial_sums[j] = sum;
+    }
+}
+
 /* Sums exp(x - peak), in blocks to keep a long sum accurate. The rows become those powers, or their exponents. */
 static void exponentiate_panel(const panel *p, bool keeps_exponents) {
     enum { BLOCK = 64 };
     for (int64_t j = 0; j < p->n_columns; j++) p->sums[j] = vec_splat(0);
     for (int64_t start = 0; start < p->n_rows; start += BLOCK) {
         for (int64_t j = 0; j < p->n_columns; j++) p->partial_sums[j] = vec_splat(0);
-        for (int64_t i = start; i < cpu_min(p->n_rows, start + BLOCK); i++) {
-            vec *row = p->rows + i * p->n_columns;
-            for (int64_t j = 0; j < p->n_columns; j++) {
-                vec exponent = row[j] - p->peaks[j], power = vec_decay(exponent);
-                row[j] = keeps_exponents ? exponent : power;
-                p->partial_sums[j] += power;
-            }
-        }
+        int64_t i = start, end = cpu_min(p->n_rows, start + BLOCK);
+        for (; i + ABREAST <= end; i += ABREAST) exponentiate_rows(p, i, ABREAST, keeps_exponents);
+        for (; i < end; i++) exponentiate_rows(p, i, 1, keeps_exponents);
         for (int64_t j = 0; j < p->n_columns; j++) p->sums[j] += p->partial_sums[j];
     }
 }

@@ -4,33 +4,61 @@
 #include "map/float32_math.h"
 #include "simd.h"
 
+/* How many vectors go through each step together. One alone leaves the processor waiting on its own last result. */
+enum { ABREAST = 4 };
+
 /* NaN is passed over; it shows in the sum of the exponentials. */
 ALWAYS_INLINE float row_peak(const float *x, int64_t n) {
-    vec peak = vec_splat(-INFINITY);
-    for (int64_t i = 0; i < n; i += LANES) peak = vec_max(vec_load_first(x + i, n - i, -INFINITY), peak);
-    return vec_max_lanes(peak)[0];
+    vec peak = vec_splat(-INFINITY), other = peak;
+    int64_t i = 0;
+    for (; i + LANES + LANES <= n; i += LANES + LANES) {
+        peak = vec_max(vec_load(x + i), peak);
+        other = vec_max(vec_load(x + i + LANES), other);
+    }
+    for (; i < n; i += LANES) peak = vec_max(vec_load_first(x + i, n - i, -INFINITY), peak);
+    return vec_max_lanes(vec_max(peak, other))[0];
 }
 
-/* For x <= 0. What would be subnormal, and slow to multiply by, is 0. */
-ALWAYS_INLINE vec vec_decay(vec x) {
-    float lanes[LANES];
-    vec_store(lanes, x);
-#pragma omp simd
-    for (int i = 0; i < LANES; i++) lanes[i] = lanes[i] < -87 ? 0 : moderate_exp(lanes[i]);
-    return vec_load(lanes);
+/* moderate_exp, in place, of `count` vectors that are at most 0. What would be subnormal, and slow to multiply by, is
+ * 0. */
+ALWAYS_INLINE void decay(vec *x, int count) {
+    vec scales[ABREAST], rests[ABREAST];
+    UNROLLED for (int v = 0; v < count; v++) {
+        vec shifted = EXP_SHIFTED(x[v]);
+        rests[v] = EXP_REST(x[v], shifted);
+        scales[v] = (vec)(((vec_bits)shifted + 127) << 23);
+    }
+    vec_mask is_zero[ABREAST];
+    UNROLLED for (int v = 0; v < count; v++) {
+        is_zero[v] = x[v] < -87;
+        x[v] = vec_splat(exp_fit[0]);
+    }
+    UNROLLED for (int i = 1; i < KW_COUNT(exp_fit); i++) {
+        UNROLLED for (int v = 0; v < count; v++) x[v] = x[v] * rests[v] + exp_fit[i];
+    }
+    UNROLLED for (int v = 0; v < count; v++) x[v] = (vec)((vec_mask)(x[v] * scales[v]) & ~is_zero[v]);
+}
+
+/* y = exp(x - peak) for `count` vectors, which hold `n` floats, and adds them to `sum`. */
+ALWAYS_INLINE void exponentiate_vectors(float *y, const float *x, int count, int64_t n, float peak, vec *sum) {
+    vec powers[ABREAST];
+    UNROLLED for (int v = 0; v < count; v++) powers[v] = vec_load_first(x + v * LANES, n - v * LANES, -INFINITY) - peak;
+    decay(powers, count);
+    UNROLLED for (int v = 0; v < count; v++) {
+        vec_store_first(y + v * LANES, n - v * LANES, powers[v]);
+        *sum += powers[v];
+    }
 }
 
 /* y = exp(x - peak), where `y` may be `x`. Returns the sum, which is taken in blocks to keep a long one accurate. */
 ALWAYS_INLINE float exponentiate_row(float *y, const float *x, int64_t n, float peak) {
-    enum { BLOCK = 2048 };
+    enum { BLOCK = 2048, STEP = ABREAST * LANES };
     vec total = vec_splat(0);
-    for (int64_t start = 0; start < n; start += BLOCK) {
+    for (int64_t i = 0; i < n;) {
         vec sum = vec_splat(0);
-        for (int64_t i = start; i < cpu_min(n, start + BLOCK); i += LANES) {
-            vec power = vec_decay(vec_load_first(x + i, n - i, -INFINITY) - peak);
-            vec_store_first(y + i, n - i, power);
-            sum += power;
-        }
+        int64_t end = cpu_min(n, i + BLOCK);
+        for (; i + STEP <= end; i += STEP) exponentiate_vectors(y + i, x + i, ABREAST, STEP, peak, &sum);
+        for (; i < end; i += LANES) exponentiate_vectors(y + i, x + i, 1, n - i, peak, &sum);
         total += sum;
     }
     return vec_sum_lanes(total)[0];
@@ -41,5 +69,5 @@ ALWAYS_INLINE void softmax_row(float *y, const float *x, int64_t n, bool is_safe
     float peak = row_peak(x, n);
     float sum = exponentiate_row(y, x, n, is_safe && peak == -INFINITY ? 0 : peak);
     float scale = sum == 0 ? 0 : 1 / sum;
-    for (int64_t i = 0; i < n; i += LANES) vec_store_first(y + i, n - i, vec_load_first(y + i, n - i, 0) * scale);
+    for (int64_t i = 0; i < n; i++) y[i] *= scale;
 }

@@ -18,16 +18,19 @@ static inline float power_of_two(int32_t n) {
     return kw_bits_to_float((uint32_t)(n + 127) << 23);
 }
 
+static const float exp_fit[] = {0.00138145592F, 0.0083687352F, 0.041668389F, 0.166665211F, 0.49999994F, 1, 1};
+
+/* Floats next to ROUNDER are 1 apart, so this sum rounds x / ln 2, and leaves that integer in its low bits. These two
+ * are macros, so that vectors can use them. ln 2 is split so that the first product is exact. */
+#define ROUNDER 0x1.8p23F
+#define EXP_SHIFTED(x) ((x)*1.44269504F + ROUNDER)
+#define EXP_REST(x, shifted) ((x) - ((shifted)-ROUNDER) * 0.693359375F + ((shifted)-ROUNDER) * 2.12194440e-4F)
+
 /* e^x = 2^n e^r, where n is the integer nearest x / ln 2. Returns e^r. */
 static inline float exp_fraction(float x, int32_t *n) {
-    static const float fit[] = {0.00138145592F, 0.0083687352F, 0.041668389F, 0.166665211F, 0.49999994F, 1, 1};
-    /* Floats next to 1.5 * 2^23 are 1 apart, so the sum rounds, and leaves n in the low bits. */
-    float shifted = x * 1.44269504F + 0x1.8p23F;
-    float whole = shifted - 0x1.8p23F;
-    *n = (int32_t)(kw_float_to_bits(shifted) - kw_float_to_bits(0x1.8p23F));
-    /* ln 2 is split so that the first product is exact. */
-    float r = x - whole * 0.693359375F + whole * 2.12194440e-4F;
-    return horner(r, fit, KW_COUNT(fit));
+    float shifted = EXP_SHIFTED(x);
+    *n = (int32_t)(kw_float_to_bits(shifted) - kw_float_to_bits(ROUNDER));
+    return horner(EXP_REST(x, shifted), exp_fit, KW_COUNT(exp_fit));
 }
 
 /* For |x| under 87. */
@@ -112,8 +115,8 @@ static inline float float32_gelu(float x) {
                                           0.5F};
     float size = __builtin_fabsf(x);
     float power = size * horner(size, tail_fit, KW_COUNT(tail_fit));
-    float shifted = power + 0x1.8p23F;
-    float fraction = horner(power - (shifted - 0x1.8p23F), half_exp2_fit, KW_COUNT(half_exp2_fit));
+    float shifted = power + ROUNDER;
+    float fraction = horner(power - (shifted - ROUNDER), half_exp2_fit, KW_COUNT(half_exp2_fit));
     float tail = kw_bits_to_float(kw_float_to_bits(fraction) + (kw_float_to_bits(shifted) << 23));
     tail = size < 6 ? tail : 0;
     return x * (x < 0 ? tail : 1 - tail);

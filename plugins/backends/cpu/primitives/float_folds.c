@@ -34,14 +34,14 @@ ALWAYS_INLINE vec terms(kind k, const char *x, int64_t i, int64_t n) {
 enum { WAYS = 4, STEP = WAYS * LANES };
 
 /* The processor prefetches only within a page. A few lines of each, some pages early, set it going there.
- * Loops over bfloat16 are slower for it. */
-enum { AHEAD_BYTES = 16384 };
+ * Loops over bfloat16 are slower for it, and so are the older processors that lack AVX-512. */
+enum { AHEAD_BYTES = 16384, PREFETCHES = LANES == 16 };
 
 ALWAYS_INLINE vec fold_block(kind k, const char *x, int64_t begin, int64_t n) {
     vec totals[WAYS];
     UNROLLED for (int j = 0; j < WAYS; j++) totals[j] = terms(k, x, begin + j * LANES, LANES);
     for (int64_t i = begin + STEP; i < begin + n; i += STEP) {
-        if (k.dtype == KW_FLOAT32) __builtin_prefetch(x + i * sizeof(float) + AHEAD_BYTES, 0, 2);
+        if (PREFETCHES && k.dtype == KW_FLOAT32) __builtin_prefetch(x + i * sizeof(float) + AHEAD_BYTES, 0, 2);
         UNROLLED for (int j = 0; j < WAYS; j++) totals[j] = join(k, totals[j], terms(k, x, i + j * LANES, LANES));
     }
     return join(k, join(k, totals[0], totals[1]), join(k, totals[2], totals[3]));
