@@ -21,7 +21,7 @@ kw_value kw_parse_enum(kw_scope *s, kw_tag tag, const char *name) {
     int64_t n = 0;
     for (int64_t value = 0; value < KW_MAX_DTYPES; value++) {
         const char *known = enum_name(tag, value);
-        if (known && strcmp(known, name) == 0) return kw_tagged(tag, value);
+        if (known && strcasecmp(known, name) == 0) return kw_tagged(tag, value);
         if (known) names[n++] = known;
     }
     const char *what = tag == KW_TAG_DTYPE ? "dtype" : tag == KW_TAG_LAYOUT ? "layout" : "memory format";

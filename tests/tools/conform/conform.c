@@ -100,7 +100,7 @@ Test(conform, every_operator_gets_cases_and_the_scaffold_passes_them) {
 }
 
 Test(conform, waivers_apply_and_are_listed) {
-    const char *saved = "\xef\xbb\xbf; ours\r\n[ Neg* ]\r\n  Waive.float32 = \"erratum 7\"\r\n[sum]\r\ntolerance = 0.5";
+    const char *saved = "\xef\xbb\xbf; ours\r\n[ Neg* ]\r\n  Waive.Float32 = \"erratum 7\"\r\n[sum]\r\ntolerance = 0.5";
     static const char *const waived[] = {"crash", "accumulator"};
     for (int64_t i = 0; i < KW_COUNT(waived); i++) {
         shell_result result = conform(waived[i], kw_format(s, FAULTY "%s", with_waivers(saved)));
