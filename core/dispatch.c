@@ -1,5 +1,5 @@
 /* The call path: from arguments to a key set, to a kernel, and back with the results. */
-#include "registry.h"
+#include "arguments.h"
 
 #include <string.h>
 
@@ -10,88 +10,8 @@ enum {
     INTERCEPTED = 4, /* It has an internal_interceptor. */
 };
 
-static kw_keyset keys_of_list(const kw_value *v) {
-    kw_keyset found = 0;
-    for (uint32_t i = 0; v->tag == KW_TAG_TENSORS && i < v->n; i++) found |= v->tensors[i] ? v->tensors[i]->keys : 0;
-    for (uint32_t i = 0; v->tag == KW_TAG_LIST && i < v->n; i++) {
-        const kw_value *item = &v->list[i];
-        if (item->tag == KW_TAG_TENSOR) found |= item->tensor->keys;
-        if (unlikely(is_list(*item))) found |= keys_of_list(item);
-    }
-    return found;
-}
-
-static kw_keyset layout_bit(int64_t layout) {
-    for (int id = 1; id < N_KNOWN_IDS && (uint64_t)layout < 32; id++) {
-        if (keys.functionalities[id].layouts >> layout & 1) return keys.functionalities[id].bit;
-    }
-    return 0;
-}
-
-/* With nothing to name them, the backend is the default device's and the layout is dense. */
-static inline kw_keyset with_defaults(const kw_thread *thread, kw_keyset set) {
-    if (!(set & BACKEND_BITS)) set |= backend_bit(backend_of(default_device(thread).key));
-    return set & keys.layouts ? set : set | DENSE_BIT;
-}
-
-/* The keys of any arguments; 0 if a required tensor is not there. */
-static kw_keyset argument_keys(const kw_thread *thread, const definition *d, const kw_value *args) {
-    kw_keyset set = 0;
-    kw_keyset device = 0;
-    kw_keyset layout = 0;
-    FOR_EACH_BIT(i, d->key_args) {
-        const kw_value *v = &args[i];
-        if (v->tag == KW_TAG_TENSOR) {
-            set |= v->tensor->keys;
-        } else if (unlikely(d->tensor_args >> i & 1)) {
-            return 0;
-        } else if (v->tag == KW_TAG_DEVICE) {
-            device = kw_keyset_of(v->device.key) & BACKEND_BITS;
-        } else if (v->tag == KW_TAG_LAYOUT) {
-            layout = layout_bit(v->i);
-        } else if (v->tag != KW_TAG_NONE) {
-            set |= keys_of_list(v);
-        }
-    }
-    if (device && !d->is_copy) set &= ~BACKEND_BITS;
-    if (layout && !d->is_copy) set &= ~keys.layouts;
-    return with_defaults(thread, set | device | layout);
-}
-
-kw_keyset kw_argument_keys(kw_scope *s, const kw_op *op, const kw_value *args) {
-    return kw_ok(s) ? argument_keys(s->thread, LOAD(op->definition), args) : 0;
-}
-
 kw_key kw_call_key(const kw_call *c) {
     return c->internal_entry->key;
-}
-
-kw_device kw_call_device(kw_call *c) {
-    const definition *d = LOAD(c->op->definition);
-    kw_device found = KW_NO_DEVICE;
-    kw_device clash = KW_NO_DEVICE;
-    bool on_host = false;
-    FOR_EACH_BIT(i, d->key_args) {
-        kw_value v = c->args[i];
-        if (v.tag == KW_TAG_DEVICE) return kw_resolve_device(&c->scope, v.device);
-        for (int64_t j = 0; j < kw_tensor_count(v); j++) {
-            const kw_tensor *t = kw_tensor_at(v, j);
-            if (!t || likely(kw_same_device(t->device, found))) continue;
-            if (t->device.key == keys.host.key && (d->mixes_devices || (t->dim == 0 && !(d->written_args >> i & 1)))) {
-                on_host |= !(t->flags & KW_IS_WRAPPED_NUMBER);
-            } else if (!found.key) {
-                found = t->device;
-            } else if (!d->mixes_devices) {
-                clash = t->device;
-            }
-        }
-    }
-    if (unlikely(clash.key)) {
-        const char *first = kw_device_text(&c->scope, found);
-        kw_fail(&c->scope, KW_INVALID, "its tensors are on two devices, %s and %s; move them to one", first,
-                kw_device_text(&c->scope, clash));
-    }
-    return likely(found.key) ? found : on_host ? keys.host : kw_resolve_device(&c->scope, KW_NO_DEVICE);
 }
 
 static void notify(kw_call *c, kw_hop hop, const kw_entry *entry) {
@@ -294,16 +214,6 @@ static inline frame enter(kw_call *c) {
     return (frame){c->internal_entry, c->data, c->keys, c->scope.thread->n_guards};
 }
 
-/* Ends the newest guards until `n_left` remain. */
-static __attribute__((noinline)) void end_guards(kw_thread *thread, size_t n_left) {
-    for (size_t above = thread->top; thread->n_guards > n_left; above -= ENTRY_BYTES) {
-        kw_value entry = *entry_at(thread, above - ENTRY_BYTES);
-        if (entry.tag < TAG_SWITCH_GUARD) continue;
-        *entry_at(thread, above - ENTRY_BYTES) = kw_none();
-        end_guard(thread, entry);
-    }
-}
-
 static inline void leave(kw_call *c, frame before) {
     c->internal_entry = before.entry;
     c->data = before.data;
@@ -370,68 +280,6 @@ void kw_decline(kw_call *c) {
     const kw_entry *next = (const kw_entry *)before.entry->info.next;
     run_entry(c, unlikely(before.entry->takes) ? after_taker(c, before.entry) : next, KW_HOP_DECLINE);
     leave(c, before);
-}
-
-static inline void run_rule(kw_call *c, const kw_rules *rules, kw_kernel rule, kw_keyset excluded, bool shape_only) {
-    if (!kw_ok(&c->scope)) return;
-    if (unlikely(!rule)) {
-        kw_fail(&c->scope, KW_UNSUPPORTED, "it has no %s", shape_only ? "shape rule" : "decomposition");
-        return;
-    }
-    uint64_t *switches = c->scope.thread->switches;
-    kw_keyset excluded_before = switches[EXCLUDED];
-    bool shape_only_before = c->shape_only;
-    const void *data_before = c->data;
-    size_t n_guards = c->scope.thread->n_guards;
-    switches[EXCLUDED] |= excluded;
-    c->n_returned = 0;
-    c->shape_only = shape_only;
-    c->data = rules->data;
-    rule(c);
-    if (unlikely(c->scope.thread->n_guards != n_guards)) end_guards(c->scope.thread, n_guards);
-    c->data = data_before;
-    c->shape_only = shape_only_before;
-    switches[EXCLUDED] = excluded_before;
-}
-
-static inline const kw_rules *rules_of(const kw_call *c) {
-    static const kw_rules none;
-    return LOAD(c->op->rules) ?: &none;
-}
-
-static COLD const kw_rules *default_rules(const kw_rules *otherwise) {
-    const kw_registration *r = newest_registration(RULES);
-    while (r && !in_force(r)) r = r->older;
-    return r ? &r->rules : otherwise;
-}
-
-bool kw_allocate_results(kw_call *c) {
-    const kw_rules *rules = rules_of(c);
-    if (unlikely(!rules->shape)) rules = default_rules(rules);
-    run_rule(c, rules, rules->shape, keys.layers, true);
-    return kw_ok(&c->scope);
-}
-
-void kw_decompose(kw_call *c) {
-    const kw_rules *rules = rules_of(c);
-    run_rule(c, rules, rules->decomposition, 0, false);
-}
-
-void kw_lower(kw_call *c) {
-    const kw_rules *rules = rules_of(c);
-    run_rule(c, rules, rules->lowering ?: rules->decomposition, keys.layers, false);
-}
-
-void lower_whole_call(kw_call *c) {
-    const kw_rules *rules = c->data;
-    kw_thread *thread = c->scope.thread;
-    kw_keyset excluded_before = thread->switches[EXCLUDED];
-    size_t n_guards = thread->n_guards;
-    thread->switches[EXCLUDED] |= keys.layers;
-    c->data = rules->data;
-    rules->lowering(c);
-    if (unlikely(thread->n_guards != n_guards)) end_guards(thread, n_guards);
-    thread->switches[EXCLUDED] = excluded_before;
 }
 
 bool kw_check_order(kw_call *c) {

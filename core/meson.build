@@ -1,4 +1,5 @@
 core_sources = files(
+  'arguments.c',
   'bind.c',
   'claim.c',
   'device.c',
@@ -14,6 +15,7 @@ core_sources = files(
   'priority.c',
   'refusal.c',
   'registry.c',
+  'rules.c',
   'schema.c',
   'scope.c',
   'storage.c',

@@ -70,6 +70,7 @@ bool reserve_stack(kw_scope *s, size_t n);
 void unwind(kw_thread *thread, size_t mark);
 void release_entry(kw_thread *thread, kw_value entry);
 void end_guard(kw_thread *thread, kw_value guard);
+void end_guards(kw_thread *thread, size_t n_left); /* The newest, until `n_left` remain. */
 void set_switch(kw_scope *s, int word, uint64_t value);
 
 void fail_out_of_memory(kw_scope *s) COLD;

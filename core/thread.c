@@ -122,3 +122,12 @@ void kw_thread_restore(kw_scope *s, const kw_object *object) {
     for (int i = 0; i < N_SWITCHES; i++) set_switch(s, i, taken->switches[i]);
     for (int i = 0; i < MAX_SLOTS; i++) kw_thread_set_slot(s, i, taken->slots[i]);
 }
+
+void end_guards(kw_thread *thread, size_t n_left) {
+    for (size_t above = thread->top; thread->n_guards > n_left; above -= ENTRY_BYTES) {
+        kw_value entry = *entry_at(thread, above - ENTRY_BYTES);
+        if (entry.tag < TAG_SWITCH_GUARD) continue;
+        *entry_at(thread, above - ENTRY_BYTES) = kw_none();
+        end_guard(thread, entry);
+    }
+}
