@@ -68,7 +68,7 @@ void *__wrap_mmap64(void *at, size_t bytes, int protection, int flags, int file,
 }
 
 int __wrap_munmap(void *at, size_t bytes) {
-    __asan_unpoison_memory_region(at, bytes + rest_of_page(bytes));
+    __asan_unpoison_memory_region((char *)at + bytes, rest_of_page(bytes));
     return __real_munmap(at, bytes);
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
