@@ -1,6 +1,7 @@
 formats_sources = files(
   'dtypes.c',
   'plugin.c',
+  'model/guards.c',
   'model/inputs.c',
   'model/model.c',
   'model/session.c',

@@ -28,6 +28,8 @@ typedef struct kw_input {
     kw_ints sizes;    /* Those of the sample that it was exported with. */
     kw_dtype dtype;
     bool is_dynamic; /* Other sizes may do too. */
+    bool is_integer; /* The model's graph takes it as a number. */
+    int64_t number;  /* An integer's value in the sample. */
 } kw_input;
 
 /* Read-only, and only the library makes one. Any number of threads may run it at once. */

@@ -10,10 +10,16 @@ typedef struct binding {
     int64_t value;
 } binding;
 
+int64_t find_input(const kw_model *m, const char *name) {
+    for (int64_t i = 0; i < m->n_inputs; i++) {
+        if (strcmp(m->inputs[i].name, name) == 0) return i;
+    }
+    return -1;
+}
+
 static void place_by_name(kw_scope *s, const kw_model *m, kw_named_tensor given, kw_tensor **placed) {
-    int64_t i = 0;
-    while (i < m->n_inputs && strcmp(m->inputs[i].name, given.name) != 0) i++;
-    if (!KW_CHECK(s, i < m->n_inputs, "there is no input called \"%s\"", given.name)) return;
+    int64_t i = find_input(m, given.name);
+    if (!KW_CHECK(s, i >= 0, "there is no input called \"%s\"", given.name)) return;
     if (KW_CHECK(s, !placed[i], "the input \"%s\" is given twice", given.name)) placed[i] = given.tensor;
 }
 
@@ -53,7 +59,7 @@ static void check_input(kw_scope *s, const kw_input *input, const input_rule *ru
                   input->name, kw_tensor_text(s, t), input->text)) {
         return;
     }
-    if (rule->is_integer) {
+    if (input->is_integer) {
         int64_t value = kw_item(s, t).i;
         const char *fault = size_fault(s, rule->sizes, value, input->name, symbols);
         KW_CHECK(s, !fault, "the input \"%s\" is %" PRId64 ", but %s", input->name, value, fault);
@@ -62,6 +68,19 @@ static void check_input(kw_scope *s, const kw_input *input, const input_rule *ru
         const char *fault = size_fault(s, &rule->sizes[d], t->sizes[d], input->name, symbols);
         KW_CHECK(s, !fault, "the input \"%s\" is %s, but its dimension %d %s", input->name, kw_tensor_text(s, t), d,
                  fault);
+    }
+}
+
+static void check_guards(kw_scope *s, const model *m, kw_tensor **placed) {
+    kw_ints *sizes = kw_alloc(s, m->head.n_inputs, sizeof *sizes);
+    int64_t *numbers = kw_alloc(s, m->head.n_inputs, sizeof *numbers);
+    for (int64_t i = 0; i < m->head.n_inputs && kw_ok(s); i++) {
+        if (m->head.inputs[i].is_integer) numbers[i] = kw_item(s, placed[i]).i;
+        sizes[i] = m->head.inputs[i].is_integer ? (kw_ints){&numbers[i], 1} : kw_sizes(placed[i]);
+    }
+    for (int64_t i = 0; i < m->guards.n && kw_ok(s); i++) {
+        KW_CHECK(s, check_guard(m, m->guards.at[i], sizes) != GUARD_FAILS,
+                 "the model was exported only for inputs with %.400s", m->guards.at[i]);
     }
 }
 
@@ -85,6 +104,7 @@ kw_tensor **match_inputs(kw_scope *s, const model *m, kw_dict given) {
     for (int64_t i = 0; i < m->head.n_inputs && kw_ok(s); i++) {
         check_input(s, &m->head.inputs[i], &m->rules[i], placed[i], symbols);
     }
+    if (m->guards.n > 0) check_guards(s, m, placed);
     if (kw_ok(s)) return placed;
     add_expected_inputs(s, &m->head);
     return NULL;

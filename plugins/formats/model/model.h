@@ -16,7 +16,6 @@ typedef struct size_rule {
 typedef struct input_rule {
     const size_rule *sizes;   /* One for each dimension, or one for the value of an integer. */
     const int64_t *dim_order; /* The sample's dimensions by falling stride, or NULL if it was contiguous. */
-    bool is_integer;
 } input_rule;
 
 typedef struct model {
@@ -25,6 +24,7 @@ typedef struct model {
     int64_t n_state;
     const input_rule *rules; /* For each input. */
     int64_t n_symbols;
+    kw_names guards;
     const bool *written; /* For each input of the graph. */
     bool has_values;     /* False on Meta. */
     struct optimizer *optimizer;
@@ -42,6 +42,14 @@ void find_written_inputs(kw_scope *s, const kw_graph *graph, bool *written);
 
 /* A flag for each value whose memory the graph may write to or return. NULL on failure. */
 const bool *find_exposed_values(kw_scope *s, const kw_graph *graph);
+
+typedef enum guard_verdict { GUARD_HOLDS, GUARD_FAILS, GUARD_UNKNOWN } guard_verdict;
+
+/* `sizes` has those of each input, or for an integer its value. */
+guard_verdict check_guard(const model *m, const char *guard, const kw_ints *sizes);
+
+/* -1 if there is none of that name. */
+int64_t find_input(const kw_model *m, const char *name);
 
 /* The caller's tensors in the model's order, once they have passed its rules. NULL on failure. */
 kw_tensor **match_inputs(kw_scope *s, const model *m, kw_dict given);

@@ -93,10 +93,10 @@ static kw_tensor *in_sample_order(kw_scope *s, kw_tensor *t, const int64_t *orde
     return kw_permute(s, kw_contiguous(s, permuted), (kw_ints){inverse, t->dim});
 }
 
-static kw_value input_value(kw_scope *s, const model *m, const input_rule *rule, kw_tensor *t) {
-    if (rule->is_integer) return kw_item(s, t);
+static kw_value input_value(kw_scope *s, const model *m, int64_t i, kw_tensor *t) {
+    if (m->head.inputs[i].is_integer) return kw_item(s, t);
     if (!kw_same_device(t->device, m->head.device)) t = kw_to_device(s, t, m->head.device, t->dtype);
-    return kw_tensor_value(kw_ok(s) ? in_sample_order(s, t, rule->dim_order) : t);
+    return kw_tensor_value(kw_ok(s) ? in_sample_order(s, t, m->rules[i].dim_order) : t);
 }
 
 static kw_tensor *output_tensor(kw_scope *s, kw_value v) {
@@ -117,7 +117,7 @@ static kw_values run_graph(kw_scope *s, const session *self, kw_dict given) {
     if (!args) return (kw_values){0};
     kw_value *input_args = args + m->n_state;
     for (int64_t i = 0; i < m->n_state; i++) args[i] = kw_tensor_value(self->state[i].tensor);
-    for (int64_t i = 0; i < m->head.n_inputs; i++) input_args[i] = input_value(s, m, &m->rules[i], inputs[i]);
+    for (int64_t i = 0; i < m->head.n_inputs; i++) input_args[i] = input_value(s, m, i, inputs[i]);
 
     kw_set_default_device(s, m->head.device);
     kw_values outputs = run_model(s, m, (kw_values){args, m->n_state + m->head.n_inputs});

@@ -159,7 +159,9 @@ static void read_integer_input(kw_scope *s, rule_reader *reader, kw_input *input
     size_rule *only = model_alloc(s, reader->model, 1, sizeof *only);
     if (!only) return;
     *only = read_size_rule(s, reader, value);
-    *rule = (input_rule){only, .is_integer = true};
+    *rule = (input_rule){only};
+    input->is_integer = true;
+    input->number = sample_value(value);
     input->dtype = KW_INT64;
     input->is_dynamic = true;
     input->text = kw_format(s, "int64[], the number %s%s", only->text, ranges_text(s, only, 1));
@@ -190,4 +192,19 @@ void read_input_rules(kw_scope *s, model *m, json_t *graph, json_t *ranges, json
     m->head.inputs = inputs;
     m->head.n_inputs = n;
     m->rules = rules;
+}
+
+/* A guard that the sample does not meet has not been understood. */
+void read_guards(kw_scope *s, model *m, json_t *guards) {
+    const char **kept = model_alloc(s, m, json_array_size(guards), sizeof *kept);
+    kw_ints *sample = kw_alloc(s, m->head.n_inputs, sizeof *sample);
+    for (int64_t i = 0; i < m->head.n_inputs && kw_ok(s); i++) {
+        const kw_input *input = &m->head.inputs[i];
+        sample[i] = input->is_integer ? (kw_ints){&input->number, 1} : input->sizes;
+    }
+    m->guards.at = kept;
+    for (size_t i = 0; i < json_array_size(guards) && kw_ok(s); i++) {
+        const char *guard = json_string_value(json_array_get(guards, i));
+        if (guard && check_guard(m, guard, sample) == GUARD_HOLDS) kept[m->guards.n++] = model_text(s, m, guard);
+    }
 }

@@ -121,6 +121,7 @@ static void read_model(kw_scope *s, model *m, archive *a) {
     m->head.buffers = add_state(s, &l, "buffer", "buffer_name");
     m->head.constants = add_state(s, &l, "tensor_constant", "tensor_constant_name");
     add_user_inputs(s, &l, json_object_get(program, "range_constraints"));
+    read_guards(s, m, json_object_get(program, "guards_code"));
     graph_add_nodes(s, &l.reader, l.graph);
     add_outputs(s, &l);
 

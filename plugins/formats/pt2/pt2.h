@@ -55,3 +55,6 @@ void require_strided(kw_scope *s, json_t *tensor_meta);
 
 /* Sets the model's inputs and their rules from `arguments`, a list of the graph's inputs that the caller supplies. */
 void read_input_rules(kw_scope *s, model *m, json_t *graph, json_t *ranges, json_t *arguments);
+
+/* Keeps those of "guards_code" that can be checked, once the inputs are known. */
+void read_guards(kw_scope *s, model *m, json_t *guards);

@@ -40,8 +40,9 @@ static const char *program_json(const program *p) {
                   values, values);
     return as_json(kw_format(s,
                              "{'graph_module':{'graph':%s,'signature':{'input_specs':[%s],'output_specs':[%s]}},"
-                             "'range_constraints':{%s},'schema_version':{'major':8,'minor':99},'added_later':1}",
-                             graph, inputs, outputs, p->ranges ?: ""));
+                             "'range_constraints':{%s},'guards_code':[%s],"
+                             "'schema_version':{'major':8,'minor':99},'added_later':1}",
+                             graph, inputs, outputs, p->ranges ?: "", p->guards ?: ""));
 }
 
 static void put(zip_t *zip, const program *p, const char *name, const void *data, size_t n) {

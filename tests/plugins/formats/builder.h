@@ -53,7 +53,7 @@ typedef struct program {
     const char *nodes;
     const char *weights;
     const char *values; /* What tracing saw of the inputs. */
-    const char *ranges;
+    const char *ranges, *guards;
     const char *folder;
     bool deflated;
     member_edit edits[2];

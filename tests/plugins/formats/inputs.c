@@ -76,6 +76,48 @@ Test(inputs, an_integer_comes_as_a_tensor) {
     EXPECT_ERROR(KW_INVALID, "\"n\" is 10, but must be at most 9");
 }
 
+#define X0 "L[`Pair`][0].size()[0]"
+
+/* The sample has a length of 2, and n is 2. */
+Test(inputs, must_meet_the_guards_of_the_export) {
+    static const struct {
+        const char *guard;
+        int64_t length, n;
+        bool is_refused;
+    } rows[] = {
+        {"(" X0 " % 4) != 0", 6, 2, false},
+        {"(" X0 " % 4) != 0", 8, 2, true},
+        {"(" X0 " % 2) == 0", 1, 2, true},
+        {X0 " <= L[`n`]", 5, 4, true},
+        {X0 " == 7 or not L[`n`] < 2 and L[`n`]**2 - 1 < 3*" X0 " + 1", 3, 3, false},
+        {X0 " == 7 or not L[`n`] < 2 and L[`n`]**2 - 1 < 3*" X0 " + 1", 3, 4, true},
+        {"((-1)*" X0 ") % 4 == 2", 10, 2, false},
+        {"math.ceil(torch.sym_float(" X0 ") / 2.5) == min(9, 1, torch.sym_max(L[`n`], 0))", 3, 2, true},
+        /* Tracing's own assumptions. */
+        {"((" X0 " + 2) // 2) != 1", 1, 2, false},
+        {"(" X0 " + 6) // 4 >= 2", 1, 2, false},
+        {"L[`n`]*" X0 " != " X0, 5, 1, false},
+        {"1 < " X0, 1, 2, false},
+        {"L[`n`] >= 0", 5, -1, true},
+        /* What is not understood. */
+        {"L[`pair`][0].stride()[0] == 5", 3, 2, false},
+        {"L[`other`].size()[0] == 2", 3, 2, false},
+        {X0 " == 2 if x else 1", 3, 2, false},
+        {X0 " == 9", 3, 2, false},
+    };
+    for (int64_t i = 0; i < KW_COUNT(rows); i++) {
+        const program p = {.inputs = INPUT(T("pair_0")) INPUT(SYM("n")),
+                           .values = "'pair_0':" FLOATS(EXPR(SYMBOL("s1")), INT(1), 0) "'n':" EXPR(SYMBOL("s2")),
+                           .guards = kw_format(s, "'%s'", rows[i].guard),
+                           .nodes = "",
+                           .outputs = OUTPUT(T("pair_0"))};
+        kw_tensor *x = kw_zeros(s, KW_INTS(rows[i].length)), *n = TENSOR(KW_INT64, KW_NO_INTS, rows[i].n);
+        kw_model_run(s, load_program(&p), KW_DICT({NULL, x}, {NULL, n}));
+        cr_expect_eq(!kw_ok(s), rows[i].is_refused, "%s: %s", rows[i].guard, kw_error_message(s));
+        if (!kw_ok(s)) EXPECT_ERROR(KW_INVALID, "exported only for inputs with");
+    }
+}
+
 #define FLAT_VIEW(of) ATEN("view.default", ARG("self", T(of)) ARG("size", INTS(4)), T("y"))
 
 Test(inputs, take_the_strides_that_the_graphs_views_need) {
