@@ -39,6 +39,7 @@ command_sources = case_sources + files(
   'keyway/plugins.c',
   'keyway/profile/record.c',
   'keyway/profile/trace.c',
+  'keyway/destinations.c',
   'keyway/quantize.c',
   'keyway/replay.c',
   'keyway/report.c',

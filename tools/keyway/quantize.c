@@ -112,10 +112,8 @@ static void run(kw_scope *s, const invocation *line) {
     const char *source = line->operands.at[0], *path = option_text(line, "output", NULL);
     struct stat before = {0}, after = {0};
     (void)KW_CHECK(s, path && option_given(line, "calibrate"), "quantize needs --calibrate and --output");
-    bool is_source = path && stat(source, &before) == 0 && stat(path, &after) == 0 && before.st_ino == after.st_ino &&
-                     before.st_dev == after.st_dev;
-    (void)KW_CHECK(s, !is_source, "the output %s is the float model itself, which would be lost", path);
     blame_usage(s);
+    check_destination(s, line, path, "calibrate");
     int64_t activations = choose_name(s, "choice of activations", option_text(line, "activations", "conv"),
                                       KW_NAMES("none", "conv", "all"));
     kw_set_inference_mode(s, true);
@@ -128,7 +126,7 @@ static void run(kw_scope *s, const invocation *line) {
     kw_scope step = kw_scope_within(s);
     quantize(&step, all, (kw_activations)activations, !option_given(line, "no-fuse"), path);
     kw_scope_close(&step);
-    if (!KW_CHECK(s, stat(path, &after) == 0, "%s is gone", path)) return;
+    if (!KW_CHECK(s, stat(source, &before) == 0 && stat(path, &after) == 0, "%s or %s is gone", source, path)) return;
     printf("%s: %.2f MB, %.1f%% of %.2f MB\n", path, (double)after.st_size / 1e6,
            100 * (double)after.st_size / (double)before.st_size, (double)before.st_size / 1e6);
     report_errors(s, all, path);

@@ -32,14 +32,32 @@ static arguments arguments_of(kw_scope *s, const kw_model *model) {
     add_state(&args, model->buffers);
     add_state(&args, model->constants);
     for (const kw_input *input = model->inputs; input < model->inputs + model->n_inputs; input++) {
+        if (input->is_integer) continue;
         args.names[args.n] = input->name;
         args.tensors[args.n++] = kw_tensor_new(s, meta, input->dtype, input->sizes, NULL);
     }
     return args;
 }
 
-static kw_values run_functionalized_graph(kw_scope *s, kw_tensors inputs, void *graph) {
-    return kw_functionalize(s, (kw_procedure){kw_call_graph, graph}, inputs, KW_REPLAY_VIEWS);
+typedef struct placed_model {
+    const kw_model *model;
+    const kw_graph *graph; /* For the device that is traced for. */
+} placed_model;
+
+/* An integer input keeps the value that it had in the sample. */
+static kw_values run_graph(kw_scope *s, kw_tensors tensors, void *data) {
+    const placed_model *placed = data;
+    int64_t n = kw_graph_inputs(placed->model->graph).n, n_state = n - placed->model->n_inputs;
+    kw_value *values = kw_alloc(s, n, sizeof *values);
+    for (int64_t i = 0, next = 0; values && i < n; i++) {
+        const kw_input *input = i < n_state ? NULL : &placed->model->inputs[i - n_state];
+        values[i] = input && input->is_integer ? kw_int(input->number) : kw_tensor_value(tensors.at[next++]);
+    }
+    return kw_graph_run(s, placed->graph, (kw_values){values, n});
+}
+
+static kw_values run_functionalized_graph(kw_scope *s, kw_tensors inputs, void *placed) {
+    return kw_functionalize(s, (kw_procedure){run_graph, placed}, inputs, KW_REPLAY_VIEWS);
 }
 
 typedef struct traced {
@@ -62,7 +80,8 @@ static traced trace_model(kw_scope *s, const invocation *line, const kw_model *m
     arguments args = arguments_of(s, model);
     kw_tensors inputs = {args.tensors, args.n};
     kw_trace_options options = {sizeof options, true, device, operators_to_decompose(s, line), {args.names, args.n}};
-    kw_procedure f = {kw_call_graph, kw_graph_to_device(s, model->graph, device)};
+    placed_model placed = {model, kw_graph_to_device(s, model->graph, device)};
+    kw_procedure f = {run_graph, &placed};
     if (!option_given(line, "backward")) {
         if (option_given(line, "functional")) f.call = run_functionalized_graph;
         return (traced){kw_make_fx(s, f, inputs, &options)};
@@ -83,18 +102,37 @@ static void print_graph(kw_scope *s, const invocation *line, const kw_graph *gra
     }
 }
 
-static void save_graphs(kw_scope *s, const char *path, const kw_model *model, traced graphs) {
-    kw_graph_save(s, path, graphs.forward, &(kw_graph_state){model->parameters, model->buffers, model->constants});
-    if (!graphs.backward) return;
-    const char *suffix = strrchr(path, '.');
-    int stem = (int)(suffix && strcmp(suffix, ".pt2") == 0 ? (size_t)(suffix - path) : strlen(path));
-    kw_graph_save(s, kw_format(s, "%.*s_backward.pt2", stem, path), graphs.backward, NULL);
+/* Where the graphs are saved, or NULL. */
+typedef struct destinations {
+    const char *forward, *backward;
+} destinations;
+
+static destinations destinations_of(kw_scope *s, const invocation *line) {
+    destinations to = {option_text(line, "output", NULL)};
+    if (!to.forward) return to;
+    const char *suffix = strrchr(to.forward, '.');
+    bool is_pt2 = suffix && strcmp(suffix, ".pt2") == 0;
+    if (!KW_CHECK(s, is_pt2 || !option_given(line, "dot"), "--output saves a .pt2 file; for Graphviz, use --dot >%s",
+                  to.forward))
+        blame_usage(s);
+    int stem = (int)(is_pt2 ? (size_t)(suffix - to.forward) : strlen(to.forward));
+    if (option_given(line, "backward")) to.backward = kw_format(s, "%.*s_backward.pt2", stem, to.forward);
+    check_destination(s, line, to.forward, NULL);
+    check_destination(s, line, to.backward, NULL);
+    return to;
+}
+
+static void save_graphs(kw_scope *s, destinations to, const kw_model *model, traced graphs) {
+    kw_graph_save(s, to.forward, graphs.forward,
+                  &(kw_graph_state){model->parameters, model->buffers, model->constants});
+    if (to.backward) kw_graph_save(s, to.backward, graphs.backward, NULL);
 }
 
 static void run(kw_scope *s, const invocation *line) {
     const char *device_name = option_text(line, "device", NULL);
     kw_device device = kw_resolve_device(s, device_name ? kw_parse_device(s, device_name) : KW_NO_DEVICE);
     blame_usage(s);
+    destinations to = destinations_of(s, line);
     const kw_model *model = kw_model_load(s, line->operands.at[0], kw_host_device());
     if (!model) return;
     double start = milliseconds();
@@ -102,12 +140,12 @@ static void run(kw_scope *s, const invocation *line) {
     double time = milliseconds() - start;
     if (!kw_ok(s)) return;
 
-    if (option_given(line, "output")) save_graphs(s, option_text(line, "output", NULL), model, graphs);
+    if (to.forward) save_graphs(s, to, model, graphs);
     if (option_given(line, "time")) {
         int64_t n_backward = graphs.backward ? kw_graph_node_count(graphs.backward) : 0;
         printf("Traced %" PRId64 " forward and %" PRId64 " backward calls in %.3f ms.\n",
                kw_graph_node_count(graphs.forward), n_backward, time);
-    } else if (!option_given(line, "output") || option_given(line, "dot")) {
+    } else if (!to.forward || option_given(line, "dot")) {
         print_graph(s, line, graphs.forward, "forward");
         if (graphs.backward) print_graph(s, line, graphs.backward, "backward");
     }
@@ -124,7 +162,7 @@ static const option_row options[] = {
 };
 
 COMMAND(.name = "trace", .operands = "MODEL.pt2", .summary = "Show or save the calls that a model makes",
-        .details = "Nothing is computed. The inputs have the sizes of the sample that the model was exported with.\n"
+        .details = "Nothing is computed. The inputs have the sizes, and integers the values, of the export's sample.\n"
                    "With --backward, the forward graph also returns what the backward one needs, and --output m.pt2\n"
                    "writes the backward graph to m_backward.pt2.",
         OPTIONS(options), .run = run);

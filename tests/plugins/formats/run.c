@@ -47,12 +47,41 @@ Test(run, takes_npy_files_by_name_or_in_order) {
 Test(run, never_writes_over_what_it_reads) {
     shell("cp " DIGITS "model.pt2 " DIGITS "samples.safetensors %s", scratch_path("."));
     static const char *const slips[][2] = {
-        {"--input samples.safetensors --output ./model.pt2", "--output ./model.pt2 would replace the model"},
-        {"--input samples.safetensors --profile model.pt2", "--profile model.pt2 would replace the model"},
+        {"--input samples.safetensors --output ./model.pt2", "writing ./model.pt2 would replace the model"},
+        {"--input samples.safetensors --profile model.pt2", "writing model.pt2 would replace the model"},
         {"--input images=samples.safetensors --output samples.safetensors", "would replace an input"},
+        {"--input out_1.npy --output out.npy", "writing out_1.npy would replace an input"},
+        {"--input samples.safetensors --output same --profile same", "name one file"},
+        {"--input samples.safetensors --output -", "standard output"},
     };
+    kw_write_tensors(s, scratch_path("out_1.npy"), kw_read_tensors(s, DIGITS "samples.safetensors"));
     for (int i = 0; i < KW_COUNT(slips); i++) EXPECT_TEXT(run(2, "model.pt2", slips[i][0]), slips[i][1]);
     EXPECT_TEXT(run(0, "model.pt2", "--input samples.safetensors"), "0 1 2 3 4 5 6 7 8 9");
+}
+
+Test(run, trace_and_quantize_keep_what_they_read) {
+    shell("cp " DIGITS "model.pt2 %s", scratch_path("m_backward.pt2"));
+    shell("cp " DIGITS "samples.safetensors %s", scratch_path("samples"));
+    static const char *const slips[][2] = {
+        {"trace m_backward.pt2 --output m_backward.pt2", "would replace the model"},
+        {"trace m_backward.pt2 --backward --output m.pt2", "would replace the model"},
+        {"trace m_backward.pt2 --dot --output m.dot", "--dot >m.dot"},
+        {"quantize m_backward.pt2 --calibrate samples -o samples", "would replace an input"},
+    };
+    for (int i = 0; i < KW_COUNT(slips); i++) {
+        shell_result result = shell("cd %s && " BUILD_DIR "/tools/keyway %s", scratch_path("."), slips[i][0]);
+        cr_expect_eq(result.status, 2, "%s", slips[i][0]);
+        EXPECT_TEXT(result.output, slips[i][1]);
+    }
+}
+
+Test(run, a_trace_fixes_an_integer_input) {
+    const char *model = write_archive(&(program){.inputs = STATE("parameter", "w") INPUT(SYM("n")),
+                                                 .values = "'n':" EXPR(SYMBOL("s1")),
+                                                 .nodes = BINARY("mul.Tensor", T("w"), SYM("n"), "y")});
+    const char *traced = scratch_path("traced.pt2");
+    cr_assert_eq(shell(BUILD_DIR "/tools/keyway trace %s --output %s", model, traced).status, 0);
+    EXPECT_NUMBERS(output(kw_model_run(s, kw_model_load(s, traced, KW_NO_DEVICE), (kw_dict){0}), 0), 2, 4);
 }
 
 Test(run, every_repeat_starts_afresh) {

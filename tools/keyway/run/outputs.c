@@ -6,17 +6,22 @@
 
 enum { VALUES_SHOWN = 10 };
 
-void write_outputs(kw_scope *s, const char *path, kw_dict outputs) {
+void write_outputs(kw_scope *s, const invocation *line, const char *path, kw_dict outputs) {
     const char *extension = strrchr(path, '.');
     if (outputs.n == 1 || !extension || strcasecmp(extension, ".npy") != 0) {
         kw_write_tensors(s, path, outputs);
         return;
     }
-    for (int64_t i = 0; i < outputs.n; i++) {
+    const char **numbered = kw_alloc(s, outputs.n, sizeof *numbered);
+    for (int64_t i = 0; i < outputs.n && kw_ok(s); i++) {
         if (!outputs.at[i].tensor) continue;
-        const char *numbered = kw_format(s, "%.*s_%" PRId64 "%s", (int)(extension - path), path, i, extension);
-        kw_write_tensors(s, numbered, (kw_dict){&outputs.at[i], 1});
-        if (kw_ok(s)) printf("%s: %s\n", outputs.at[i].name, numbered);
+        numbered[i] = kw_format(s, "%.*s_%" PRId64 "%s", (int)(extension - path), path, i, extension);
+        check_destination(s, line, numbered[i], "input");
+    }
+    for (int64_t i = 0; i < outputs.n && kw_ok(s); i++) {
+        if (!numbered[i]) continue;
+        kw_write_tensors(s, numbered[i], (kw_dict){&outputs.at[i], 1});
+        if (kw_ok(s)) printf("%s: %s\n", outputs.at[i].name, numbered[i]);
     }
 }
 

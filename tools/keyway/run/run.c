@@ -9,7 +9,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 /* A model may write to its inputs, so each run gets its own. */
 static kw_dict copy_inputs(kw_scope *s, kw_dict inputs) {
@@ -77,26 +76,12 @@ static void blame_autocast(kw_scope *s, const invocation *line) {
     kw_error_context(s, "--autocast gives this model dtypes that it cannot mix; run it without");
 }
 
-static bool is_same_file(const char *a, const char *b) {
-    struct stat x, y;
-    return stat(a, &x) == 0 && stat(b, &y) == 0 && S_ISREG(x.st_mode) && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
-}
-
-/* A slip in the command line must not cost the model or an input. */
-static void check_destination(kw_scope *s, const invocation *line, const char *option) {
-    const char *path = option_text(line, option, NULL);
-    if (!path || !kw_ok(s)) return;
-    KW_CHECK(s, !is_same_file(path, line->operands.at[0]), "--%s %s would replace the model", option, path);
-    kw_names inputs = option_values(s, line, "input");
-    for (int64_t i = 0; i < inputs.n; i++) {
-        KW_CHECK(s, !is_same_file(path, input_path(inputs.at[i])), "--%s %s would replace an input", option, path);
-    }
-    blame_usage(s);
-}
-
 static void run_for_values(kw_scope *s, const invocation *line, kw_device device) {
-    check_destination(s, line, "output");
-    check_destination(s, line, "profile");
+    const char *path = option_text(line, "output", NULL), *trace = option_text(line, "profile", NULL);
+    check_destination(s, line, path, "input");
+    check_destination(s, line, trace, "input");
+    if (!KW_CHECK(s, !path || !trace || !is_same_file(path, trace), "--output and --profile name one file"))
+        blame_usage(s);
     double start = milliseconds();
     const kw_model *model = kw_model_load(s, line->operands.at[0], device);
     double loading = milliseconds() - start;
@@ -105,19 +90,18 @@ static void run_for_values(kw_scope *s, const invocation *line, kw_device device
     double *times = kw_alloc(s, n_runs, sizeof *times);
     if (!kw_ok(s)) return;
 
-    profile *recording = option_given(line, "profile") ? start_profile(s, device) : NULL;
+    profile *recording = trace ? start_profile(s, device) : NULL;
     kw_dict outputs = repeat_runs(s, model, inputs, times, n_runs);
     if (recording) stop_profile(recording);
     blame_autocast(s, line);
     if (!option_given(line, "input") && model->n_inputs > 0) ask_for_inputs(s, "give the inputs with --input");
-    const char *path = option_text(line, "output", NULL);
     if (path) {
-        write_outputs(s, path, outputs);
+        write_outputs(s, line, path, outputs);
     } else {
         print_outputs(s, outputs);
     }
     if (kw_ok(s) && (!path || option_given(line, "repeat"))) print_times(loading, times, n_runs);
-    if (recording) report_profile(s, recording, option_text(line, "profile", NULL));
+    if (recording) report_profile(s, recording, trace);
     print_fallbacks(s, device);
 }
 

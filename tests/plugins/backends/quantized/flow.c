@@ -75,5 +75,5 @@ Test(flow, the_command_keeps_the_float_model) {
     shell_result done = shell("cp " DIGITS "model.pt2 %s && " BUILD_DIR "/tools/keyway quantize %s --calibrate x -o %s",
                               copy, copy, copy);
     cr_expect_eq(done.status, 2);
-    EXPECT_TEXT(done.output, "would be lost");
+    EXPECT_TEXT(done.output, "would replace the model");
 }
