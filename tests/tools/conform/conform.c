@@ -42,6 +42,13 @@ Test(conform, finds_each_planted_fault) {
     }
 }
 
+Test(conform, finds_a_fault_of_layout_on_any_seed) {
+    for (int seed = 2; seed <= 6; seed++) {
+        const char *arguments = kw_format(s, "--device faulty --only aten::neg --seed %d", seed);
+        cr_expect_eq(conform("strides", arguments).status, 1, "seed %d", seed);
+    }
+}
+
 Test(conform, goes_on_after_a_hang) {
     shell_result result = conform("hang", "--device faulty --only 'neg*,relu6' --timeout 5");
     EXPECT_TEXT(result.output, "FAILED aten::neg: float32, empty", "hung", "aten::relu6");

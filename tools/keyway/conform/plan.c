@@ -11,7 +11,7 @@
 #include <string.h>
 
 /* A dtype for which no plain call is found is one that the operator refuses, so that search is the longest. */
-enum { PLAIN_TRIES = 40, OTHER_TRIES = 8, MAX_BYTES = 1 << 19 };
+enum { PLAIN_TRIES = 40, OTHER_TRIES = 12, MAX_BYTES = 1 << 19 };
 
 static const char *const style_names[N_STYLES] = {"plain", "strided", "offset", "broadcast", "empty",
                                                   "0-dim", "extreme", "mixed",  "wide",      "long"};
@@ -34,6 +34,8 @@ typedef struct survey {
     uint64_t dtypes;
     int64_t n_bytes;
     bool is_held;
+    input_style style;
+    int64_t n_telling; /* Elements that a kernel would misread if it overlooked the style. */
 } survey;
 
 static kw_tensor *survey_tensor(kw_scope *s, kw_tensor *t, void *data) {
@@ -41,6 +43,7 @@ static kw_tensor *survey_tensor(kw_scope *s, kw_tensor *t, void *data) {
     /* A reply cannot hold every view that can be made, such as the negative of a bool. */
     if (kw_keyset_has(t->keys, kw_find_key(s, "Negative"))) kw_to_host(s, t);
     found->is_held &= t->layout == KW_STRIDED && holds_dtype(found->dtypes, t->dtype);
+    if (found->style == STYLE_OFFSET ? t->offset > 0 : !kw_is_dense(t)) found->n_telling += t->numel;
     found->n_bytes += t->numel * (int64_t)kw_dtype_size(t->dtype);
     return t;
 }
@@ -54,14 +57,18 @@ static int64_t count_values(kw_values results) {
     return n;
 }
 
-typedef enum verdict { REFUSED, NOT_HELD, ACCEPTED } verdict;
+/* A case of a layout rises from ACCEPTED by one for each telling element. */
+typedef enum verdict { REFUSED, NOT_HELD, ACCEPTED, TELLING = ACCEPTED + 12 } verdict;
 
 static verdict try_on_cpu(kw_scope *s, planned_case *planned) {
     const recipe *r = &planned->recipe;
     kw_scope trial = kw_scope_within(s);
-    survey found = {r->dtypes, 0, true};
+    bool is_of_layout = r->style == STYLE_STRIDED || r->style == STYLE_OFFSET || r->style == STYLE_BROADCAST;
+    survey found = {r->dtypes, 0, true, r->style};
     kw_values args = draw_call(&trial, r);
     kw_map_tensors(&trial, kw_list_value(args), survey_tensor, &found);
+    bool tells_all = !is_of_layout || found.n_bytes == 0 || found.n_telling >= TELLING - ACCEPTED;
+    verdict if_held = tells_all ? TELLING : (verdict)(ACCEPTED + found.n_telling);
     kw_values results = kw_invoke(&trial, r->op, args, NULL);
     kw_map_tensors(&trial, kw_list_value(results), survey_tensor, &found);
     planned->n_bytes = found.n_bytes;
@@ -69,7 +76,7 @@ static verdict try_on_cpu(kw_scope *s, planned_case *planned) {
     bool is_valid = kw_ok(&trial) && found.n_bytes <= MAX_BYTES;
     kw_error_clear(&trial);
     kw_scope_close(&trial);
-    return !is_valid ? REFUSED : found.is_held ? ACCEPTED : NOT_HELD;
+    return !is_valid ? REFUSED : found.is_held ? if_held : NOT_HELD;
 }
 
 /* A case depends on nothing but these, so --only and the waivers leave the other cases as they are. */
@@ -81,12 +88,15 @@ static uint64_t first_seed(const conform_run *run, const recipe *r, int64_t roun
 
 static verdict find_case(kw_scope *s, planned_case *planned, uint64_t state) {
     verdict best = REFUSED;
-    for (int i = planned->recipe.style == STYLE_PLAIN ? PLAIN_TRIES : OTHER_TRIES; i > 0 && best != ACCEPTED; i--) {
-        planned->recipe.seed = next_bits(&state);
-        verdict found = try_on_cpu(s, planned);
-        if (found > best) best = found;
+    planned_case tried = *planned;
+    for (int i = tried.recipe.style == STYLE_PLAIN ? PLAIN_TRIES : OTHER_TRIES; i > 0 && best != TELLING; i--) {
+        tried.recipe.seed = next_bits(&state);
+        verdict found = try_on_cpu(s, &tried);
+        if (found <= best) continue;
+        best = found;
+        *planned = tried;
     }
-    return best;
+    return best > ACCEPTED ? ACCEPTED : best;
 }
 
 static bool suits(const kw_op *op, input_style style) {
