@@ -140,3 +140,20 @@ def test_a_dict_in_place_of_tensors_and_the_reverse_are_named(tmp_path):
         keyway.save_tensors(inputs["images"], tmp_path / "t")
     keyway.save_tensors({"list": [1, 2]}, tmp_path / "t")
     assert keyway.load_tensors(tmp_path / "t")["list"].tolist() == [1, 2]
+
+
+def test_arrays_in_a_list_keep_their_dtypes():
+    assert keyway.tensor([numpy.ones(2)]).dtype is keyway.float64
+    assert keyway.tensor([numpy.int32(1)]).dtype is keyway.int32
+    assert keyway.tensor([[numpy.int32(1)], [2]]).dtype is keyway.int64
+    assert keyway.tensor([keyway.tensor(0.1, dtype=keyway.float64), 1]).tolist() == [0.1, 1]
+
+
+def test_the_class_takes_sizes():
+    assert keyway.Tensor(2, 3).shape == (2, 3)
+
+
+def test_functional_lacks_what_only_shares_a_name():
+    for name in ("unfold", "instance_norm", "mm"):
+        assert not hasattr(keyway.nn.functional, name)
+    assert keyway.nn.functional.hardtanh(keyway.tensor([3.0]), 0, 2).item() == 2

@@ -18,15 +18,17 @@ _DLPACK_DEVICES = {"cpu": 1, "cuda": 2}
 _LEGACY_CUDA_STREAM = 1  # The cuda plugin's streams wait for it.
 
 
-def _flattened(data: Any) -> tuple[list[Any], list[int]]:
-    """The numbers of nested sequences, and their sizes."""
+def _flattened(data: Any) -> tuple[list[Any], list[int], bool]:
+    """The numbers of nested sequences, their sizes, and whether any came from an array."""
     level = [data]
     sizes: list[int] = []
+    has_arrays = False
     while True:
+        has_arrays = has_arrays or any(hasattr(kind, "dtype") for kind in set(map(type, level)))
         level = [item.tolist() if hasattr(item, "tolist") else item for item in level]
         rows = [item for item in level if isinstance(item, Sequence) and not isinstance(item, str | bytes)]
         if not rows:
-            return level, sizes
+            return level, sizes, has_arrays
         lengths = {len(row) for row in rows}
         if len(lengths) > 1 or len(rows) < len(level):
             found = sorted(lengths) + ["a number"] * (len(rows) < len(level))
@@ -41,6 +43,15 @@ def _inferred_dtype(values: list[Any]) -> _constants.dtype:
     kinds = ((bool, _constants.bool_), (numbers.Integral, _constants.int64), (numbers.Real, _constants.float32))
     classes = set(map(type, values)) or {float}
     return next((dtype for kind, dtype in kinds if all(issubclass(c, kind) for c in classes)), _constants.complex64)
+
+
+def _promoted_dtype(data: Any) -> Any:
+    """An array, a tensor or a NumPy number among nested sequences has its say by its own dtype."""
+    if hasattr(data, "dtype"):
+        return data.dtype if isinstance(data, _C.TensorBase) else tensor(data).dtype
+    if not isinstance(data, Sequence) or not data:
+        return _inferred_dtype([] if isinstance(data, Sequence) else [data])
+    return aten.cat([aten.empty([0], dtype=dtype) for dtype in set(map(_promoted_dtype, data))]).dtype
 
 
 def _check_fit(values: list[Any], dtype: _constants.dtype) -> None:
@@ -63,8 +74,8 @@ def tensor(data: Any, *, dtype: Any = None, device: Any = None, requires_grad: b
 
             made = from_numpy(numpy.array(data, order="C"))
         else:
-            values, sizes = _flattened(data)
-            dtype = dtype or _inferred_dtype(values)
+            values, sizes, has_arrays = _flattened(data)
+            dtype = dtype or (_promoted_dtype(data) if has_arrays else _inferred_dtype(values))
             _check_fit(values, dtype)
             made = _C.from_numbers(values, sizes, dtype)
         made = aten.to.dtype_layout(aten.lift_fresh.default(made), dtype=dtype, device=device or _C.default_device())

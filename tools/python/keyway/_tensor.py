@@ -50,7 +50,9 @@ class Tensor(_Methods):
     # Subclasses
 
     def __new__(cls, data: Any = (), *args: Any, **kwargs: Any) -> Self:
-        plain = data if isinstance(data, Tensor) else _creation.tensor(data, dtype=_constants.float32)
+        if isinstance(data, int):
+            data = aten.empty([data, *args])
+        plain: Tensor = data if isinstance(data, Tensor) else _creation.tensor(data, dtype=_constants.float32)
         return plain.as_subclass(cls)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:

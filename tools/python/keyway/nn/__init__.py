@@ -1,4 +1,4 @@
 from .._tensor import Parameter
-from . import functional
+from . import attention, functional
 
-__all__ = ["Parameter", "functional"]
+__all__ = ["Parameter", "attention", "functional"]

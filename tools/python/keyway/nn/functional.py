@@ -1,5 +1,6 @@
 """The functions of `torch.nn.functional`. Most take what their operator takes, and are that operator."""
 
+import re
 from typing import Any
 
 from .. import _generated
@@ -8,9 +9,17 @@ from ..overrides import _overridable
 
 _REDUCTIONS = ("none", "mean", "sum")
 
+# The operators whose arguments are in the order of PyTorch's function of the same name.
+_OPERATORS = re.compile(
+    r"((adaptive_)?avg_pool|conv|conv_transpose|max_pool)[123]d|max_pool[123]d_with_indices|(group|layer|rms)_norm"
+    r"|(celu|hardtanh|leaky_relu|selu|threshold)_?|elu_|relu_|relu6|gelu|glu|hardsigmoid|hardswish|mish|prelu|silu"
+    r"|softplus|sigmoid|tanh|(log_)?softmax|(bi)?linear|(channel_|pixel_|pixel_un)shuffle|pad|one_hot"
+    r"|cosine_similarity|pairwise_distance|scaled_dot_product_attention"
+)
+
 
 def __getattr__(name: str) -> Any:
-    if name not in _generated.__all__:
+    if not _OPERATORS.fullmatch(name):
         raise AttributeError(f"keyway.nn.functional has no function {name!r}")
     return globals().setdefault(name, getattr(_generated, name))
 
