@@ -57,6 +57,9 @@ static void *run_and_retry(void *unused) {
     if (!kw_ok(s)) COMPLAIN("the next run failed: %s", kw_error_message(s));
     if (succeeded && !same_result(first, second)) COMPLAIN("no error, but %.17g for %.17g", first, second);
     kw_scope_close(s);
+    /* What cannot be counted is left to the leak sanitizer, which runs at exit. No other thread could exit, as a
+     * dlopen that is out of memory may keep glibc's lock. */
+    if (current->job->registers) exit(0);
     return unused;
 }
 
@@ -67,8 +70,6 @@ static void run_trial(void) {
     pthread_create(&thread, NULL, run_and_retry, NULL);
     pthread_join(thread, NULL);
     current->live_bytes = live_bytes();
-    /* What cannot be counted is left to the leak sanitizer, which runs at exit. */
-    if (current->job->registers) exit(0);
     _exit(0);
 }
 
