@@ -34,6 +34,7 @@ kw_keyset argument_keys(const kw_thread *thread, const definition *d, const kw_v
         } else if (v->tag == KW_TAG_LAYOUT) {
             layout = layout_bit(v->i);
         } else if (v->tag != KW_TAG_NONE) {
+            if (unlikely(d->full_lists >> i & 1 && lacks_a_tensor(*v))) return 0;
             set |= keys_of_list(v);
         }
     }

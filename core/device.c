@@ -31,6 +31,7 @@ static kw_key find_backend(kw_scope *s, const char *name) {
 }
 
 kw_device kw_parse_device(kw_scope *s, const char *text) {
+    if (!KW_CHECK(s, text, "no device was named")) return KW_NO_DEVICE;
     kw_scope names = kw_scope_within(s);
     const char *colon = strchrnul(text, ':');
     lock_registry();

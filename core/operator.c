@@ -133,3 +133,20 @@ int64_t kw_ops(kw_scope *s, const kw_op *const **list) {
     *list = first;
     return end - first;
 }
+
+static void collect_unmet(const void *node, VISIT visit, void *cursor) {
+    const kw_op *op = *(kw_op *const *)node;
+    if ((visit != postorder && visit != leaf) || kw_op_schema(op)) return;
+    const kw_registration *r = op->newest;
+    while (r && (r->kind != KERNEL || !in_force(r))) r = r->older;
+    if (r) *(*(const kw_registration ***)cursor)++ = r;
+}
+
+int64_t unmet_kernels(kw_scope *s, const kw_registration *const **list) {
+    lock_registry();
+    const kw_registration **first = kw_alloc(s, n_ops, sizeof *first), **end = first;
+    if (first) twalk_r(tree, collect_unmet, &end);
+    unlock_registry();
+    *list = first;
+    return end - first;
+}

@@ -1,5 +1,5 @@
 /* Why a call cannot be made. */
-#include "registry.h"
+#include "arguments.h"
 
 const char *plugin_search_note = "no plugin directory was searched";
 
@@ -15,6 +15,10 @@ void refuse_arguments(kw_scope *s, const kw_op *op, const kw_value *args, int64_
             if (args[i].tag == KW_TAG_TENSOR) continue;
             kw_fail(s, KW_INVALID, "the argument \"%s\" must be a tensor, not %s", schema->args[i].name,
                     kw_value_text(s, args[i]));
+        }
+        FOR_EACH_BIT(i, LOAD(op->definition)->full_lists) {
+            if (lacks_a_tensor(args[i]))
+                kw_fail(s, KW_INVALID, "one of the tensors in \"%s\" is None", schema->args[i].name);
         }
     }
     kw_fail(s, KW_INVALID, "its schema changed during the call");

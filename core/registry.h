@@ -27,6 +27,7 @@ typedef struct definition {
     uint64_t key_args;    /* Whatever may bring keys: tensors, lists, a Device, a Layout. */
     uint64_t later_args;  /* The same, less the first two if each is exactly one tensor. */
     uint64_t tensor_args; /* Those of them that are exactly one tensor. */
+    uint64_t full_lists;  /* Those of them that are a Tensor[], in which none may be absent. */
     uint64_t written_args;
     uint8_t call_counts[8]; /* The fields of a new kw_call from n_args to internal_flags, for one store. */
     bool has_one_key_arg;   /* The first, which is exactly one tensor. */
@@ -68,6 +69,9 @@ kw_registration *add_registration(kw_scope *s, const kw_registration *what);
 
 /* The newest of a kind that belongs to no operator: for KERNEL, the fallbacks. */
 const kw_registration *newest_registration(registration_kind kind);
+
+/* A kernel for each operator that has some but no schema. The scope owns the list. */
+int64_t unmet_kernels(kw_scope *s, const kw_registration *const **list);
 
 static inline bool in_force(const kw_registration *r) {
     return !LOAD(r->removed) && LOAD(r->owner->active);

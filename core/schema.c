@@ -252,9 +252,8 @@ static void summarize(definition *d) {
         const kw_param *arg = &schema->args[i];
         uint64_t bit = UINT64_C(1) << i;
         bool is_any = arg->tag == KW_TAG_NONE && !arg->is_scalar;
-        if (arg->tag == KW_TAG_TENSOR && !arg->optional && !arg->list_depth) {
-            d->tensor_args |= bit;
-        }
+        if (arg->tag == KW_TAG_TENSOR && !arg->optional && !arg->list_depth) d->tensor_args |= bit;
+        if (arg->tag == KW_TAG_TENSOR && arg->list_depth == 1 && !arg->optional_items) d->full_lists |= bit;
         if (is_any || arg->tag == KW_TAG_TENSOR || arg->tag == KW_TAG_DEVICE || arg->tag == KW_TAG_LAYOUT) {
             d->key_args |= bit;
         }

@@ -320,7 +320,7 @@ kw_tensor *kw_tensor_view(kw_scope *s, const kw_tensor *base, kw_dtype dtype, kw
 
 kw_tensor *kw_tensor_from(kw_scope *s, const void *data, kw_dtype dtype, kw_ints sizes) {
     kw_tensor *t = kw_tensor_new(s, keys.host, dtype, sizes, NULL);
-    if (kw_ok(s) && t->numel > 0) memcpy(kw_data(t), data, t->storage->bytes);
+    if (t->numel > 0 && KW_CHECK(s, data, "no data was given")) memcpy(kw_data(t), data, t->storage->bytes);
     return t;
 }
 

@@ -6,6 +6,7 @@
 #include <libgen.h>
 #include <limits.h>
 #include <link.h>
+#include <stdio.h>
 #include <string.h>
 
 static const char *find_library_directory(kw_scope *s) {
@@ -61,11 +62,26 @@ void check_single_library(kw_scope *s) {
     if (paths) kw_fail(s, KW_INVALID, "the process has two copies of Keyway, %s; use one installation", paths);
 }
 
+/* Its schema may yet come, so this is no error; but more often the name is mistyped. */
+static const char *unmet_warning(kw_scope *s, const kw_registration *kernel) {
+    kw_find_op(s, kernel->op->name);
+    char reason[512];
+    (void)snprintf(reason, sizeof reason, "%s", kw_error_message(s));
+    if (kw_error_kind(s) == KW_UNSUPPORTED) kw_error_clear(s);
+    return kw_format(s, "a kernel of \"%s\" cannot run: %s", kernel->owner->info.name ?: "the program", reason);
+}
+
 kw_names kw_warnings(kw_scope *s) {
-    const char **warnings = kw_alloc(s, 1, sizeof *warnings);
+    enum { MOST = 20 };
+    const char **warnings = kw_alloc(s, MOST, sizeof *warnings);
+    int64_t n = 0;
     const char *paths = repeated(s, KW_NAMES("libgomp", "libomp", "libiomp5"));
-    if (!warnings || !paths) return (kw_names){warnings, 0};
-    *warnings =
-        kw_format(s, "the process has more than one OpenMP runtime, whose threads compete for the cores: %s", paths);
-    return (kw_names){warnings, 1};
+    if (warnings && paths) {
+        warnings[n++] = kw_format(
+            s, "the process has more than one OpenMP runtime, whose threads compete for the cores: %s", paths);
+    }
+    const kw_registration *const *unmet;
+    int64_t n_unmet = unmet_kernels(s, &unmet);
+    for (int64_t i = 0; i < n_unmet && n < MOST && kw_ok(s); i++) warnings[n++] = unmet_warning(s, unmet[i]);
+    return (kw_names){warnings, n};
 }

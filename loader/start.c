@@ -41,11 +41,11 @@ static void start(kw_scope *s, const kw_start_options *options) {
     for (const kw_plugin *const *linked = options->plugins; linked && *linked; linked++) add_linked_plugin(s, *linked);
     discover_plugins(s, options);
     start_plugins(s);
+    note_search(s);
     apply_key_settings(s);
     apply_default_device(s);
     general_fallback_policy(s);
     check_settings(s);
-    note_search(s);
     if (is_switched_on("KEYWAY_SHOW_DISPATCH_TRACE") || is_switched_on("TORCH_SHOW_DISPATCH_TRACE")) {
         kw_observe(s, print_hop, stderr);
     }

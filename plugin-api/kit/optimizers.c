@@ -145,6 +145,7 @@ kw_optimizer *kw_adamw_new(kw_scope *s, kw_tensors parameters, const kw_adamw_op
     check_setting(s, "beta1", options.beta1, 1);
     check_setting(s, "beta2", options.beta2, 1);
     check_setting(s, "eps", options.eps, INFINITY);
+    (void)KW_CHECK(s, options.eps != 0, "with an eps of 0, a gradient of 0 gives NaN; start from kw_adamw_defaults");
     return optimizer_new(s, parameters, adamw_update, options);
 }
 

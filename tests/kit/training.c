@@ -63,6 +63,8 @@ Test(training, bad_optimizers_are_refused) {
     options.beta2 = 1;
     kw_adamw_new(s, KW_TENSORS(w), &options);
     EXPECT_ERROR(KW_INVALID, "beta2");
+    kw_adamw_new(s, KW_TENSORS(w), &(kw_adamw_options){.lr = 1});
+    EXPECT_ERROR(KW_INVALID, "kw_adamw_defaults");
 }
 
 Test(training, tied_parameters_count_once_and_integers_never) {

@@ -82,6 +82,14 @@ Test(process, a_second_openmp_runtime_is_named) {
     EXPECT_TEXT(kw_warnings(s).at[0], "libgomp", "libiomp5.so");
 }
 
+Test(process, a_kernel_for_no_operator_is_named) {
+    start_runtime();
+    kw_register_kernel(s, "aten::rleu", kw_find_key(s, "CPU"), kw_decline);
+    cr_assert_eq(kw_warnings(s).n, 1);
+    EXPECT_TEXT(kw_warnings(s).at[0], "aten::rleu", "the nearest is aten::relu");
+    EXPECT_OK();
+}
+
 Test(process, a_second_copy_of_the_library_is_an_error) {
     load_copy(BUILD_DIR "/libkeyway.so.1", "libkeyway-renamed.so.1");
     kw_start(s, NULL);

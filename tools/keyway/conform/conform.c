@@ -4,7 +4,9 @@
 #include "report.h"
 
 #include <keyway/plugin.h>
+#include <keyway/private/library.h>
 #include <keyway/shapes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 static uint64_t dtypes_to_try(kw_scope *s, kw_device device) {
@@ -79,6 +81,8 @@ static void conform(kw_scope *s, const invocation *line) {
     if (first) {
         work(s, &run, strtoll(first, NULL, 10));
     } else {
+        kw_names warnings = kw_warnings(s);
+        for (int64_t i = 0; i < warnings.n; i++) fprintf(stderr, "keyway: warning: %s\n", warnings.at[i]);
         report_results(s, &run, supervise(s, &run));
     }
 }

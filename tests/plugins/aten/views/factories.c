@@ -80,3 +80,12 @@ Test(factories, empty_permuted_lays_out_the_dimensions_in_the_order_given) {
     kw_empty_permuted(s, KW_INTS(2, 3), KW_INTS(1, 1));
     EXPECT_ERROR(KW_INVALID, "[1, 1] is no order");
 }
+
+Test(factories, what_is_null_is_refused) {
+    kw_cat(s, KW_TENSORS(kw_ones(s, KW_INTS(2)), NULL));
+    EXPECT_ERROR(KW_INVALID, "aten::cat", "one of the tensors in \"tensors\" is None");
+    kw_tensor_from(s, NULL, KW_FLOAT32, KW_INTS(2));
+    EXPECT_ERROR(KW_INVALID, "no data");
+    kw_parse_device(s, NULL);
+    EXPECT_ERROR(KW_INVALID, "no device");
+}
