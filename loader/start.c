@@ -45,6 +45,7 @@ static void start(kw_scope *s, const kw_start_options *options) {
     apply_key_settings(s);
     apply_default_device(s);
     general_fallback_policy(s);
+    kw_setting(s, "runtime", "threads", NULL); /* Asking makes it valid even if the plugin that reads it is refused. */
     check_settings(s);
     if (is_switched_on("KEYWAY_SHOW_DISPATCH_TRACE") || is_switched_on("TORCH_SHOW_DISPATCH_TRACE")) {
         kw_observe(s, print_hop, stderr);

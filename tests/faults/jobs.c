@@ -46,9 +46,9 @@ static double start(kw_scope *s) {
     if (!has_started) start_runtime(s);
     has_started = kw_ok(s);
     const kw_plugin_info *const *plugins;
-    double n_loaded = 0;
-    for (int64_t i = kw_plugins(s, &plugins) - 1; i >= 0; i--) n_loaded += plugins[i]->refusal ? 1000 : 1;
-    return n_loaded + total(s, kw_add_(s, sample(s), kw_scalar(s, 1)));
+    int64_t n = kw_plugins(s, &plugins);
+    for (int64_t i = 0; i < n; i++) KW_CHECK(s, !plugins[i]->refusal, "a plugin is refused: %s", plugins[i]->refusal);
+    return (double)n + total(s, kw_add_(s, sample(s), kw_scalar(s, 1)));
 }
 
 static double load_plugin(kw_scope *s) {

@@ -32,6 +32,10 @@ Test(process, without_plugins_the_first_call_lists_the_places_searched) {
     shell_result run = shell("cd " BUILD_DIR "/plugins && KEYWAY_PLUGIN_PATH=:/no/such/place: " RUN_HOST, tree);
     cr_expect_eq(run.status, 1);
     EXPECT_TEXT(run.output, "aten::add.Tensor", "/no/such/place", kw_format(s, "%s/lib/keyway", tree));
+
+    static const char config[] = "[runtime]\nthreads = 2\n";
+    run = shell("KEYWAY_CONFIG=%2$s " RUN_HOST, tree, scratch_file("threads.conf", config, strlen(config)));
+    EXPECT_TEXT(run.output, "aten::add.Tensor");
 }
 
 Test(process, the_configuration_is_found_through_the_environment) {

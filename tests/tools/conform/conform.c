@@ -69,9 +69,14 @@ Test(conform, junit_escapes_what_a_plugin_says) {
                 "a &#60;bad&#62; &#38; &#34;odd&#34;\\x01 launch");
 }
 
+static void release_json(void *json) {
+    json_decref(json);
+}
+
 static json_t *results_of(const char *arguments) {
     shell_result result = conform("none", kw_format(s, "%s --json 2>/dev/null", arguments));
-    json_t *rows = json_object_get(json_loads(result.output, 0, NULL), "results");
+    json_t *report = json_loads(result.output, 0, NULL), *rows = json_object_get(report, "results");
+    kw_defer(s, release_json, report);
     cr_assert(json_array_size(rows) > 0, "%s", result.output);
     return rows;
 }
