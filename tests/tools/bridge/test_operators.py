@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 DEVICE = keyway.torch.device_name
 
@@ -224,3 +225,34 @@ def test_compile_names_what_keyway_lacks():
     with pytest.warns(UserWarning, match="lacks aten::special_bessel_j0"):
         got = torch.compile(torch.special.bessel_j0, backend="keyway")(values(3).to(DEVICE))
     assert_close(got.cpu(), torch.special.bessel_j0(values(3)))
+
+
+@pytest.mark.parametrize("layer", [torch.nn.LSTM, torch.nn.GRU])
+@pytest.mark.parametrize("bias", [True, False])
+def test_recurrent_layers_match_the_cpu(layer, bias):
+    def run(module, x):
+        y = module(x)[0]
+        with torch.inference_mode():
+            inferred = module(x)[0]
+        return [t.cpu() for t in (y, inferred, *torch.autograd.grad((y * y).sum(), list(module.parameters())))]
+
+    module, x = layer(4, 5, 2, bias=bias, bidirectional=True), values(3, 2, 4)
+    assert_close(run(copy.deepcopy(module).to(DEVICE), x.to(DEVICE)), run(module, x))
+
+
+@pytest.mark.parametrize("reentrant", [True, False])
+def test_a_checkpoint_replays_its_dropout(reentrant):
+    x = torch.ones(100, device=DEVICE, requires_grad=True)
+    y = checkpoint(F.dropout, x, use_reentrant=reentrant)
+    y.sum().backward()
+    assert_close(x.grad.cpu(), y.detach().cpu())
+
+
+def test_an_encoder_without_nested_tensors_takes_a_padding_mask():
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    encoder = torch.nn.TransformerEncoder(layer, 2, enable_nested_tensor=False).eval()
+    x, padding = values(2, 3, 8), torch.tensor([[False, False, True], [False] * 3])
+    with torch.no_grad():
+        want = encoder(x, src_key_padding_mask=padding)
+        got = encoder.to(DEVICE)(x.to(DEVICE), src_key_padding_mask=padding.to(DEVICE))
+    assert_close(got.cpu(), want)

@@ -50,8 +50,11 @@ def is_available() -> bool:
     return device_count() > 0
 
 
+_initialized = True  # Without it, torch.utils.checkpoint does not replay the random numbers.
+
+
 def is_initialized() -> bool:
-    return True
+    return _initialized
 
 
 def _is_in_bad_fork() -> bool:

@@ -88,6 +88,31 @@ at::Tensor &arange_out(const at::Scalar &start, const at::Scalar &end, const at:
     return out.copy_(range.view(out.sizes()));
 }
 
+/* Recurrent layers call these two on any accelerator. Autograd differentiates their parts, so the last result, a
+ * workspace for the fused gradient, is empty. */
+using Bias = const std::optional<at::Tensor> &;
+
+at::Tensor biased(const at::Tensor &gates, Bias bias) {
+    return bias && bias->defined() ? gates + *bias : gates;
+}
+
+std::tuple<at::Tensor, at::Tensor, at::Tensor> lstm_cell(const at::Tensor &of_input, const at::Tensor &of_hidden,
+                                                         const at::Tensor &memory, Bias input_bias, Bias hidden_bias) {
+    enum { INPUT, FORGET, NEW, OUTPUT, N_GATES };
+    std::vector<at::Tensor> gates = (biased(of_input, input_bias) + biased(of_hidden, hidden_bias)).chunk(N_GATES, 1);
+    at::Tensor next = gates[FORGET].sigmoid() * memory + gates[INPUT].sigmoid() * gates[NEW].tanh();
+    return {gates[OUTPUT].sigmoid() * next.tanh(), next, memory.new_empty({0})};
+}
+
+std::tuple<at::Tensor, at::Tensor> gru_cell(const at::Tensor &of_input, const at::Tensor &of_hidden,
+                                            const at::Tensor &hidden, Bias input_bias, Bias hidden_bias) {
+    enum { RESET, UPDATE, NEW, N_GATES };
+    std::vector<at::Tensor> a = biased(of_input, input_bias).chunk(N_GATES, 1);
+    std::vector<at::Tensor> b = biased(of_hidden, hidden_bias).chunk(N_GATES, 1);
+    at::Tensor fresh = (a[NEW] + (a[RESET] + b[RESET]).sigmoid() * b[NEW]).tanh();
+    return {fresh + (a[UPDATE] + b[UPDATE]).sigmoid() * (hidden - fresh), hidden.new_empty({0})};
+}
+
 } // namespace
 
 void register_entry_points(torch::Library &aten) {
@@ -106,6 +131,10 @@ void register_entry_points(torch::Library &aten) {
     aten.impl("record_stream", record_stream);
     aten.impl("convolution_overrideable", boxed<convolution_override>());
     aten.impl("convolution_backward_overrideable", boxed<convolution_backward_override>());
+    for (torch::Library *library : {&aten, &lasting_library("aten", c10::DispatchKey::AutogradPrivateUse1)}) {
+        library->impl("_thnn_fused_lstm_cell", lstm_cell);
+        library->impl("_thnn_fused_gru_cell", gru_cell);
+    }
 }
 
 } // namespace keyway

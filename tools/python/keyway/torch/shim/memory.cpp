@@ -129,7 +129,8 @@ kw_storage *to_keyway(kw_scope *s, const c10::Storage &storage) {
     if (kw_storage *own = storage_in(data)) return own;
     if (auto *pinned = data.cast_context<kw_storage>(PinnedMemory::release)) return pinned;
     TORCH_CHECK(data.device().is_cpu() || storage.nbytes() == 0, "the memory of this tensor on ", data.device(),
-                " was not allocated by Keyway, or is a slice of a storage");
+                " was not allocated by Keyway, or is a slice of a storage. pickle and torch.save's old format make "
+                "such tensors: use .cpu() first");
     return kw_storage_wrap(s, to_keyway(data.device()), data.get(), storage.nbytes(), nullptr);
 }
 
