@@ -26,7 +26,7 @@ static samples read_samples(kw_scope *s, const invocation *line, const kw_model 
         int64_t rows = input->sizes.n > 0 ? input->sizes.at[0] : 0;
         if (i == 0 && rows > 0) all.n_batches = kw_size(s, t, 0) / rows;
         (void)KW_CHECK(s, all.n_batches > 0 && t->dim > 0 && t->sizes[0] == all.n_batches * rows,
-                       "the input \"%s\" is %s, which is not the same number of whole batches of %s as the others",
+                       "the input \"%s\" is %s, but must be whole batches of %s, as many as any other input has",
                        input->name, kw_tensor_text(s, t), input->text);
     }
     return all;

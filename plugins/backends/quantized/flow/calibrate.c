@@ -57,6 +57,9 @@ kw_graph *prepare_model(kw_scope *s, const kw_model *model, kw_values sample, kw
         }
         replace_node(s, &r, node, node->op, (kw_values){args, node->args.n});
     }
+    (void)KW_CHECK(
+        s, weights,
+        "there is nothing to quantize: no convolution, linear layer or embedding has a constant float32 weight");
     return end_rewrite(s, &r);
 }
 
@@ -67,8 +70,8 @@ static kw_value add_pair(kw_scope *s, rewrite *r, const kw_node *observer) {
     const float *ends = kw_data(range);
     if (!KW_CHECK(s, !(ends[0] > ends[1]),
                   "an observer has seen nothing; run the prepared graph before converting it") ||
-        !KW_CHECK(s, isfinite(ends[0]) && isfinite(ends[1]), "calibration gave \"%s\" values from %g to %g",
-                  kw_graph_value_name(r->from, observer->args.at[0].i) ?: "", ends[0], ends[1])) {
+        !KW_CHECK(s, isfinite(ends[0]) && isfinite(ends[1]), "calibration gave \"%s\" values that are NaN or infinite",
+                  kw_graph_value_name(r->from, observer->args.at[0].i) ?: "")) {
         return kw_none();
     }
     double min = fminf(ends[0], 0), max = fmaxf(ends[1], 0);

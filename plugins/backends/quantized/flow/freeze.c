@@ -31,7 +31,7 @@ static kw_graph *bind_state(kw_scope *s, const kw_model *model) {
 }
 
 /* Whether `node` is an inference batch norm with constant statistics, and all that reads a convolution's result. */
-static bool is_foldable(const rewrite *r, const kw_node *node) {
+static bool is_foldable(const rewrite *r, survey seen, const kw_node *node) {
     bool is_whole = calls(node, "aten::batch_norm") && !node->args.at[5].i;
     if (!is_whole && !calls(node, "aten::_native_batch_norm_legit_no_training")) return false;
     for (int64_t i = 1; i < node->n_results; i++) {
@@ -42,7 +42,9 @@ static bool is_foldable(const rewrite *r, const kw_node *node) {
     }
     const kw_node *conv = producer_of(r, node->args.at[0]);
     bool is_plain = calls(conv, "aten::conv2d") || (calls(conv, "aten::convolution") && !conv->args.at[6].i);
-    return is_plain && is_constant(conv->args.at[1]) && is_constant(conv->args.at[2]);
+    if (!is_plain || !is_constant(conv->args.at[1]) || !is_constant(conv->args.at[2])) return false;
+    /* Without a batch, the dimension that is normalized is not the channels. */
+    return seen.examples[conv->first_result].tensor->dim == conv->args.at[1].tensor->dim;
 }
 
 /* With f = gamma / sqrt(variance + eps): weight' = weight f, and bias' = (bias - mean) f + beta. */
@@ -88,7 +90,7 @@ static void simplify_node(kw_scope *s, rewrite *r, survey seen, const kw_node *n
                     kw_op_name(node->op));
         }
         *replacement = seen.examples[node->first_result];
-    } else if (user >= 0 && is_foldable(r, kw_graph_node(r->from, user))) {
+    } else if (user >= 0 && is_foldable(r, seen, kw_graph_node(r->from, user))) {
         fold_batch_norm(s, r, node, kw_graph_node(r->from, user));
     } else {
         kw_value args[KW_MAX_ARGS];

@@ -56,6 +56,25 @@ Test(flow, a_residual_block_fuses_to_one_call) {
     cr_expect_lt(relative_error(fused, inputs, kw_graph_run(s, model.graph, inputs).at[0].tensor), 0.02);
 }
 
+Test(flow, a_norm_across_the_rows_of_an_unbatched_image_is_not_folded) {
+    kw_graph *graph = kw_graph_new(s);
+    kw_value y = normalized_convolution(graph, kw_ref(kw_graph_add_input(s, graph)));
+    kw_graph_finish(s, graph, KW_VALUES(y));
+    kw_values inputs = KW_VALUES(kw_tensor_value(kw_randn(s, KW_INTS(4, 4, 4))));
+    kw_model model = {.device = kw_host_device(), .graph = graph};
+    kw_graph *prepared = kw_quantize_prepare(s, &model, inputs, KW_FLOAT_ACTIVATIONS);
+    cr_expect_lt(relative_error(prepared, inputs, kw_graph_run(s, graph, inputs).at[0].tensor), 0.02);
+}
+
+Test(flow, a_model_with_no_float_weight_is_refused) {
+    kw_graph *graph = kw_graph_new(s);
+    kw_value y = call(graph, "aten::relu", KW_VALUES(kw_ref(kw_graph_add_input(s, graph))));
+    kw_graph_finish(s, graph, KW_VALUES(y));
+    kw_model model = {.device = kw_host_device(), .graph = graph};
+    kw_quantize_prepare(s, &model, KW_VALUES(kw_tensor_value(VECTOR(1))), KW_FLOAT_ACTIVATIONS);
+    EXPECT_ERROR(KW_INVALID, "nothing to quantize");
+}
+
 static shell_result quantize_digits(const char *options) {
     return shell(BUILD_DIR "/tools/keyway quantize " DIGITS "model.pt2 --calibrate " DIGITS "samples.safetensors %s",
                  options);
