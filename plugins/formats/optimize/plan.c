@@ -80,6 +80,13 @@ static kw_values step_outputs(kw_scope *s, plan *p, const step *next, kw_values 
         kw_fail(s, KW_INTERNAL, "a program of \"%s\" gave %" PRId64 " outputs, but its graph has %" PRIu32,
                 backend->name, outputs.n, next->outputs.n);
     }
+    for (int64_t i = 0; i < outputs.n && kw_ok(s); i++) {
+        const kw_tensor *t = kw_tensor_at(outputs.at[i], 0);
+        const kw_tensor *example = kw_graph_value_example(next->graph, kw_graph_outputs(next->graph).at[i].i).tensor;
+        if (t && t->dtype == example->dtype && kw_same_ints(kw_sizes(t), kw_sizes(example))) continue;
+        kw_fail(s, KW_INTERNAL, "a program of \"%s\" gave %s in place of %s", backend->name,
+                kw_value_text(s, outputs.at[i]), kw_tensor_text(s, example));
+    }
     return outputs;
 }
 

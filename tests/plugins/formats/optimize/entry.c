@@ -9,6 +9,7 @@
 
 static int n_compiled, n_program_runs;
 static kw_status refusal;
+static bool gives_a_number;
 static char compiled_ops[256];
 
 static kw_object *compile(kw_scope *scope, const kw_graph *graph, kw_device device) {
@@ -25,6 +26,7 @@ static kw_object *compile(kw_scope *scope, const kw_graph *graph, kw_device devi
 
 static kw_values run(kw_scope *scope, kw_object *program, kw_values inputs) {
     n_program_runs++;
+    if (gives_a_number) return outputs_of(scope, KW_TENSORS(kw_sum(scope, inputs.at[0].tensor)));
     return kw_graph_run(scope, (const kw_graph *)program, inputs);
 }
 
@@ -64,6 +66,13 @@ Test(entry, constants_are_folded_and_the_rest_is_compiled_once) {
     cr_expect_str_eq(compiled_ops, "mul.Tensor neg | ");
     cr_expect_eq(n_compiled, 1);
     cr_expect_eq(n_program_runs, 2);
+}
+
+Test(entry, an_output_of_the_wrong_shape_names_the_backend) {
+    const kw_model *model = compiled_model();
+    gives_a_number = true;
+    kw_model_run(s, model, KW_DICT({NULL, VECTOR(1, 1)}));
+    EXPECT_ERROR(KW_INTERNAL, "\"whole\" gave float32[] in place of float32[2]");
 }
 
 static void pass_on(kw_call *c) {
