@@ -157,3 +157,8 @@ def test_functional_lacks_what_only_shares_a_name():
     for name in ("unfold", "instance_norm", "mm"):
         assert not hasattr(keyway.nn.functional, name)
     assert keyway.nn.functional.hardtanh(keyway.tensor([3.0]), 0, 2).item() == 2
+
+
+def test_a_weight_cannot_be_rebound():
+    with pytest.raises(TypeError):
+        keyway.load(DIGITS / "model.pt2").parameters["hidden.weight"] = keyway.zeros(32, 64)

@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Iterable, Mapping
+from types import MappingProxyType
 from typing import Any
 
 from . import _C
@@ -17,12 +18,12 @@ def _as_tensors(values: Iterable[Any]) -> list[Tensor]:
 
 
 class Model:
-    """Buffers that the model writes to carry over from call to call, so calls take turns."""
+    """Buffers that the model writes to carry over from call to call, so calls take turns. Change a weight in place."""
 
     def __init__(self, path: Path, device: Any = None, *, optimize: bool = True) -> None:
         self._session, parameters, buffers, inputs = _C.load_model(os.fspath(path), device)
-        self.parameters: dict[str, Tensor] = dict(parameters)
-        self.buffers: dict[str, Tensor] = dict(buffers)
+        self.parameters: Mapping[str, Tensor] = MappingProxyType(dict(parameters))
+        self.buffers: Mapping[str, Tensor] = MappingProxyType(dict(buffers))
         self.input_names: list[str] = inputs
         self._optimize = optimize
         self._turn = threading.RLock()
