@@ -48,7 +48,7 @@ def _inferred_dtype(values: list[Any]) -> _constants.dtype:
 def _promoted_dtype(data: Any) -> Any:
     """An array, a tensor or a NumPy number among nested sequences has its say by its own dtype."""
     if hasattr(data, "dtype"):
-        return data.dtype if isinstance(data, _C.TensorBase) else tensor(data).dtype
+        return data.dtype if isinstance(data.dtype, _constants.dtype) else tensor(data).dtype
     if not isinstance(data, Sequence) or not data:
         return _inferred_dtype([] if isinstance(data, Sequence) else [data])
     return aten.cat([aten.empty([0], dtype=dtype) for dtype in set(map(_promoted_dtype, data))]).dtype
