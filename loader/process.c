@@ -74,9 +74,10 @@ static const char *unmet_warning(kw_scope *s, const kw_registration *kernel) {
 kw_names kw_warnings(kw_scope *s) {
     enum { MOST = 20 };
     const char **warnings = kw_alloc(s, MOST, sizeof *warnings);
+    if (!warnings) return (kw_names){0};
     int64_t n = 0;
     const char *paths = repeated(s, KW_NAMES("libgomp", "libomp", "libiomp5"));
-    if (warnings && paths) {
+    if (paths) {
         warnings[n++] = kw_format(
             s, "the process has more than one OpenMP runtime, whose threads compete for the cores: %s", paths);
     }
