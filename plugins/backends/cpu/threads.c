@@ -8,7 +8,6 @@
 #include <sys/auxv.h>
 #ifdef HAS_HWLOC
 #include <hwloc.h>
-#include <sys/auxv.h>
 #endif
 
 enum { MAX_THREADS = 4096 };
@@ -74,16 +73,30 @@ static run own_run(int64_t n) {
     return (run){begin, begin + n / team + (member < n % team)};
 }
 
-void cpu_share(int64_t n, int64_t grain, cpu_task *task, void *context) {
-    int team = cpu_team_size(n, grain);
-    if (team == 1) {
-        task(context, 0, n);
-        return;
-    }
+/* These two stand apart because clang starts OpenMP on entering any function that has a parallel region. */
+static __attribute__((noinline)) void run_team(int team, int64_t n, cpu_task *task, void *context) {
 #pragma omp parallel num_threads(team)
     {
         run own = own_run(n);
         task(context, own.begin, own.end);
+    }
+}
+
+static __attribute__((noinline)) void run_team_with_scratch(int team, int64_t n, cpu_scratch_task *task, void *context,
+                                                            char *scratch, size_t each) {
+#pragma omp parallel num_threads(team)
+    {
+        run own = own_run(n);
+        task(context, own.begin, own.end, scratch + omp_get_thread_num() * each);
+    }
+}
+
+void cpu_share(int64_t n, int64_t grain, cpu_task *task, void *context) {
+    int team = cpu_team_size(n, grain);
+    if (team == 1) {
+        task(context, 0, n);
+    } else {
+        run_team(team, n, task, context);
     }
 }
 
@@ -97,11 +110,7 @@ void cpu_parallel_with_scratch(kw_scope *s, int64_t n, int64_t grain, size_t scr
     if (team == 1) {
         task(context, 0, n, scratch);
     } else {
-#pragma omp parallel num_threads(team)
-        {
-            run own = own_run(n);
-            task(context, own.begin, own.end, scratch + omp_get_thread_num() * each);
-        }
+        run_team_with_scratch(team, n, task, context, scratch, each);
     }
     cpu_free(scratch, team * each);
 }

@@ -63,10 +63,16 @@ static bool find_routines(void *library) {
     return true;
 }
 
+/* The OpenMP runtime that BLAS links, if any. In a build by clang, it is not Keyway's. */
+static void (*set_its_threads)(int n);
+static int (*its_threads)(void);
+
 static void open_library(void) {
     void *library = dlopen(library_name, RTLD_LAZY | RTLD_LOCAL);
     if (library && find_routines(library)) {
         stop_second_pool(library);
+        set_its_threads = dlsym(library, "omp_set_num_threads");
+        its_threads = set_its_threads ? dlsym(library, "omp_get_max_threads") : NULL;
     } else {
         snprintf(failure, sizeof failure, "%s", dlerror());
     }
@@ -145,8 +151,9 @@ static void clear_vector(block v, size_t element_size) {
 
 static void multiply_some_blocks(void *context, int64_t begin, int64_t end) {
     const job *j = context;
-    int threads_before = omp_get_max_threads();
+    int threads_before = omp_get_max_threads(), its_before = its_threads ? its_threads() : 0;
     omp_set_num_threads(1); /* OpenBLAS's OpenMP build starts this many. */
+    if (its_before > 0) set_its_threads(1);
     for (int64_t i = begin; i < end; i++) {
         int64_t batch = i / j->across / j->down, row = i / j->across % j->down * j->rows;
         int64_t column = i % j->across * j->columns;
@@ -158,6 +165,7 @@ static void multiply_some_blocks(void *context, int64_t begin, int64_t end) {
             multiply_blocks(&routines[j->out->dtype], out, a, b, j->accumulate || k > 0);
         }
     }
+    if (its_before > 0) set_its_threads(its_before);
     omp_set_num_threads(threads_before);
 }
 
