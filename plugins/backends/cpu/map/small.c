@@ -10,6 +10,14 @@ static bool has_no_alpha(const kw_call *c) {
     return c->n_args == 2 || (c->args[2].tag == KW_TAG_INT && c->args[2].i == 1);
 }
 
+/* For so few floats that padding them to a vector would cost more than the arithmetic. */
+enum { FEW = 8 };
+
+static void combine_few(kw_expression e, float *out, const float *a, const float *b, int64_t n) {
+    for (int64_t i = 0; i < n; i++)
+        out[i] = e == KW_EXPR_ADD ? a[i] + b[i] : e == KW_EXPR_SUB ? a[i] - b[i] : a[i] * b[i];
+}
+
 static void binary(kw_call *c) {
     const kw_tensor *a = kw_arg_tensor(c, 0), *b = kw_arg_tensor(c, 1);
     kw_dtype dtype = a->dtype;
@@ -23,7 +31,10 @@ static void binary(kw_call *c) {
     kw_tensor *out = kw_tensor_new(kw_call_scope(c), a->device, dtype, kw_sizes(a), NULL);
     kw_return(c, out);
     if (!kw_ok(kw_call_scope(c))) return;
-    cpu_loops_for(dtype)->run(*(const kw_expression *)c->data, kw_data(out), &operands, a->numel);
+    kw_expression expression = *(const kw_expression *)c->data;
+    if (dtype == KW_FLOAT32 && a->numel <= FEW)
+        return combine_few(expression, kw_data(out), operands.at[0], operands.at[1], a->numel);
+    cpu_loops_for(dtype)->run(expression, kw_data(out), &operands, a->numel);
 }
 
 /* Remembered, as a call into the library shows in the cost of `empty`. */
