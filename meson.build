@@ -29,11 +29,13 @@ libm = cc.find_library('m')
 threads = dependency('threads')
 inih = dependency('inih', required: false)
 jansson = dependency('jansson', required: false)
+libdeflate = dependency('libdeflate', required: false)
 libzip = dependency('libzip', required: false)
 openmp = dependency('openmp', required: false)
 
 # One message names all that is missing.
 is_installed = {
+  'libdeflate-dev': libdeflate.found(),
   'libdlpack-dev': cc.has_header('dlpack/dlpack.h'),
   'libinih-dev': inih.found(),
   'libjansson-dev': jansson.found(),

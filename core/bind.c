@@ -75,6 +75,10 @@ bool fit_argument(kw_scope *s, const kw_param *param, kw_value *v) {
                     param->type, kw_value_text(s, *v));
 }
 
+void kw_fit_argument(kw_scope *s, const kw_op *op, int position, kw_value *v) {
+    if (kw_ok(s) && !fit_argument(s, &kw_op_schema(op)->args[position], v)) error_leaves_op(s, op);
+}
+
 static int32_t keyword_position(kw_scope *s, const kw_op *op, const char *name) {
     int32_t at = kw_op_arg_index(op, name);
     if (at >= 0) return at;

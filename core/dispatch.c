@@ -3,13 +3,6 @@
 
 #include <string.h>
 
-/* kw_call's internal_flags. */
-enum {
-    WATCHED = 1,     /* Its hops go through watched_hop. */
-    NOT_TAKEN = 2,   /* The backend's kernel has declined it, so no layer stands aside. */
-    INTERCEPTED = 4, /* It has an internal_interceptor. */
-};
-
 kw_key kw_call_key(const kw_call *c) {
     return c->internal_entry->key;
 }
@@ -125,7 +118,7 @@ static __attribute__((noinline)) void run_any_call(kw_call *c, const definition 
     const table *found = set ? find_table(c->scope.parent, c->op, top_backend(set)) : NULL;
     if (unlikely(!found)) return refuse(c->scope.parent, c->op, c->args, c->n_args, c->results, c->n_results);
     c->keys = call_keys(c->scope.thread, found, set);
-    if (set & found->watching) c->internal_flags = WATCHED;
+    if (set & found->watching) c->internal_flags |= WATCHED;
     run_entry(c, top_entry(found, c->keys), KW_HOP_CALL);
     if (unlikely(!settle_quickly(c))) settle(c);
 }
@@ -199,6 +192,22 @@ void kw_dispatch(kw_scope *s, const kw_op *op, const kw_value *args, int64_t n_a
     c.data = entry->data;
     entry->kernel(&c);
     if (unlikely(!settle_quickly(&c))) settle(&c);
+}
+
+void kw_dispatch_into(kw_scope *s, const kw_op *op, kw_values args, kw_values allocated, kw_value *results) {
+    const definition *d = LOAD(op->definition);
+    if (unlikely(!kw_ok(s) || d->n_args != args.n || d->n_results != allocated.n)) {
+        return refuse(s, op, args.at, args.n, results, allocated.n);
+    }
+    kw_call c = {{s->thread, s->thread->top, NULL, s},
+                 op,
+                 args.at,
+                 results,
+                 .n_args = (uint8_t)args.n,
+                 .n_results = (uint8_t)allocated.n,
+                 .internal_flags = PREALLOCATED,
+                 .internal_results = allocated.at};
+    run_any_call(&c, d);
 }
 
 /* What a kernel finds as it left it when the code that it passed the call to returns. */

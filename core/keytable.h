@@ -1,8 +1,8 @@
 /* The keys that the process knows: the rows of keys.def, and those that plugins have added. */
 #pragma once
 
-#include "../plugin-api/kit/device/hooks.h"
 #include "state.h"
+#include <keyway/private/device_hooks.h>
 
 #include <keyway/plugin.h>
 

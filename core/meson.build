@@ -6,7 +6,6 @@ core_sources = files(
   'dispatch.c',
   'dtype.c',
   'error.c',
-  'graph.c',
   'keys.c',
   'keyset.c',
   'nearest.c',

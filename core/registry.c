@@ -189,12 +189,6 @@ kw_registration *kw_observe(kw_scope *s, kw_observer observer, void *data) {
     return add(s, NULL, (kw_registration){OBSERVER, .observer = observer, .data = data}, NULL);
 }
 
-bool kw_is_observed(void) {
-    const kw_registration *r = newest_registration(OBSERVER);
-    while (r && !in_force(r)) r = r->older;
-    return r != NULL;
-}
-
 void kw_provide(kw_scope *s, const char *name, const void *service) {
     add(s, NULL, (kw_registration){SERVICE, .name = name, .data = service}, "service table");
 }

@@ -77,6 +77,14 @@ static inline bool in_force(const kw_registration *r) {
     return !LOAD(r->removed) && LOAD(r->owner->active);
 }
 
+/* kw_call's internal_flags. */
+enum {
+    WATCHED = 1,     /* Its hops go through watched_hop. */
+    NOT_TAKEN = 2,   /* The backend's kernel has declined it, so no layer stands aside. */
+    INTERCEPTED = 4, /* It has an internal_interceptor. */
+    PREALLOCATED = 8 /* It has internal_results. */
+};
+
 typedef struct kw_entry {
     kw_entry_info info;
     kw_kernel kernel;

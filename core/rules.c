@@ -35,6 +35,12 @@ static COLD const kw_rules *default_rules(const kw_rules *otherwise) {
 }
 
 bool kw_allocate_results(kw_call *c) {
+    if (c->internal_flags & PREALLOCATED) {
+        for (c->n_returned = 0; c->n_returned < c->n_results; c->n_returned++) {
+            c->results[c->n_returned] = c->internal_results[c->n_returned];
+        }
+        return kw_ok(&c->scope);
+    }
     const kw_rules *rules = rules_of(c);
     if (unlikely(!rules->shape)) rules = default_rules(rules);
     run_rule(c, rules, rules->shape, keys.layers, true);

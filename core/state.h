@@ -6,6 +6,7 @@
 #endif
 
 #include <keyway/private/library.h>
+#include <keyway/private/words.h>
 #include <keyway/tensor.h>
 #include <stdlib.h>
 
@@ -15,10 +16,6 @@
 #define LOAD(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
 #define PEEK(place) __atomic_load_n(&(place), __ATOMIC_RELAXED) /* Of a word that publishes nothing else. */
 #define STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
-
-/* Runs the body with `i` at each set bit of `mask`, lowest first. */
-#define FOR_EACH_BIT(i, mask)                                                                                          \
-    for (uint64_t i##_left = (mask), (i); i##_left && ((i) = __builtin_ctzll(i##_left), 1); i##_left &= i##_left - 1)
 
 enum { MAX_BACKENDS = 28, MAX_SLOTS = 32, BLOCK_BYTES = 256 };
 
@@ -237,4 +234,3 @@ const char *enum_name(kw_tag tag, int64_t value);
 
 /* Takes the next word of a list separated by spaces or commas, as a string of the scope's. NULL at the end. */
 const char *next_word(kw_scope *s, const char **list);
-bool has_word(const char *list, const char *word);

@@ -71,28 +71,22 @@ kw_storage *kw_storage_wrap(kw_scope *s, kw_device device, void *memory, size_t 
     return &made->shared;
 }
 
-void kw_storage_grow(kw_scope *s, kw_storage *shared, size_t bytes) {
-    if (!kw_ok(s) || bytes <= shared->bytes) return;
-    storage *grown = (storage *)shared;
+bool extend_in_place(kw_storage *shared, size_t bytes) {
     bool has_no_memory = !shared->memory && shared->bytes > 0;
-    if (has_no_memory || (shared->memory == grown->small && bytes <= INLINE_BYTES)) {
-        shared->bytes = bytes;
-        return;
-    }
-    kw_scope inner = kw_scope_within(s);
-    storage *larger = (storage *)kw_storage_new(&inner, shared->device, bytes);
-    if (larger) kw_storage_copy(&inner, &larger->shared, 0, shared, 0, shared->bytes);
-    if (larger && kw_ok(&inner)) {
-        give_up_memory(grown);
-        grown->owner = larger->owner;
-        grown->from_backend = larger->from_backend;
-        bool is_small = larger->shared.memory == larger->small;
-        shared->memory = is_small ? memcpy(grown->small, larger->small, bytes) : larger->shared.memory;
-        shared->bytes = bytes;
-        larger->from_backend = false;
-        larger->owner = NULL;
-    }
-    kw_scope_close(&inner);
+    bool has_room = has_no_memory || (shared->memory == ((storage *)shared)->small && bytes <= INLINE_BYTES);
+    if (has_room) shared->bytes = bytes;
+    return has_room;
+}
+
+void take_memory(kw_storage *to, kw_storage *from) {
+    storage *taker = (storage *)to, *giver = (storage *)from;
+    give_up_memory(taker);
+    taker->owner = giver->owner;
+    taker->from_backend = giver->from_backend;
+    to->memory = from->memory == giver->small ? memcpy(taker->small, giver->small, from->bytes) : from->memory;
+    to->bytes = from->bytes;
+    giver->from_backend = false;
+    giver->owner = NULL;
 }
 
 /* Memory from a backend passes to a second storage, which then owns it as it would own wrapped memory. */

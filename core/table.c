@@ -115,6 +115,13 @@ static bool has_kernel(const kw_op *op, kw_key key) {
     return r != NULL;
 }
 
+bool kw_has_kernel(const kw_op *op, kw_key key) {
+    lock_registry();
+    bool found = has_kernel(op, key) || has_kernel(op, id_of(key));
+    unlock_registry();
+    return found;
+}
+
 /* Whether the operator has a kernel for one of the layouts that this autograd key sits on. */
 static bool has_backend_kernel(const slot *at) {
     for (const kw_registration *r = at->op->newest; r; r = r->older) {

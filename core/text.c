@@ -75,11 +75,3 @@ const char *next_word(kw_scope *s, const char **list) {
     const char *word = kw_format(s, "%.*s", (int)length, start);
     return *word ? word : NULL;
 }
-
-bool has_word(const char *list, const char *word) {
-    size_t n = strlen(word);
-    for (const char *at = list; n > 0 && (at = strstr(at, word)); at++) {
-        if ((at == list || at[-1] == ' ') && (at[n] == ' ' || at[n] == '\0')) return true;
-    }
-    return false;
-}

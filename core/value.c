@@ -46,10 +46,13 @@ void kw_value_release(kw_value owned) {
     if (owned.tag == KW_TAG_STRING || owned.tag == KW_TAG_COMPLEX || is_list(owned)) free((void *)owned.pointer);
 }
 
+kw_value kw_give(kw_scope *s, kw_value owned) {
+    bool owns_nothing = (owned.tag < KW_TAG_STRING && owned.tag != KW_TAG_COMPLEX) || owned.tag == KW_TAG_REF;
+    return owns_nothing || push(s, owned) ? owned : kw_none();
+}
+
 kw_value kw_hold(kw_scope *s, kw_value v) {
-    v = kw_value_own(s, v);
-    bool owns_nothing = v.tag < KW_TAG_STRING && v.tag != KW_TAG_COMPLEX;
-    return owns_nothing || push(s, v) ? v : kw_none();
+    return kw_give(s, kw_value_own(s, v));
 }
 
 kw_value list_item(kw_value list, int64_t i) {

@@ -8,7 +8,7 @@ loader_sources = files(
   'start.c',
 )
 
-loader_dependencies = [io, inih, dependency('dl')]
+loader_dependencies = [internal, inih, dependency('dl')]
 
 # The way from the library's directory up to the install prefix, so that an installed tree can move.
 to_prefix = []

@@ -31,7 +31,6 @@ subdir('include/keyway')
 install_subdir(
   'include/keyway',
   install_dir: install_dirs['includedir'],
-  exclude_directories: 'private',
   exclude_files: ['meson.build', 'version.h.in'],
 )
 custom_target(
@@ -44,27 +43,34 @@ custom_target(
   install_dir: header_dir,
 )
 
-# All that a plugin may see.
-plugin_api = declare_dependency(include_directories: 'include', sources: ops_h)
+# All that Keyway's own plugins may see.
+plugin_api = declare_dependency(include_directories: ['include', 'internal', 'kit'], sources: ops_h)
 
-# Files, libraries, INI and JSON, on the public API. It is linked into the loader, plugins and the command, so it is
-# no part of the ABI. Each takes only the objects that it calls, and names inih or jansson if they need it.
-io_archive = static_library(
-  'io',
-  'io/file.c',
-  'io/ini_file.c',
-  'io/json.c',
-  'io/json_parse.c',
-  'io/late_library.c',
-  'io/printable.c',
-  'io/replace.c',
-  'io/text_file.c',
-  'io/text_stream.c',
-  'io/trust.c',
+# Helpers on the public API that are linked into the loader, plugins and tools, so they are no part of the ABI. Each
+# takes only the objects that it calls, and names inih or jansson if they need it.
+internal_archive = static_library(
+  'internal',
+  'internal/arena.c',
+  'internal/hash_map.c',
+  'internal/io/file.c',
+  'internal/io/ini_file.c',
+  'internal/io/json.c',
+  'internal/io/json_parse.c',
+  'internal/io/late_library.c',
+  'internal/io/printable.c',
+  'internal/io/replace.c',
+  'internal/io/text_file.c',
+  'internal/io/text_stream.c',
+  'internal/io/trust.c',
+  'kit/graph/aliases.c',
+  'kit/graph/draft.c',
+  'kit/graph/effects.c',
+  'kit/graph/match.c',
+  'kit/graph/uses.c',
   dependencies: [plugin_api, inih.partial_dependency(compile_args: true), jansson.partial_dependency(compile_args: true)],
   gnu_symbol_visibility: 'hidden',
 )
-io = declare_dependency(link_with: io_archive, include_directories: '.')
+internal = declare_dependency(link_with: internal_archive)
 
 kit_sources = files(
   'kit/dense.c',
@@ -79,12 +85,12 @@ kit_sources = files(
   'kit/device/streams.c',
   'kit/device/transfer.c',
   'kit/dlpack.c',
+  'kit/graph/graph.c',
   'kit/host.c',
-  'kit/optimizers.c',
   'kit/overlap.c',
-  'kit/parameters.c',
   'kit/print.c',
   'kit/programs.c',
   'kit/promotion.c',
+  'kit/services.c',
   'kit/strides.c',
 )

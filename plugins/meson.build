@@ -6,19 +6,21 @@ plugins = []
 schema_dir = meson.project_source_root() / 'plugin-api/aten'
 schema_table = generator(generate_wrappers, output: '@BASENAME@.inc', arguments: ['table', '@INPUT@'], capture: true)
 
+subdir('shared')
 subdir('aten')
 subdir('formats')
+subdir('compiler')
 subdir('backends/cpu')
 subdir('backends/meta')
-subdir('backends/gpu')
 subdir('backends/opencl')
 subdir('backends/cuda')
-subdir('backends/sparse')
-subdir('backends/quantized')
-subdir('backends/nested')
-subdir('backends/mkldnn')
+subdir('layouts/sparse')
+subdir('layouts/quantized')
+subdir('layouts/nested')
+subdir('layouts/mkldnn')
 subdir('layers')
 subdir('subclasses')
+subdir('training')
 subdir('flex')
 subdir('mpi')
 
@@ -34,7 +36,7 @@ foreach plugin : plugins
     link_depends: 'exports.map',
     link_with: plugin.get('link_with', []),
     include_directories: plugin.get('include_directories', []),
-    dependencies: [plugin.get('dependencies', []), keyway], # A plugin's own libraries come before libm.
+    dependencies: [plugin.get('dependencies', []), shared, internal, keyway], # A plugin's own libraries come before libm.
     gnu_symbol_visibility: 'hidden',
     install: true,
     install_dir: install_dirs['libdir'] / 'keyway',

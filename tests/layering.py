@@ -8,20 +8,31 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-INSTALLED = r"plugin-api/include/(?!keyway/private/)"
-API = "plugin-api/(include|io)/"
-# Code that several plugins compile, and that is no plugin itself.
-SHARED = r"plugins/(backends/(arithmetic|gpu)/|layers/(lazy/|\w+\.h))"
+INSTALLED = "plugin-api/include/"
+INTERNAL = "plugin-api/(include|internal|kit/graph)/"
+PLUMBING = "plugin-api/internal/(io/|hash_map)"
+MOST_CORE_LINES = 4600
 
 # The first row that matches a source says what else it may include, beside files of the folder that matched.
 INCLUDES = {
     "plugin-api/": "plugin-api/",
-    "core/": "plugin-api/",
+    "core/": "plugin-api/(include|internal/keyway|keys.def)",
     "loader/": "plugin-api/|core/",
-    "plugins/backends/(cuda|opencl|gpu)/": f"{INSTALLED}|plugin-api/io/|{SHARED}",  # These show what a vendor can do.
-    r"plugins/((backends|layers|subclasses)/)?\w+/": f"{API}|{SHARED}",
+    # These show what a vendor can do.
+    "plugins/(backends/cuda|backends/opencl|shared/gpu)/": f"{INSTALLED}|{PLUMBING}|plugins/shared/",
+    r"plugins/((backends|layers|layouts|subclasses)/)?\w+/": f"{INTERNAL}|plugins/shared/",
     "tools/(examples|templates)/": INSTALLED,
-    r"tools/\w+/": API,
+    r"tools/\w+/": INTERNAL,
+}
+
+# The folders of the product. The tests' own follow them.
+FOLDERS = {
+    "plugin-api": "aten include internal kit",
+    "plugin-api/kit": "device graph",
+    "plugins": "aten backends compiler flex formats layers layouts mpi shared subclasses training",
+    "plugins/backends": "cpu cuda meta opencl",
+    "plugins/compiler": "model passes plan quantize",
+    "plugins/layouts": "mkldnn nested quantized sparse",
 }
 
 
@@ -56,20 +67,51 @@ def wrong_target(name, source):
 
 
 def wrong_calls(build, built):
-    """The core and the loader are one library, so the linker lets either call the other."""
+    """The core, the kit and the loader are one library, so the linker lets each call the others."""
 
     def symbols(folder, which):
         paths = [build / name for name, source, _ in built if source.startswith(folder)]
         return set(output_of("nm", "--extern-only", which, "--format=just-symbols", *paths).split())
 
-    upward = symbols("core/", "--undefined-only") & symbols("loader/", "--defined-only")
-    return [f"the core calls the loader's {name}" for name in sorted(upward)]
+    return [
+        f"{lower} calls {name} of {upper}"
+        for lower, upper in [("core/", "plugin-api/kit/"), ("core/", "loader/")]
+        for name in sorted(symbols(lower, "--undefined-only") & symbols(upper, "--defined-only"))
+    ]
+
+
+def subfolders(folder):
+    return {path.name for path in (ROOT / folder).iterdir() if path.is_dir() and path.name != "__pycache__"}
+
+
+def wrong_folders():
+    complaints = [
+        f"{folder} has the folders {sorted(subfolders(folder))}"
+        for folder, names in FOLDERS.items()
+        if subfolders(folder) != set(names.split())
+    ]
+    for home in "plugins", "plugins/layers", "plugins/layouts":
+        complaints += [
+            f"tests/{home}/{name} tests no folder" for name in subfolders(f"tests/{home}") - subfolders(home)
+        ]
+    n_lines = sum(len(path.read_text().splitlines()) for path in (ROOT / "core").glob("*.[ch]"))
+    return complaints + [f"the core has {n_lines} lines"] * (n_lines > MOST_CORE_LINES)
+
+
+def plugins_named_by_cpu():
+    others = (subfolders("plugins/backends") | subfolders("plugins/layouts") | {"compiler"}) - {"cpu"}
+    return [
+        f"{path.relative_to(ROOT)} names the plugin {name}"
+        for path in (ROOT / "plugins/backends/cpu").rglob("*.[ch]")
+        for name in others
+        if f'"{name}"' in path.read_text().lower()
+    ]
 
 
 def main():
     build = Path(sys.argv[1]).resolve()
     built = list(objects(build))
-    complaints = wrong_calls(build, built)
+    complaints = wrong_calls(build, built) + wrong_folders() + plugins_named_by_cpu()
     for name, source, included in built:
         complaints += wrong_target(name, source) + wrong_includes(source, included)
     sys.exit("\n".join(dict.fromkeys(complaints)) or 0)

@@ -11,20 +11,26 @@ case_sources = files(
   'keyway/json.c',
 )
 
-command_sources = case_sources + files(
-  'keyway/bench.c',
-  'keyway/command_line.c',
+# These draw a call of any operator.
+draw_sources = files(
   'keyway/conform/arguments.c',
-  'keyway/conform/compare.c',
-  'keyway/conform/conform.c',
   'keyway/conform/hints.c',
   'keyway/conform/letters.c',
+  'keyway/conform/tensors.c',
+  'keyway/words.c',
+)
+command_include = include_directories('keyway')
+
+command_sources = case_sources + draw_sources + files(
+  'keyway/bench.c',
+  'keyway/command_line.c',
+  'keyway/conform/compare.c',
+  'keyway/conform/conform.c',
   'keyway/conform/plan.c',
   'keyway/conform/process.c',
   'keyway/conform/reports.c',
   'keyway/conform/runtime.c',
   'keyway/conform/supervisor.c',
-  'keyway/conform/tensors.c',
   'keyway/conform/waivers.c',
   'keyway/conform/worker.c',
   'keyway/coverage.c',
@@ -52,7 +58,6 @@ command_sources = case_sources + files(
   'keyway/scaffold/new_layer.c',
   'keyway/scaffold/project.c',
   'keyway/trace.c',
-  'keyway/words.c',
 )
 
 command_sources += custom_target(
@@ -65,9 +70,9 @@ command_sources += custom_target(
 keyway_command = executable(
   'keyway',
   command_sources,
-  include_directories: 'keyway',
+  include_directories: command_include,
   implicit_include_directories: false, # Or <keyway/...> would find the command's own headers.
-  dependencies: [keyway, io, threads, inih, jansson],
+  dependencies: [keyway, internal, threads, inih, jansson],
   install: true,
   install_dir: install_dirs['bindir'],
   build_rpath: '$ORIGIN/..' / get_option('libdir'), # A wheel is packed from the build tree.

@@ -1,5 +1,5 @@
 /* Tensors as text, laid out as PyTorch prints them. */
-#include "../io/text_stream.h"
+#include "io/text_stream.h"
 
 #include <keyway/hooks.h>
 #include <keyway/kit.h>

@@ -1,5 +1,6 @@
 /* Built programs on disk. A file holds a checksum, its whole key and the binary, so a clash of names or a damaged file
  * is only a miss. It appears whole or not at all, so processes may share a folder. */
+#include "hash_map.h"
 #include "io/replace.h"
 #include "io/trust.h"
 
@@ -15,13 +16,6 @@ typedef struct contents {
     char *bytes;
     size_t size;
 } contents;
-
-/* FNV-1a. */
-static uint64_t hash_of(const void *bytes, size_t size) {
-    uint64_t hash = 0xcbf29ce484222325;
-    for (size_t i = 0; i < size; i++) hash = (hash ^ ((const uint8_t *)bytes)[i]) * 0x100000001b3;
-    return hash;
-}
 
 static bool is_absolute(const char *path) {
     return path && path[0] == '/';
@@ -59,7 +53,7 @@ static const char *file_path(kw_scope *s, const char *section, const char *key) 
     }
     check_trusted(s, folder, NULL);
     kw_error_context(s, "the program cache, which `cache` in [%s] can move or set to off", section);
-    const char *path = kw_format(s, "%s/%016" PRIx64, folder, hash_of(key, strlen(key)));
+    const char *path = kw_format(s, "%s/%016" PRIx64, folder, hash_bytes(key, strlen(key)));
     return kw_ok(s) ? path : NULL;
 }
 
@@ -82,7 +76,7 @@ const void *kw_program_cache_find(kw_scope *s, const char *backend, const char *
     size_t key_size = strlen(key);
     if (whole.size <= key_size + sizeof(uint64_t)) return NULL;
     *size = whole.size - key_size - sizeof(uint64_t);
-    uint64_t checksum = hash_of(whole.bytes, *size);
+    uint64_t checksum = hash_bytes(whole.bytes, *size);
     const char *rest = whole.bytes + *size;
     bool is_intact = memcmp(rest, key, key_size) == 0 && memcmp(rest + key_size, &checksum, sizeof checksum) == 0;
     return is_intact ? whole.bytes : NULL;
@@ -92,7 +86,7 @@ const void *kw_program_cache_find(kw_scope *s, const char *backend, const char *
 void kw_program_cache_store(kw_scope *s, const char *backend, const char *key, const void *bytes, size_t size) {
     const char *path = file_path(s, backend, key);
     if (!path) return;
-    uint64_t checksum = hash_of(bytes, size);
+    uint64_t checksum = hash_bytes(bytes, size);
     const file_chunk chunks[] = {{bytes, size}, {key, strlen(key)}, {&checksum, sizeof checksum}};
     kw_scope attempt = kw_scope_open();
     file_replace_privately(&attempt, path, chunks, KW_COUNT(chunks));

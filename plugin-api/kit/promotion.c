@@ -1,6 +1,26 @@
 /* Type promotion. */
 #include <keyway/shapes.h>
 
+static _Thread_local kw_dtype default_dtype = KW_FLOAT32;
+static bool was_ever_set; /* Until then, nobody pays for finding the thread's own. */
+
+kw_dtype kw_default_dtype(void) {
+    return __atomic_load_n(&was_ever_set, __ATOMIC_RELAXED) ? default_dtype : KW_FLOAT32;
+}
+
+static void restore_default_dtype(void *before) {
+    default_dtype = (kw_dtype)(intptr_t)before;
+}
+
+void kw_set_default_dtype(kw_scope *s, kw_dtype dtype) {
+    if (dtype == kw_default_dtype() || !KW_CHECK(s, kw_dtype_exists(dtype) && kw_dtype_kind(dtype) == KW_KIND_FLOAT,
+                                                 "the default dtype must be a float, not %s", kw_dtype_name(dtype)))
+        return;
+    __atomic_store_n(&was_ever_set, true, __ATOMIC_RELAXED);
+    kw_defer(s, restore_default_dtype, (void *)(intptr_t)default_dtype); /* NOLINT(performance-no-int-to-ptr) */
+    if (kw_ok(s)) default_dtype = dtype;
+}
+
 kw_dtype kw_promote_types(kw_dtype a, kw_dtype b) {
     if (a == b || b == KW_NO_DTYPE) return a;
     if (a == KW_NO_DTYPE) return b;
@@ -23,7 +43,8 @@ static kw_dtype combine(kw_dtype strong, kw_dtype weak) {
 }
 
 kw_dtype kw_result_type(kw_values operands) {
-    static const kw_dtype number_of_kind[] = {KW_BOOL, KW_INT64, KW_FLOAT32, KW_COMPLEX64};
+    kw_dtype real = kw_default_dtype();
+    const kw_dtype number_of_kind[] = {KW_BOOL, KW_INT64, real, real == KW_FLOAT64 ? KW_COMPLEX128 : KW_COMPLEX64};
     enum { DIMENSIONED, ZERO_DIM, NUMBER };
     kw_dtype classes[] = {KW_NO_DTYPE, KW_NO_DTYPE, KW_NO_DTYPE};
     for (int64_t i = 0; i < operands.n; i++) {

@@ -15,7 +15,8 @@ typedef struct aten_family {
     int64_t n_rows;
 } aten_family;
 
-/* The keys that rules ask about, found when the plugin loads. */
+/* The keys that rules ask about, found when the plugin loads. The compiler learns what a rule does by running it on
+ * Meta, so a rule that leaves out work there must be one that plugins/compiler/plan/record.c takes whole. */
 extern struct aten_keys { kw_key meta, conjugate, negative, zero_tensor, named, autocast; } aten_keys;
 
 /* A row's last argument, if any, reaches its function as c->data. An operator tagged `implicit` has its

@@ -3,6 +3,7 @@
 #include "pointwise/pointwise.h"
 #include "random/generator.h"
 #include "variants/variants.h"
+#include <keyway/private/rehearsal.h>
 #include <string.h>
 
 static const struct {
@@ -54,7 +55,14 @@ static void decompose_unless_cast(kw_call *c) {
     }
 }
 
+static kw_slot watcher_slot;
+
+static void decompose_on_meta(kw_call *c) {
+    run_on_meta(c, composite_kernel(c->op), watcher_slot);
+}
+
 static kw_choice choose_composite(const kw_op *op, kw_key key, const void *data) {
+    if (key == aten_keys.meta) return (kw_choice){decompose_on_meta, data};
     bool autocast_is_below = kw_keyset_below(kw_keyset_of(aten_keys.autocast), key) != 0;
     return (kw_choice){autocast_is_below ? decompose_unless_cast : composite_kernel(op), data};
 }
@@ -77,6 +85,7 @@ static void init(kw_scope *s) {
                                    .zero_tensor = kw_find_key(s, "ZeroTensor"),
                                    .named = kw_find_key(s, "Named"),
                                    .autocast = kw_find_key(s, "Autocast")};
+    watcher_slot = kw_find_slot(s, META_WATCHER_SLOT);
     aten_provide_generators(s);
     const kw_op *ops[KW_COUNT(definitions)];
     for (int64_t i = 0; i < KW_COUNT(ops); i++) ops[i] = define(s, definitions[i].schema, definitions[i].tags);

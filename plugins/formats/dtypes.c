@@ -52,10 +52,3 @@ size_t contiguous_bytes(kw_scope *s, kw_dtype dtype, kw_ints sizes) {
     }
     return KW_CHECK(s, possible, "no tensor can have the shape %s", kw_ints_text(s, sizes)) ? (size_t)bytes : 0;
 }
-
-kw_storage *storage_for(kw_scope *s, kw_device device, kw_dtype dtype, size_t bytes) {
-    if (!kw_ok(s)) return NULL;
-    size_t length = bytes / kw_dtype_size(dtype) + (bytes % kw_dtype_size(dtype) > 0);
-    kw_storage *storage = kw_tensor_new(s, device, dtype, KW_INTS((int64_t)length), NULL)->storage;
-    return kw_ok(s) ? storage : NULL;
-}

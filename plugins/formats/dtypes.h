@@ -11,6 +11,3 @@ const char *code_of_dtype(kw_scope *s, file_format format, kw_dtype dtype);
 
 /* The size of a contiguous tensor. Sizes that are negative, too many or too large are an error. */
 size_t contiguous_bytes(kw_scope *s, kw_dtype dtype, kw_ints sizes);
-
-/* A storage that is to hold elements of the dtype, which the device may refuse or narrow. */
-kw_storage *storage_for(kw_scope *s, kw_device device, kw_dtype dtype, size_t bytes);

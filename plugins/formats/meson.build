@@ -1,22 +1,20 @@
-formats_sources = files(
+formats_sources = size_arithmetic + files(
   'dtypes.c',
   'plugin.c',
-  'model/guards.c',
-  'model/inputs.c',
-  'model/model.c',
-  'model/session.c',
-  'model/writes.c',
-  'optimize/folding.c',
-  'optimize/optimizer.c',
-  'optimize/partition.c',
-  'optimize/plan.c',
+  'inputs/assumptions.c',
+  'inputs/check.c',
+  'inputs/evaluate.c',
+  'inputs/guards.c',
+  'inputs/parse.c',
+  'inputs/sizes.c',
+  'inputs/sources.c',
   'pt2/archive.c',
   'pt2/arguments.c',
   'pt2/graph.c',
-  'pt2/input_rules.c',
   'pt2/load.c',
   'pt2/save.c',
   'pt2/save_graph.c',
+  'pt2/stored.c',
   'pt2/weights.c',
   'pt2/zip_stream.c',
   'tensors/npy.c',
@@ -24,7 +22,7 @@ formats_sources = files(
   'tensors/tensors.c',
 )
 
-formats_dependencies = [io, jansson, libzip]
+formats_dependencies = [internal, shared, jansson, libdeflate, libzip]
 
 plugins += {
   'name': 'formats',

@@ -1,4 +1,3 @@
-subdir('lazy')
 subdir('autograd')
 subdir('autocast')
 subdir('conjugate')

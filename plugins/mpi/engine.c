@@ -46,6 +46,23 @@ static bool may_call(kw_scope *s) {
                     "only the thread that started MPI may use it, as it was started below MPI_THREAD_SERIALIZED");
 }
 
+/* MPI's own MAX and MIN may lose a NaN. */
+/* NOLINTBEGIN(bugprone-macro-parentheses, readability-non-const-parameter): an operator and a type; MPI's signature. */
+#define KEEP_BETTER(type, beats)                                                                                       \
+    for (int i = 0; i < *n; i++) {                                                                                     \
+        type x = ((const type *)in)[i], *best = (type *)best_so_far + i;                                               \
+        *best = x beats * best || x != x ? x : *best;                                                                  \
+    }
+#define DEFINE_EXTREME(name, beats)                                                                                    \
+    static MPI_Op name##_of_floats;                                                                                    \
+    static void find_##name(void *in, void *best_so_far, int *n, MPI_Datatype *type) {                                 \
+        if (*type == MPI_FLOAT) KEEP_BETTER(float, beats)                                                              \
+        if (*type == MPI_DOUBLE) KEEP_BETTER(double, beats)                                                            \
+    }
+DEFINE_EXTREME(max, >)
+DEFINE_EXTREME(min, <)
+/* NOLINTEND(bugprone-macro-parentheses, readability-non-const-parameter) */
+
 static void start(kw_scope *s, int *rank, int *size) {
     int is_initialized = 0, level;
     MPI_Initialized(&is_initialized);
@@ -55,7 +72,9 @@ static void start(kw_scope *s, int *rank, int *size) {
     }
     if (kw_ok(s) && may_call(s) && succeeded(s, MPI_Comm_dup(MPI_COMM_WORLD, &world)) &&
         succeeded(s, MPI_Comm_set_errhandler(world, MPI_ERRORS_RETURN)) &&
-        succeeded(s, MPI_Comm_rank(world, &own_rank)) && succeeded(s, MPI_Comm_size(world, &world_size))) {
+        succeeded(s, MPI_Op_create(find_max, true, &max_of_floats)) &&
+        succeeded(s, MPI_Op_create(find_min, true, &min_of_floats)) && succeeded(s, MPI_Comm_rank(world, &own_rank)) &&
+        succeeded(s, MPI_Comm_size(world, &world_size))) {
         *rank = own_rank;
         *size = world_size;
     }
@@ -72,12 +91,13 @@ static MPI_Datatype element_type(kw_dtype dtype) {
     }
 }
 
-static MPI_Op operation(kw_reduction reduction) {
+static MPI_Op operation(const transfer *t) {
+    bool is_float = kw_dtype_kind(t->dtype) == KW_KIND_FLOAT;
     const MPI_Op operations[] = {[KW_REDUCE_SUM] = MPI_SUM,
                                  [KW_REDUCE_PRODUCT] = MPI_PROD,
-                                 [KW_REDUCE_MAX] = MPI_MAX,
-                                 [KW_REDUCE_MIN] = MPI_MIN};
-    return operations[reduction];
+                                 [KW_REDUCE_MAX] = is_float ? max_of_floats : MPI_MAX,
+                                 [KW_REDUCE_MIN] = is_float ? min_of_floats : MPI_MIN};
+    return operations[t->reduction];
 }
 
 /* The same piece of every rank's block, by a type that is as long as the piece and as far from the next as a block. */
@@ -102,10 +122,10 @@ static int begin_piece(const transfer *t, int root, int64_t first, int count, MP
     switch (t->kind) {
     case BROADCAST: return MPI_Ibcast(piece, (int)(count * size), MPI_BYTE, t->root, world, request);
     case ALL_GATHER: return gather_piece(piece, (int)(count * size), t->count * size, request);
-    case ALL_REDUCE: return MPI_Iallreduce(MPI_IN_PLACE, piece, count, type, operation(t->reduction), world, request);
+    case ALL_REDUCE: return MPI_Iallreduce(MPI_IN_PLACE, piece, count, type, operation(t), world, request);
     default:
         return MPI_Ireduce(root == own_rank ? MPI_IN_PLACE : piece, root == own_rank ? piece : NULL, count, type,
-                           operation(t->reduction), root, world, request);
+                           operation(t), root, world, request);
     }
 }
 

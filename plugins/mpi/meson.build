@@ -16,5 +16,5 @@ if mpi.found()
     install_dir: install_dirs['libdir'] / 'keyway/mpi',
     install_rpath: '$ORIGIN/../..',
   )
-  plugins += {'name': 'mpi', 'sources': files('kernels.c'), 'dependencies': [io, dependency('dl'), threads]}
+  plugins += {'name': 'mpi', 'sources': files('kernels.c'), 'dependencies': [dependency('dl'), threads]}
 endif

@@ -22,7 +22,7 @@ def differences(what, got, want):
 def library_exports(prefix):
     symbols = exports(library(prefix))
     public = {name for name, version in symbols.items() if is_public(version)}
-    private_headers = (ROOT / "plugin-api/include/keyway/private").glob("*.h")
+    private_headers = (ROOT / "plugin-api/internal/keyway/private").glob("*.h")
     sonames = set(re.findall(r"SONAME +(\S+)", run("objdump", "-p", library(prefix))))
     return [
         *differences("the soname", sonames, {f"libkeyway.so.{abi_version(prefix)[0]}"}),

@@ -5,7 +5,6 @@ suites += {
     'device.c',
     'dispatch.c',
     'fixture.c',
-    'graph.c',
     'refusals.c',
     'schema.c',
     'scope.c',

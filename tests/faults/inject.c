@@ -35,6 +35,11 @@ static void note_first_failure(fault_plan *plan) {
     void *frames[MAX_FRAMES];
     int n = backtrace(frames, MAX_FRAMES);
     if (plan->prints_stack) backtrace_symbols_fd(frames, n, STDERR_FILENO);
+    for (int i = 0; i < n; i++) {
+        Dl_info symbol;
+        plan->failed_in_json_parser |=
+            dladdr(frames[i], &symbol) && symbol.dli_sname && strcmp(symbol.dli_sname, "json_loadb") == 0;
+    }
     for (int i = 0; i < n && i < PLACE_FRAMES; i++) {
         struct dl_find_object found;
         if (_dl_find_object(frames[i], &found) != 0) continue;

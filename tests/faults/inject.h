@@ -15,7 +15,7 @@ typedef struct fault_plan {
     int64_t n_seen;
     bool *is_new_place; /* Unless NULL, it learns of each point whether it is the first with its innermost callers. */
     bool prints_stack;  /* Of the first that fails. */
-    bool failed_in_libzip, failed_in_dlopen;
+    bool failed_in_libzip, failed_in_dlopen, failed_in_json_parser;
 } fault_plan;
 
 /* For the calling thread. NULL ends it. */

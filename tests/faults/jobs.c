@@ -83,7 +83,7 @@ static double run_model(kw_scope *s) {
     return total(s, scores(s, kw_session_new(s, model), images));
 }
 
-/* The second run compiles it, and the third uses that. */
+/* The first run compiles it, the second packs its weights, and the third uses them. */
 static double compile_model(kw_scope *s) {
     kw_session *session = kw_session_new(s, kw_model_load(s, DIGITS "model.pt2", KW_NO_DEVICE));
     double sum = 0;

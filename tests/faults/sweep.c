@@ -6,6 +6,7 @@
 #include "inject.h"
 #include "jobs.h"
 
+#include <keyway/formats.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -52,6 +53,10 @@ static void *run_and_retry(void *unused) {
     if (current->plan.failed_in_dlopen && kw_error_kind(s) == KW_INVALID) _exit(0);
     current->result = second;
     current->job->run(s); /* What is only made at a second run must be there, however the first ended. */
+    if (!current->job->registers) {
+        kw_set_optimize(s, false); /* So must the tables of a run that had no memory to compile. */
+        current->job->run(s);
+    }
     kw_scope_reset(s);
     empty_caches(s);
     if (!kw_ok(s)) COMPLAIN("the next run failed: %s", kw_error_message(s));
@@ -88,6 +93,8 @@ static bool survives(fault_plan plan, double result, int64_t usual_bytes) {
     current->result = result;
     current->live_bytes = usual_bytes;
     try_plan(plan);
+    /* Without memory for a long token, jansson drops a character of it, or aborts. */
+    if (current->plan.failed_in_json_parser) return true;
     int64_t leaked = current->job->registers ? 0 : current->live_bytes - usual_bytes;
     if (current->plan.failed_in_libzip) leaked -= LIBZIP_LEAK;
     if (!same_result(current->result, result)) COMPLAIN("the next run gave %.17g for %.17g", current->result, result);

@@ -28,7 +28,7 @@ fuzzers = {
   'elf': [['elf.c'], inside],
   'tensors': [['tensors.c', 'json_mutator.c'], formats_inside],
   'pt2': [['pt2.c', 'json_mutator.c'], formats_inside],
-  'cases': [['cases.c', 'json_mutator.c', case_sources], [keyway, io, jansson]],
+  'cases': [['cases.c', 'json_mutator.c', case_sources], [keyway, internal, jansson]],
 }
 
 fuzz_programs = []

@@ -1,4 +1,10 @@
 suites += [
   {'name': 'kit', 'sources': files('dlpack.c', 'print.c')},
-  {'name': 'training', 'sources': files('training.c'), 'depends': train_digits_example},
+  {'name': 'graph', 'sources': files('graph.c', '../core/fixture.c')},
 ]
+
+suites += {
+  'name': 'effects',
+  'sources': [files('effects.c'), draw_sources],
+  'dependencies': [internal, declare_dependency(include_directories: command_include)],
+}

@@ -3,6 +3,7 @@
 #include <keyway/autograd.h>
 #include <keyway/formats.h>
 #include <keyway/keyway.h>
+#include <keyway/random.h>
 #include <stdio.h>
 
 enum { STEPS = 100, BATCH = 120 };
@@ -60,6 +61,7 @@ static void train(kw_scope *s, const kw_model *model, kw_dict data, const char *
 int main(int argc, char **argv) {
     kw_scope scope = kw_scope_open(), *s = &scope;
     kw_start(s, NULL);
+    kw_generator_seed(s, NULL, 0);
     if (KW_CHECK(s, argc == 4, "usage: data_parallel MODEL.pt2 DATA.safetensors WEIGHTS.safetensors")) {
         kw_model *model = kw_model_load(s, argv[1], KW_NO_DEVICE);
         kw_dict data = kw_read_tensors(s, argv[2]);

@@ -37,7 +37,8 @@ static kw_dict batch_of(kw_scope *s, samples all, int64_t batch) {
     kw_named_tensor *inputs = kw_alloc(s, all.model->n_inputs + 1, sizeof *inputs);
     for (int64_t i = 0; i < all.model->n_inputs && inputs; i++) {
         int64_t rows = all.model->inputs[i].sizes.at[0];
-        inputs[i].tensor = kw_clone(s, kw_narrow(s, all.tensors[i], 0, batch * rows, rows));
+        inputs[i] = (kw_named_tensor){all.model->inputs[i].name,
+                                      kw_clone(s, kw_narrow(s, all.tensors[i], 0, batch * rows, rows))};
     }
     return (kw_dict){inputs, inputs ? all.model->n_inputs : 0};
 }

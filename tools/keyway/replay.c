@@ -2,6 +2,7 @@
 #include "cases/case.h"
 #include "command.h"
 
+#include <keyway/random.h>
 #include <keyway/stream.h>
 
 typedef struct replay_setup {
@@ -27,6 +28,7 @@ static void replay(kw_scope *s, const invocation *line) {
     replay_setup setup = {.under = option_list(s, line, "under")};
     for (int64_t i = 0; i < setup.under.n; i++) choose_name(s, "layer", setup.under.at[i], layer_names(s));
     setup.device = option_device(s, line, "device");
+    kw_generator_seed(s, NULL, CASE_SEED);
     answer_lines(s, line->operands.at[0], answer, &setup);
 }
 

@@ -4,11 +4,12 @@
 #include <keyway/autograd.h>
 #include <keyway/keyway.h>
 #include <keyway/private/clock.h>
+#include <keyway/private/models.h>
 #include <keyway/shapes.h>
 #include <keyway/tracing.h>
 #include <stdio.h>
 
-/* What a model's graph takes. The weights are mapped and never read, and the caller's inputs have no memory. */
+/* What a model's graph takes. The caller's inputs have no memory. */
 typedef struct arguments {
     kw_tensor **tensors;
     const char **names;
@@ -128,11 +129,41 @@ static void save_graphs(kw_scope *s, destinations to, const kw_model *model, tra
     if (to.backward) kw_graph_save(s, to.backward, graphs.backward, NULL);
 }
 
+/* Zeros of the sample's sizes. */
+static kw_dict sample_inputs(kw_scope *s, const kw_model *model) {
+    kw_named_tensor *inputs = kw_alloc(s, model->n_inputs, sizeof *inputs);
+    for (int64_t i = 0; inputs && i < model->n_inputs; i++) {
+        const kw_input *input = &model->inputs[i];
+        kw_tensor *t = kw_tensor_new(s, kw_host_device(), input->dtype, input->sizes, NULL);
+        inputs[i] = (kw_named_tensor){input->name, kw_fill_(s, t, kw_int(input->is_integer ? input->number : 0))};
+    }
+    return (kw_dict){inputs, inputs ? model->n_inputs : 0};
+}
+
+static void print_plan(kw_scope *s, const invocation *line, kw_device device) {
+    static const char *const others[] = {"functional", "backward", "decompose", "dot", "output", "time"};
+    for (int i = 0; i < KW_COUNT(others); i++) {
+        (void)KW_CHECK(s, !option_given(line, others[i]), "--optimized does not go with --%s", others[i]);
+    }
+    blame_usage(s);
+    kw_set_inference_mode(s, true);
+    const kw_model *model = kw_model_load(s, line->operands.at[0], device);
+    if (!model) return;
+    kw_model_run(s, model,
+                 option_given(line, "input") ? read_inputs(s, option_values(s, line, "input"))
+                                             : sample_inputs(s, model));
+    if (!option_given(line, "input")) kw_error_context(s, "on inputs of zeros (--input gives others)");
+    if (kw_models_table(s)) fputs(kw_models_table(s)->plan_text(s, model), stdout);
+}
+
 static void run(kw_scope *s, const invocation *line) {
     const char *device_name = option_text(line, "device", NULL);
     kw_device device = kw_resolve_device(s, device_name ? kw_parse_device(s, device_name) : KW_NO_DEVICE);
     blame_usage(s);
+    if (option_given(line, "optimized")) return print_plan(s, line, device);
+    if (!KW_CHECK(s, !option_given(line, "input"), "--input goes only with --optimized")) blame_usage(s);
     destinations to = destinations_of(s, line);
+    kw_set_mmap(s, !to.forward); /* Only saving reads the weights. */
     const kw_model *model = kw_model_load(s, line->operands.at[0], kw_host_device());
     if (!model) return;
     double start = milliseconds();
@@ -157,12 +188,15 @@ static const option_row options[] = {
     {"decompose", "OP,...", "Replace these operators by their decompositions"},
     {"device", "DEVICE", "The device to trace for, which need not be present"},
     {"dot", NULL, "Print Graphviz instead of text"},
+    {"optimized", NULL, "Run the model once, and print the compiler's plan: the kernels that a run really calls"},
+    {"input", "[NAME=]FILE", "For --optimized, inputs as for `run`, in place of zeros"},
     {"output", "FILE", "Save the graph and the weights as a .pt2 file instead of printing"},
     {"time", NULL, "Print how long the tracing took instead of the graphs"},
 };
 
 COMMAND(.name = "trace", .operands = "MODEL.pt2", .summary = "Show or save the calls that a model makes",
-        .details = "Nothing is computed. The inputs have the sizes, and integers the values, of the export's sample.\n"
-                   "With --backward, the forward graph also returns what the backward one needs, and --output m.pt2\n"
-                   "writes the backward graph to m_backward.pt2.",
+        .details =
+            "The inputs have the sizes, and integers the values, of the export's sample. Only --optimized computes.\n"
+            "With --backward, the forward graph also returns what the backward one needs, and --output m.pt2\n"
+            "writes the backward graph to m_backward.pt2.",
         OPTIONS(options), .run = run);

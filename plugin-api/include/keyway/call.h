@@ -23,6 +23,7 @@ struct kw_call {
     uint32_t internal_flags;
     const struct kw_entry *internal_entry;
     struct kw_interceptor *internal_interceptor;
+    const kw_value *internal_results;
 };
 
 /* The scope for everything that the kernel does. */

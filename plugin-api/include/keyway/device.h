@@ -38,7 +38,7 @@ typedef struct kw_storage {
     void *memory; /* An address on the host; elsewhere the backend's own handle. NULL if there is none. */
     size_t bytes;
     kw_device device;
-    uint64_t version; /* Counts the writes that a layer has reported with kw_storage_changed. */
+    uint64_t version; /* Counts the writes of operators, of kw_storage_copy, and those of kw_storage_changed. */
     bool is_lent;     /* Its memory has been handed out, as by DLPack, so writes may go uncounted. */
 } kw_storage;
 
@@ -56,7 +56,7 @@ KW_API void kw_storage_grow(kw_scope *s, kw_storage *storage, size_t bytes);
 KW_API void kw_storage_copy(kw_scope *s, kw_storage *to, size_t to_offset, const kw_storage *from, size_t from_offset,
                             size_t bytes);
 
-/* Reports a write that no operator made, so that autograd refuses what it saved before. */
+/* Reports a write through `memory` or kw_data, so that autograd and compiled models drop what they kept from before. */
 KW_API void kw_storage_changed(kw_storage *storage);
 
 /* A layer's state on a storage, which retains it. NULL clears the slot. */

@@ -76,6 +76,11 @@ typedef struct kw_formats_service {
 
 KW_SERVICE(formats, "formats")
 
+/* A guard. While it is on, this thread maps the files that it loads instead of reading them. Their checksums are then
+ * not compared, and a file must not be overwritten while its tensors are in use. It starts as `mmap` under [formats]
+ * says. */
+KW_API void kw_set_mmap(kw_scope *s, bool on);
+
 /* The tensor called `name`. Without one, the scope fails and the result is the placeholder. */
 static inline kw_tensor *kw_dict_get(kw_scope *s, kw_dict dict, const char *name) {
     for (int64_t i = 0; i < dict.n; i++) {
@@ -111,8 +116,9 @@ static inline kw_session *kw_session_new(kw_scope *s, const kw_model *model) {
     return formats ? formats->session_new(s, model) : NULL;
 }
 
-/* Inputs are matched by name, nameless ones take the places left in order, and all are moved to the model's
- * device. The outputs are output_0, output_1 and so on: a number is a 0-dim tensor, and None is NULL. */
+/* Inputs are matched by name, nameless ones take the places left in order unless that of keywords is in doubt, and all
+ * are moved to the model's device. The outputs are output_0, output_1 and so on: a number is a 0-dim tensor, and None
+ * is NULL. */
 static inline kw_dict kw_session_run(kw_scope *s, kw_session *session, kw_dict inputs) {
     const kw_formats_service *formats = kw_formats_table(s);
     kw_dict none = {NULL, 0};

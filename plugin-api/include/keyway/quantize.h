@@ -1,6 +1,6 @@
-/* Post-training quantization of a model's graph, in the steps of PyTorch's PT2E flow, from the plugin "quantized":
- * prepare, run the prepared graph on typical inputs, convert, fuse. These graphs take only the model's inputs, and have
- * its weights as constants. The scope owns them, and they are NULL after a failure. */
+/* Post-training quantization of a model's graph, in the steps of PyTorch's PT2E flow, from the plugins "compiler" and
+ * "quantized": prepare, run the prepared graph on typical inputs, convert, fuse. These graphs take only the model's
+ * inputs, and have its weights as constants. The scope owns them, and they are NULL after a failure. */
 #pragma once
 
 #include <keyway/formats.h>
@@ -17,7 +17,7 @@ typedef struct kw_quantize_service {
     kw_graph *(*describe)(kw_scope *s, const kw_graph *graph, kw_values sample);
 } kw_quantize_service;
 
-KW_SERVICE(quantize, "quantized")
+KW_SERVICE(quantize, "compiler")
 
 /* Folds batch norms into convolutions, quantizes the weights, and puts observers before the operators that will take
  * integers. Each run of the result calibrates them, so only one thread may run it. It is for the sizes of `sample`. */

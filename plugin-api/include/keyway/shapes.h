@@ -10,6 +10,11 @@ KW_API kw_dtype kw_promote_types(kw_dtype a, kw_dtype b);
  * only if its kind is higher than that of every other tensor, and a number only if higher still. */
 KW_API kw_dtype kw_result_type(kw_values operands);
 
+/* The dtype of a float that nothing else gives one, such as the quotient of two integers. It starts as float32, and a
+ * guard changes it for this thread. */
+KW_API kw_dtype kw_default_dtype(void);
+KW_API void kw_set_default_dtype(kw_scope *s, kw_dtype dtype);
+
 /* Whether a result may be written to a tensor of the dtype `to`: not to a lower kind. */
 static inline bool kw_can_cast(kw_dtype from, kw_dtype to) {
     return kw_dtype_kind(from) <= kw_dtype_kind(to);

@@ -27,6 +27,9 @@ KW_API void kw_set_current_stream(kw_scope *s, const kw_stream *stream);
 KW_API void kw_stream_synchronize(kw_scope *s, const kw_stream *stream);
 KW_API void kw_synchronize(kw_scope *s, kw_device device);
 
+/* Whether the stream has done all that was queued on it. It does not wait. */
+KW_API bool kw_stream_query(kw_scope *s, const kw_stream *stream);
+
 /* A point in a stream's work. It is an object that the scope owns, and NULL once the scope has failed. */
 typedef struct kw_event kw_event;
 

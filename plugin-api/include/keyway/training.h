@@ -1,4 +1,5 @@
-/* Training a model: its parameters, their optimizers, and checkpoints. Gradients are in autograd.h. */
+/* Training a model: its parameters, their optimizers, and checkpoints. The plugin "training" serves these calls.
+ * Gradients are in autograd.h. */
 #pragma once
 
 #include <keyway/formats.h>

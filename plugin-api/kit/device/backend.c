@@ -1,8 +1,8 @@
 /* The one call that gives a backend the whole kit. */
 #include "devices.h"
 #include "fallback.h"
-#include "hooks.h"
 #include "narrow.h"
+#include <keyway/private/device_hooks.h>
 
 #include <string.h>
 

@@ -28,6 +28,12 @@ void *lasting_memory(kw_scope *s, size_t bytes);
 /* A slot that is found at first use. `*cache` starts at -1. */
 kw_slot cached_slot(kw_scope *s, kw_slot *cache, const char *name);
 
+/* For kw_stream_query: work is being queued; whether any has been since this was last asked; and an event has followed.
+ */
+void note_stream_use(const kw_stream *stream);
+bool take_stream_use(const kw_stream *stream);
+void replace_last_event(const kw_stream *stream, const kw_event *only_this, kw_event *event);
+
 /* For when a failure has left no other way to know that a stream is done with some memory. */
 void wait_regardless(const kw_stream *stream);
 
@@ -36,3 +42,7 @@ void hold_until_done(kw_scope *s, const kw_stream *stream, kw_object *object);
 void release_finished_holds(kw_scope *s, device_state *state);
 
 kw_object *lend_from_cache(kw_scope *s, kw_device device, size_t bytes, void **memory);
+
+/* kw_storage_copy that is not counted as a write. */
+void copy_bytes(kw_scope *s, kw_storage *to, size_t to_offset, const kw_storage *from, size_t from_offset,
+                size_t bytes);

@@ -25,7 +25,10 @@ kw_event *kw_event_record(kw_scope *s, const kw_stream *stream) {
     event->stream = stream;
     event->runtime = state->runtime;
     if (state->runtime->record_event) {
+        take_stream_use(stream);
         event->handle = state->runtime->record_event(s, stream->handle);
+        if (kw_ok(s)) replace_last_event(stream, NULL, event);
+        if (!kw_ok(s)) note_stream_use(stream);
     } else {
         kw_stream_synchronize(s, stream);
         event->recorded_at = milliseconds();
@@ -42,17 +45,24 @@ static bool is_reached(kw_scope *s, const kw_event *event, bool wait) {
     return !event->handle || event->runtime->reached_event(s, event->handle, wait);
 }
 
+static bool check_reached(kw_scope *s, const kw_event *event, bool wait) {
+    if (!check_event(s, event) || !is_reached(s, event, wait)) return false;
+    replace_last_event(event->stream, event, NULL);
+    return true;
+}
+
 bool kw_event_query(kw_scope *s, const kw_event *event) {
-    return check_event(s, event) && is_reached(s, event, false);
+    return check_reached(s, event, false);
 }
 
 void kw_event_synchronize(kw_scope *s, const kw_event *event) {
-    if (check_event(s, event)) is_reached(s, event, true);
+    check_reached(s, event, true);
 }
 
 void kw_stream_wait(kw_scope *s, const kw_stream *stream, const kw_event *event) {
     if (!check_event(s, event) || !event->handle || event->stream == stream) return;
     if (event->runtime->queue_wait && kw_same_device(stream->device, event->stream->device)) {
+        note_stream_use(stream);
         event->runtime->queue_wait(s, stream->handle, event->handle);
     } else {
         kw_event_synchronize(s, event);

@@ -2,6 +2,7 @@
 
 #include "../dense.h"
 #include "devices.h"
+#include "graph/effects.h"
 #include "mirror.h"
 #include "narrow.h"
 
@@ -149,7 +150,7 @@ static kw_choice choose(kw_scope *s, const kw_op *op, kw_key key, const void *po
         return on_host;
     }
     /* What writes to its arguments cannot start again. */
-    bool may_write = schema->writes || kw_op_arg_index(op, "training") >= 0;
+    bool may_write = effects_of(op, NULL).written;
     bool may_start_again = dtypes && !may_write && *(const fallback_policy *)policy != FALLBACK_ERROR;
     return may_start_again ? (kw_choice){lower_or_fall_back, policy, by_rules.label} : by_rules;
 }

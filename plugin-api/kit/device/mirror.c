@@ -1,8 +1,11 @@
 /* Storages are mirrored, not tensors, so the CPU sees the same strides, offsets and overlaps as the device would, and
  * makes the same checks. Nothing on the device changes until the call has succeeded. */
 #include "mirror.h"
+#include "devices.h"
+#include "graph/effects.h"
 
 #include <keyway/keyway.h>
+#include <keyway/private/library.h>
 #include <keyway/random.h>
 #include <keyway/shapes.h>
 #include <string.h>
@@ -39,7 +42,7 @@ static span span_of(const kw_tensor *t) {
 }
 
 static void copy_span(kw_scope *s, mirror *m, kw_storage *to, const kw_storage *from, span bytes) {
-    kw_storage_copy(s, to, bytes.start, from, bytes.start, bytes.end - bytes.start);
+    copy_bytes(s, to, bytes.start, from, bytes.start, bytes.end - bytes.start);
     m->bytes_copied += (int64_t)(bytes.end - bytes.start);
 }
 
@@ -140,7 +143,7 @@ static void call_on_host(kw_call *c, mirror *m, kw_value *results) {
         bool is_device = schema->args[i].tag == KW_TAG_DEVICE && schema->args[i].list_depth == 0;
         args[i] = is_device ? kw_device_value(kw_host_device()) : kw_map_tensors(s, c->args[i], to_host, m);
     }
-    if (kw_op_has_tag(c->op, "random")) kw_set_default_generator(s, kw_default_generator(s, m->device));
+    if (effects_of(c->op, c->args).is_random) kw_set_default_generator(s, kw_default_generator(s, m->device));
     kw_dispatch(s, c->op, args, c->n_args, results, c->n_results);
 }
 
@@ -149,16 +152,8 @@ static reach reach_of(const kw_op *op) {
     if (kw_op_has_tag(op, "primitive")) return ITS_TENSORS;
     if (!kw_op_rules(op)) return WHOLE_STORAGES;
     if (kw_op_has_tag(op, "factory")) return NOTHING;
-    bool looks_beyond = kw_op_arg_index(op, "storage_offset") >= 0 || strstr(kw_op_name(op), "_scatter");
+    bool looks_beyond = effects_of(op, NULL).reads_layout;
     return looks_beyond ? WHOLE_STORAGES : ITS_TENSORS;
-}
-
-/* Batch normalization writes its running statistics in training, though its schema does not say so. */
-static bool is_written(const kw_call *c, int i) {
-    const kw_param *param = &kw_op_schema(c->op)->args[i];
-    if (param->written || strncmp(param->name, "running_", strlen("running_")) != 0) return param->written;
-    int32_t training = kw_op_arg_index(c->op, "training");
-    return training >= 0 && kw_arg_bool(c, training);
 }
 
 int64_t run_on_host(kw_call *c, kw_device device) {
@@ -172,8 +167,6 @@ int64_t run_on_host(kw_call *c, kw_device device) {
     call_on_host(c, &m, results);
     make_room_for_storages(s, &m, n_tensors + count_tensors(s, results, c->n_results));
     for (int i = 0; i < c->n_results; i++) kw_return_value(c, kw_map_tensors(s, results[i], to_device, &m));
-    for (int i = 0; i < c->n_args; i++) {
-        if (is_written(c, i)) kw_map_tensors(s, c->args[i], write_back, &m);
-    }
+    FOR_EACH_BIT(i, effects_of(c->op, c->args).written) kw_map_tensors(s, c->args[i], write_back, &m);
     return m.bytes_copied;
 }

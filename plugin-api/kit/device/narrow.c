@@ -64,12 +64,12 @@ static void store_narrowed(kw_scope *s, const narrowing *to, size_t offset, cons
         kw_fail(s, KW_UNSUPPORTED, "%" PRId64 " does not fit in int32, to which %s narrows int64", value,
                 kw_device_text(s, to->held->device));
     }
-    if (kw_ok(s)) kw_storage_copy(s, to->held, offset / 2, narrow, 0, narrow->bytes);
+    if (kw_ok(s)) copy_bytes(s, to->held, offset / 2, narrow, 0, narrow->bytes);
 }
 
 static void load_widened(kw_scope *s, kw_storage *wide, const narrowing *from, size_t offset) {
     kw_storage *narrow = kw_storage_new(s, kw_host_device(), wide->bytes / 2);
-    kw_storage_copy(s, narrow, 0, from->held, offset / 2, wide->bytes / 2);
+    copy_bytes(s, narrow, 0, from->held, offset / 2, wide->bytes / 2);
     for (size_t i = 0; i < wide->bytes / WIDE_BYTES && kw_ok(s); i++) {
         if (from->wide == KW_FLOAT64) {
             ((double *)wide->memory)[i] = ((const float *)narrow->memory)[i];
@@ -86,12 +86,12 @@ static void copy_through_host(kw_scope *s, kw_storage *to, size_t to_offset, con
     if (is_narrowed(s, from)) {
         load_widened(s, wide, narrowing_of(s, from), from_offset);
     } else {
-        kw_storage_copy(s, wide, 0, from, from_offset, bytes);
+        copy_bytes(s, wide, 0, from, from_offset, bytes);
     }
     if (is_narrowed(s, to)) {
         store_narrowed(s, narrowing_of(s, to), to_offset, wide);
     } else {
-        kw_storage_copy(s, to, to_offset, wide, 0, bytes);
+        copy_bytes(s, to, to_offset, wide, 0, bytes);
     }
 }
 
@@ -103,7 +103,7 @@ void copy_narrowed(kw_scope *s, kw_storage *to, size_t to_offset, const kw_stora
     if (!KW_CHECK(s, in_elements % WIDE_BYTES == 0, "only whole elements of a narrowed storage can be copied")) return;
     kw_scope staging = kw_scope_within(s);
     if (target && source && target->wide == source->wide) {
-        kw_storage_copy(&staging, target->held, to_offset / 2, source->held, from_offset / 2, bytes / 2);
+        copy_bytes(&staging, target->held, to_offset / 2, source->held, from_offset / 2, bytes / 2);
     } else {
         copy_through_host(&staging, to, to_offset, from, from_offset, bytes);
     }
@@ -119,7 +119,7 @@ static void narrow_storage(kw_scope *s, kw_storage *storage, kw_dtype dtype) {
     made->held = kw_object_retain(kw_storage_new(s, storage->device, storage->bytes / 2));
     kw_storage *contents = storage->memory ? kw_storage_new(s, kw_host_device(), storage->bytes) : NULL;
     if (contents) {
-        kw_storage_copy(s, contents, 0, storage, 0, storage->bytes);
+        copy_bytes(s, contents, 0, storage, 0, storage->bytes);
         store_narrowed(s, made, 0, contents);
     }
     kw_storage_set_slot(s, storage, narrowing_slot(s), made);

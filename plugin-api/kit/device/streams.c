@@ -3,14 +3,56 @@
 
 #include <stdlib.h>
 
-static const kw_stream no_stream;
+/* An event only tells of the work before it, and takes a moment itself. So to know whether a stream is idle, the kit
+ * notes whether any work may have followed the last event, or the last wait. */
+typedef struct stream_state {
+    kw_stream shared;
+    bool is_in_use;       /* Atomic. */
+    bool is_awaited;      /* Atomic. A thread is waiting for work that no event follows. */
+    kw_event *last_event; /* Retained, or NULL. The devices' lock guards it. */
+} stream_state;
+
+static stream_state no_state;
+
+void note_stream_use(const kw_stream *stream) {
+    bool *is_in_use = &((stream_state *)stream)->is_in_use;
+    if (!__atomic_load_n(is_in_use, __ATOMIC_RELAXED)) __atomic_store_n(is_in_use, true, __ATOMIC_RELAXED);
+}
+
+bool take_stream_use(const kw_stream *stream) {
+    return __atomic_exchange_n(&((stream_state *)stream)->is_in_use, false, __ATOMIC_RELAXED);
+}
+
+void replace_last_event(const kw_stream *stream, const kw_event *only_this, kw_event *event) {
+    kw_event **last = &((stream_state *)stream)->last_event;
+    lock_devices();
+    kw_event *before = !only_this || *last == only_this ? *last : NULL;
+    if (!only_this || before) *last = kw_object_retain(event);
+    unlock_devices();
+    kw_object_release(before);
+}
+
+static bool has_reached_last_event(kw_scope *s, const kw_stream *stream) {
+    lock_devices();
+    kw_event *last = kw_object_retain(((stream_state *)stream)->last_event);
+    unlock_devices();
+    bool has_reached = !last || kw_event_query(s, last);
+    kw_object_release(last);
+    return has_reached;
+}
+
+bool kw_stream_query(kw_scope *s, const kw_stream *stream) {
+    if (take_stream_use(stream)) kw_event_record(s, stream);
+    return has_reached_last_event(s, stream) &&
+           !__atomic_load_n(&((stream_state *)stream)->is_awaited, __ATOMIC_RELAXED);
+}
 
 static const kw_stream *published_stream(const device_state *state, int id) {
     return __atomic_load_n(&state->streams[id], __ATOMIC_ACQUIRE);
 }
 
 static const kw_stream *open_stream(kw_scope *s, device_state *state, int id) {
-    kw_stream *stream = lasting_memory(s, sizeof *stream);
+    kw_stream *stream = lasting_memory(s, sizeof(stream_state));
     if (!stream) return NULL;
     *stream = (kw_stream){state->device, id};
     if (state->runtime->open_stream) stream->handle = state->runtime->open_stream(s, state->device.index);
@@ -23,13 +65,13 @@ static const kw_stream *open_stream(kw_scope *s, device_state *state, int id) {
 }
 
 static const kw_stream *stream_with_id(kw_scope *s, device_state *state, int id) {
-    if (!state) return &no_stream;
+    if (!state) return &no_state.shared;
     const kw_stream *stream = published_stream(state, id);
     if (stream) return stream;
     lock_devices();
     stream = published_stream(state, id) ?: open_stream(s, state, id);
     unlock_devices();
-    return stream ?: &no_stream;
+    return stream ?: &no_state.shared;
 }
 
 const kw_stream *kw_default_stream(kw_scope *s, kw_device device) {
@@ -68,7 +110,7 @@ void kw_set_current_stream(kw_scope *s, const kw_stream *stream) {
     kw_thread_set_slot(s, slot, choice);
 }
 
-const kw_stream *kw_current_stream(kw_scope *s, kw_device device) {
+static const kw_stream *current_stream(kw_scope *s, kw_device device) {
     kw_slot slot = choice_slot(s);
     device_state *state = device_state_of(s, device);
     for (const stream_choice *choice = state ? kw_thread_slot(s, slot) : NULL; choice; choice = choice->earlier) {
@@ -77,11 +119,21 @@ const kw_stream *kw_current_stream(kw_scope *s, kw_device device) {
     return stream_with_id(s, state, 0);
 }
 
+/* Whoever asks is about to queue work. */
+const kw_stream *kw_current_stream(kw_scope *s, kw_device device) {
+    const kw_stream *stream = current_stream(s, device);
+    note_stream_use(stream);
+    return stream;
+}
+
 void kw_stream_synchronize(kw_scope *s, const kw_stream *stream) {
     device_state *state = device_state_of(s, stream->device);
     if (!state || !state->runtime->synchronize) return;
     kw_scope waiting = kw_scope_open();
+    bool was_in_use = take_stream_use(stream);
+    if (was_in_use) __atomic_store_n(&((stream_state *)stream)->is_awaited, true, __ATOMIC_RELAXED);
     state->runtime->synchronize(&waiting, stream->handle);
+    if (was_in_use) __atomic_store_n(&((stream_state *)stream)->is_awaited, false, __ATOMIC_RELAXED);
     if (!kw_ok(&waiting)) {
         kw_scope naming = kw_scope_open();
         kw_error_context(&waiting, "earlier work on %s failed", kw_device_text(&naming, stream->device));
@@ -89,6 +141,7 @@ void kw_stream_synchronize(kw_scope *s, const kw_stream *stream) {
     }
     kw_error_move(s, &waiting);
     kw_scope_close(&waiting);
+    has_reached_last_event(s, stream); /* Lets go of it. */
     release_finished_holds(s, state);
 }
 

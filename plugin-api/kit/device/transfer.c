@@ -2,6 +2,7 @@
 #include "devices.h"
 #include "narrow.h"
 
+#include <keyway/private/device_hooks.h>
 #include <keyway/private/library.h>
 
 static bool is_host(const kw_storage *storage) {
@@ -38,13 +39,13 @@ static void copy_between_backends(kw_scope *s, kw_storage *to, size_t to_offset,
                                   size_t from_offset, size_t bytes) {
     kw_scope staging = kw_scope_within(s);
     kw_storage *staged = kw_storage_new(&staging, kw_host_device(), bytes);
-    kw_storage_copy(&staging, staged, 0, from, from_offset, bytes);
-    kw_storage_copy(&staging, to, to_offset, staged, 0, bytes);
+    copy_bytes(&staging, staged, 0, from, from_offset, bytes);
+    copy_bytes(&staging, to, to_offset, staged, 0, bytes);
     kw_scope_close(&staging);
 }
 
-void kw_storage_copy(kw_scope *s, kw_storage *to, size_t to_offset, const kw_storage *from, size_t from_offset,
-                     size_t bytes) {
+void copy_bytes(kw_scope *s, kw_storage *to, size_t to_offset, const kw_storage *from, size_t from_offset,
+                size_t bytes) {
     if (bytes == 0 || !check_range(s, to, to_offset, bytes) || !check_range(s, from, from_offset, bytes)) return;
     if (is_narrowed(s, to) || is_narrowed(s, from)) return copy_narrowed(s, to, to_offset, from, from_offset, bytes);
     if (to->device.key != from->device.key && !is_host(to) && !is_host(from)) {
@@ -67,7 +68,7 @@ static void leave_running(kw_scope *s, kw_storage *to, size_t to_offset, kw_stor
                           size_t bytes) {
     if (is_host(from) && !kw_storage_is_pinned(s, from)) {
         kw_storage *staged = kw_storage_new(s, kw_host_device(), bytes);
-        kw_storage_copy(s, staged, 0, from, from_offset, bytes);
+        copy_bytes(s, staged, 0, from, from_offset, bytes);
         from = staged;
         from_offset = 0;
     }
@@ -80,11 +81,33 @@ static void leave_running(kw_scope *s, kw_storage *to, size_t to_offset, kw_stor
     if (state) release_finished_holds(s, state);
 }
 
+void kw_storage_transfer(kw_scope *s, kw_storage *to, size_t to_offset, const kw_storage *from, size_t from_offset,
+                         size_t bytes, bool is_async) {
+    bool is_left_running = is_async && bytes > 0 && check_range(s, to, to_offset, bytes) &&
+                           check_range(s, from, from_offset, bytes) && can_be_left_running(s, to, (kw_storage *)from);
+    if (!is_left_running) return copy_bytes(s, to, to_offset, from, from_offset, bytes);
+    kw_scope staging = kw_scope_within(s);
+    leave_running(&staging, to, to_offset, (kw_storage *)from, from_offset, bytes);
+    kw_scope_close(&staging);
+}
+
+void kw_storage_copy(kw_scope *s, kw_storage *to, size_t to_offset, const kw_storage *from, size_t from_offset,
+                     size_t bytes) {
+    if (kw_ok(s) && bytes > 0) kw_storage_changed(to);
+    copy_bytes(s, to, to_offset, from, from_offset, bytes);
+}
+
 void kw_storage_copy_async(kw_scope *s, kw_storage *to, size_t to_offset, kw_storage *from, size_t from_offset,
                            size_t bytes) {
-    if (bytes == 0 || !check_range(s, to, to_offset, bytes) || !check_range(s, from, from_offset, bytes)) return;
-    if (!can_be_left_running(s, to, from)) return kw_storage_copy(s, to, to_offset, from, from_offset, bytes);
-    kw_scope staging = kw_scope_within(s);
-    leave_running(&staging, to, to_offset, from, from_offset, bytes);
-    kw_scope_close(&staging);
+    if (kw_ok(s) && bytes > 0) kw_storage_changed(to);
+    kw_storage_transfer(s, to, to_offset, from, from_offset, bytes, true);
+}
+
+void kw_storage_grow(kw_scope *s, kw_storage *storage, size_t bytes) {
+    if (!kw_ok(s) || bytes <= storage->bytes || extend_in_place(storage, bytes)) return;
+    kw_scope growing = kw_scope_within(s);
+    kw_storage *larger = kw_storage_new(&growing, storage->device, bytes);
+    if (larger) copy_bytes(&growing, larger, 0, storage, 0, storage->bytes);
+    if (kw_ok(&growing)) take_memory(storage, larger);
+    kw_scope_close(&growing);
 }

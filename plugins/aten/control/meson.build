@@ -1,4 +1,4 @@
-aten_sources += files(
+aten_sources += size_arithmetic + files(
   'arithmetic.c',
   'flow.c',
 )

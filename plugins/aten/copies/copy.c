@@ -3,6 +3,7 @@
 #include "extents.h"
 #include "make.h"
 #include <keyway/ops.h>
+#include <keyway/private/library.h>
 #include <keyway/private/values.h>
 
 static bool is_meta(const kw_tensor *t) {
@@ -27,10 +28,15 @@ static bool is_byte_copy(const kw_tensor *to, const kw_tensor *from) {
     return same_arrangement(to, from) && kw_is_dense(to);
 }
 
+static void copy_bytes(kw_scope *s, const kw_tensor *to, const kw_tensor *from, bool is_async) {
+    kw_storage_transfer(s, to->storage, kw_byte_offset(to), from->storage, kw_byte_offset(from), tensor_bytes(to),
+                        is_async);
+}
+
 /* A byte copy, which may cross devices; or else a map, which may not. */
 static void move(kw_scope *s, kw_tensor *to, kw_tensor *from) {
     if (is_byte_copy(to, from)) {
-        kw_storage_copy(s, to->storage, kw_byte_offset(to), from->storage, kw_byte_offset(from), tensor_bytes(to));
+        copy_bytes(s, to, from, false);
     } else {
         kw_prim_map(s, to, KW_EXPR_COPY, to->dtype, KW_VALUES(kw_tensor_value(from)));
     }
@@ -38,7 +44,7 @@ static void move(kw_scope *s, kw_tensor *to, kw_tensor *from) {
 
 static void send(kw_scope *s, kw_tensor *to, kw_tensor *from, bool non_blocking) {
     if (!non_blocking || !is_byte_copy(to, from)) return move(s, to, from);
-    kw_storage_copy_async(s, to->storage, kw_byte_offset(to), from->storage, kw_byte_offset(from), tensor_bytes(to));
+    copy_bytes(s, to, from, true);
 }
 
 static kw_tensor *twin_on(kw_scope *s, kw_device device, const kw_tensor *t) {

@@ -20,7 +20,7 @@ typedef struct form {
 
 static kw_dtype default_dtype(const kw_call *c, const form *f) {
     if (f->self) return kw_arg_tensor(c, 0)->dtype;
-    return f->size && f->value ? kw_result_type(KW_VALUES(c->args[1])) : KW_FLOAT32;
+    return f->size && f->value ? kw_result_type(KW_VALUES(c->args[1])) : kw_default_dtype();
 }
 
 static void make(kw_call *c) {
@@ -76,7 +76,7 @@ static void empty_permuted(kw_call *c) {
 static void efficient_zeros(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     kw_device device = kw_call_device(c);
-    kw_dtype dtype = kw_arg_given(c, 1) ? kw_arg_dtype(c, 1) : KW_FLOAT32;
+    kw_dtype dtype = kw_arg_given(c, 1) ? kw_arg_dtype(c, 1) : kw_default_dtype();
     kw_ints sizes = kw_arg_ints(c, 0);
     /* A shell would take a size of -1 as ragged. */
     for (int64_t d = 0; d < sizes.n; d++) {

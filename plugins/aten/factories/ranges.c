@@ -63,7 +63,7 @@ static void arange(kw_call *c) {
     int n_bounds = c->n_args - N_OPTIONS;
     range r = {n_bounds > 1 ? c->args[0] : kw_int(0), c->args[n_bounds > 1], n_bounds > 2 ? c->args[2] : kw_int(1)};
     bool all_integers = is_integer(r.start) && is_integer(r.end) && is_integer(r.step);
-    kw_dtype dtype = dtype_or(c, all_integers ? KW_INT64 : KW_FLOAT32);
+    kw_dtype dtype = dtype_or(c, all_integers ? KW_INT64 : kw_default_dtype());
     kw_kind kind = kw_dtype_kind(dtype);
     if (!KW_CHECK(s, kind == KW_KIND_INTEGER || kind == KW_KIND_FLOAT, "cannot count in %s", kw_dtype_name(dtype)))
         return;
@@ -106,7 +106,7 @@ static void linspace(kw_call *c) {
     kw_value end = c->args[1];
     int64_t steps = kw_arg_int(c, 2);
     bool is_complex = start.tag == KW_TAG_COMPLEX || end.tag == KW_TAG_COMPLEX;
-    kw_dtype dtype = dtype_or(c, is_complex ? KW_COMPLEX64 : KW_FLOAT32);
+    kw_dtype dtype = dtype_or(c, kw_promote_types(kw_default_dtype(), is_complex ? KW_COMPLEX64 : KW_NO_DTYPE));
     bool suits = is_complex ? kw_dtype_kind(dtype) == KW_KIND_COMPLEX : dtype != KW_BOOL || steps < 2;
     if (!KW_CHECK(s, steps >= 0, "the number of steps must not be negative, but is %" PRId64, steps) ||
         !KW_CHECK(s, suits, "%s cannot hold the steps from %s to %s", kw_dtype_name(dtype), kw_value_text(s, start),
@@ -126,7 +126,7 @@ static void eye(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     int64_t rows = kw_arg_int(c, 0);
     int64_t columns = kw_arg_int(c, c->n_args - N_OPTIONS - 1);
-    if (!return_empty(c, dtype_or(c, KW_FLOAT32), KW_INTS(rows, columns))) return;
+    if (!return_empty(c, dtype_or(c, kw_default_dtype()), KW_INTS(rows, columns))) return;
     kw_tensor *zeros = kw_zero_(s, kw_result(c, 0));
     kw_fill_(s, kw_diagonal(s, zeros), kw_int(1));
 }

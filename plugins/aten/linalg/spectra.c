@@ -46,6 +46,7 @@ static void fft(kw_call *c) {
     (void)KW_CHECK(s, kw_compute_dtype(x->dtype) == x->dtype || !kw_is_inexact(x->dtype), "not defined for %s",
                    kw_dtype_name(x->dtype));
     bool takes_real = kind->is_real && kind->is_forward, gives_real = kind->is_real && !kind->is_forward;
+    if (!kw_is_inexact(x->dtype)) x = aten_cast(s, x, kw_default_dtype());
     x = aten_cast(s, x, kw_promote_types(x->dtype, takes_real ? KW_FLOAT32 : KW_COMPLEX64));
     aten_extents dims = {0};
     int64_t n = 0;

@@ -77,8 +77,8 @@ static void is_finite(kw_call *c) {
 
 /* |a - b| is finite and at most atol + |rtol b|. */
 static kw_tensor *is_within(kw_scope *s, kw_tensor *a, kw_tensor *b, double rtol, double atol) {
-    if (a->dtype == KW_BOOL) a = aten_cast(s, a, KW_FLOAT32);
-    if (!kw_is_inexact(b->dtype)) b = aten_cast(s, b, KW_FLOAT32);
+    if (a->dtype == KW_BOOL) a = aten_cast(s, a, kw_default_dtype());
+    if (!kw_is_inexact(b->dtype)) b = aten_cast(s, b, kw_default_dtype());
     kw_tensor *relative = kw_abs(s, kw_mul_scalar(s, b, kw_float(rtol)));
     kw_tensor *allowed = kw_add_scalar(s, relative, kw_float(atol));
     kw_tensor *error = kw_abs(s, kw_sub(s, a, b));

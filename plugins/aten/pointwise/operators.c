@@ -1,6 +1,7 @@
 /* Reads expressions.def, and finds the row that serves an operator. */
 #include "pointwise.h"
 
+#include <keyway/private/words.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -16,14 +17,6 @@ const pointwise_row pointwise_rows[] = {
 #include <keyway/expressions.def>
 #undef KW_EXPRESSION
 };
-
-static bool has_word(const char *words, const char *word) {
-    size_t length = strlen(word);
-    for (const char *at = words; (at = strstr(at, word)); at += length) {
-        if ((at == words || at[-1] == ' ') && (at[length] == ' ' || at[length] == '\0')) return true;
-    }
-    return false;
-}
 
 static int64_t find_row(const char *name) {
     for (int64_t i = 0; i < KW_COUNT(pointwise_rows); i++) {

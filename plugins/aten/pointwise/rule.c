@@ -52,7 +52,7 @@ typedef struct dtypes {
 static dtypes choose_dtypes(kw_scope *s, const pointwise_plan *plan) {
     const pointwise_row *row = &pointwise_rows[plan->expression];
     kw_dtype common = plan->common;
-    if ((row->dtypes & INEXACT) && kw_dtype_kind(common) < KW_KIND_FLOAT) common = KW_FLOAT32;
+    if ((row->dtypes & INEXACT) && kw_dtype_kind(common) < KW_KIND_FLOAT) common = kw_default_dtype();
     if (!(row->kinds >> kw_dtype_kind(common) & 1)) kw_fail(s, KW_INVALID, "not defined for %s", kw_dtype_name(common));
     dtypes chosen = {row->dtypes & ROUNDED ? common : kw_compute_dtype(common), common};
     if (row->dtypes & TRUTH) chosen.result = KW_BOOL;

@@ -3,10 +3,12 @@
 #include <keyway/plugin.h>
 #include <keyway/private/lock.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 typedef struct generator {
     kw_object object;
     kw_random_state state;
+    bool is_chosen;
 } generator;
 
 static const kw_type generator_type = {"Generator"};
@@ -19,9 +21,9 @@ typedef struct device_default {
 
 static device_default *defaults;
 
-/* What a device's generator starts from. It is libtorch's default, so a program that never seeds draws the same
- * numbers on every run. */
-static uint64_t default_seed = 67280421310721;
+/* What a device's generator starts from. Unless the program has chosen it, each process has its own. */
+static uint64_t default_seed;
+static bool is_seed_chosen;
 
 static kw_slot stand_in_slot;
 
@@ -71,6 +73,7 @@ static void set_state(kw_scope *s, kw_object *object, kw_random_state state) {
     if (!g) return;
     guard_and_lock();
     g->state = state;
+    g->is_chosen = true;
     unlock_generators();
 }
 
@@ -93,6 +96,7 @@ static void seed_generator(kw_scope *s, kw_object *object, uint64_t seed) {
     if (object || !kw_ok(s)) return;
     guard_and_lock();
     default_seed = seed;
+    is_seed_chosen = true;
     for (device_default *each = defaults; each; each = each->next) each->generator.state = (kw_random_state){seed};
     unlock_generators();
 }
@@ -101,7 +105,17 @@ const kw_random_service aten_random_service = {
     sizeof(kw_random_service), generator_new, set_state, advance, default_generator, set_default, seed_generator,
 };
 
+/* No other thread draws while the plugin loads, or in the child of a fork. */
+static void seed_from_system(void) {
+    if (is_seed_chosen || getentropy(&default_seed, sizeof default_seed) != 0) return;
+    for (device_default *each = defaults; each; each = each->next) {
+        if (!each->generator.is_chosen) each->generator.state = (kw_random_state){default_seed};
+    }
+}
+
 void aten_provide_generators(kw_scope *s) {
+    seed_from_system();
+    pthread_atfork(NULL, NULL, seed_from_system);
     stand_in_slot = kw_find_slot(s, "default generator");
     kw_provide(s, "random", &aten_random_service);
 }

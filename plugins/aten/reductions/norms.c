@@ -64,7 +64,7 @@ static void logsumexp(kw_call *c) {
     kw_tensor *self = kw_arg_tensor(c, 0);
     kw_ints dims = kw_arg_ints(c, 1);
     bool keepdim = kw_arg_bool(c, 2);
-    kw_dtype dtype = kw_is_inexact(self->dtype) ? self->dtype : KW_FLOAT32;
+    kw_dtype dtype = kw_is_inexact(self->dtype) ? self->dtype : kw_default_dtype();
     kw_tensor *x = aten_cast(s, self, kw_compute_dtype(dtype));
     kw_tensor *shift = x->numel > 0 ? exponent_shift(s, x, dims) : NULL;
     kw_tensor *powers = kw_exp(s, shift ? kw_sub(s, x, shift) : x);

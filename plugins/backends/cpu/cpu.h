@@ -4,6 +4,7 @@
 
 #include <keyway/call.h>
 #include <keyway/primitives.h>
+#include <keyway/private/cpu_state.h>
 #include <keyway/shapes.h>
 
 static inline int64_t cpu_min(int64_t a, int64_t b) {
@@ -18,9 +19,9 @@ static inline int64_t cpu_ceil_div(int64_t a, int64_t b) {
     return (a + b - 1) / b;
 }
 
-/* The files of `cpu_isa_sources` are compiled once for each of these, with CPU_ISA set to its number.
- * Other architectures than x86-64 have only the baseline. */
-enum { CPU_ANY_ISA = -1, CPU_BASELINE, CPU_AVX2, CPU_AVX512 };
+/* The files of `cpu_isa_sources` are compiled once for each instruction set, with CPU_ISA set to its number.
+ * The others have this. */
+enum { CPU_ANY_ISA = -1 };
 
 #ifndef CPU_ISA
 #define CPU_ISA CPU_ANY_ISA
@@ -97,8 +98,10 @@ static inline int64_t cpu_grain_for(int64_t cost) {
 
 void cpu_threads_init(kw_scope *s);
 
-/* How many threads share `n` items, if each is to have at least `grain`. */
+/* How many threads share `n` items, if each is to have at least `grain`: now, and on an idle machine. A result must not
+ * depend on the first. */
 int cpu_team_size(int64_t n, int64_t grain);
+int cpu_largest_team(int64_t n, int64_t grain);
 
 /* Works on the items from `begin` up to `end`. It runs on any thread, so it calls no operator and uses no scope. */
 typedef void cpu_task(void *context, int64_t begin, int64_t end);
@@ -118,3 +121,7 @@ static inline void cpu_parallel_for(int64_t n, int64_t grain, cpu_task *task, vo
 typedef void cpu_scratch_task(void *context, int64_t begin, int64_t end, void *scratch);
 void cpu_parallel_with_scratch(kw_scope *s, int64_t n, int64_t grain, size_t scratch_bytes, cpu_scratch_task *task,
                                void *context);
+
+/* The same for items of some microseconds each. A thread starts on its own run of them, and then takes any that are
+ * left. */
+void cpu_parallel_items(kw_scope *s, int64_t n, int team, size_t scratch_bytes, cpu_scratch_task *task, void *context);

@@ -1,6 +1,5 @@
 /* Claims the CPU backend, picks the instruction set and registers the kernels. */
 #include "convert.h"
-#include "graph/compile.h"
 #include "products/blas.h"
 
 #include <keyway/cpu.h>
@@ -12,15 +11,17 @@ extern const cpu_family families_begin[] __asm__("__start_cpu_families") __attri
 extern const cpu_family families_end[] __asm__("__stop_cpu_families") __attribute__((weak, visibility("hidden")));
 
 /* These are the features that meson.build compiles for. Every processor with AVX2 has F16C. */
-static int processor_isa(void) {
+static void choose_isa(kw_scope *s, kw_cpu_state_service *chosen) {
+    int64_t highest = kw_setting_choice(s, "cpu", "isa", KW_NAMES("baseline", "avx2", "avx512"), CPU_AVX512);
+    int best = CPU_BASELINE;
 #ifdef __x86_64__
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return CPU_BASELINE;
     bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-    return has_avx512 ? CPU_AVX512 : CPU_AVX2;
-#else
-    return CPU_BASELINE;
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) best = has_avx512 ? CPU_AVX512 : CPU_AVX2;
+    chosen->has_vnni = cpu_min(best, highest) == CPU_AVX512 && __builtin_cpu_supports("avx512vnni");
+    chosen->has_bfloat16 = cpu_min(best, highest) == CPU_AVX512 && __builtin_cpu_supports("avx512bf16");
 #endif
+    cpu_isa = chosen->isa = (int)cpu_min(best, highest);
 }
 
 static int32_t count_devices(kw_scope *s) {
@@ -51,20 +52,19 @@ static void register_family(kw_scope *s, kw_key key, const cpu_family *family) {
 }
 
 static void init(kw_scope *s) {
-    int64_t highest = kw_setting_choice(s, "cpu", "isa", KW_NAMES("baseline", "avx2", "avx512"), CPU_AVX512);
-    cpu_isa = (int)cpu_min(processor_isa(), highest);
+    static kw_cpu_state_service state = {sizeof state, cpu_team_size};
+    choose_isa(s, &state);
     cpu_memory_init(s);
     cpu_threads_init(s);
     cpu_blas_init(s);
-    static const kw_cpu_service service = {sizeof service, cpu_team_size, cpu_share};
+    static const kw_cpu_service service = {sizeof service, cpu_largest_team, cpu_share};
     kw_provide(s, "cpu", &service);
+    kw_provide(s, "cpu_state", &state);
 
     kw_key key =
         kw_claim_backend(s, &(kw_backend){sizeof(kw_backend), .name = "cpu", .key = "CPU", .count = count_devices,
-                                          .allocate = allocate, .free = release, .copy = copy, .compile = cpu_compile,
-                                          .run = cpu_run_program, .plain_runs = 1});
+                                          .allocate = allocate, .free = release, .copy = copy});
     kw_serve_dense(s, key);
-    cpu_compile_init(s, key);
     for (const cpu_family *family = families_begin; family < families_end; family++) {
         if (family->isa == CPU_ANY_ISA || family->isa == cpu_isa) register_family(s, key, family);
     }

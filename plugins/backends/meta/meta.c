@@ -1,16 +1,30 @@
 /* The Meta backend: the rules that every dense backend follows, with nothing computed. */
 #include "memory.h"
 
+#include <keyway/private/rehearsal.h>
 #include <keyway/shapes.h>
 
 static kw_key meta_key;
+static kw_slot watcher_slot;
 
-static void compute_nothing(kw_call *c) {
+static void do_nothing(kw_call *c) {
     (void)c;
 }
 
-static void run_shape_rule(kw_call *c) {
+static void allocate_results(kw_call *c) {
     kw_allocate_results(c);
+}
+
+static void compute_nothing(kw_call *c) {
+    run_on_meta(c, do_nothing, watcher_slot);
+}
+
+static void run_shape_rule(kw_call *c) {
+    run_on_meta(c, allocate_results, watcher_slot);
+}
+
+static void lower(kw_call *c) {
+    run_on_meta(c, kw_lower, watcher_slot);
 }
 
 static kw_choice choose(const kw_op *op, kw_key key, const void *data) {
@@ -21,9 +35,9 @@ static kw_choice choose(const kw_op *op, kw_key key, const void *data) {
     if (rules->metadata_only) return (kw_choice){rules->lowering, rules->data, "metadata"};
     /* Some calls of these need no values, such as indexing by integers or a copy to Meta. The rest must fail
      * where they read one, which a shape rule would not do. */
-    if (kw_op_has_tag(op, "data_dependent")) return (kw_choice){kw_lower, .label = "data-dependent"};
-    if (kw_op_has_tag(op, "copy")) return (kw_choice){kw_lower, .label = "lowered"};
-    if (!rules->shape) return (kw_choice){kw_lower, .label = "decomposed"};
+    if (kw_op_has_tag(op, "data_dependent")) return (kw_choice){lower, .label = "data-dependent"};
+    if (kw_op_has_tag(op, "copy")) return (kw_choice){lower, .label = "lowered"};
+    if (!rules->shape) return (kw_choice){lower, .label = "decomposed"};
     return (kw_choice){run_shape_rule, .label = "shape rule"};
 }
 
@@ -61,6 +75,7 @@ static void infer_shapes(kw_call *c) {
 
 static void init(kw_scope *s) {
     meta_key = kw_claim_backend(s, &meta_runtime);
+    watcher_slot = kw_find_slot(s, META_WATCHER_SLOT);
     kw_register(s, &(kw_kernel_spec){sizeof(kw_kernel_spec), .key = meta_key, .choose = choose});
     kw_register_rules(s, NULL, &(kw_rules){sizeof(kw_rules), .shape = infer_shapes});
     kw_provide(s, "meta", &meta_service);

@@ -1,40 +1,44 @@
 #include "archive.h"
 #include "io/file.h"
 #include "io/file_limits.h"
+#include "listing.h"
+#include "stored.h"
 
 #include <ctype.h>
 #include <string.h>
 #include <zip.h>
 
-enum { WEIGHT_ALIGNMENT = 64 };
-
 struct archive {
-    kw_storage *file;
+    const open_file *file;
     zip_t *zip;
     json_t *members;    /* The index of each, by its path. */
     const char *folder; /* With its slash, or "". */
     const char *program;
-    uint64_t unpacked; /* The bytes that have been copied or inflated. */
+    uint64_t unpacked; /* The bytes that have been read or inflated. */
+    stored_reader *stored;
     zip_error_t error;
     uint64_t position;
     uint64_t last_read; /* libzip does not tell where a member's data starts, but shows it by reading there. */
 };
 
-static zip_int64_t read_mapped(archive *a, void *data, uint64_t wanted) {
+static zip_int64_t read_on(archive *a, void *data, uint64_t wanted) {
     uint64_t left = a->file->bytes - a->position;
     uint64_t n = wanted < left ? wanted : left;
-    memcpy(data, (const char *)a->file->memory + a->position, n);
+    if (!file_read(a->file, a->position, n, data)) {
+        zip_error_set(&a->error, ZIP_ER_READ, errno);
+        return -1;
+    }
     a->last_read = a->position;
     a->position += n;
     return (zip_int64_t)n;
 }
 
-/* A zip_source over the mapped file. */
-static zip_int64_t serve_mapped(void *state, void *data, zip_uint64_t length, zip_source_cmd_t command) {
+/* A zip_source over the open file. */
+static zip_int64_t serve_file(void *state, void *data, zip_uint64_t length, zip_source_cmd_t command) {
     archive *a = state;
     switch (command) {
     case ZIP_SOURCE_SUPPORTS: return ZIP_SOURCE_SUPPORTS_SEEKABLE;
-    case ZIP_SOURCE_READ: return read_mapped(a, data, length);
+    case ZIP_SOURCE_READ: return read_on(a, data, length);
     case ZIP_SOURCE_TELL: return (zip_int64_t)a->position;
     case ZIP_SOURCE_ERROR: return zip_error_to_data(&a->error, data, length);
     case ZIP_SOURCE_SEEK: {
@@ -64,7 +68,7 @@ static void check_memory(kw_scope *s) {
 
 static void open_zip(kw_scope *s, archive *a) {
     errno = 0;
-    zip_source_t *source = zip_source_function_create(serve_mapped, a, &a->error);
+    zip_source_t *source = zip_source_function_create(serve_file, a, &a->error);
     a->zip = source ? zip_open_from_source(source, ZIP_RDONLY, &a->error) : NULL;
     if (a->zip) {
         kw_defer(s, close_zip, a->zip);
@@ -123,12 +127,14 @@ static bool count_unpacked(kw_scope *s, archive *a, uint64_t bytes) {
                     bytes, limit, MAX_UNPACKED_BYTES / MEBIBYTE, MAX_UNPACKED_RATIO);
 }
 
-static kw_storage *map_stored(kw_scope *s, archive *a, zip_file_t *stream, size_t bytes) {
+static kw_storage *read_stored(kw_scope *s, archive *a, zip_file_t *stream, const zip_stat_t *status, bool can_wait) {
     char first;
-    if (bytes == 0) return kw_storage_new(s, kw_host_device(), 0);
+    if (status->size == 0) return kw_storage_new(s, kw_host_device(), 0);
     KW_CHECK(s, zip_fread(stream, &first, 1) == 1, "%s", zip_file_strerror(stream));
-    if (a->last_read % WEIGHT_ALIGNMENT != 0) count_unpacked(s, a, bytes);
-    return file_range(s, a->file, a->last_read, bytes, WEIGHT_ALIGNMENT);
+    stored_member member = {status->name + strlen(a->folder), a->last_read, status->size, status->crc};
+    if (can_wait && is_mapped(a->file, &member)) return file_range(s, a->file, member.offset, member.bytes, 1);
+    if (!count_unpacked(s, a, member.bytes)) return NULL;
+    return can_wait ? read_later(s, a->stored, member) : read_now(s, a->file, member);
 }
 
 static kw_storage *unpack(kw_scope *s, archive *a, zip_file_t *stream, size_t bytes) {
@@ -141,20 +147,20 @@ static kw_storage *unpack(kw_scope *s, archive *a, zip_file_t *stream, size_t by
     return kw_ok(s) ? storage : NULL;
 }
 
-/* Only unpacking compares a checksum. PyTorch can be told to leave them out, and then writes 0. */
-static kw_storage *read_member(kw_scope *s, archive *a, const char *member, bool is_parsed) {
+typedef enum reading { AS_JSON, AT_ONCE, BY_THE_END } reading;
+
+static kw_storage *read_member(kw_scope *s, archive *a, const char *member, reading how) {
     zip_stat_t status = find_member(s, a, member);
     if (!kw_ok(s)) return NULL;
     bool is_stored = status.comp_method == ZIP_CM_STORE && status.comp_size == status.size;
-    bool is_mapped = is_stored && (!is_parsed || status.crc == 0);
     errno = 0;
     zip_file_t *stream =
-        !is_parsed || check_json_bytes(s, status.size) ? zip_fopen_index(a->zip, status.index, 0) : NULL;
+        how != AS_JSON || check_json_bytes(s, status.size) ? zip_fopen_index(a->zip, status.index, 0) : NULL;
     kw_storage *storage = NULL;
     if (!stream) check_memory(s);
     if (KW_CHECK(s, stream, "cannot unpack it (%s); zip it again, with deflate and no password",
                  zip_strerror(a->zip))) {
-        storage = is_mapped ? map_stored(s, a, stream, status.size) : unpack(s, a, stream, status.size);
+        storage = is_stored ? read_stored(s, a, stream, &status, how == BY_THE_END) : unpack(s, a, stream, status.size);
         zip_fclose(stream);
     }
     kw_error_context(s, "%s", member);
@@ -162,28 +168,43 @@ static kw_storage *read_member(kw_scope *s, archive *a, const char *member, bool
 }
 
 kw_storage *archive_read(kw_scope *s, archive *a, const char *member) {
-    return read_member(s, a, member, false);
+    return read_member(s, a, member, AT_ONCE);
+}
+
+kw_storage *archive_read_later(kw_scope *s, archive *a, const char *member) {
+    return read_member(s, a, member, BY_THE_END);
+}
+
+void archive_finish(kw_scope *s, archive *a) {
+    finish_reading(s, a->stored);
 }
 
 json_t *archive_json(kw_scope *s, archive *a, const char *member) {
-    kw_storage *text = read_member(s, a, member, true);
+    kw_storage *text = read_member(s, a, member, AS_JSON);
     if (!text) return NULL;
     json_t *json = parse_json(s, text->memory, text->bytes);
     kw_error_context(s, "%s", member);
     return json;
 }
 
-/* The rest of the path of the first member that starts with `start` and ends with `end`, or NULL. */
-static const char *first_member(kw_scope *s, const archive *a, const char *start, const char *end) {
+/* What lies between `start` and `end` in the paths of the members that have both. The scope owns the list. */
+static kw_names find_members(kw_scope *s, const archive *a, const char *start, const char *end) {
     const char *prefix = kw_format(s, "%s%s", a->folder, start);
-    for (void *at = json_object_iter(a->members); at; at = json_object_iter_next(a->members, at)) {
+    const char **found = kw_alloc(s, json_object_size(a->members), sizeof *found);
+    int64_t n = 0;
+    for (void *at = json_object_iter(a->members); at && found; at = json_object_iter_next(a->members, at)) {
         const char *name = json_object_iter_key(at);
         if (strncmp(name, prefix, strlen(prefix)) != 0) continue;
         name += strlen(prefix);
         int length = (int)strlen(name) - (int)strlen(end);
-        if (length >= 0 && strcmp(name + length, end) == 0) return kw_format(s, "%.*s", length, name);
+        if (length >= 0 && strcmp(name + length, end) == 0) found[n++] = kw_format(s, "%.*s", length, name);
     }
-    return NULL;
+    return (kw_names){found, n};
+}
+
+static const char *first_member(kw_scope *s, const archive *a, const char *start, const char *end) {
+    kw_names found = find_members(s, a, start, end);
+    return found.n > 0 ? found.at[0] : NULL;
 }
 
 /* The folder, with its slash, of the first member with this name; or NULL. */
@@ -227,7 +248,12 @@ static void expect_word(kw_scope *s, archive *a, const char *member, const char 
 }
 
 static void find_program(kw_scope *s, archive *a) {
-    a->program = archive_has(s, a, "models/model.json") ? "model" : first_member(s, a, "models/", ".json");
+    kw_names programs =
+        archive_has(s, a, "models/model.json") ? KW_NAMES("model") : find_members(s, a, "models/", ".json");
+    a->program = programs.n > 0 ? programs.at[0] : NULL;
+    KW_CHECK(s, programs.n <= 1,
+             "it holds several programs, and none is called \"model\"; save the one to run by itself:%s",
+             listing(s, programs));
     if (!a->program && first_member(s, a, "data/aotinductor/", "")) {
         kw_fail(s, KW_UNSUPPORTED,
                 "it holds only libraries that AOTInductor compiled, and no graph to run; save the "
@@ -236,11 +262,12 @@ static void find_program(kw_scope *s, archive *a) {
     KW_CHECK(s, a->program, "the archive has no models/model.json");
 }
 
-archive *archive_open(kw_scope *s, const char *path) {
-    kw_storage *file = file_map(s, path);
+archive *archive_open(kw_scope *s, const char *path, bool maps) {
+    const open_file *file = file_open(s, path, maps);
     archive *a = kw_alloc(s, 1, sizeof *a);
     if (!a) return NULL;
     a->file = file;
+    a->stored = stored_reader_new(s, file);
     open_zip(s, a);
     list_members(s, a);
     if (kw_ok(s)) find_folder(s, a);

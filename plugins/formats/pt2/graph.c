@@ -67,9 +67,9 @@ void require_operators(kw_scope *s, json_t *graph) {
             listing(s, (kw_names){missing, n}));
 }
 
-graph_reader graph_begin(kw_scope *s, kw_device device) {
+graph_reader graph_begin(kw_scope *s, kw_device device, const char *device_type) {
     kw_graph *graph = kw_graph_new(s);
-    return (graph_reader){graph, device, adopt_json(s, json_object())};
+    return (graph_reader){graph, device, device_type, adopt_json(s, json_object())};
 }
 
 static void define(kw_scope *s, graph_reader *reader, const char *name, int64_t value) {
@@ -107,6 +107,20 @@ static int64_t gather_operands(kw_scope *s, const kw_schema *schema, kw_value *a
     return last + 1;
 }
 
+/* An autocast region for another type of device did nothing to the file's tensors, so its graph is simply called. */
+static const kw_op *drop_foreign_autocast(kw_scope *s, const graph_reader *reader, const kw_op *op, kw_value *args,
+                                          int64_t *n_args) {
+    enum { DEVICE_TYPE, GRAPH = 4, OPERANDS, N_ARGS };
+    bool is_region = strcmp(kw_op_name(op), "higher_order::wrap_with_autocast") == 0 && *n_args == N_ARGS;
+    if (!is_region || args[DEVICE_TYPE].tag != KW_TAG_STRING ||
+        strcmp(args[DEVICE_TYPE].string, reader->device_type) == 0)
+        return op;
+    const kw_value call[] = {kw_bool(true), args[GRAPH], args[GRAPH], args[OPERANDS]};
+    memcpy(args, call, sizeof call);
+    *n_args = KW_COUNT(call);
+    return kw_find_op(s, "higher_order::cond");
+}
+
 static void add_node(kw_scope *s, graph_reader *reader, json_t *node) {
     const char *target = string_field(s, node, "target");
     const kw_op *op = kw_find_op(s, operator_name(s, target));
@@ -126,6 +140,7 @@ static void add_node(kw_scope *s, graph_reader *reader, json_t *node) {
 
     const kw_schema *schema = kw_op_schema(op);
     if (!names[0]) n_args = gather_operands(s, schema, args, n_args);
+    op = drop_foreign_autocast(s, reader, op, args, &n_args);
     int64_t n_results = schema->n_results > 0 ? (int64_t)json_array_size(results) : 0;
     int64_t first = kw_graph_add_node(s, reader->graph, op, (kw_values){args, n_args}, names, n_results);
     for (int64_t i = 0; i < n_results; i++) define(s, reader, name_in(json_array_get(results, i)), first + i);
@@ -148,7 +163,7 @@ kw_graph *read_subgraph(kw_scope *s, const graph_reader *outer, json_t *graph) {
     if (!KW_CHECK(s, outer->depth < MAX_GRAPH_DEPTH, "graphs are nested past the limit of %d deep", MAX_GRAPH_DEPTH)) {
         return NULL;
     }
-    graph_reader reader = graph_begin(s, outer->device);
+    graph_reader reader = graph_begin(s, outer->device, outer->device_type);
     reader.depth = outer->depth + 1;
     json_t *inputs = array_field(s, graph, "inputs");
     for (size_t i = 0; i < json_array_size(inputs); i++)

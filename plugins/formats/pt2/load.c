@@ -1,8 +1,15 @@
 /* Makes a model of an exported program. Its signature says what each input and output of the graph is. */
+#include "inputs/signature.h"
+#include "mapping.h"
 #include "pt2.h"
 
+#include <keyway/private/library.h>
+#include <keyway/private/words.h>
+
 typedef struct loader {
-    model *model;
+    signature *signature;
+    kw_named_tensor *state;
+    int64_t n_state;
     weights *weights;
     graph_reader reader;
     json_t *graph;
@@ -11,20 +18,13 @@ typedef struct loader {
     json_t *state_values; /* The graph's value for each name of a parameter, buffer or constant. */
 } loader;
 
-static bool is_one_of(const char *word, kw_names words) {
-    for (int64_t i = 0; i < words.n; i++) {
-        if (strcmp(word, words.at[i]) == 0) return true;
-    }
-    return false;
-}
-
-static json_t *read_specs(kw_scope *s, json_t *signature, const char *key, json_t *arguments, kw_names known) {
-    json_t *specs = array_field(s, signature, key);
+static json_t *read_specs(kw_scope *s, json_t *both, const char *key, json_t *arguments, const char *known) {
+    json_t *specs = array_field(s, both, key);
     KW_CHECK(s, json_array_size(specs) == json_array_size(arguments), "the signature has %zu %s for the graph's %zu",
              json_array_size(specs), key, json_array_size(arguments));
     for (size_t i = 0; i < json_array_size(specs) && kw_ok(s); i++) {
         const char *kind = expect_variant(s, json_array_get(specs, i), key).kind;
-        if (!is_one_of(kind, known))
+        if (!has_word(known, kind))
             kw_fail(s, KW_UNSUPPORTED, "Keyway does not run a graph with \"%s\" in its %s", kind, key);
     }
     return specs;
@@ -32,29 +32,27 @@ static json_t *read_specs(kw_scope *s, json_t *signature, const char *key, json_
 
 /* Loads the tensors of one kind, and makes them the graph's next inputs. */
 static kw_dict add_state(kw_scope *s, loader *l, const char *kind, const char *name_key) {
-    model *m = l->model;
-    int64_t first = m->n_state;
+    int64_t first = l->n_state;
     for (size_t i = 0; i < json_array_size(l->input_specs) && kw_ok(s); i++) {
         json_t *spec = json_object_get(json_array_get(l->input_specs, i), kind);
         if (!spec) continue;
-        const char *name = model_text(s, m, string_field(s, spec, name_key));
-        m->state[m->n_state++] = (kw_named_tensor){name, kw_retain(weights_get(s, l->weights, name))};
+        const char *name = arena_text(s, &l->signature->memory, string_field(s, spec, name_key));
+        l->state[l->n_state++] = (kw_named_tensor){name, weights_get(s, l->weights, name)};
         int64_t value = graph_add_input(s, &l->reader, name_in(json_object_get(spec, "arg")));
         set_member(s, l->state_values, name, json_integer(value));
     }
-    return (kw_dict){m->state + first, m->n_state - first};
+    return (kw_dict){l->state + first, l->n_state - first};
 }
 
 /* Inputs that were fixed at export have no name, and no node refers to them. */
-static void add_user_inputs(kw_scope *s, loader *l, json_t *ranges) {
+static json_t *user_inputs(kw_scope *s, const loader *l) {
     json_t *arguments = adopt_json(s, json_array());
     for (size_t i = 0; i < json_array_size(l->input_specs) && kw_ok(s); i++) {
         json_t *argument = json_object_get(json_object_get(json_array_get(l->input_specs, i), "user_input"), "arg");
         if (!name_in(argument)) continue;
-        graph_add_input(s, &l->reader, name_in(argument));
         if (json_array_append(arguments, argument) != 0) kw_fail(s, KW_OUT_OF_MEMORY, "out of memory for the inputs");
     }
-    read_input_rules(s, l->model, l->graph, ranges, arguments);
+    return arguments;
 }
 
 /* The input of the graph that a buffer_mutation, parameter_mutation or user_input_mutation names. */
@@ -87,12 +85,11 @@ static void add_outputs(kw_scope *s, loader *l) {
     kw_graph_finish(s, l->reader.graph, (kw_values){returned, n});
 }
 
-static void read_signature(kw_scope *s, loader *l, json_t *signature) {
-    kw_names inputs = KW_NAMES("parameter", "buffer", "tensor_constant", "user_input", "constant_input");
-    kw_names outputs =
-        KW_NAMES("user_output", "loss_output", "buffer_mutation", "parameter_mutation", "user_input_mutation");
-    l->input_specs = read_specs(s, signature, "input_specs", array_field(s, l->graph, "inputs"), inputs);
-    l->output_specs = read_specs(s, signature, "output_specs", array_field(s, l->graph, "outputs"), outputs);
+static void read_all_specs(kw_scope *s, loader *l, json_t *specs) {
+    const char *inputs = "parameter buffer tensor_constant user_input constant_input";
+    const char *outputs = "user_output loss_output buffer_mutation parameter_mutation user_input_mutation";
+    l->input_specs = read_specs(s, specs, "input_specs", array_field(s, l->graph, "inputs"), inputs);
+    l->output_specs = read_specs(s, specs, "output_specs", array_field(s, l->graph, "outputs"), outputs);
 }
 
 static json_t *read_program(kw_scope *s, archive *a) {
@@ -105,31 +102,40 @@ static json_t *read_program(kw_scope *s, archive *a) {
     return program;
 }
 
-static void read_model(kw_scope *s, model *m, archive *a) {
+/* A model on an accelerator may have some tensors on the CPU too. */
+static const char *device_type_of(json_t *graph) {
+    const char *name;
+    json_t *tensor;
+    json_object_foreach(json_object_get(graph, "tensor_values"), name, tensor) {
+        const char *type = json_string_value(json_object_get(json_object_get(tensor, "device"), "type"));
+        if (type && strcmp(type, "cpu") != 0) return type;
+    }
+    return "cpu";
+}
+
+static kw_model *read_model(kw_scope *s, archive *a, kw_device device) {
     json_t *program = read_program(s, a);
     json_t *module = object_field(s, program, "graph_module");
-    loader l = {m, .graph = object_field(s, module, "graph")};
+    loader l = {.graph = object_field(s, module, "graph")};
     l.state_values = adopt_json(s, json_object());
-    l.weights = weights_open(s, a, m);
+    l.weights = weights_open(s, a, device);
     require_operators(s, l.graph);
-    read_signature(s, &l, object_field(s, module, "signature"));
-    l.reader = graph_begin(s, m->head.device);
-    m->state = model_alloc(s, m, json_array_size(l.input_specs), sizeof *m->state);
-    if (!kw_ok(s)) return;
+    read_all_specs(s, &l, object_field(s, module, "signature"));
+    l.signature = read_signature(s, program, user_inputs(s, &l));
+    l.reader = graph_begin(s, device, device_type_of(l.graph));
+    l.state = kw_alloc(s, json_array_size(l.input_specs), sizeof *l.state);
+    if (!kw_ok(s)) return NULL;
 
-    m->head.parameters = add_state(s, &l, "parameter", "parameter_name");
-    m->head.buffers = add_state(s, &l, "buffer", "buffer_name");
-    m->head.constants = add_state(s, &l, "tensor_constant", "tensor_constant_name");
-    add_user_inputs(s, &l, json_object_get(program, "range_constraints"));
-    read_guards(s, m, json_object_get(program, "guards_code"));
+    kw_model parts = {
+        .device = device, .inputs = l.signature->inputs, .n_inputs = l.signature->n_inputs, .graph = l.reader.graph};
+    parts.parameters = add_state(s, &l, "parameter", "parameter_name");
+    parts.buffers = add_state(s, &l, "buffer", "buffer_name");
+    parts.constants = add_state(s, &l, "tensor_constant", "tensor_constant_name");
+    for (int64_t i = 0; i < parts.n_inputs; i++) graph_add_input(s, &l.reader, parts.inputs[i].name);
     graph_add_nodes(s, &l.reader, l.graph);
     add_outputs(s, &l);
-
-    bool *written = model_alloc(s, m, m->n_state + m->head.n_inputs, sizeof *written);
-    if (!written) return;
-    find_written_inputs(s, l.reader.graph, written);
-    m->written = written;
-    m->head.graph = kw_object_retain(l.reader.graph);
+    archive_finish(s, a);
+    return kw_models_table(s) ? kw_models_table(s)->model_new(s, &parts, &l.signature->head) : NULL;
 }
 
 /* An absent device is no fault of the file, so it must fail first. Using it is what makes its backend say why. */
@@ -142,12 +148,11 @@ static void require_device(kw_scope *s, kw_device device) {
 kw_model *pt2_load(kw_scope *s, const char *path, kw_device device) {
     device = kw_resolve_device(s, device);
     require_device(s, device);
-    model *m = model_new(s, device);
-    if (!m) return NULL;
+    if (!kw_ok(s)) return NULL;
     kw_scope reading = kw_scope_within(s);
-    archive *a = archive_open(&reading, path);
-    if (a) read_model(&reading, m, a);
+    archive *a = archive_open(&reading, path, maps_files(s));
+    kw_model *model = a ? kw_object_retain(read_model(&reading, a, device)) : NULL;
     kw_error_context(&reading, "%s", path);
     kw_scope_close(&reading);
-    return kw_ok(s) ? &m->head : NULL;
+    return (kw_model *)kw_give(s, kw_object_value(model)).object;
 }

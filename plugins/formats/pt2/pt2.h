@@ -2,7 +2,8 @@
 #pragma once
 
 #include "archive.h"
-#include "model/model.h"
+
+#include <keyway/private/models.h>
 
 kw_model *pt2_load(kw_scope *s, const char *path, kw_device device);
 
@@ -15,7 +16,7 @@ enum { SCHEMA_MAJOR = 8 };
 typedef struct weights weights;
 
 /* The scope owns the result, and every tensor that it gives. NULL on failure. */
-weights *weights_open(kw_scope *s, archive *a, const model *m);
+weights *weights_open(kw_scope *s, archive *a, kw_device device);
 kw_tensor *weights_get(kw_scope *s, weights *w, const char *name);
 
 /* graph.c */
@@ -23,15 +24,16 @@ kw_tensor *weights_get(kw_scope *s, weights *w, const char *name);
 /* One graph in the making. A subgraph has another, as names repeat between graphs. */
 typedef struct graph_reader {
     kw_graph *graph;
-    kw_device device; /* Stands in for each device that the file names. */
-    json_t *values;   /* The number of each name defined so far. */
-    int depth;        /* How many graphs are around it. */
+    kw_device device;        /* Stands in for each device that the file names. */
+    const char *device_type; /* Of the file's own tensors: "cpu" or "cuda". */
+    json_t *values;          /* The number of each name defined so far. */
+    int depth;               /* How many graphs are around it. */
 } graph_reader;
 
 /* Refuses a graph with operators that Keyway lacks, listing them all. */
 void require_operators(kw_scope *s, json_t *graph);
 
-graph_reader graph_begin(kw_scope *s, kw_device device);
+graph_reader graph_begin(kw_scope *s, kw_device device, const char *device_type);
 int64_t graph_add_input(kw_scope *s, graph_reader *reader, const char *name);
 void graph_add_nodes(kw_scope *s, graph_reader *reader, json_t *graph);
 kw_graph *read_subgraph(kw_scope *s, const graph_reader *outer, json_t *graph);
@@ -50,11 +52,3 @@ int64_t pt2_code(kw_scope *s, kw_value enumerator);
 
 /* Refuses the description of a tensor whose layout is not strided. */
 void require_strided(kw_scope *s, json_t *tensor_meta);
-
-/* input_rules.c */
-
-/* Sets the model's inputs and their rules from `arguments`, a list of the graph's inputs that the caller supplies. */
-void read_input_rules(kw_scope *s, model *m, json_t *graph, json_t *ranges, json_t *arguments);
-
-/* Keeps those of "guards_code" that can be checked, once the inputs are known. */
-void read_guards(kw_scope *s, model *m, json_t *guards);

@@ -15,24 +15,16 @@ typedef struct folder {
 } folder;
 
 typedef struct saver {
-    zip_t *zip;
+    zip_writer *zip;
     folder weights, constants;
     json_t *inputs, *input_specs;
 } saver;
 
-/* `bytes` must last until the archive is closed. */
-static void add_member(kw_scope *s, zip_t *zip, const char *name, const void *bytes, size_t n) {
-    const char *path = kw_format(s, "model/%s", name);
-    if (!kw_ok(s)) return;
-    zip_source_t *source = zip_source_buffer(zip, bytes, n, 0);
-    zip_int64_t index = source ? zip_file_add(zip, path, source, ZIP_FL_ENC_UTF_8) : -1;
-    if (index < 0) zip_source_free(source);
-    if (index < 0 || zip_set_file_compression(zip, index, ZIP_CM_STORE, 0) != 0) {
-        kw_fail(s, KW_IO_ERROR, "cannot add %s: %s", name, zip_strerror(zip));
-    }
+static void add_member(kw_scope *s, zip_writer *zip, const char *name, const void *bytes, size_t n) {
+    add_to_zip(s, zip, kw_format(s, "model/%s", name), bytes, n);
 }
 
-static void add_text(kw_scope *s, zip_t *zip, const char *name, const char *text) {
+static void add_text(kw_scope *s, zip_writer *zip, const char *name, const char *text) {
     add_member(s, zip, name, text, strlen(text));
 }
 
@@ -43,7 +35,7 @@ static const char *json_text(kw_scope *s, const json_t *json) {
     return kw_ok(s) ? text : "";
 }
 
-static const char *add_storage(kw_scope *s, zip_t *zip, folder *f, const kw_tensor *t) {
+static const char *add_storage(kw_scope *s, zip_writer *zip, folder *f, const kw_tensor *t) {
     const char *address = kw_format(s, "%p", (void *)t->storage);
     if (json_object_get(f->members, address)) return json_string_value(json_object_get(f->members, address));
     const char *member = kw_format(s, "%s_%zu", f->member_prefix, json_object_size(f->members));
@@ -153,12 +145,12 @@ static folder folder_new(kw_scope *s, const char *name, const char *member_prefi
     return (folder){name, member_prefix, config, pack(s, "{}")};
 }
 
-static void add_config(kw_scope *s, zip_t *zip, const folder *f) {
+static void add_config(kw_scope *s, zip_writer *zip, const folder *f) {
     const char *text = json_text(s, pack(s, "{sO}", "config", f->config));
     add_text(s, zip, kw_format(s, "data/%s/model_%s_config.json", f->name, f->name), text);
 }
 
-static void fill_archive(kw_scope *s, zip_t *zip, const kw_graph *graph, const kw_graph_state *state) {
+static void fill_archive(kw_scope *s, zip_writer *zip, const kw_graph *graph, const kw_graph_state *state) {
     static const char *const fixed[][2] = {
         {"archive_format", "pt2"},
         {"archive_version", "0"},
@@ -185,7 +177,7 @@ typedef struct contents {
 
 static void put_archive(kw_scope *s, FILE *stream, const void *data) {
     const contents *saved = data;
-    zip_t *zip = begin_zip(s, stream);
+    zip_writer *zip = begin_zip(s, stream);
     if (!zip) return;
     fill_archive(s, zip, saved->graph, saved->state);
     end_zip(s, zip);

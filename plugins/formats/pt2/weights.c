@@ -46,10 +46,10 @@ static void refuse_pickles(kw_scope *s, json_t *config) {
     }
 }
 
-weights *weights_open(kw_scope *s, archive *a, const model *m) {
+weights *weights_open(kw_scope *s, archive *a, kw_device device) {
     weights *w = kw_alloc(s, 1, sizeof *w);
     if (!w) return NULL;
-    *w = (weights){a, m->head.device, m->has_values};
+    *w = (weights){a, device, device.key != kw_find_key(s, "Meta")};
     size_t n_entries = 0;
     for (int i = 0; i < N_FOLDERS; i++) {
         w->configs[i] = read_config(s, a, folders[i]);
@@ -94,7 +94,7 @@ static size_t view_extent(kw_scope *s, view v) {
 /* A storage on the device with the bytes of `member`, or with zeros for NULL. */
 static kw_storage *load_storage(kw_scope *s, weights *w, const char *member, kw_dtype dtype, size_t bytes) {
     if (kw_same_device(w->device, kw_host_device())) {
-        return member ? archive_read(s, w->archive, member) : file_of_zeros(s, bytes);
+        return member ? archive_read_later(s, w->archive, member) : file_of_zeros(s, bytes);
     }
     kw_storage *storage = storage_for(s, w->device, dtype, bytes);
     if (!w->needs_values) return storage;

@@ -1,20 +1,24 @@
 #include "zip_stream.h"
+#include "stored.h"
 
-#include <errno.h>
+#include <string.h>
+#include <zip.h>
 
-typedef struct sink {
+struct zip_writer {
     FILE *stream;
     zip_error_t error;
-} sink;
+    zip_t *archive;
+    uint64_t length; /* Of the members so far, with their headers. */
+};
 
-static zip_int64_t checked(sink *to, zip_int64_t result) {
+static zip_int64_t checked(zip_writer *to, zip_int64_t result) {
     if (result < 0) zip_error_set(&to->error, ZIP_ER_WRITE, errno);
     return result;
 }
 
 /* A zip_source that reads as an empty file. */
 static zip_int64_t serve_stream(void *state, void *data, zip_uint64_t length, zip_source_cmd_t command) {
-    sink *to = state;
+    zip_writer *to = state;
     const zip_source_args_seek_t *seek = data;
     switch (command) {
     case ZIP_SOURCE_SUPPORTS: return ZIP_SOURCE_SUPPORTS_WRITABLE;
@@ -26,20 +30,38 @@ static zip_int64_t serve_stream(void *state, void *data, zip_uint64_t length, zi
     }
 }
 
-zip_t *begin_zip(kw_scope *s, FILE *stream) {
-    sink *to = kw_alloc(s, 1, sizeof *to);
+zip_writer *begin_zip(kw_scope *s, FILE *stream) {
+    zip_writer *to = kw_alloc(s, 1, sizeof *to);
     if (!to) return NULL;
     to->stream = stream;
     zip_source_t *source = zip_source_function_create(serve_stream, to, NULL);
-    zip_t *zip = source ? zip_open_from_source(source, ZIP_TRUNCATE, NULL) : NULL;
-    if (zip) return zip;
+    to->archive = source ? zip_open_from_source(source, ZIP_TRUNCATE, NULL) : NULL;
+    if (to->archive) return to;
     zip_source_free(source);
     kw_fail(s, KW_OUT_OF_MEMORY, "out of memory for an archive");
     return NULL;
 }
 
-void end_zip(kw_scope *s, zip_t *zip) {
-    if (kw_ok(s) && zip_close(zip) == 0) return;
-    kw_fail(s, KW_IO_ERROR, "cannot write it: %s", zip_strerror(zip));
-    zip_discard(zip);
+/* A member's own header ends with an extra field of padding. libzip adds one for the sizes where they need 64 bits. */
+void add_to_zip(kw_scope *s, zip_writer *zip, const char *path, const void *bytes, size_t n) {
+    enum { HEADER_BYTES = 30, FIELD_BYTES = 4, LARGE_SIZES_BYTES = 20, PADDING_FIELD = 'F' | 'B' << 8 };
+    static const zip_uint8_t zeros[WEIGHT_ALIGNMENT];
+    if (!kw_ok(s)) return;
+    zip->length += HEADER_BYTES + strlen(path) + FIELD_BYTES + (n >= UINT32_MAX ? LARGE_SIZES_BYTES : 0);
+    zip_uint16_t padding = -zip->length % WEIGHT_ALIGNMENT;
+    zip->length += padding + n;
+    zip_source_t *source = zip_source_buffer(zip->archive, bytes, n, 0);
+    zip_int64_t index = source ? zip_file_add(zip->archive, path, source, ZIP_FL_ENC_UTF_8) : -1;
+    if (index < 0) zip_source_free(source);
+    if (index < 0 || zip_set_file_compression(zip->archive, index, ZIP_CM_STORE, 0) != 0 ||
+        zip_file_extra_field_set(zip->archive, index, PADDING_FIELD, ZIP_EXTRA_FIELD_NEW, zeros, padding,
+                                 ZIP_FL_LOCAL) != 0) {
+        kw_fail(s, KW_IO_ERROR, "cannot add %s: %s", path, zip_strerror(zip->archive));
+    }
+}
+
+void end_zip(kw_scope *s, zip_writer *zip) {
+    if (kw_ok(s) && zip_close(zip->archive) == 0) return;
+    kw_fail(s, KW_IO_ERROR, "cannot write it: %s", zip_strerror(zip->archive));
+    zip_discard(zip->archive);
 }

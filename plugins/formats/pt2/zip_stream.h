@@ -3,10 +3,14 @@
 
 #include <keyway/scope.h>
 #include <stdio.h>
-#include <zip.h>
+
+typedef struct zip_writer zip_writer;
 
 /* An empty archive. NULL on failure. */
-zip_t *begin_zip(kw_scope *s, FILE *stream);
+zip_writer *begin_zip(kw_scope *s, FILE *stream);
+
+/* Stores a member, with its data aligned as PyTorch aligns it. `bytes` must last until the archive has ended. */
+void add_to_zip(kw_scope *s, zip_writer *zip, const char *path, const void *bytes, size_t n);
 
 /* Writes the archive unless the scope has failed, and frees it either way. */
-void end_zip(kw_scope *s, zip_t *zip);
+void end_zip(kw_scope *s, zip_writer *zip);

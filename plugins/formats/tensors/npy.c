@@ -14,8 +14,8 @@
 enum { VERSION_AT = 6, LENGTH_AT = 8, DATA_ALIGNMENT = 64 };
 
 /* Returns the header, and where the data starts. */
-static const char *read_header(kw_scope *s, kw_storage *file, size_t *data_start) {
-    const char *bytes = file->memory;
+static const char *read_header(kw_scope *s, const open_file *file, size_t *data_start) {
+    const char *bytes = file->start;
     if (!KW_CHECK(s, file->bytes >= LENGTH_AT + sizeof(uint32_t), "the file is cut short in its header")) return "";
     int version = (unsigned char)bytes[VERSION_AT];
     if (!KW_CHECK(s, version >= 1 && version <= 3, "it has .npy version %d; Keyway reads 1 to 3", version)) return "";
@@ -70,7 +70,7 @@ static void swap_bytes(kw_storage *storage, size_t width) {
     }
 }
 
-kw_tensor *npy_read(kw_scope *s, kw_storage *file) {
+kw_tensor *npy_read(kw_scope *s, const open_file *file) {
     size_t data_start = 0;
     const char *header = read_header(s, file, &data_start);
     bool is_big_endian;

@@ -10,7 +10,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "lengths and tensors a
 enum { LENGTH_BYTES = 8, WIDEST_ELEMENT = 8 };
 static const char metadata_key[] = "__metadata__";
 
-static kw_tensor *read_entry(kw_scope *s, json_t *entry, kw_storage *file, uint64_t data_start) {
+static kw_tensor *read_entry(kw_scope *s, json_t *entry, const open_file *file, uint64_t data_start) {
     kw_dtype dtype = dtype_of_code(s, FORMAT_SAFETENSORS, string_field(s, entry, "dtype"));
     kw_ints sizes = ints_field(s, entry, "shape", expect_int);
     kw_ints range = ints_field(s, entry, "data_offsets", expect_int);
@@ -24,8 +24,8 @@ static kw_tensor *read_entry(kw_scope *s, json_t *entry, kw_storage *file, uint6
     return kw_tensor_on(s, storage, dtype, sizes, NULL, 0);
 }
 
-kw_dict safetensors_read(kw_scope *s, kw_storage *file) {
-    const char *bytes = file->memory;
+kw_dict safetensors_read(kw_scope *s, const open_file *file) {
+    const char *bytes = file->start;
     if (!KW_CHECK(s, file->bytes > LENGTH_BYTES && bytes[LENGTH_BYTES] == '{', "it is neither safetensors nor .npy")) {
         return (kw_dict){0};
     }

@@ -1,10 +1,10 @@
 /* Chooses the format: by content to read, by name to write. */
 #include "tensors.h"
-#include "io/file.h"
+#include "mapping.h"
 
 #include <keyway/kit.h>
 
-static kw_dict read_mapped(kw_scope *s, kw_storage *file) {
+static kw_dict read_either(kw_scope *s, const open_file *file) {
     if (file_starts_with(file, NPY_MAGIC)) {
         kw_named_tensor *only = kw_alloc(s, 1, sizeof *only);
         if (only) only->tensor = npy_read(s, file);
@@ -16,8 +16,9 @@ static kw_dict read_mapped(kw_scope *s, kw_storage *file) {
 }
 
 kw_dict read_tensors(kw_scope *s, const char *path) {
-    kw_storage *file = file_map(s, path);
-    kw_dict tensors = file ? read_mapped(s, file) : (kw_dict){0};
+    open_file *file = file_open(s, path, maps_files(s));
+    kw_dict tensors = file ? read_either(s, file) : (kw_dict){0};
+    if (file) file_close(file);
     kw_error_context(s, "%s", path);
     return kw_ok(s) ? tensors : (kw_dict){0};
 }

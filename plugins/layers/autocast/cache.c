@@ -1,14 +1,13 @@
 #include "cache.h"
+#include "hash_map.h"
 
 #include <keyway/autograd.h>
 #include <keyway/keyway.h>
-#include <search.h>
-#include <stdlib.h>
 
 struct cast_cache {
     kw_object object;
     const struct kw_thread *owner; /* A snapshot may show the cache to other threads, which do without it. */
-    void *entries;                 /* A tree of tsearch's. */
+    hash_map casts;                /* By source. */
 };
 
 /* All that a cast depends on. It is good for as long as none of this changes. */
@@ -34,15 +33,14 @@ void cache_init(kw_scope *s) {
     for (int64_t i = 0; i < KW_COUNT(names); i++) watchers[i] = kw_find_key(s, names[i]);
 }
 
-static void free_kept(void *memory) {
+static void release_kept(void *memory) {
     kept_cast *e = memory;
     kw_release(e->source);
     kw_release(e->cast);
-    free(e);
 }
 
 static void destroy_cache(kw_object *object) {
-    tdestroy(((cast_cache *)object)->entries, free_kept);
+    map_clear(&((cast_cache *)object)->casts, release_kept);
 }
 
 static const kw_type cache_type = {"CastCache", destroy_cache};
@@ -53,21 +51,10 @@ cast_cache *cast_cache_new(kw_scope *s) {
     return cache;
 }
 
-static int by_source(const void *a, const void *b) {
-    uintptr_t x = (uintptr_t)((const kept_cast *)a)->source, y = (uintptr_t)((const kept_cast *)b)->source;
-    return (x > y) - (x < y);
-}
-
-/* NULL if memory is short, which only costs a cast. */
-static kept_cast *find_or_add(cast_cache *cache, kw_tensor *source) {
-    kept_cast **found = tfind(&(kept_cast){source}, &cache->entries, by_source);
-    if (found) return *found;
-    kept_cast *added = calloc(1, sizeof *added);
-    if (!added) return NULL;
-    added->source = kw_retain(source);
-    if (tsearch(added, &cache->entries, by_source)) return added;
-    free_kept(added);
-    return NULL;
+static kept_cast *find_or_add(kw_scope *s, cast_cache *cache, kw_tensor *source) {
+    kept_cast *e = map_add_address(s, &cache->casts, source, sizeof *e);
+    if (e && !e->source) e->source = kw_retain(source);
+    return e;
 }
 
 /* Leaves that require grad are few and long-lived, and autograd counts every write to them. */
@@ -87,7 +74,7 @@ static bool is_fresh(const kept_cast *e, conditions now) {
 }
 
 kw_tensor *cached_cast(kw_scope *s, cast_cache *cache, kw_tensor *t, kw_dtype dtype) {
-    kept_cast *e = is_cacheable(s, cache, t) ? find_or_add(cache, t) : NULL;
+    kept_cast *e = is_cacheable(s, cache, t) ? find_or_add(s, cache, t) : NULL;
     if (!e) return kw_to(s, t, dtype);
     conditions now = {t->storage, t->storage->version, kw_excluded(s), dtype, kw_grad_enabled(s)};
     if (is_fresh(e, now)) return kw_adopt(s, kw_retain(e->cast));

@@ -5,7 +5,7 @@
 #include <keyway/plugin.h>
 #include <string.h>
 
-static kw_key autocast_key;
+static kw_key autocast_key, meta_key;
 
 static bool is_eligible(const kw_tensor *t, const region *r) {
     return t && t->device.key == r->backend && is_castable(t->dtype);
@@ -85,10 +85,9 @@ static const kw_autocast_policy *amendment(const kw_op *op, kw_key key) {
     return own ? own : kw_op_property(op, kw_key_name(autocast_key));
 }
 
-/* A backend amends its own table, so a region that asks for another gets only what holds for all backends. */
 static void cast_as_amended(kw_call *c) {
     const region *r = region_of(c);
-    const kw_autocast_policy *amended = r ? amendment(c->op, r->table == table_of(r->backend) ? r->backend : 0) : NULL;
+    const kw_autocast_policy *amended = r ? amendment(c->op, r->amended_by) : NULL;
     apply(c, r, amended ? *amended : tabled_policy(c->data, r));
 }
 
@@ -108,12 +107,17 @@ static kw_choice choose(const kw_op *op, kw_key key, const void *data) {
     const policies *known = policies_of(op);
     const kw_autocast_policy *amended = amendment(op, key);
     if (amended) return (kw_choice){cast_as_amended, known, labels[*amended]};
-    if (known) return (kw_choice){cast_by_table, known, labels[known->in_table[table_of(key)]]};
+    /* Meta may be standing in for any backend. */
+    bool is_meta = kw_key_on(meta_key, key) == meta_key;
+    if (known)
+        return (kw_choice){is_meta ? cast_as_amended : cast_by_table, known, labels[known->in_table[table_of(key)]]};
+    if (is_meta) return (kw_choice){cast_as_amended, NULL, labels[KW_AUTOCAST_KEEP]};
     return (kw_choice){kw_fallthrough};
 }
 
 static void init(kw_scope *s) {
     autocast_key = kw_claim_layer(s, "Autocast", &(kw_layer){sizeof(kw_layer), .must_be_above = "Autograd"});
+    meta_key = kw_find_key(s, "Meta");
     policies_init(s);
     cache_init(s);
     regions_init(s, autocast_key);

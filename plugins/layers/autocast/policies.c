@@ -1,6 +1,7 @@
 /* PyTorch 2.14's policies for the operators that the plugin "aten" defines. */
 #include "policies.h"
 
+#include <keyway/private/words.h>
 #include <string.h>
 
 #define KEEP KW_AUTOCAST_KEEP
@@ -42,14 +43,6 @@ static const struct group {
     {{{KEEP, PROMOTE, PROMOTE}}, "addcdiv addcmul atan2 dot index_put scatter_add"},
     {{{FLOAT32, PROMOTE, PROMOTE}}, "grid_sampler"},
 };
-
-static bool has_word(const char *words, const char *word) {
-    size_t n = strlen(word);
-    for (const char *at = strstr(words, word); at; at = strstr(at + 1, word)) {
-        if ((at == words || at[-1] == ' ') && (at[n] == ' ' || at[n] == '\0')) return true;
-    }
-    return false;
-}
 
 const policies *policies_of(const kw_op *op) {
     static const char prefix[] = "aten::";

@@ -15,6 +15,7 @@ typedef struct region {
     kw_key backend;
     kw_dtype dtype; /* KW_NO_DTYPE for off. */
     kw_autocast_preset table;
+    kw_key amended_by; /* The backend whose own policies count, or 0. */
     cast_cache *cache; /* Shared with the regions around it. */
 } region;
 

@@ -1,7 +1,7 @@
 /* A backward pass. Nodes run on the calling thread, newest first: a node is newer than all that it depends on, so its
  * gradients are whole by its turn. The pass keeps its state to itself, so passes may nest and run at once. */
-#include "../places.h"
 #include "node.h"
+#include "shared/places.h"
 
 #include <keyway/private/sized.h>
 #include <string.h>

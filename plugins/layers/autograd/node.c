@@ -72,7 +72,7 @@ static void destroy_node(kw_object *object) {
     if (n->state) kw_object_release(n->state);
     if (n->listeners) release_listeners(n->listeners);
     for (uint32_t i = 0; i < n->n_operands; i++) {
-        if (n->operands[i].saved) kw_release(n->operands[i].saved);
+        if (n->operands[i].saved) release_saved(&n->operands[i]);
     }
     for (uint32_t i = 0; i < n->n_operands; i++) {
         if (n->operands[i].source) release_chained(&n->operands[i].source->head);

@@ -9,8 +9,8 @@
 /* Found when the plugin loads. */
 extern struct layer_names {
     kw_key autograd, inplace_or_view, autocast, conjugate, python, function_hooks, grad_wrapper;
-    kw_slot history, view, grad;
-    kw_keyset watchers; /* The foreign keys that may see an alias being made. 0 until find_watchers. */
+    kw_slot history, view, grad; /* On a storage, `history` has the holds on its tensors. */
+    kw_keyset watchers;          /* The foreign keys that may see an alias being made. 0 until find_watchers. */
 } layer __attribute__((visibility("hidden")));
 
 /* These have no meaning until the runtime has started. */
@@ -46,7 +46,10 @@ typedef struct edge {
 /* What a node keeps of a tensor. */
 typedef struct operand {
     node *source; /* With `output`, an input's history. */
-    kw_tensor *saved;
+    union {
+        kw_tensor *saved;
+        kw_object *hold; /* If `is_held`. */
+    };
     kw_device device;
     uint32_t output;
     uint32_t version;    /* Of the saved tensor's storage. */
@@ -56,6 +59,7 @@ typedef struct operand {
     bool has_strides : 1;
     bool is_stand_in : 1; /* `saved` lacks its history. */
     bool is_result : 1;   /* Its history is the node's own `output`. */
+    bool is_held : 1;     /* It has the tensor through a hold, which a write may empty. */
     bool was_freed : 1;
 } operand;
 
@@ -124,6 +128,12 @@ kw_tensor *stand_in(kw_scope *s, kw_tensor *t);
 void save_input(kw_scope *s, operand *to, kw_tensor *t);
 void save_result(kw_scope *s, operand *to, kw_tensor *t, uint32_t output);
 
+void release_saved(operand *kept);
+
+/* Before `t` gets the history of a write. The nodes that saved it or an alias can no longer be differentiated, and
+ * would otherwise own a tensor that may come to own them. */
+void drop_stale_holds(const kw_tensor *t);
+
 /* Gives the operands their saved values, with history if gradients are on. Unless `keeps`, the node lets go of them. */
 void unpack_saved(kw_scope *s, node *n, kw_operand *operands, bool keeps);
 
@@ -156,6 +166,10 @@ void rewrite_history(kw_scope *s, kw_tensor *t, edge history);
 /* tensors.c */
 
 void release_listeners(struct listener *first);
+
+/* For a garbage collector: visits the state of each hook that nothing but `t` keeps alive, until a visit gives other
+ * than 0. */
+int visit_own_hooks(const kw_tensor *t, int (*visit)(kw_object *state, void *data), void *data);
 
 /* set_history for a tensor that may have had one. A `.grad` that it retains follows it. */
 void replace_history(kw_scope *s, kw_tensor *t, edge history);

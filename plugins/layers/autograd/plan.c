@@ -1,6 +1,8 @@
 /* Finds an operator's derivative, and plans what to do for its calls. */
 #include "plan.h"
 
+#include "graph/effects.h"
+
 #include "formulas/formula.h"
 #include <stdio.h>
 #include <stdlib.h>
@@ -108,11 +110,13 @@ static void complete_plan(plan *p) {
     p->is_inplace_view = kw_op_has_tag(p->op, "inplace_view");
     p->is_detach = is_named(p->op, "detach_");
     read_schema(p);
+    p->has_hidden_writes = !p->is_implicit && effects_of(p->op, NULL).written & ~p->written_args;
     read_derivative(p);
     p->method = choose_method(p);
     /* A composite's parts must be seen, as it is they that write and take views. A lowering hides its own. */
     p->guard = p->is_implicit ? 0 : own_keys();
-    bool is_simple = p->basis.rules && p->basis.rules->lowering && !p->schema->writes && !p->other_args;
+    bool is_simple =
+        p->basis.rules && p->basis.rules->lowering && !p->schema->writes && !p->has_hidden_writes && !p->other_args;
     p->detours = is_simple ? foreign_keys() : UINT64_MAX;
     p->is_tracked_view = p->schema->is_view && p->method != PASSES && !p->is_implicit && p->single_args & 1 &&
                          p->schema->n_results == 1 && p->schema->args[0].alias;

@@ -3,6 +3,8 @@
 
 #include "node.h"
 
+#include <keyway/private/library.h>
+
 typedef enum method {
     PASSES,     /* Nothing that it gives has a gradient. */
     RECORDS,    /* It goes down whole, and gets a node. */
@@ -39,6 +41,7 @@ typedef struct plan {
     kw_keyset detours; /* A call with one of these keys needs that guard even if it records nothing. */
     method method;
     bool is_implicit, is_inplace_view, is_detach, keeps_strides, saves_every_input;
+    bool has_hidden_writes;           /* Its tags name arguments that it may write to, and its schema does not. */
     uint64_t single_args, other_args; /* A bit for each that is one tensor, or may hold several. */
     uint64_t written_args, single_results;
     bool is_tracked_view; /* Its results are views that share the history of its first argument. */
@@ -47,9 +50,6 @@ typedef struct plan {
     plan_basis basis;
     const struct plan *next;
 } plan;
-
-#define FOR_EACH_BIT(i, mask)                                                                                          \
-    for (uint64_t i##_left = (mask), (i); i##_left && ((i) = __builtin_ctzll(i##_left), 1); i##_left &= i##_left - 1)
 
 /* plan.c. It lives as long as the process. NULL if memory runs out. */
 const plan *plan_for(const kw_op *op);

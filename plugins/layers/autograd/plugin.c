@@ -1,6 +1,8 @@
 /* Claims the autograd keys and ADInplaceOrView, and offers the service. */
 #include "plan.h"
 
+#include <keyway/private/services.h>
+
 #include <keyway/private/transforms.h>
 
 struct layer_names layer;
@@ -56,11 +58,14 @@ static kw_choice choose_for_inplace_or_view(const kw_op *op, kw_key key, const v
     const plan *p = plan_for(op);
     if (!p) return (kw_choice){0};
     if (p->is_tracked_view && !p->written_args) return (kw_choice){view_kernel, p};
-    bool has_work = p->is_tracked_view || (p->written_args && p->method != PASSES);
+    bool has_work = p->is_tracked_view || p->has_hidden_writes ||
+                    (p->written_args && (p->method != PASSES || kw_op_has_tag(op, "primitive")));
     return has_work ? (kw_choice){inplace_or_view_kernel, p} : (kw_choice){kw_fallthrough};
 }
 
 static void init(kw_scope *s) {
+    static const kw_grad_hooks_service hooks = {sizeof hooks, visit_own_hooks};
+    kw_provide(s, "grad_hooks", &hooks);
     prepare_nodes();
     layer.autograd = kw_claim_layer(s, "Autograd", &(kw_layer){sizeof(kw_layer), .must_be_above = "Functionalize"});
     kw_claim_layer(s, "AutogradOther", NULL);

@@ -1,6 +1,8 @@
 /* The tensors that nodes keep for backward. */
 #include "node.h"
 
+#include <keyway/private/library.h>
+#include <keyway/private/lock.h>
 #include <keyway/private/values.h>
 #include <sched.h>
 
@@ -26,8 +28,85 @@ static void keep(kw_scope *s, operand *to, kw_tensor *t, bool as_stand_in) {
     to->is_stand_in = as_stand_in;
 }
 
-/* A later write could put this node in the history of `t`, so a stand-in is kept where that costs no call. A leaf is
- * never written to with history. */
+/* The holds on the tensors of one storage. It is an object, which does not own them. */
+typedef struct hold_list {
+    kw_object object;
+    struct hold *first;
+} hold_list;
+
+typedef struct hold {
+    kw_object object;
+    kw_tensor *tensor; /* Retained. NULL once it has been written to. */
+    uint32_t version;
+    hold_list *list; /* Retained. */
+    struct hold *next, **link;
+} hold;
+
+FORK_SAFE_LOCK(holds)
+
+/* The caller has the lock, and then owns the result. */
+static kw_tensor *empty_hold(hold *h) {
+    kw_tensor *t = h->tensor;
+    if (!t) return NULL;
+    *h->link = h->next;
+    if (h->next) h->next->link = h->link;
+    h->tensor = NULL;
+    return t;
+}
+
+static void destroy_hold(kw_object *object) {
+    lock_holds();
+    kw_tensor *t = empty_hold((hold *)object);
+    unlock_holds();
+    kw_release(t);
+    kw_object_release(((hold *)object)->list);
+}
+
+static void keep_by_hold(kw_scope *s, operand *to, kw_tensor *t) {
+    static const kw_type list_type = {"AutogradHolds"}, type = {"AutogradHold", destroy_hold};
+    guard_holds_across_fork();
+    hold *h = kw_object_new(s, &type, sizeof *h);
+    lock_holds();
+    hold_list *list = kw_storage_slot(t->storage, layer.history);
+    if (!list) kw_storage_set_slot(s, t->storage, layer.history, list = kw_object_new(s, &list_type, sizeof *list));
+    if (kw_ok(s)) {
+        *h = (hold){h->object, kw_retain(t), version_of(t), kw_object_retain(list), list->first, &list->first};
+        if (h->next) h->next->link = &h->next;
+        list->first = h;
+        to->hold = kw_object_retain(h);
+        to->version = h->version;
+        to->is_held = true;
+    }
+    unlock_holds();
+}
+
+void drop_stale_holds(const kw_tensor *t) {
+    const hold_list *list = kw_storage_slot(t->storage, layer.history);
+    for (kw_tensor *stale; list; kw_release(stale)) {
+        lock_holds();
+        hold *h = list->first;
+        while (h && h->version == version_of(t)) h = h->next;
+        stale = h ? empty_hold(h) : NULL;
+        unlock_holds();
+        if (!stale) break;
+    }
+}
+
+void release_saved(operand *kept) {
+    if (kept->is_held) return kw_object_release(kept->hold);
+    kw_release(kept->saved);
+}
+
+/* A reference of the caller's own. NULL if a write has emptied the hold. */
+static kw_tensor *retain_held(const operand *kept) {
+    lock_holds();
+    kw_tensor *t = kw_retain(((const hold *)kept->hold)->tensor);
+    unlock_holds();
+    return t;
+}
+
+/* A later write could put this node in the history of `t`, so a stand-in is kept where that costs no call, and else a
+ * hold. A leaf is never written to with history. */
 void save_input(kw_scope *s, operand *to, kw_tensor *t) {
     if (!t || to->saved) return;
     if (t->flags & KW_IS_WRAPPED_NUMBER) return keep(s, to, t, false);
@@ -37,7 +116,8 @@ void save_input(kw_scope *s, operand *to, kw_tensor *t) {
         return;
     }
     bool is_leaf = to->source && !to->source->kind->differentiate;
-    keep(s, to, t, !is_leaf && is_plain(s, t));
+    if (!is_leaf && !is_plain(s, t)) return keep_by_hold(s, to, t);
+    keep(s, to, t, !is_leaf);
 }
 
 void save_result(kw_scope *s, operand *to, kw_tensor *t, uint32_t output) {
@@ -55,8 +135,10 @@ static bool take_saved(kw_scope *s, node *n, kw_operand *operands, bool keeps) {
         operand *kept = &n->operands[i];
         is_whole &= !kept->was_freed;
         if (!kept->saved) continue;
-        operands[i].value = kw_adopt(s, keeps ? kw_retain(kept->saved) : kept->saved);
+        kw_tensor *t = kept->is_held ? retain_held(kept) : keeps ? kw_retain(kept->saved) : kept->saved;
+        operands[i].value = t ? kw_adopt(s, t) : NULL;
         if (keeps) continue;
+        if (kept->is_held) kw_give(s, kw_object_value(kept->hold));
         kept->saved = NULL;
         kept->was_freed = true;
     }
@@ -73,6 +155,10 @@ void unpack_saved(kw_scope *s, node *n, kw_operand *operands, bool keeps) {
     for (uint32_t i = 0; i < n->n_operands; i++) {
         const operand *kept = &n->operands[i];
         kw_tensor *t = operands[i].value;
+        if (!KW_CHECK(s, t || !kept->is_held, "a saved tensor, %s%s, has been modified by an inplace operation",
+                      kw_dtype_name(operands[i].dtype), kw_ints_text(s, operands[i].sizes))) {
+            return;
+        }
         if (!t) continue;
         if (!KW_CHECK(s, version_of(t) == kept->version,
                       "a saved tensor, %s, has been modified by an inplace operation: it is at version %" PRIu32

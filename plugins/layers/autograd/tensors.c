@@ -183,6 +183,20 @@ void remove_grad_hook(kw_scope *s, kw_object *handle) {
     if (KW_CHECK(s, handle && handle->type == &listener_type, "that is not the handle of a hook")) silence(handle);
 }
 
+static bool has_one_owner(const kw_object *object) {
+    return __atomic_load_n(&object->refs, __ATOMIC_ACQUIRE) == 1;
+}
+
+int visit_own_hooks(const kw_tensor *t, int (*visit)(kw_object *state, void *data), void *data) {
+    const node *n = history_of(t).from;
+    if (!n || !has_one_owner(&n->head.object) || !has_one_owner(kw_tensor_slot(t, layer.history))) return 0;
+    int outcome = 0;
+    for (const listener *l = n->listeners; l && !outcome; l = l->next) {
+        if (l->state && has_one_owner(l->state)) outcome = visit(l->state, data);
+    }
+    return outcome;
+}
+
 /* The hooks that an output has now. The scope holds them, as a hook may remove and add others. */
 static kw_values hooks_at(kw_scope *s, edge at) {
     int64_t n = 0;

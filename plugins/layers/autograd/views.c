@@ -246,6 +246,7 @@ bool check_rewritable(kw_scope *s, const kw_tensor *t) {
 
 void rewrite_history(kw_scope *s, kw_tensor *t, edge history) {
     static const node_kind write_through_view = {"a write through a view", differentiate_write};
+    drop_stale_holds(t);
     replace_history(s, t, history);
     kw_tensor *base = kw_tensor_base(t);
     if (!base || !kw_ok(s)) return;

@@ -1,4 +1,5 @@
 /* The ADInplaceOrView kernel: counts writes, and notes what each view is a view of. */
+#include "graph/effects.h"
 #include "plan.h"
 
 #include <keyway/private/library.h>
@@ -20,6 +21,11 @@ static void count_writes(kw_call *c, const plan *p) {
             kw_storage_changed(t->storage);
         }
     }
+}
+
+/* As in PyTorch, running statistics may be inference tensors. */
+static void count_hidden_writes(kw_call *c) {
+    FOR_EACH_BIT(i, effects_of(c->op, c->args).written) kw_storage_changed(kw_arg_tensor(c, (int)i)->storage);
 }
 
 static void track_results(kw_call *c, const plan *p) {
@@ -44,6 +50,7 @@ static void track_inplace_view(kw_call *c, const plan *p) {
 
 void track_call(kw_call *c, const plan *p, kw_kernel below) {
     if (p->written_args && !p->is_detach) count_writes(c, p);
+    if (p->has_hidden_writes) count_hidden_writes(c);
     if (kw_ok(&c->scope)) below(c);
     if (!kw_ok(&c->scope) || c->n_returned != c->n_results) return;
     if (p->is_tracked_view) track_results(c, p);

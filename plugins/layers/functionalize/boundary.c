@@ -1,6 +1,6 @@
 /* The way into functionalization and out again: wrapping inputs, unwrapping outputs, and storing changed inputs. */
-#include "../places.h"
 #include "layer.h"
+#include "shared/places.h"
 
 #include <keyway/hooks.h>
 #include <keyway/private/library.h>
@@ -8,13 +8,14 @@
 
 struct known known;
 
-/* The distinct inputs, from `first` on, that share its storage. `sharing` has the places of all that do. */
-static kw_tensors aliases_of(kw_scope *s, kw_tensors inputs, list_places sharing, int64_t first) {
-    kw_tensor **found = kw_alloc(s, sharing.n, sizeof *found);
+/* The distinct inputs, from `first` on, that share its storage. */
+static kw_tensors aliases_of(kw_scope *s, kw_tensors inputs, list_places storages, int64_t first) {
     int64_t n = 0;
-    for (int64_t j = 0; found && j < sharing.n; j++) {
-        int64_t i = sharing.at[j].index;
-        if (i == first || (i > first && inputs.at[i] != inputs.at[first])) found[n++] = inputs.at[i];
+    for (int64_t i = first; i >= 0; i = storages.next[i]) n++;
+    kw_tensor **found = kw_alloc(s, n, sizeof *found);
+    n = 0;
+    for (int64_t i = first; found && i >= 0; i = storages.next[i]) {
+        if (i == first || inputs.at[i] != inputs.at[first]) found[n++] = inputs.at[i];
     }
     return (kw_tensors){found, n};
 }
@@ -23,15 +24,14 @@ static kw_tensor *wrap_input(kw_scope *s, kw_tensors inputs, list_places storage
                              int64_t i) {
     kw_tensor *t = inputs.at[i];
     if (!needs_wrapper(t)) return t;
-    list_places sharing = places_of(storages, t->storage);
     const kw_tensor *sibling = NULL;
-    for (int64_t j = 0; j < sharing.n && sharing.at[j].index < i; j++) {
-        int64_t earlier = sharing.at[j].index;
+    for (int64_t earlier = first_place(storages, t->storage); earlier >= 0 && earlier < i;
+         earlier = storages.next[earlier]) {
         if (inputs.at[earlier] == t) return wrappers[earlier];
         if (needs_wrapper(inputs.at[earlier])) sibling = wrappers[earlier];
     }
     if (sibling) return wrap_on(s, t, contents_of(s, sibling), sibling);
-    kw_tensors aliases = aliases_of(s, inputs, sharing, i);
+    kw_tensors aliases = aliases_of(s, inputs, storages, i);
     return wrap_on(s, t, contents_new(s, aliases, true), NULL);
 }
 
@@ -113,10 +113,21 @@ typedef struct pairing {
     list_places wrappers;
 } pairing;
 
-static kw_tensor *unwrap_output(kw_scope *s, kw_tensor *t, void *data) {
+/* A view of an input that was written is taken only after that has its new numbers, so that it aliases the input. */
+static bool is_view_of_written_input(const contents *all) {
+    return all && all->n_sources > 0 && all->n_writes > 0 && !copies_views(all);
+}
+
+static kw_tensor *unwrap_unless_view_of_input(kw_scope *s, kw_tensor *t, void *data) {
     const pairing *pairs = data;
     int64_t i = first_place(pairs->wrappers, t);
-    return i >= 0 ? pairs->inputs.at[i] : unwrap(s, t);
+    if (i >= 0) return pairs->inputs.at[i];
+    return is_view_of_written_input(contents_of(s, t)) ? t : unwrap(s, t);
+}
+
+static kw_tensor *unwrap_view_of_input(kw_scope *s, kw_tensor *t, void *unused) {
+    (void)unused;
+    return is_view_of_written_input(contents_of(s, t)) ? unwrap(s, t) : t;
 }
 
 static kw_values finish(kw_scope *s, kw_tensors inputs, kw_tensors wrappers, kw_values outputs) {
@@ -125,8 +136,12 @@ static kw_values finish(kw_scope *s, kw_tensors inputs, kw_tensors wrappers, kw_
         return (kw_values){0};
     }
     pairing pairs = {inputs, index_places(s, wrappers, BY_TENSOR)};
-    kw_value unwrapped = kw_map_tensors(s, kw_list_value(outputs), unwrap_output, &pairs);
+    kw_value unwrapped = kw_map_tensors(s, kw_list_value(outputs), unwrap_unless_view_of_input, &pairs);
     for (int64_t i = 0; i < inputs.n && kw_ok(s); i++) write_back(s, inputs.at[i], wrappers.at[i]);
+    for (int64_t i = 0; i < inputs.n && kw_ok(s); i++) {
+        if (contents_of(s, wrappers.at[i])) contents_return_to_inputs(contents_of(s, wrappers.at[i]));
+    }
+    unwrapped = kw_map_tensors(s, unwrapped, unwrap_view_of_input, NULL);
     return (kw_values){unwrapped.list, kw_ok(s) ? outputs.n : 0};
 }
 

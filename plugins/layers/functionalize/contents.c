@@ -32,6 +32,14 @@ static void set_base(contents *all, kw_tensor *base) {
     all->base = base;
 }
 
+void contents_return_to_inputs(contents *all) {
+    if (all->n_sources == 0 || all->n_writes == 0 || all->base == all->sources[0].tensor || copies_views(all)) return;
+    set_base(all, all->sources[0].tensor);
+    all->shift = 0;
+    all->is_prepared = false;
+    all->n_writes++;
+}
+
 bool same_arrangement(const kw_tensor *a, const kw_tensor *b) {
     bool same = a->dtype == b->dtype && kw_same_ints(kw_sizes(a), kw_sizes(b));
     for (int32_t d = 0; same && d < a->dim; d++) same = a->sizes[d] <= 1 || a->strides[d] == b->strides[d];

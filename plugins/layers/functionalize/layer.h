@@ -62,6 +62,9 @@ static inline bool copies_views(const contents *all) {
     return all->level && all->level->views == KW_COPY_VIEWS;
 }
 
+/* Once the inputs have been given its numbers: what is read from now on is a view of them, as before any write. */
+void contents_return_to_inputs(contents *all);
+
 /* The part that has the geometry and the lazy bits of `place`. */
 kw_tensor *contents_read(kw_scope *s, contents *all, const kw_tensor *place);
 

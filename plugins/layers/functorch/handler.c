@@ -9,14 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-bool has_word(const char *words, const char *word) {
-    size_t length = strlen(word);
-    for (const char *at = words; length > 0 && (at = strstr(at, word)); at += length) {
-        if ((at == words || at[-1] == ' ') && (at[length] == ' ' || at[length] == '\0')) return true;
-    }
-    return false;
-}
-
 bool is_listed(const kw_op *op, const char *names) {
     static const char prefix[] = "aten::";
     const char *name = kw_op_name(op);

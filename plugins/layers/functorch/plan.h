@@ -3,6 +3,8 @@
 
 #include "level.h"
 
+#include <keyway/private/words.h>
+
 typedef struct plan {
     const struct batch_family *batching; /* NULL if no family takes it. */
     const struct tangent_family *tangents;
@@ -12,9 +14,6 @@ typedef struct plan {
 
 /* Whether the operator is one of `names`, which are ATen's, without "aten::" and separated by spaces. */
 bool is_listed(const kw_op *op, const char *names);
-
-/* Whether `word` is one of `words`, which are separated by spaces. */
-bool has_word(const char *words, const char *word);
 
 const struct batch_family *find_batch_family(const kw_op *op);
 const struct tangent_family *find_tangent_family(const kw_op *op);

@@ -1,1 +1,1 @@
-plugins += {'name': 'negative', 'sources': [files('negative.c'), lazy_bit], 'include_directories': lazy_include}
+plugins += {'name': 'negative', 'sources': [files('negative.c'), lazy_bit]}

@@ -1,5 +1,5 @@
 /* The Negative layer, which lets the imaginary part of a conjugate view be a view too. */
-#include "bit.h"
+#include "shared/lazy/bit.h"
 
 static void init(kw_scope *s) {
     static lazy_bit negative = {"Negative", .toggle = kw__neg_view, .apply = kw_neg};

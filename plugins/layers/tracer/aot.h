@@ -3,6 +3,8 @@
 
 #include "tracer.h"
 
+#include <keyway/compiler.h>
+
 enum { NO_INPUT = -1 };
 
 typedef struct aot_input {
@@ -21,6 +23,7 @@ typedef struct aot_output {
 
 typedef struct aot {
     kw_aot pair;
+    kw_program *forward, *backward; /* Retained. NULL without the plugin "compiler". */
     aot_output *outputs;
     int64_t n_outputs, n_own_outputs;
     bool writes;        /* To an input. */

@@ -62,10 +62,14 @@ static kw_tensor *take_tensor(kw_scope *s, kw_tensor *like, const kw_value **val
     return kw_with_leaves(s, like, (kw_tensors){leaves, n});
 }
 
+static kw_values run_graph(kw_scope *s, const kw_graph *graph, kw_program *program, kw_values inputs) {
+    return program ? kw_program_run(s, program, inputs) : kw_graph_run(s, graph, inputs);
+}
+
 static kw_tensors run_forward(kw_scope *s, kw_function_context *context, kw_tensors inputs) {
     const aot *traced = (const aot *)context->state;
     kw_exclude(s, tracer_keys.autocast, true); /* Its casts are in the graphs. */
-    const kw_value *next = kw_graph_run(s, traced->pair.forward, all_leaves(s, inputs)).at;
+    const kw_value *next = run_graph(s, traced->pair.forward, traced->forward, all_leaves(s, inputs)).at;
     kw_tensor **outputs = kw_alloc(s, traced->n_outputs, sizeof *outputs);
     kw_tensor **constant = kw_alloc(s, traced->n_outputs, sizeof *constant);
     kw_tensor **saved = kw_alloc(s, traced->pair.n_saved, sizeof *saved);
@@ -128,7 +132,7 @@ static kw_tensors run_backward(kw_scope *s, kw_function_context *context, kw_ten
     }
     kw_values inputs = backward_inputs(s, traced, context->saved, grad_outputs);
     kw_exclude(s, tracer_keys.autocast, true);
-    const kw_value *next = kw_graph_run(s, traced->pair.backward, inputs).at;
+    const kw_value *next = run_graph(s, traced->pair.backward, traced->backward, inputs).at;
     kw_tensor **gradients = kw_alloc(s, traced->n_inputs, sizeof *gradients);
     for (int64_t i = 0; i < traced->n_inputs && kw_ok(s); i++) {
         gradients[i] = take_tensor(s, traced->inputs[i].grad_like, &next);

@@ -1,7 +1,7 @@
 /* Tracing a function and its gradient into one graph. From the top down a call meets autograd, functionalization, any
  * wrapper subclasses, the recorder and fake tensors, so the graph has neither writes nor subclasses. */
-#include "../places.h"
 #include "aot.h"
+#include "shared/places.h"
 
 #include <keyway/autograd.h>
 #include <keyway/keyway.h>
@@ -22,6 +22,8 @@ static void destroy_aot(kw_object *object) {
     aot *ended = (aot *)object;
     kw_object_release((kw_graph *)ended->pair.forward);
     kw_object_release((kw_graph *)ended->pair.backward);
+    kw_object_release(ended->forward);
+    kw_object_release(ended->backward);
     for (int64_t i = 0; i < ended->n_inputs; i++) {
         kw_release(ended->inputs[i].like);
         kw_release(ended->inputs[i].grad_like);
@@ -103,9 +105,7 @@ static bool find_dirty(kw_scope *s, const tracing *t, list_places storages, int6
     kw_tensor *wrapper = t->wrappers[i];
     const char *history = wrapper ? kw_grad_fn_name(s, wrapper) : NULL;
     if (!history || strcmp(history, input_history.name) == 0) return false;
-    list_places sharing = places_of(storages, wrapper->storage);
-    for (int64_t j = 0; j < sharing.n; j++) {
-        int64_t other = sharing.at[j].index;
+    for (int64_t other = first_place(storages, wrapper->storage); other >= 0; other = storages.next[other]) {
         if (t->wrappers[other] == wrapper) continue;
         kw_fail(s, KW_UNSUPPORTED,
                 "a differentiable write to input %" PRId64 " cannot be traced, as input %" PRId64 " shares its storage",
@@ -197,9 +197,10 @@ static kw_tensors trace_backward(kw_scope *s, const tracing *t, kw_values output
 
 static void note_traits(aot *made, const kw_graph *graph) {
     for (int64_t i = 0; i < kw_graph_node_count(graph); i++) {
-        const kw_op *op = kw_graph_node(graph, i)->op;
-        made->writes |= kw_op_schema(op)->writes;
-        made->reads_offsets |= kw_op_arg_index(op, "storage_offset") >= 0;
+        const kw_node *node = kw_graph_node(graph, i);
+        effects e = effects_of(node->op, node->args.at);
+        made->writes |= e.written != 0;
+        made->reads_offsets |= e.reads_layout;
     }
 }
 
@@ -242,6 +243,13 @@ static void trace_joint(kw_scope *s, aot *made, kw_procedure f, kw_tensors input
     note_traits(made, graph);
 }
 
+static void compile_graphs(kw_scope *s, aot *made) {
+    if (!kw_ok(s)) return;
+    made->forward = kw_object_retain(kw_compile(s, made->pair.forward, 0));
+    made->backward = made->pair.backward ? kw_object_retain(kw_compile(s, made->pair.backward, 0)) : NULL;
+    if (kw_error_kind(s) == KW_UNSUPPORTED) kw_error_clear(s);
+}
+
 kw_aot *aot_new(kw_scope *s, kw_procedure f, kw_tensors inputs, const kw_trace_options *given) {
     static const kw_type type = {"AOTFunction", destroy_aot};
     if (!KW_CHECK(s, f.call, "no function was given")) return NULL;
@@ -251,6 +259,7 @@ kw_aot *aot_new(kw_scope *s, kw_procedure f, kw_tensors inputs, const kw_trace_o
     kw_trace_options options = read_options(given);
     kw_scope inner = kw_scope_within(s);
     trace_joint(&inner, made, f, inputs, &options);
+    compile_graphs(&inner, made);
     kw_scope_close(&inner);
     return kw_ok(s) ? &made->pair : NULL;
 }

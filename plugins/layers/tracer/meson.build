@@ -1,5 +1,4 @@
 plugins += {
   'name': 'tracer',
   'sources': files('aot_run.c', 'aot_trace.c', 'copy.c', 'partition.c', 'print.c', 'recorder.c', 'trace.c'),
-  'dependencies': io,
 }

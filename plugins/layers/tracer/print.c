@@ -72,7 +72,7 @@ static void write_text(kw_scope *s, FILE *out, const kw_graph *graph, int indent
         const char *results = results_text(&line, graph, node);
         fprintf(out, "%*s%s%s%s\n", indent, "", results, *results ? " = " : "", call_text(&line, graph, node));
         for (int64_t j = 0; j < node->args.n; j++) {
-            if (subgraph_in(node->args.at[j])) write_text(&line, out, subgraph_in(node->args.at[j]), indent + 4);
+            if (graph_in(node->args.at[j])) write_text(&line, out, graph_in(node->args.at[j]), indent + 4);
         }
         kw_scope_reset(&line);
     }

@@ -3,44 +3,24 @@
 
 #include <keyway/private/values.h>
 #include <keyway/shapes.h>
-#include <search.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { CONSTANT = -1 };
 
 typedef struct traced {
     kw_tensor *tensor;
-    const kw_storage *storage;
     int64_t value;        /* Or CONSTANT. */
     struct traced *alias; /* The next one on the storage. */
 } traced;
 
-static int compare_addresses(const void *a, const void *b) {
-    return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
-}
-
-static int compare_tensors(const void *a, const void *b) {
-    return compare_addresses(((const traced *)a)->tensor, ((const traced *)b)->tensor);
-}
-
-static int compare_storages(const void *a, const void *b) {
-    return compare_addresses(((const traced *)a)->storage, ((const traced *)b)->storage);
-}
-
 static void forget(void *ended) {
     kw_release(((traced *)ended)->tensor);
-    free(ended);
-}
-
-static void keep(void *borrowed) {
-    (void)borrowed;
 }
 
 static void destroy_recorder(kw_object *object) {
     recorder *r = (recorder *)object;
-    tdestroy(r->by_storage, keep);
-    tdestroy(r->by_tensor, forget);
+    map_clear(&r->by_storage, NULL);
+    map_clear(&r->by_tensor, forget);
     kw_value_release(r->decompose);
     kw_object_release(r->outer);
     kw_object_release(r->graph);
@@ -67,12 +47,11 @@ bool recorder_decomposes(const recorder *r, const kw_op *op) {
 }
 
 static traced *find_traced(const recorder *r, const kw_tensor *t) {
-    traced *const *found = tfind(&(traced){(kw_tensor *)t}, &r->by_tensor, compare_tensors);
-    return found ? *found : NULL;
+    return map_find_address(&r->by_tensor, t);
 }
 
 static const traced *first_on(const recorder *r, const kw_storage *storage) {
-    traced *const *first = tfind(&(traced){.storage = storage}, &r->by_storage, compare_storages);
+    traced *const *first = map_find_address(&r->by_storage, storage);
     return first ? *first : NULL;
 }
 
@@ -83,20 +62,13 @@ bool recorder_knows(const recorder *r, const kw_tensor *t) {
 static void remember(kw_scope *s, recorder *r, kw_tensor *t, int64_t value) {
     traced *known = find_traced(r, t);
     if (known) known->value = value;
-    if (known || !kw_ok(s)) return;
-    traced *made = malloc(sizeof *made);
-    if (made) *made = (traced){t, t->storage, value};
-    traced **first = NULL;
-    if (made && tsearch(made, &r->by_tensor, compare_tensors)) {
-        kw_retain(t);
-        first = tsearch(made, &r->by_storage, compare_storages);
-    } else {
-        free(made);
-    }
-    if (!first) return kw_fail(s, KW_OUT_OF_MEMORY, "no memory to trace a tensor");
-    if (*first == made) return;
-    made->alias = (*first)->alias;
-    (*first)->alias = made;
+    if (known) return;
+    traced **first = map_add_address(s, &r->by_storage, t->storage, sizeof(traced *));
+    traced *made = map_add_address(s, &r->by_tensor, t, sizeof *made);
+    if (!made) return;
+    traced **place = *first ? &(*first)->alias : first;
+    *made = (traced){kw_retain(t), value, *place};
+    *place = made;
 }
 
 static kw_value example_of(kw_scope *s, kw_value v) {

@@ -1,5 +1,5 @@
 /* The two places where calls are recorded: the Tracer key, and the dispatch mode of make_fx. */
-#include "../strides.h"
+#include "shared/strides.h"
 #include "tracer.h"
 
 #include <keyway/autograd.h>

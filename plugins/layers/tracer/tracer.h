@@ -1,6 +1,9 @@
 /* The parts of the `tracer` plugin. */
 #pragma once
 
+#include "graph/effects.h"
+#include "hash_map.h"
+
 #include <keyway/tracing.h>
 #include <string.h>
 
@@ -16,21 +19,16 @@ static inline bool is_wrapper_subclass(kw_scope *s, kw_tensor *t) {
     return t && kw_keyset_has(t->keys, tracer_keys.python) && kw_flatten_subclass(s, t).inner.n > 0;
 }
 
-/* NULL unless `v` is a graph. */
-static inline const kw_graph *subgraph_in(kw_value v) {
-    return v.tag == KW_TAG_OBJECT && strcmp(v.object->type->name, "Graph") == 0 ? (const kw_graph *)v.object : NULL;
-}
-
 /* recorder.c */
 
 /* A graph in the making, and which of its values each tensor is. It keeps those tensors alive. */
 typedef struct recorder {
     kw_object object;
     kw_graph *graph;
-    struct recorder *outer;       /* At the Tracer key: a trace that was under way already. */
-    kw_value decompose;           /* A list of operators' names. */
-    bool is_for_aot;              /* So a constant must not require a gradient. */
-    void *by_tensor, *by_storage; /* Search trees. */
+    struct recorder *outer; /* At the Tracer key: a trace that was under way already. */
+    kw_value decompose;     /* A list of operators' names. */
+    bool is_for_aot;        /* So a constant must not require a gradient. */
+    hash_map by_tensor, by_storage;
 } recorder;
 
 /* NULL on failure. */
@@ -60,18 +58,6 @@ void push_recorder(kw_scope *s, recorder *r);
 
 /* copy.c */
 
-/* Builds a graph of parts of another. */
-typedef struct copier {
-    const kw_graph *from;
-    kw_graph *to;
-    int64_t *numbers; /* In `to`, of each value of `from` that has been copied. */
-    kw_device device; /* For every Device argument, unless it is KW_NO_DEVICE. */
-} copier;
-
-copier copier_new(kw_scope *s, const kw_graph *from);
-void copy_as_input(kw_scope *s, copier *copy, int64_t value);
-void copy_node(kw_scope *s, copier *copy, const kw_node *node);
-void copy_outputs(kw_scope *s, copier *copy, kw_values outputs);
 kw_graph *graph_to_device(kw_scope *s, const kw_graph *graph, kw_device device);
 
 /* partition.c */

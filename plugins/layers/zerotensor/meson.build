@@ -1,1 +1,1 @@
-plugins += {'name': 'zerotensor', 'sources': [files('zerotensor.c'), lazy_route], 'include_directories': lazy_include}
+plugins += {'name': 'zerotensor', 'sources': [files('zerotensor.c'), lazy_route]}

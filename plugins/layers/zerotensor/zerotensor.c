@@ -1,5 +1,5 @@
 /* The ZeroTensor layer: immutable tensors of zeros that have no memory. */
-#include "route.h"
+#include "shared/lazy/route.h"
 
 #include <keyway/meta.h>
 #include <keyway/plugin.h>

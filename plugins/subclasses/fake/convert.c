@@ -1,10 +1,9 @@
 #include "convert.h"
+#include "hash_map.h"
 
 #include <keyway/autograd.h>
 #include <keyway/meta.h>
 #include <keyway/thread.h>
-#include <search.h>
-#include <stdlib.h>
 
 static kw_key meta_key, lazy_keys[2], transform_keys[2];
 
@@ -22,32 +21,27 @@ kw_device meta_device(void) {
 
 /* A real tensor or storage, and what stands for it on a device. Holding the real one keeps its address unique. */
 typedef struct memo {
-    kw_value real;
-    kw_device device;
-    kw_value fake;
+    kw_value real, fake;
 } memo;
+
+typedef struct memo_key {
+    const void *real;
+    kw_device device;
+} memo_key;
 
 struct kw_fake_mode {
     kw_object object;
-    void *memos; /* A search tree. */
+    hash_map memos;
 };
 
-static int compare_memos(const void *left, const void *right) {
-    const memo *a = left, *b = right;
-    int64_t device_a = kw_device_value(a->device).i, device_b = kw_device_value(b->device).i;
-    if (a->real.i != b->real.i) return a->real.i < b->real.i ? -1 : 1;
-    return (device_a > device_b) - (device_a < device_b);
-}
-
-static void free_memo(void *node) {
+static void release_memo(void *node) {
     memo *ended = node;
     kw_value_release(ended->real);
     kw_value_release(ended->fake);
-    free(ended);
 }
 
 static void destroy_mode(kw_object *object) {
-    tdestroy(((kw_fake_mode *)object)->memos, free_memo);
+    map_clear(&((kw_fake_mode *)object)->memos, release_memo);
 }
 
 kw_fake_mode *new_fake_mode(kw_scope *s) {
@@ -56,17 +50,13 @@ kw_fake_mode *new_fake_mode(kw_scope *s) {
 }
 
 static kw_value recall(const kw_fake_mode *mode, kw_value real, kw_device device) {
-    memo *const *found = tfind(&(memo){real, device}, &mode->memos, compare_memos);
-    return found ? (*found)->fake : kw_none();
+    const memo *found = map_find(&mode->memos, &(memo_key){real.pointer, device}, sizeof(memo_key));
+    return found ? found->fake : kw_none();
 }
 
 static void remember(kw_scope *s, kw_fake_mode *mode, kw_value real, kw_device device, kw_value fake) {
-    if (!kw_ok(s)) return;
-    memo *made = malloc(sizeof *made);
-    if (made) *made = (memo){kw_value_own(s, real), device, kw_value_own(s, fake)};
-    if (made && tsearch(made, &mode->memos, compare_memos)) return;
-    if (made) free_memo(made);
-    kw_fail(s, KW_OUT_OF_MEMORY, "no memory to remember a fake tensor");
+    memo *made = map_add(s, &mode->memos, &(memo_key){real.pointer, device}, sizeof(memo_key), sizeof *made);
+    if (made && !made->real.tag) *made = (memo){kw_value_own(s, real), kw_value_own(s, fake)};
 }
 
 static kw_storage *meta_storage(kw_scope *s, kw_fake_mode *mode, const kw_storage *real, kw_device device) {

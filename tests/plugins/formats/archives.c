@@ -48,7 +48,7 @@ Test(archives, a_changed_byte_of_the_graph_is_found_by_its_checksum) {
     char *bytes = file_bytes(write_archive(&(program){0}), &n);
     mempcpy(memmem(bytes, n, "mul.Tensor", strlen("mul.Tensor")), "add", strlen("add"));
     kw_model_load(s, scratch_file("changed.pt2", bytes, n), KW_NO_DEVICE);
-    EXPECT_ERROR(KW_INVALID, "models/model.json", "damaged", "CRC");
+    EXPECT_ERROR(KW_INVALID, "models/model.json", "damaged", "checksum");
 }
 
 Test(archives, checksums_may_be_left_out) {

@@ -39,10 +39,11 @@ static const char *program_json(const program *p) {
                   arguments_of(inputs), arguments_of(outputs), p->nodes ?: BINARY("mul.Tensor", T("x"), T("w"), "y"),
                   values, values);
     return as_json(kw_format(s,
-                             "{'graph_module':{'graph':%s,'signature':{'input_specs':[%s],'output_specs':[%s]}},"
+                             "{'graph_module':{'graph':%s,'signature':{'input_specs':[%s],'output_specs':[%s]},"
+                             "'module_call_graph':[{'signature':{%s}}]},"
                              "'range_constraints':{%s},'guards_code':[%s],"
                              "'schema_version':{'major':8,'minor':99},'added_later':1}",
-                             graph, inputs, outputs, p->ranges ?: "", p->guards ?: ""));
+                             graph, inputs, outputs, p->call ?: "", p->ranges ?: "", p->guards ?: ""));
 }
 
 static void put(zip_t *zip, const program *p, const char *name, const void *data, size_t n) {
@@ -69,6 +70,7 @@ const char *write_archive(const program *p) {
         {"byteorder", "little"},
         p->edits[0],
         p->edits[1],
+        p->edits[2],
     };
     const char *path = scratch_path(kw_format(s, "model%d.pt2", serial++));
     zip_t *zip = zip_open(path, ZIP_CREATE, NULL);

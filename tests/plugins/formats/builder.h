@@ -41,6 +41,17 @@
 #define OUTPUT(value) "{'user_output':{'arg':" value "}},"
 #define MUTATION(kind, name, value) "{'" kind "_mutation':{'arg':{'name':'" value "'},'" kind "_name':'" name "'}},"
 
+/* The containers of the arguments. These are JSON within a string of JSON. */
+#define Q "\\'"
+#define SPEC(type, context, children)                                                                                  \
+    "{" Q "type" Q ":" type "," Q "context" Q ":" context "," Q "children_spec" Q ":[" children "]},"
+#define LEAF SPEC("null", "null", "")
+#define TUPLE(children) SPEC(Q "builtins.tuple" Q, "null", children)
+#define DICT(keys, children) SPEC(Q "builtins.dict" Q, "[" keys "]", children)
+#define KEY(name) Q name Q ","
+#define CALL_OF(names, positional, keywords)                                                                           \
+    "'forward_arg_names':[" names "],'in_spec':'[1," TUPLE(TUPLE(positional) keywords) "]'"
+
 /* Replaces a member of the archive, adds it, or removes it if `text` is NULL. */
 typedef struct member_edit {
     const char *name, *text;
@@ -54,9 +65,10 @@ typedef struct program {
     const char *weights;
     const char *values; /* What tracing saw of the inputs. */
     const char *ranges, *guards;
+    const char *call; /* The signature of `forward`, from CALL_OF. */
     const char *folder;
     bool deflated;
-    member_edit edits[2];
+    member_edit edits[3];
 } program;
 
 const char *write_archive(const program *p);

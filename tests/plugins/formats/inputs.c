@@ -76,46 +76,76 @@ Test(inputs, an_integer_comes_as_a_tensor) {
     EXPECT_ERROR(KW_INVALID, "\"n\" is 10, but must be at most 9");
 }
 
-#define X0 "L[`Pair`][0].size()[0]"
+#define X0 "L[`Pair`][`first-one`].size()[0]"
+#define N "L[`n`]"
+#define HALF_PLUS_1 "Add(FloorDiv(" SYMBOL("s1") ", Integer(2)), Integer(1))"
 
-/* The sample has a length of 2, and n is 2. */
+/* The sample has a length of 2, and n is 2. The graph has tensors of length // 2 + 1 and of length + n elements. */
 Test(inputs, must_meet_the_guards_of_the_export) {
     static const struct {
         const char *guard;
         int64_t length, n;
-        bool is_refused;
+        const char *refusal;
     } rows[] = {
-        {"(" X0 " % 4) != 0", 6, 2, false},
-        {"(" X0 " % 4) != 0", 8, 2, true},
-        {"(" X0 " % 2) == 0", 1, 2, true},
-        {X0 " <= L[`n`]", 5, 4, true},
-        {X0 " == 7 or not L[`n`] < 2 and L[`n`]**2 - 1 < 3*" X0 " + 1", 3, 3, false},
-        {X0 " == 7 or not L[`n`] < 2 and L[`n`]**2 - 1 < 3*" X0 " + 1", 3, 4, true},
-        {"((-1)*" X0 ") % 4 == 2", 10, 2, false},
-        {"math.ceil(torch.sym_float(" X0 ") / 2.5) == min(9, 1, torch.sym_max(L[`n`], 0))", 3, 2, true},
-        /* Tracing's own assumptions. */
-        {"((" X0 " + 2) // 2) != 1", 1, 2, false},
-        {"(" X0 " + 6) // 4 >= 2", 1, 2, false},
-        {"L[`n`]*" X0 " != " X0, 5, 1, false},
-        {"1 < " X0, 1, 2, false},
-        {"L[`n`] >= 0", 5, -1, true},
-        /* What is not understood. */
-        {"L[`pair`][0].stride()[0] == 5", 3, 2, false},
-        {"L[`other`].size()[0] == 2", 3, 2, false},
-        {X0 " == 2 if x else 1", 3, 2, false},
-        {X0 " == 9", 3, 2, false},
+        {"(" X0 " % 4) != 0", 6, 2},
+        {"(" X0 " % 4) != 0", 8, 2, "% 4) != 0"},
+        {"(" X0 " % 2) == 0", 1, 2, "% 2) == 0"},
+        {X0 " <= " N, 5, 4, "<="},
+        {X0 " == 7 or not " N " < 2 and " N "**2 - 1 < 3*" X0 " + 1", 3, 3},
+        {X0 " == 7 or not " N " < 2 and " N "**2 - 1 < 3*" X0 " + 1", 3, 4, "== 7 or"},
+        {"((-1)*" X0 ") % 4 == 2", 10, 2},
+        {"math.ceil(torch.sym_float(" X0 ") / 2.5) == min(9, 1, torch.sym_max(" N ", 0))", 3, 2, "math.ceil"},
+        {"round(" X0 " / 4) == 0", 2, 2},
+        {"round(" X0 " / 4) != 2", 10, 2, "round"},
+        {"(" X0 " & 1) == 0", 5, 2, "& 1"},
+        {"(3 if " N " > 2 else 4) != " X0, 3, 3, "else"},
+        {X0 "*" N " > 0", 4, INT64_C(1) << 62},
+        {"4 // (" N " - 3) < 0", 2, 3, "there is no answer"},
+        {"L[`Pair`][`first-one`].stride()[0] == 1", 3, 2},
+        /* A size of 1 waives only what tracing assumed of sizes. */
+        {"((" X0 " + 2) // 2) != 1", 1, 2},
+        {X0 " + " N " >= 2", 1, 0},
+        {"1 < " X0, 1, 2},
+        {X0 " + 2 != " N, 1, 3, "+ 2 !="},
+        {"(" X0 " + 6) // 4 >= 2", 1, 2, "// 4 >= 2"},
+        {N " > 0", 5, 0, "> 0"},
+        {N " != 1", 1, 1, "!= 1"},
+        /* What cannot be read holds only for the sample's values. */
+        {"unknown(" X0 ") == 2", 2, 7},
+        {"unknown(" X0 ") == 2", 3, 2, "dimension 0 of \"pair_0\" must be 2"},
+        {"L[`pair`][0].size()[0] == 2", 2, 7, "\"n\" must be 2"},
+        {X0 " == 9", 9, 2, "cannot work that out"},
     };
     for (int64_t i = 0; i < KW_COUNT(rows); i++) {
-        const program p = {.inputs = INPUT(T("pair_0")) INPUT(SYM("n")),
-                           .values = "'pair_0':" FLOATS(EXPR(SYMBOL("s1")), INT(1), 0) "'n':" EXPR(SYMBOL("s2")),
-                           .guards = kw_format(s, "'%s'", rows[i].guard),
-                           .nodes = "",
-                           .outputs = OUTPUT(T("pair_0"))};
-        kw_tensor *x = kw_zeros(s, KW_INTS(rows[i].length)), *n = TENSOR(KW_INT64, KW_NO_INTS, rows[i].n);
+        const program p = {
+            .inputs = INPUT(T("pair_0")) INPUT(SYM("n")),
+            .values = "'pair_0':" FLOATS(EXPR(SYMBOL("s1")), INT(1), 0) "'n':" EXPR(SYMBOL("s2")) "'half':" FLOATS(
+                EXPR(HALF_PLUS_1), INT(1), 0) "'longer':" FLOATS(EXPR("Add(" SYMBOL("s1") ", " SYMBOL("s2") ")"),
+                                                                 INT(1), 0),
+            .call = CALL_OF("'Pair','n'", DICT(KEY("first-one"), LEAF) LEAF, DICT("", "")),
+            .guards = kw_format(s, "'%s'", rows[i].guard),
+            .nodes = "",
+            .outputs = OUTPUT(T("pair_0"))};
+        kw_tensor *x = kw_zeros(s, KW_INTS(rows[i].length)), *n = kw_tensor_from(s, &rows[i].n, KW_INT64, KW_NO_INTS);
         kw_model_run(s, load_program(&p), KW_DICT({NULL, x}, {NULL, n}));
-        cr_expect_eq(!kw_ok(s), rows[i].is_refused, "%s: %s", rows[i].guard, kw_error_message(s));
-        if (!kw_ok(s)) EXPECT_ERROR(KW_INVALID, "exported only for inputs with");
+        cr_expect_eq(!kw_ok(s), rows[i].refusal != NULL, "%s: %s", rows[i].guard, kw_error_message(s));
+        if (!kw_ok(s)) EXPECT_ERROR(KW_INVALID, "exported only for inputs with", rows[i].refusal ?: "");
     }
+}
+
+Test(inputs, keywords_need_their_names_where_the_order_is_in_doubt) {
+    program p = {.inputs = INPUT(T("b")) INPUT(T("a")),
+                 .values = "'a':" PAIR "'b':" PAIR,
+                 .call = CALL_OF("'b','a'", "", DICT(KEY("b") KEY("a"), LEAF LEAF)),
+                 .nodes = BINARY("sub.Tensor", T("a"), T("b"), "y")};
+    kw_model *model = load_program(&p);
+    kw_tensor *a = VECTOR(5, 6), *b = VECTOR(1, 1);
+    EXPECT_NUMBERS(output(kw_model_run(s, model, KW_DICT({"a", a}, {NULL, b})), 0), 4, 5);
+    kw_model_run(s, model, KW_DICT({NULL, a}, {NULL, b}));
+    EXPECT_ERROR(KW_INVALID, "exported as keywords", "give them by name");
+
+    p.values = "'a':" PAIR "'b':" FLOATS(INT(1), INT(1), 0);
+    EXPECT_NUMBERS(output(kw_model_run(s, load_program(&p), KW_DICT({NULL, VECTOR(1)}, {NULL, a})), 0), 4, 5);
 }
 
 #define FLAT_VIEW(of) ATEN("view.default", ARG("self", T(of)) ARG("size", INTS(4)), T("y"))

@@ -105,14 +105,72 @@ Test(models, the_graph_takes_parameters_first_and_keeps_its_names) {
     cr_expect_str_eq(kw_graph_value_name(model->graph, kw_graph_outputs(model->graph).at[0].i), "y");
 }
 
-Test(models, weights_that_pytorch_saved_are_mapped) {
-    kw_model *model = kw_model_load(s, SOURCE_DIR "/tools/examples/digits/model.pt2", KW_NO_DEVICE);
+static bool is_mapped_from(const kw_tensor *t, const char *path) {
+    char *line = (char *)shell("grep %s /proc/%d/maps", path, getpid()).output;
+    uintptr_t start = strtoull(line, &line, 16), address = (uintptr_t)kw_data(t);
+    return *line == '-' && start <= address && address < strtoull(line + 1, NULL, 16);
+}
+
+Test(models, weights_are_mapped_only_for_those_who_ask) {
+    const char *path = SOURCE_DIR "/tools/examples/digits/model.pt2";
+    for (int asks = 0; asks < 2; asks++) {
+        kw_set_mmap(s, asks);
+        kw_model *model = kw_model_load(s, path, KW_NO_DEVICE);
+        EXPECT_OK();
+        cr_expect_eq(is_mapped_from(kw_dict_get(s, model->parameters, "hidden.weight"), "digits/model.pt2"), asks);
+    }
+}
+
+Test(models, own_their_weights_whatever_becomes_of_the_file) {
+    const char *path = write_archive(&(program){0});
+    kw_model *model = kw_model_load(s, path, KW_NO_DEVICE);
+    cr_assert_eq(shell("dd if=/dev/zero of=%s bs=1k count=4 conv=notrunc && truncate -s 0 %s", path, path).status, 0);
+    EXPECT_NUMBERS(output(kw_model_run(s, model, KW_DICT({"x", VECTOR(3, 4)})), 0), 3, 8);
+}
+
+Test(models, a_flipped_bit_of_a_weight_is_found) {
+    size_t n;
+    char *bytes = file_bytes(write_archive(&(program){0}), &n);
+    *(char *)memmem(bytes, n, (float[]){1, 2}, 2 * sizeof(float)) ^= 1;
+    kw_model_load(s, scratch_file("flipped.pt2", bytes, n), KW_NO_DEVICE);
+    EXPECT_ERROR(KW_INVALID, "weight_0", "checksum");
+}
+
+Test(models, the_weights_that_keyway_writes_are_aligned) {
+    kw_graph *graph = kw_graph_new(s);
+    kw_tensor *x = VECTOR(1, 2, 3);
+    kw_graph_label(s, graph, kw_graph_add_input(s, graph), "x", kw_tensor_value(x));
+    kw_graph_add_node(s, graph, kw_find_op(s, "aten::mul.Tensor"), KW_VALUES(kw_ref(0), kw_tensor_value(x)), NULL, 1);
+    kw_graph_label(s, graph, 1, "y", kw_tensor_value(x));
+    kw_graph_finish(s, graph, KW_VALUES(kw_ref(1)));
+    kw_graph_save(s, scratch_path("aligned.pt2"), graph, NULL);
+    kw_set_mmap(s, true);
+    kw_model *model = kw_model_load(s, scratch_path("aligned.pt2"), KW_NO_DEVICE);
     EXPECT_OK();
-    uintptr_t weight = (uintptr_t)kw_data(kw_dict_get(s, model->parameters, "hidden.weight"));
-    char *line = (char *)shell("grep digits/model.pt2 /proc/%d/maps", getpid()).output;
-    uintptr_t start = strtoull(line, &line, 16);
-    cr_assert_eq(*line, '-');
-    cr_expect(start <= weight && weight < strtoull(line + 1, NULL, 16));
+    cr_expect(is_mapped_from(model->constants.at[0].tensor, "aligned.pt2"));
+    cr_expect_eq((uintptr_t)kw_data(model->constants.at[0].tensor) % 64, 0);
+}
+
+Test(models, of_several_programs_only_the_one_called_model_runs) {
+    const member_edit other = {"models/other.json", "{}"};
+    EXPECT_NUMBERS(output(kw_model_run(s, load_program(&(program){.edits = {other}}), KW_DICT({"x", VECTOR(3, 4)})), 0),
+                   3, 8);
+    load_program(&(program){.edits = {other, {"models/model.json", NULL}, {"models/third.json", "{}"}}});
+    EXPECT_ERROR(KW_INVALID, "other", "third");
+}
+
+Test(models, an_autocast_region_counts_only_for_the_files_own_device) {
+#define REGION(type)                                                                                                   \
+    HIGHER("wrap_with_autocast",                                                                                       \
+           UNNAMED("{'as_string':'" type "'},") UNNAMED("{'as_scalar_type':13},") UNNAMED(BOOL(true)) UNNAMED(NONE)    \
+               UNNAMED(GRAPH(T("a"), BINARY("matmul.default", T("a"), T("a"), "b"), T("b"))) UNNAMED(T("x")),          \
+           T("y"))
+    kw_dict inputs = KW_DICT({"x", VECTOR(1, 2)});
+    cr_expect_eq(output(kw_model_run(s, load_program(&(program){.nodes = REGION("cpu")}), inputs), 0)->dtype,
+                 KW_BFLOAT16);
+    cr_expect_eq(output(kw_model_run(s, load_program(&(program){.nodes = REGION("cuda")}), inputs), 0)->dtype,
+                 KW_FLOAT32);
+    EXPECT_OK();
 }
 
 Test(models, meta_never_reads_the_weights) {

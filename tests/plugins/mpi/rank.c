@@ -1,6 +1,7 @@
 /* One rank of a test job. Its argument names what the job does. Any wrong value is an error. */
 #include <keyway/autograd.h>
 #include <keyway/keyway.h>
+#include <math.h>
 #include <mpi.h>
 #include <pthread.h>
 #include <signal.h>
@@ -45,6 +46,18 @@ static void check_values(kw_dtype dtype) {
     expect("broadcast", kw_c10d_functional_broadcast(s, own, size - 1, world), each[size - 1]);
     kw_c10d_functional_all_reduce(s, own, "sum", world); /* Never waited for. */
     kw_error_context(s, "%s", kw_dtype_name(dtype));
+}
+
+/* Element i is NaN on rank i alone. */
+static void check_nans(kw_dtype dtype) {
+    kw_tensor *counting = kw_to(s, kw_arange(s, kw_int(size)), dtype);
+    kw_tensor *own = kw_masked_fill(s, counting, kw_eq_scalar(s, counting, kw_int(rank)), kw_float(NAN));
+    for (int i = 0; i < 2; i++) {
+        const char *name = i ? "min" : "max";
+        kw_tensor *got = kw_c10d_functional_wait_tensor(s, kw_c10d_functional_all_reduce(s, own, name, kw_none()));
+        if (!kw_item(s, kw_all(s, kw_isnan(s, got))).i)
+            kw_fail(s, KW_INTERNAL, "%s lost a NaN: %s", name, kw_repr(s, got));
+    }
 }
 
 /* Rank r weighs its result by r + 1, so a gradient that reaches every rank's loss is the sum of those weights. */
@@ -97,6 +110,7 @@ int main(int argc, char **argv) {
     if (rank == 1 && strcmp(argv[1], "leave") == 0) return EXIT_SUCCESS;
     for (kw_dtype dtype = 0; dtype <= KW_BFLOAT16 && kw_ok(s); dtype++) {
         if (kw_dtype_exists(dtype) && kw_dtype_kind(dtype) != KW_KIND_OPAQUE) check_values(dtype);
+        if (kw_dtype_exists(dtype) && kw_dtype_kind(dtype) == KW_KIND_FLOAT) check_nans(dtype);
     }
     check_gradients();
     bool failed = !kw_ok(s);

@@ -256,3 +256,19 @@ def test_an_encoder_without_nested_tensors_takes_a_padding_mask():
         want = encoder(x, src_key_padding_mask=padding)
         got = encoder.to(DEVICE)(x.to(DEVICE), src_key_padding_mask=padding.to(DEVICE))
     assert_close(got.cpu(), want)
+
+
+def test_the_default_dtype_counts():
+    torch.set_default_dtype(torch.float64)
+    try:
+        for function in lambda x: x / 1, lambda x: x * 1.0, torch.sqrt, lambda x: torch.ones(1, device=x.device) * x:
+            assert_close(
+                *(function(torch.tensor([16777217], device=d)).cpu() for d in (DEVICE, "cpu")), rtol=1e-15, atol=0
+            )
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_emptying_the_host_cache_is_harmless():
+    torch.ones(1, device=DEVICE)
+    torch.accelerator.empty_host_cache()

@@ -1,5 +1,7 @@
 import copy
+import ctypes
 import gc
+import subprocess
 import sys
 import threading
 import weakref
@@ -162,3 +164,59 @@ def test_functional_lacks_what_only_shares_a_name():
 def test_a_weight_cannot_be_rebound():
     with pytest.raises(TypeError):
         keyway.load(DIGITS / "model.pt2").parameters["hidden.weight"] = keyway.zeros(32, 64)
+
+
+def test_a_leaf_whose_hook_refers_to_it_is_freed():
+    def make():
+        x = keyway.ones(3, requires_grad=True)
+        x.register_hook(lambda grad: grad * x)
+        return x
+
+    gone = weakref.ref(make())
+    y = make() * 2
+    gc.collect()
+    assert gone() is None
+    y.sum().backward()  # The graph has kept this one's hook whole.
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        numpy.frombuffer(numpy.arange(4.0).tobytes()),
+        numpy.arange(6.0).reshape(2, 3)[:, ::-1],
+        numpy.arange(3, dtype=">i4"),
+    ],
+    ids=["read-only", "reversed", "big-endian"],
+)
+def test_an_array_that_no_tensor_can_share_is_copied(array):
+    before = array.tolist()
+    x = keyway.from_numpy(array)
+    assert x.tolist() == before
+    x.zero_()
+    assert array.tolist() == before
+
+
+def test_dlpack_1_goes_both_ways():
+    x = keyway.ones(2)
+    assert "dltensor_versioned" in repr(x.__dlpack__(max_version=(1, 0)))
+    keyway.from_dlpack(x.__dlpack__(max_version=(1, 1))).add_(1)
+    numpy.from_dlpack(x)[0] = 5
+    assert x.tolist() == [5, 2]
+    read_only = numpy.frombuffer(bytes(8))
+    keyway.from_dlpack(read_only.__dlpack__(max_version=(1, 0))).add_(1)
+    assert read_only.tolist() == [0]
+
+
+def test_a_model_sees_a_write_through_data_ptr():
+    model, images = keyway.load(DIGITS / "model.pt2"), keyway.load_tensors(DIGITS / "samples.safetensors")["images"]
+    for _ in range(3):
+        model(images)
+    for weight in model.parameters.values():
+        ctypes.memset(weight.data_ptr(), 0, 4 * weight.numel())
+    scores = model(images)[0]
+    assert scores.max().item() == scores.min().item()
+
+
+def test_a_process_that_sets_no_seed_has_its_own():
+    command = [sys.executable, "-c", "import keyway; print(keyway.rand(4).tolist())"]
+    assert subprocess.check_output(command) != subprocess.check_output(command)

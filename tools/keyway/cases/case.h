@@ -6,6 +6,9 @@
 #include <keyway/op.h>
 #include <keyway/tensor.h>
 
+/* What random operators start from, so that a case gives the same reply in every process. */
+#define CASE_SEED UINT64_C(67280421310721)
+
 typedef struct case_storage {
     kw_storage *storage; /* A reference of its own, which a layer may exchange for a stand-in. */
     kw_dtype dtype;

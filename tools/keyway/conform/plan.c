@@ -184,7 +184,7 @@ static void add_step(kw_scope *s, json_t *json, const recipe *r) {
 }
 
 json_t *replay_afresh(kw_scope *s, json_t *json, kw_device device) {
-    kw_generator_seed(s, NULL, kw_generator_state(s, NULL).seed);
+    kw_generator_seed(s, NULL, CASE_SEED);
     return replay_case(s, json, device, (kw_names){0});
 }
 

@@ -32,6 +32,8 @@ typedef struct profile {
     thread_log *threads;
     double origin;
     kw_device device;
+    kw_keyset meta_bit;
+    const kw_op *compiled_part;
     kw_event *device_origin; /* Reached at `origin`. NULL if the device does not time events. */
     bool is_incomplete;      /* Memory ran out. */
 } profile;

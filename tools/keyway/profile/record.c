@@ -66,6 +66,7 @@ static void end_span(const profile *p, thread_log *log) {
 
 static void observe(kw_call *c, kw_hop hop, const kw_entry_info *entry, void *data) {
     profile *p = data;
+    if (c->keys & p->meta_bit || c->op == p->compiled_part) return; /* The compiler's own. */
     thread_log *log = own_log(p);
     if (!log || !make_room(log)) p->is_incomplete = true;
     if (!log || p->is_incomplete) return;
@@ -99,6 +100,8 @@ profile *start_profile(kw_scope *s, kw_device device) {
     profile *p = kw_alloc(s, 1, sizeof *p);
     if (!p) return NULL;
     p->device = device;
+    p->meta_bit = kw_keyset_of(kw_find_key(s, "Meta")) & ~kw_keyset_of(kw_find_key(s, "Dense"));
+    p->compiled_part = kw_op_named(s, "compiler::run");
     if (kw_backend_of(device.key)->elapsed) {
         p->device_origin = kw_event_record(s, kw_current_stream(s, device));
         kw_event_synchronize(s, p->device_origin);

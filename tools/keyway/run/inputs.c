@@ -41,7 +41,7 @@ kw_dict stand_in_inputs(kw_scope *s, const kw_model *model) {
     for (int64_t i = 0; i < model->n_inputs && kw_ok(s); i++) {
         const kw_input *input = &model->inputs[i];
         if (input->is_dynamic) return (kw_dict){0};
-        inputs[i].tensor = kw_tensor_new(s, model->device, input->dtype, input->sizes, NULL);
+        inputs[i] = (kw_named_tensor){input->name, kw_tensor_new(s, model->device, input->dtype, input->sizes, NULL)};
     }
     return (kw_dict){inputs, kw_ok(s) ? model->n_inputs : 0};
 }

@@ -6,6 +6,7 @@
 #include <keyway/keyway.h>
 #include <keyway/meta.h>
 #include <keyway/private/clock.h>
+#include <keyway/private/models.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -90,6 +91,7 @@ static void run_for_values(kw_scope *s, const invocation *line, kw_device device
     double *times = kw_alloc(s, n_runs, sizeof *times);
     if (!kw_ok(s)) return;
 
+    if (kw_models_table(s)) kw_models_table(s)->give_up_weights(s, model);
     profile *recording = trace ? start_profile(s, device) : NULL;
     kw_dict outputs = repeat_runs(s, model, inputs, times, n_runs);
     if (recording) stop_profile(recording);
@@ -143,6 +145,7 @@ static void start_autocast(kw_scope *s, const char *name, kw_device device) {
 static void run(kw_scope *s, const invocation *line) {
     kw_set_inference_mode(s, true);
     if (option_given(line, "no-optimize")) kw_set_optimize(s, false);
+    if (option_given(line, "mmap")) kw_set_mmap(s, true);
     kw_device device = option_device(s, line, "device");
     if (option_given(line, "autocast")) start_autocast(s, option_text(line, "autocast", NULL), device);
     if (device.key == kw_find_key(s, "Meta")) {
@@ -156,6 +159,7 @@ static const option_row options[] = {
     {"autocast", "DTYPE", "Run in mixed precision: bf16 or fp16"},
     {"device", "DEVICE", "Where to run: cpu, cuda:1, or meta for shapes and peak memory alone"},
     {"input", "[NAME=]FILE", "A safetensors or .npy file; give it once for each file"},
+    {"mmap", NULL, "Map the files instead of reading them; their checksums are then not compared"},
     {"no-optimize", NULL, "Run node by node every time, with nothing folded, fused or compiled"},
     {"output", "FILE", "Write the results as safetensors, or as .npy if the name ends so"},
     {"profile", "FILE", "Write a trace that Perfetto opens, and print the top operators"},

@@ -38,6 +38,7 @@ static kw_tensor *run_grad_hook(kw_scope *s, kw_tensor *grad, kw_object *state) 
 }
 
 static kw_value add_grad_hook(kw_scope *s, const kw_value *args) {
+    grad_hooks = grad_hooks ?: kw_grad_hooks_table(s);
     return kw_object_value(kw_add_grad_hook(s, args[0].tensor, run_grad_hook, args[1].object));
 }
 

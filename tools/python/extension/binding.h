@@ -4,6 +4,7 @@
 
 #define Py_LIMITED_API 0x030B0000
 #include <Python.h>
+#include <keyway/private/services.h>
 #include <keyway/private/values.h>
 
 #include <keyway/call.h>
@@ -53,6 +54,7 @@ typedef struct tensor_object {
 extern PyType_Spec tensor_spec;
 extern PyTypeObject *tensor_type;
 extern kw_slot peer_slot;
+extern const kw_grad_hooks_service *grad_hooks; /* NULL until a hook has been added. */
 
 static inline bool is_tensor(PyObject *object) {
     return (PyObject *)Py_TYPE(object) == package.tensor_class || PyType_IsSubtype(Py_TYPE(object), tensor_type);
@@ -98,7 +100,7 @@ PyObject *may_be_overridden(PyObject *module, PyObject *args);
 
 /* dlpack.c */
 
-PyObject *to_dlpack(PyObject *module, PyObject *tensor);
+PyObject *to_dlpack(PyObject *module, PyObject *args);
 PyObject *from_dlpack(PyObject *module, PyObject *capsule);
 
 /* services.c */

@@ -2,6 +2,41 @@
 #include "binding.h"
 
 #include <keyway/formats.h>
+#include <keyway/private/clock.h>
+#include <keyway/private/interrupts.h>
+#include <unistd.h>
+
+enum { INTERVAL_MS = 100 };
+
+typedef struct signal_watcher {
+    interrupt_source head;
+    double next_poll;
+    bool has_raised;
+} signal_watcher;
+
+/* It takes the GIL, so it does so seldom. The compiler goes on after some errors, so it raises until the run has ended.
+ */
+static void run_signal_handlers(kw_scope *s, interrupt_source *self) {
+    signal_watcher *w = (signal_watcher *)self;
+    double now = milliseconds();
+    if (now < w->next_poll && !w->has_raised) return;
+    w->next_poll = now + INTERVAL_MS;
+    PyGILState_STATE gil = PyGILState_Ensure();
+    if (w->has_raised) PyErr_SetNone(PyExc_KeyboardInterrupt);
+    w->has_raised = w->has_raised || PyErr_CheckSignals() != 0;
+    if (w->has_raised) fail_with_exception(s);
+    PyGILState_Release(gil);
+}
+
+/* A guard. Python handles signals only on the main thread. */
+static void watch_signals(kw_scope *s) {
+    static const kw_type type = {"SignalWatcher"};
+    signal_watcher *w = gettid() == getpid() ? kw_object_new(s, &type, sizeof *w) : NULL;
+    if (!w) return;
+    w->head.poll = run_signal_handlers;
+    w->next_poll = milliseconds() + INTERVAL_MS;
+    kw_thread_set_slot(s, kw_find_slot(s, INTERRUPT_SLOT), w);
+}
 
 /* A list of (name, tensor). */
 static kw_value pairs_of(kw_scope *s, kw_dict dict) {
@@ -24,8 +59,9 @@ static kw_dict dict_of(kw_scope *s, kw_value names, kw_value tensors) {
     return (kw_dict){items, items ? names.n : 0};
 }
 
-/* (path, device) -> (session, parameters, buffers, names of the inputs) */
+/* (path, device, mmap) -> (session, parameters, buffers, names of the inputs) */
 static kw_value load_model(kw_scope *s, const kw_value *args) {
+    if (args[2].i) kw_set_mmap(s, true);
     const kw_model *model = kw_model_load(s, args[0].string, args[1].device);
     const kw_session *session = kw_session_new(s, model);
     kw_value *inputs = session ? kw_alloc(s, model->n_inputs, sizeof *inputs) : NULL;
@@ -39,10 +75,12 @@ static kw_value load_model(kw_scope *s, const kw_value *args) {
 static kw_value run_model(kw_scope *s, const kw_value *args) {
     kw_session *session = object_in(s, args[0], "Session");
     if (!args[3].i) kw_set_optimize(s, false);
+    watch_signals(s);
     return pairs_of(s, kw_session_run(s, session, dict_of(s, args[1], args[2])));
 }
 
 static kw_value read_tensors(kw_scope *s, const kw_value *args) {
+    if (args[1].i) kw_set_mmap(s, true);
     return pairs_of(s, kw_read_tensors(s, args[0].string));
 }
 
@@ -52,9 +90,9 @@ static kw_value write_tensors(kw_scope *s, const kw_value *args) {
 }
 
 const service model_services[] = {
-    {"load_model", "sd", load_model, LONG},
+    {"load_model", "sdb", load_model, LONG},
     {"run_model", "vSTb", run_model, LONG},
-    {"read_tensors", "s", read_tensors, LONG},
+    {"read_tensors", "sb", read_tensors, LONG},
     {"write_tensors", "sST", write_tensors, LONG},
     {NULL},
 };

@@ -25,7 +25,7 @@ static PyMethodDef functions[] = {
     {"count_function_modes", count_function_modes, METH_O},
     {"may_be_overridden", may_be_overridden, METH_VARARGS},
     {"end_guard", end_guard, METH_VARARGS},
-    {"to_dlpack", to_dlpack, METH_O},
+    {"to_dlpack", to_dlpack, METH_VARARGS},
     {"from_dlpack", from_dlpack, METH_O},
     {NULL},
 };

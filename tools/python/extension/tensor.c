@@ -9,6 +9,7 @@
 
 PyTypeObject *tensor_type;
 kw_slot peer_slot;
+const kw_grad_hooks_service *grad_hooks;
 
 /* In a tensor's slot. The GIL guards its fields. */
 typedef struct peer {
@@ -98,13 +99,23 @@ static void deallocate(PyObject *object) {
     Py_DECREF(class);
 }
 
+typedef struct visitor {
+    visitproc visit;
+    void *arg;
+} visitor;
+
+static int visit_hook(kw_object *state, void *data) {
+    const visitor *v = data;
+    return unbox(state) ? v->visit(unbox(state), v->arg) : 0;
+}
+
 /* While C holds the tensor too, its attributes are in use whatever becomes of the object. */
 static int traverse(PyObject *object, visitproc visit, void *arg) {
     tensor_object *self = (tensor_object *)object;
     if (self->tensor && kw_tensor_is_shared(self->tensor)) return 0;
     Py_VISIT(self->attributes);
     Py_VISIT(Py_TYPE(object));
-    return 0;
+    return grad_hooks && self->tensor ? grad_hooks->visit_own(self->tensor, visit_hook, &(visitor){visit, arg}) : 0;
 }
 
 static PyMemberDef members[] = {

@@ -92,13 +92,27 @@ def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Tensor:
     return converted
 
 
+def _can_share(array: Any) -> bool:
+    """A tensor is always writable, and has no negative strides."""
+    is_forward = all(stride >= 0 or size <= 1 for size, stride in zip(array.shape, array.strides, strict=True))
+    return bool(is_forward and array.flags.writeable and array.flags.aligned and array.dtype.isnative)
+
+
+def _capsule_of(source: Any) -> Any:
+    options = {"stream": _LEGACY_CUDA_STREAM} if source.__dlpack_device__()[0] == _DLPACK_DEVICES["cuda"] else {}
+    try:
+        return source.__dlpack__(max_version=(1, 0), **options)
+    except TypeError:  # It speaks only DLPack 0.x.
+        return source.__dlpack__(**options)
+
+
 def from_dlpack(source: Any) -> Tensor:
-    """Shares the memory of a capsule, or of anything with `__dlpack__`."""
-    if hasattr(source, "__dlpack__"):
-        is_cuda = source.__dlpack_device__()[0] == _DLPACK_DEVICES["cuda"]
-        source = source.__dlpack__(stream=_LEGACY_CUDA_STREAM) if is_cuda else source.__dlpack__()
-    shared: Tensor = _C.from_dlpack(source)
-    return shared
+    """Shares the memory of a capsule, or of anything with `__dlpack__`. A read-only or reversed array is copied."""
+    if hasattr(source, "__array_interface__") and hasattr(source, "flags") and not _can_share(source):
+        source = source.astype(source.dtype.newbyteorder("="), order="C")
+    shared, is_read_only = _C.from_dlpack(_capsule_of(source) if hasattr(source, "__dlpack__") else source)
+    result: Tensor = shared.clone() if is_read_only else shared
+    return result
 
 
 from_numpy = from_dlpack

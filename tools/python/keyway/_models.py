@@ -20,8 +20,8 @@ def _as_tensors(values: Iterable[Any]) -> list[Tensor]:
 class Model:
     """Buffers that the model writes to carry over from call to call, so calls take turns. Change a weight in place."""
 
-    def __init__(self, path: Path, device: Any = None, *, optimize: bool = True) -> None:
-        self._session, parameters, buffers, inputs = _C.load_model(os.fspath(path), device)
+    def __init__(self, path: Path, device: Any = None, *, optimize: bool = True, mmap: bool = False) -> None:
+        self._session, parameters, buffers, inputs = _C.load_model(os.fspath(path), device, mmap)
         self.parameters: Mapping[str, Tensor] = MappingProxyType(dict(parameters))
         self.buffers: Mapping[str, Tensor] = MappingProxyType(dict(buffers))
         self.input_names: list[str] = inputs
@@ -39,14 +39,14 @@ class Model:
         return outputs[0] if len(outputs) == 1 else outputs
 
 
-def load(path: Path, device: Any = None, *, optimize: bool = True) -> Model:
-    """Without `optimize`, the model runs node by node every time, and no backend compiles it."""
-    return Model(path, device, optimize=optimize)
+def load(path: Path, device: Any = None, *, optimize: bool = True, mmap: bool = False) -> Model:
+    """Without `optimize`, the model runs node by node. With `mmap`, the file must not change while it is in use."""
+    return Model(path, device, optimize=optimize, mmap=mmap)
 
 
-def load_tensors(path: Path) -> dict[str, Tensor]:
+def load_tensors(path: Path, *, mmap: bool = False) -> dict[str, Tensor]:
     """The tensors of a safetensors file, or that of a .npy file under the name ""."""
-    return {name or "": tensor for name, tensor in _C.read_tensors(os.fspath(path))}
+    return {name or "": tensor for name, tensor in _C.read_tensors(os.fspath(path), mmap)}
 
 
 def save_tensors(tensors: Mapping[str, Tensor], path: Path) -> None:

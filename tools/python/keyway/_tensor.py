@@ -123,6 +123,7 @@ class Tensor(_Methods):
 
     def data_ptr(self) -> int:
         """The address of the first element, or 0 if it is not in host memory."""
+        _C.keep_memory(self)  # Writes through it go uncounted.
         return int(_C.address(self))
 
     def is_contiguous(self, memory_format: _constants.memory_format = _constants.contiguous_format) -> bool:
@@ -225,7 +226,7 @@ class Tensor(_Methods):
             raise BufferError(f"a tensor on {self.device} cannot be shared with the DLPack device {dl_device}")
         exported = self.cpu() if moves else self.clone() if copy else self
         try:
-            return _C.to_dlpack(exported)
+            return _C.to_dlpack(exported, max_version is not None and max_version[0] >= 1)
         except RuntimeError as error:
             raise BufferError(str(error)) from None
 

@@ -32,4 +32,4 @@ typedef __typeof__((R)0 * I) T;
 #define c_tan tan
 #define c_tanh tanh
 
-#include "../../arithmetic/complex.h"
+#include "shared/arithmetic/complex.h"

@@ -31,7 +31,7 @@ float32_fmod(float a, float b) {
 #define sinh float32_sinh
 #define tanh float32_tanh
 
-#include "../../arithmetic/real.h"
+#include "shared/arithmetic/real.h"
 
 /* Each choice is apart from the others, which keeps the compiler from joining their masks. */
 static inline float float32_clamp(float x, float low, float high) {

@@ -4,6 +4,6 @@ typedef double T;
 #define LOOPS CPU_VARIANT(cpu_float64_loops)
 #include "real_kind.h"
 
-#include "../../arithmetic/real.h"
+#include "shared/arithmetic/real.h"
 
 #include "loops.h"

@@ -3,4 +3,4 @@
 
 #define COLUMN(integer, real, complex_) integer
 
-#include "../../arithmetic/integer.h"
+#include "shared/arithmetic/integer.h"

@@ -2,6 +2,7 @@
  * COLUMN, which picks that kind's expression. It may also give:
  *     VALUE(expression, value)   a faster way to some expressions' value
  *     NARROW(x)                  a T as it is stored
+ *     WIDEN(x)                   the reverse
  * If arrays hold something narrower than T, it gives ELEMENT, and:
  *     COMPUTE_GROUP(NAME)        fills one group at `out` from the streams as, bs, cs and ds, by way of value_NAME
  *     SPLIT(expression, x, rest) a constant as an element, and what is left of it
@@ -16,10 +17,14 @@
 #ifndef NARROW
 #define NARROW(x) (x)
 #endif
+#ifndef WIDEN
+#define WIDEN(x) (x)
+#endif
 #ifndef ELEMENT
 #define ELEMENT T
 #define SPLIT(expression, x, rest) (x)
-#define COMPUTE_GROUP(NAME) FOR_LANES(j) out[j] = NARROW(value_##NAME(as.at[j], bs.at[j], cs.at[j], ds.at[j]))
+#define COMPUTE_GROUP(NAME)                                                                                            \
+    FOR_LANES(j) out[j] = NARROW(value_##NAME(WIDEN(as.at[j]), WIDEN(bs.at[j]), WIDEN(cs.at[j]), WIDEN(ds.at[j])))
 #endif
 #ifndef LANES
 #define LANES ((int)(64 / sizeof(element)))

@@ -49,7 +49,7 @@ static kw_device host_device(void) {
 static void empty(kw_call *c) {
     if (kw_arg_bool(c, 4) || kw_arg_given(c, 5)) return kw_decline(c);
     kw_device device = __builtin_expect(kw_arg_given(c, 3), 0) ? kw_arg_device(c, 3) : host_device();
-    kw_dtype dtype = kw_arg_given(c, 1) ? kw_arg_dtype(c, 1) : KW_FLOAT32;
+    kw_dtype dtype = kw_arg_given(c, 1) ? kw_arg_dtype(c, 1) : kw_default_dtype();
     kw_return(c, kw_tensor_new(kw_call_scope(c), device, dtype, kw_arg_ints(c, 0), NULL));
 }
 

@@ -156,7 +156,7 @@ static void scatter(kw_call *c) {
         return;
     }
     if (index->numel == 0 || !check_indices(s, index, dim, out->sizes[dim])) return;
-    /* A bool's byte is 0 or 1, which the uint8 loops keep so. */
+    /* The uint8 loops take the larger or the smaller of two bools' bytes, which is true where it should be. */
     kw_dtype dtype = folds && out->dtype != KW_BOOL ? folds->dtype : out->dtype;
     /* index_put gives a view whose elements may share memory, and they must share it in the wider copy too. */
     kw_tensor *home = dtype == out->dtype || kw_is_dense(out) ? out : span_of(s, out);

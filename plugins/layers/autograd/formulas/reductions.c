@@ -163,14 +163,25 @@ static kw_tensor *shifted(kw_scope *s, kw_tensor *t, int64_t by, int64_t filler)
     return kw_narrow(s, padded, -1, by > 0 ? 0 : -by, kw_size(s, t, -1));
 }
 
-/* Along the last dimension. Nothing is divided, so zeros need no case of their own. */
+/* Whether each row along the last dimension has only finite numbers. */
+static kw_tensor *finite_rows(kw_scope *s, kw_tensor *x) {
+    return kw_all_dim_ex(s, kw_isfinite(s, x), -1, true);
+}
+
+/* A product of finite numbers is NaN only where a part of it has overflowed, and another is zero. */
+static kw_tensor *zero_if_overflowed(kw_scope *s, kw_tensor *product, kw_tensor *is_finite) {
+    return kw_masked_fill(s, product, kw_logical_and(s, kw_isnan(s, product), is_finite), kw_int(0));
+}
+
+/* Along the last dimension. Nothing is divided, so a zero has its derivatives too. */
 static kw_tensor *product_of_earlier(kw_scope *s, kw_tensor *x) {
     return kw_cumprod(s, shifted(s, x, 1, 1), -1);
 }
 
 static kw_tensor *product_of_others(kw_scope *s, kw_tensor *x) {
     kw_tensor *later = kw_flip(s, product_of_earlier(s, kw_flip(s, x, KW_INTS(-1))), KW_INTS(-1));
-    return kw_mul(s, product_of_earlier(s, x), later);
+    kw_tensor *product = kw_mul(s, product_of_earlier(s, x), later);
+    return zero_if_overflowed(s, product, finite_rows(s, x));
 }
 
 static void prod_formula(kw_scope *s, const kw_backward_call *b) {
@@ -198,15 +209,17 @@ static void cumprod_formula(kw_scope *s, const kw_backward_call *b) {
     }
     kw_tensor *x = kw_transpose(s, conjugate(s, kw_to(s, arg_tensor(b, 0), b->grad->dtype)), dim, -1);
     kw_tensor *r = kw_transpose(s, b->grad, dim, -1);
+    kw_tensor *has_finite_grads = finite_rows(s, r),
+              *is_finite = kw_logical_and(s, finite_rows(s, x), has_finite_grads);
     kw_scope turn = kw_scope_within(s);
     kw_tensor *factor = shifted(&turn, x, -1, 0);
     for (int64_t reach = 1; reach < kw_size(&turn, x, -1) && kw_ok(&turn); reach *= 2) {
-        r = kw_addcmul(&turn, r, factor, shifted(&turn, r, -reach, 0));
+        r = kw_add(&turn, r, zero_if_overflowed(&turn, kw_mul(&turn, factor, shifted(&turn, r, -reach, 0)), is_finite));
         factor = kw_mul(&turn, factor, shifted(&turn, factor, -reach, 0));
         kw_scope_reset_keeping(&turn, KW_TENSORS(r, factor));
     }
     kw_scope_close_keeping(&turn, KW_TENSORS(r));
-    GRADIENT(0, kw_transpose(s, kw_mul(s, r, product_of_earlier(s, x)), dim, -1));
+    GRADIENT(0, kw_transpose(s, zero_if_overflowed(s, kw_mul(s, r, product_of_earlier(s, x)), is_finite), dim, -1));
 }
 
 const formula_row reduction_formulas[] = {

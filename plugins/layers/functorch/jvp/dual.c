@@ -1,6 +1,6 @@
 #include "dual.h"
 
-#include "../../strides.h"
+#include "shared/strides.h"
 
 typedef struct dual {
     kw_object object;

@@ -137,11 +137,6 @@ static bool any_has_kind(kw_tensors tensors, kw_kind kind) {
     return false;
 }
 
-/* PyTorch 2.14 has no forward formula for a scattered product, and its result then has no tangent. */
-static bool lacks_tangent_in_pytorch(const kw_call *c) {
-    return is_listed(c->op, "scatter_reduce.two") && strcmp(kw_arg_string(c, 4), "prod") == 0;
-}
-
 kw_tensors result_tangents(level_call *call) {
     kw_call *c = call->c;
     kw_scope *s = call->s;
@@ -149,7 +144,6 @@ kw_tensors result_tangents(level_call *call) {
     kw_tensors results = result_tensors(c);
     bool gives_complex = any_has_kind(results, KW_KIND_COMPLEX);
     if (!gives_complex && !any_has_kind(results, KW_KIND_FLOAT)) return (kw_tensors){NULL, 0};
-    if (lacks_tangent_in_pytorch(c)) return (kw_tensors){NULL, 0};
     kw_tensor *tangent;
     if (family) {
         tangent = family->factor == NO_ARGUMENT ? apply_linear(call, NO_ARGUMENT, NO_ARGUMENT)

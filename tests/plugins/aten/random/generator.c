@@ -2,6 +2,7 @@
 
 #include <keyway/random.h>
 #include <pthread.h>
+#include <unistd.h>
 
 TestSuite(generator, .init = start_runtime, .fini = close_scope);
 
@@ -87,4 +88,20 @@ Test(generator, threads_get_each_block_once) {
 Test(generator, another_object_is_refused) {
     kw_generator_seed(s, (kw_object *)kw_graph_new(s), 1);
     EXPECT_ERROR(KW_INVALID, "Generator", "Graph");
+}
+
+static uint64_t seed_of_a_child(void) {
+    int ends[2];
+    uint64_t seed = 0;
+    cr_assert_eq(pipe(ends), 0);
+    if (fork() == 0) _exit(write(ends[1], &(uint64_t){kw_generator_state(s, NULL).seed}, sizeof seed) < 0);
+    cr_assert_eq(read(ends[0], &seed, sizeof seed), sizeof seed);
+    return seed;
+}
+
+Test(generator, each_process_has_its_own_seed_until_one_is_set) {
+    uint64_t own = kw_generator_state(s, NULL).seed;
+    cr_expect_neq(seed_of_a_child(), own);
+    kw_generator_seed(s, NULL, 7);
+    cr_expect_eq(seed_of_a_child(), 7);
 }

@@ -1,6 +1,7 @@
 /* Threads and memory. */
 #include "samples.h"
 #include <glob.h>
+#include <keyway/cpu.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
@@ -29,11 +30,14 @@ static kw_tensor *heavy_work(void) {
     return kw_cat(s, (kw_tensors){results, KW_COUNT(results)});
 }
 
+/* More threads than there are cores compete, and some may then be let go. */
 static void expect_workers(int64_t want) {
     int64_t before = n_threads();
     heavy_work();
     EXPECT_OK();
-    cr_expect_eq(n_threads() - before, want);
+    cr_expect_eq(kw_cpu_threads(s), want + 1);
+    cr_expect_leq(n_threads() - before, want);
+    cr_expect_geq(n_threads() - before, want > 0);
 }
 
 Test(threads, all_kernels_share_one_pool_within_the_limit, .fini = close_scope) {

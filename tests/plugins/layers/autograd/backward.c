@@ -1,6 +1,8 @@
 /* The engine: backward and grad, their options, hooks, and the life of a graph. */
 #include "graphs.h"
 
+#include <math.h>
+
 #include <malloc.h>
 
 TestSuite(backward, .init = start_runtime, .fini = close_scope);
@@ -168,4 +170,20 @@ Test(backward, a_million_nodes_neither_overflow_the_stack_nor_leak) {
     kw_scope_reset(s);
     cr_expect_eq(n_witnesses, 0);
     cr_expect_lt(mallinfo2().uordblks, before + 1000000, "a byte or more is left for each node");
+}
+
+Test(backward, a_zero_outweighs_a_product_that_overflows) {
+    for (int first_zero = 0; first_zero <= 40; first_zero += 20) {
+        kw_tensor *x = kw_full(s, KW_INTS(42), kw_float(10));
+        kw_zero_(s, kw_narrow(s, x, 0, first_zero, 2));
+        kw_set_requires_grad(s, x, true);
+        EXPECT_TENSOR(gradient_of(kw_prod(s, x), x), kw_zeros(s, KW_INTS(42)), 0);
+        kw_tensor *running = gradient_of(kw_cumprod(s, x, 0), x);
+        EXPECT_TENSOR(kw_narrow(s, running, 0, first_zero + 1, 41 - first_zero), kw_zeros(s, KW_INTS(41 - first_zero)),
+                      0);
+        if (first_zero == 0) EXPECT_NUMBERS(kw_select(s, running, 0, 0), 1);
+        cr_expect_not(kw_item(s, kw_any(s, kw_isnan(s, running))).i);
+    }
+    kw_tensor *x = LEAF(0, INFINITY, 2);
+    EXPECT_NUMBERS(gradient_of(kw_prod(s, x), x), INFINITY, 0, NAN);
 }

@@ -1,6 +1,8 @@
 /* Writes in place and through views, version counters, and inference tensors. */
 #include "graphs.h"
 
+#include <keyway/hooks.h>
+
 static void overwrite(kw_call *c) {
     kw_fill_(kw_call_scope(c), kw_arg_tensor(c, 0), kw_int(9));
 }
@@ -141,4 +143,50 @@ Test(writes, inference_tensors_stay_out_of_graphs) {
     EXPECT_ERROR(KW_INVALID, "not allowed outside inference mode");
     kw_set_requires_grad(s, t, true);
     EXPECT_ERROR(KW_INVALID, "inference tensor");
+}
+
+static void note_end(kw_object *object) {
+    **(bool **)(object + 1) = true;
+}
+
+static kw_tensor *keep_grad(kw_scope *scope, kw_tensor *grad, kw_object *state) {
+    (void)scope, (void)state;
+    return grad;
+}
+
+static void pass_on(kw_call *c) {
+    kw_hook_forward(c);
+}
+
+/* Under a mode, sin saves y itself, which the write then makes depend on sin. */
+Test(writes, under_a_mode_leave_no_cycle) {
+    static const kw_type type = {"Witness", note_end};
+    static const kw_mode mode = {sizeof mode, "Passing", .dispatch = pass_on};
+    for (int through_view = 0; through_view < 2; through_view++) {
+        bool has_ended = false;
+        kw_scope *outer = s, inner = kw_scope_within(outer);
+        s = &inner;
+        kw_push_mode(s, &mode, NULL);
+        kw_tensor *y = scale(LEAF(1, 2), 2), *z = kw_sin(s, through_view ? kw_view(s, y, KW_INTS(2)) : y);
+        kw_object *witness = kw_object_new(s, &type, sizeof *witness + sizeof(bool *));
+        *(bool **)(witness + 1) = &has_ended;
+        kw_add_grad_hook(s, z, keep_grad, witness);
+        kw_add_(s, y, z);
+        kw_backward(s, kw_sum(s, z));
+        EXPECT_ERROR(KW_INVALID, "float32[2]", "modified by an inplace operation");
+        kw_add_(s, y, kw_mul(s, z, y));
+        kw_scope_close(&inner);
+        s = outer;
+        cr_expect(has_ended);
+    }
+}
+
+Test(writes, to_running_statistics_and_by_storage_copy_are_counted) {
+    kw_tensor *mean = VECTOR(0), *variance = VECTOR(1), *x = TENSOR(KW_FLOAT32, KW_INTS(2, 1), 1, 3);
+    for (int training = 0; training < 2; training++) {
+        kw_batch_norm(s, x, NULL, NULL, mean, variance, training, 0.1, 1e-5, false);
+        cr_expect_eq(mean->storage->version > 0 && variance->storage->version > 0, training);
+    }
+    kw_storage_copy(s, x->storage, 0, mean->storage, 0, sizeof(float));
+    cr_expect_eq(x->storage->version, 1);
 }

@@ -190,3 +190,12 @@ Test(derivatives, the_per_sample_example) {
     cr_expect_eq(result.status, 0, "%s", result.output);
     EXPECT_TEXT(result.output, "image 0: 0.1767\n", "image 2: 1.946\n", "image 6: 0.6609\n");
 }
+
+FUNCTION(scattered_product) {
+    return kw_scatter_reduce(s, kw_ones(s, KW_INTS(2)), 0, TENSOR(KW_INT64, KW_INTS(3), 0, 0, 1), x, "prod");
+}
+
+Test(derivatives, a_scattered_product_has_a_tangent) {
+    kw_closure jacobian = kw_func_derivative(s, KW_FUNC_JACFWD, closure_of(scattered_product), OPTIONS(KW_INTS(0)));
+    EXPECT_NUMBERS(call_with(jacobian, VECTOR(2, 3, 4), VECTOR(0)), 3, 2, 0, 0, 0, 1);
+}

@@ -42,6 +42,30 @@ Test(functionalize, inputs_may_alias) {
     EXPECT_NUMBERS(all, 1, 3, 4, 4);
 }
 
+PROCEDURE(bump_and_select) {
+    kw_tensor *last = kw_select(s, x[0], 0, -1);
+    kw_add_(s, x[0], kw_scalar(s, 1));
+    return GIVE(last);
+}
+
+Test(functionalize, a_view_of_a_written_input_aliases_it) {
+    kw_tensor *all = VECTOR(1, 2, 3, 4);
+    kw_tensor *last = only(kw_functionalize(s, bump_and_select, KW_TENSORS(kw_narrow(s, all, 0, 1, 2)), views));
+    EXPECT_NUMBERS(last, 4);
+    kw_zero_(s, last);
+    EXPECT_NUMBERS(all, 1, 3, 0, 4);
+}
+
+Test(functionalize, a_write_moves_the_inputs_version_on) {
+    kw_tensor *x = VECTOR(1, 2);
+    kw_enter_functionalize(s, KW_REPLAY_VIEWS);
+    kw_tensors wrappers = kw_to_functional(s, KW_TENSORS(x));
+    kw_add_(s, wrappers.at[0], kw_scalar(s, 1));
+    cr_expect_eq(x->storage->version, 0);
+    kw_finish_functional(s, KW_TENSORS(x), wrappers, (kw_values){0});
+    cr_expect_gt(x->storage->version, 0);
+}
+
 PROCEDURE(fill_bits) {
     return GIVE(kw_fill_(s, kw_view_dtype(s, x[0], KW_INT32), kw_int(0x3f800000)));
 }

@@ -26,6 +26,20 @@ assert torch.autograd.grad(torch.nn.functional.relu6(tracked).sum(), tracked)[0]
 with pytest.raises(RuntimeError, match="duo::triple"):
     torch.ops.duo.triple(tracked).sum().backward()
 
+# A vendor may keep a packed copy of a weight until its version moves.
+weight = torch.ones(2, device="keyway:2")
+for write in (
+    lambda: weight.data.mul_(2),
+    lambda: weight.copy_(torch.ones(2)),
+    lambda: weight[0].fill_(3),
+    lambda: torch.special.bessel_j0(x, out=weight),
+    lambda: torch._foreach_add_([weight], 1),
+    lambda: torch.nn.functional.batch_norm(torch.ones(3, 2, device=x.device), weight, x.clone(), training=True),
+):
+    before = torch.ops.duo.version(weight)
+    write()
+    assert torch.ops.duo.version(weight) > before
+
 dist.init_process_group("keyway", store=dist.HashStore(), rank=0, world_size=1)
 dist.all_reduce(x)
 dist.all_reduce(on_acme)

@@ -42,8 +42,9 @@ class Graph:
         words = [word for values in [*(node.args for node in nodes), outputs] for word in _spell(values)]
         ops = [node.op for node in nodes]
         self._handle = torch.ops._keyway.build_graph(n_inputs, ops, [node.n_results for node in nodes], words)
+        self._n_calls = len(nodes)
         weakref.finalize(self, torch.ops._keyway.free_graph, self._handle)
 
     def __call__(self, *inputs: object) -> list[Any]:
         with torch._C._DisableTorchDispatch():  # Modes would take it for an operator, whose results alias nothing.
-            return list(torch.ops._keyway.run_graph(self._handle, inputs))
+            return list(torch.ops._keyway.run_graph(self._handle, self._n_calls, inputs))

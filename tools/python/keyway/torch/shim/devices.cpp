@@ -104,7 +104,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
 
     bool queryStream(const c10::Stream &stream) const override {
         Scope s;
-        return s.checked(kw_event_query(&s, kw_event_record(&s, to_keyway(stream))));
+        return s.checked(kw_stream_query(&s, to_keyway(stream)));
     }
 
     void synchronizeStream(const c10::Stream &stream) const override {

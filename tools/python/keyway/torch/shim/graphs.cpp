@@ -40,7 +40,8 @@ class Words {
     size_t next = 0;
 };
 
-/* `words` spell the arguments of each node in turn, and then the outputs. The caller owns the handle. */
+/* `words` spell the arguments of each node in turn, and then the outputs. The caller owns the handle.
+ * PyTorch may change a weight unseen, so none counts as one. */
 int64_t build_graph(int64_t n_inputs, const std::vector<std::string> &ops, const std::vector<int64_t> &n_results,
                     const std::vector<std::string> &words) {
     Scope s;
@@ -52,20 +53,21 @@ int64_t build_graph(int64_t n_inputs, const std::vector<std::string> &ops, const
         kw_graph_add_node(&s, graph, op, reader.list(), nullptr, n_results.at(i));
     }
     kw_graph_finish(&s, graph, reader.list());
-    return reinterpret_cast<int64_t>(kw_object_retain(s.checked(graph)));
+    return reinterpret_cast<int64_t>(kw_object_retain(s.checked(kw_compile(&s, graph, 0))));
 }
 
 void free_graph(int64_t handle) {
-    kw_object_release(reinterpret_cast<kw_graph *>(handle));
+    kw_object_release(reinterpret_cast<kw_program *>(handle));
 }
 
 void run_graph(const c10::OperatorHandle &, torch::jit::Stack *stack) {
     c10::IValue inputs = torch::jit::pop(*stack);
-    auto *graph = reinterpret_cast<const kw_graph *>(torch::jit::pop(*stack).toInt());
+    int64_t n_calls = torch::jit::pop(*stack).toInt();
+    auto *program = reinterpret_cast<kw_program *>(torch::jit::pop(*stack).toInt());
     Crossing s;
     kw_value lent = s.lend(inputs);
-    kw_values outputs = s.checked(kw_graph_run(&s, graph, {lent.list, lent.n}));
-    calls_served += kw_graph_node_count(graph);
+    kw_values outputs = s.checked(kw_program_run(&s, program, {lent.list, lent.n}));
+    calls_served += n_calls;
     c10::impl::GenericList taken(c10::AnyType::get());
     for (int64_t i = 0; i < outputs.n; i++) taken.push_back(s.take(outputs.at[i], c10::AnyType::get()));
     stack->emplace_back(std::move(taken));
@@ -76,7 +78,7 @@ void run_graph(const c10::OperatorHandle &, torch::jit::Stack *stack) {
 void define_graph_operators(torch::Library &library) {
     library.def("build_graph", build_graph);
     library.def("free_graph", free_graph);
-    library.def("run_graph(int handle, Any[] inputs) -> Any[]", boxed<run_graph>());
+    library.def("run_graph(int handle, int n_calls, Any[] inputs) -> Any[]", boxed<run_graph>());
 }
 
 } // namespace keyway

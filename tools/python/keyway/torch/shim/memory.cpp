@@ -74,7 +74,8 @@ struct DeviceMemory final : c10::DeviceAllocator {
     }
 };
 
-struct PinnedMemory final : c10::Allocator {
+/* It caches nothing, and Keyway itself keeps a block alive while a copy uses it. */
+struct PinnedMemory final : at::HostAllocator {
     std::mutex lock;
     std::unordered_set<const void *> blocks;
 
@@ -102,6 +103,23 @@ struct PinnedMemory final : c10::Allocator {
     void copy_data(void *to, const void *from, size_t bytes) const override {
         default_copy_data(to, from, bytes);
     }
+
+    bool record_event(void *, void *, c10::Stream) override {
+        return true;
+    }
+
+    void empty_cache() override {
+    }
+
+    at::HostStats get_stats() override {
+        TORCH_CHECK_NOT_IMPLEMENTED(false, "a Keyway device keeps no statistics of pinned memory");
+    }
+
+    void reset_accumulated_stats() override {
+    }
+
+    void reset_peak_stats() override {
+    }
 };
 
 c10::Allocator *device_allocator() {
@@ -113,6 +131,7 @@ c10::Allocator *device_allocator() {
 
 void register_allocator() {
     c10::SetAllocator(device_type, device_allocator());
+    at::setHostAllocator(device_type, &PinnedMemory::instance());
 }
 
 c10::Allocator *pinned_allocator() {

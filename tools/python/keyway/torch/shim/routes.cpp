@@ -19,19 +19,6 @@ const kw_entry_info *running_entry(const kw_op *op, kw_key backend) {
     return entry && entry->outcome != KW_ENTRY_MISSING ? entry : nullptr;
 }
 
-/* Keyway's default dtype is always float32. arange and full of integers do not follow the default. */
-void apply_default_dtype(const kw_op *op, kw_value *args) {
-    const kw_schema *schema = kw_op_schema(op);
-    int32_t at = kw_op_arg_index(op, "dtype");
-    if (!kw_op_has_tag(op, "factory") || args[at].tag != KW_TAG_NONE) return;
-    std::string_view name = kw_op_name(op);
-    bool follows = schema->args[at].default_value.tag == KW_TAG_NONE;
-    if (name.starts_with("aten::arange") || name == "aten::full") {
-        follows = std::any_of(args, args + at, [](kw_value v) { return v.tag == KW_TAG_FLOAT; });
-    }
-    if (follows) args[at] = kw_int(static_cast<int64_t>(c10::get_default_dtype_as_scalartype()));
-}
-
 /* Keyway could name it only by its number. */
 void explain_unknown_dtype(const kw_op *op, const kw_value *args) {
     const kw_schema *schema = kw_op_schema(op);
@@ -43,7 +30,6 @@ void explain_unknown_dtype(const kw_op *op, const kw_value *args) {
 kw_values invoke(Crossing &s, const kw_op *op, std::span<c10::IValue> arguments) {
     kw_value args[KW_MAX_ARGS];
     for (size_t i = 0; i < arguments.size(); i++) args[i] = s.lend(arguments[i]);
-    if (c10::get_default_dtype_as_scalartype() != at::kFloat) apply_default_dtype(op, args);
     kw_values results = kw_invoke(&s, op, {args, static_cast<int64_t>(arguments.size())}, nullptr);
     if (!kw_ok(&s)) {
         explain_unknown_dtype(op, args);

@@ -44,9 +44,12 @@ kw_dtype to_keyway(c10::ScalarType theirs) {
     return dtype;
 }
 
-/* PyTorch's own autograd and autocast have already run. */
+/* PyTorch's own autograd and autocast have already run. Writes must still move a storage's version on. */
 Crossing::Crossing() {
+    static const kw_key write_counter = key_named("ADInplaceOrView");
     kw_below_layers(this);
+    kw_exclude(this, write_counter, false);
+    kw_set_default_dtype(this, to_keyway(c10::get_default_dtype_as_scalartype()));
     use_current_streams(this);
 }
 

@@ -1,0 +1,32 @@
+compiler_sources = files(
+  'compiled.c',
+  'examples.c',
+  'model/model.c',
+  'model/session.c',
+  'passes/batch_norm.c',
+  'passes/optimize.c',
+  'passes/rewriter.c',
+  'passes/simplify.c',
+  'passes/split.c',
+  'passes/writes.c',
+  'plan/claims.c',
+  'plan/memory.c',
+  'plan/record.c',
+  'plan/run.c',
+  'plugin.c',
+  'program.c',
+  'quantize/calibrate.c',
+  'quantize/freeze.c',
+  'quantize/fuse.c',
+  'quantize/survey.c',
+  'segment.c',
+  'target.c',
+  'workspace.c',
+)
+
+plugins += {
+  'name': 'compiler',
+  'sources': compiler_sources,
+  'include_directories': include_directories('.'),
+  'dependencies': threads,
+}

@@ -1,0 +1,31 @@
+/* The rewrites of a graph. In all of them, a value that the draft holds is a constant. */
+#pragma once
+
+#include "workspace.h"
+
+/* Inlines regions, folds constants, and drops dead and repeated work. It needs no shapes. */
+void simplify(kw_scope *s, draft *d);
+
+/* Calls the node's operator now and removes the node, if its arguments are constants and every run may share its
+ * results. Returns those, which the scope owns. */
+kw_values fold_constants(kw_scope *s, draft *d, draft_node *node);
+
+/* Leaves only the nodes that no plan can hold, with a segment in place of each stretch between them. `inputs` are those
+ * of the first run. */
+void split_into_segments(kw_scope *s, draft *d, const target *on, kw_values inputs, bool gives_up_weights);
+
+/* A segment's graph after the passes that need examples. It suits all inputs of the dtypes and ranks that it was made
+ * for, unless one of its assertions fails. */
+typedef struct optimized {
+    draft *draft; /* NULL on failure. */
+
+    /* Values of the original graph. The draft takes their examples after its own inputs, to give its results the
+     * strides that they had. It needs none if `anchors` is empty. */
+    kw_ints anchors;
+    bool spends_weights;
+} optimized;
+
+/* The scope owns the parts. */
+optimized optimize_segment(kw_scope *s, const kw_graph *graph, const workspace *w, kw_values inputs);
+
+void define_pass_operators(kw_scope *s);

@@ -1,0 +1,48 @@
+/* What a plan is made of. record.c finds its steps, memory.c places their buffers, and run.c calls them. */
+#pragma once
+
+#include "plan.h"
+
+/* The memory of a tensor and of its views. */
+typedef struct buffer {
+    int32_t number;
+    int32_t input; /* The position of the input whose memory it is, or -1. */
+    int32_t first_step, last_step;
+    size_t bytes;
+    kw_dtype dtype;
+    const kw_tensor *whole; /* The stand-in for the input itself. */
+
+    /* The others are allocated when their first step runs: an output, and one of a dtype that the device narrows. */
+    bool is_in_arena;
+    size_t offset; /* In the arena. For an input, that of the example: so much is taken off the real one's. */
+
+    struct buffer *next_spent;
+} buffer;
+
+/* The tensors in a step are constants, or stand-ins: tensors on Meta whose storage points to their buffer. */
+typedef struct step {
+    const kw_op *op;
+    kw_value args, results; /* Lists, which the plan owns. */
+    uint64_t written;       /* A bit for each argument. */
+    buffer *spent;          /* The list of those that no later step uses. */
+    const kw_op *node_op;   /* Of the node that it is a part of. */
+    const char *node_name;
+} step;
+
+typedef struct plan {
+    compiled head;
+    workspace *workspace; /* Retained. */
+    ARRAY(step) steps;
+    ARRAY(buffer *) buffers; /* In the order of their first steps. */
+    kw_value outputs;
+    size_t arena_bytes;
+    arena memory;
+} plan;
+
+/* NULL for a constant. */
+static inline buffer *buffer_of(const kw_tensor *t) {
+    return t->device.key == compiler_keys.meta ? t->storage->memory : NULL;
+}
+
+void place_buffers(kw_scope *s, plan *p);
+kw_values run_plan(kw_scope *s, compiled *self, kw_values inputs);

@@ -1,0 +1,25 @@
+/* Offers the services that compile and run graphs and models. program.h says how the parts fit. */
+#include "model/model.h"
+#include "plan/plan.h"
+#include "quantize/flow.h"
+
+#include <keyway/private/services.h>
+
+static void init(kw_scope *s) {
+    static const kw_compiler_service compiler = {sizeof compiler, program_new, program_run, program_text};
+    static const kw_models_service models = {sizeof models, model_new,    session_new,     session_run,
+                                             session_reset, set_optimize, give_up_weights, model_plan_text};
+    static const kw_quantize_service quantize = {sizeof quantize, prepare_model, convert_graph, fuse_graph,
+                                                 describe_graph};
+    compiler_keys = (struct compiler_keys){kw_find_key(s, "Meta"), kw_find_key(s, "Autograd"),
+                                           kw_find_key(s, "ADInplaceOrView"), kw_find_key(s, "Autocast")};
+    init_programs(s);
+    init_plans(s);
+    define_run_operator(s);
+    define_pass_operators(s);
+    kw_provide(s, "compiler", &compiler);
+    kw_provide(s, "models", &models);
+    kw_provide(s, "quantize", &quantize);
+}
+
+KW_PLUGIN(.name = "compiler", .init = init);

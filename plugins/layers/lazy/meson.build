@@ -1,4 +1,0 @@
-# Not a plugin: what the Conjugate, Negative and ZeroTensor layers share.
-lazy_route = files('route.c')
-lazy_bit = files('bit.c') + lazy_route
-lazy_include = include_directories('.')

@@ -1,0 +1,1 @@
+plugins += {'name': 'training', 'sources': files('optimizers.c', 'parameters.c', 'plugin.c')}

@@ -1,0 +1,60 @@
+/* Calls whose aliases, writes or randomness only their tags tell. */
+#include "fixture.h"
+
+TestSuite(effects, .init = start_runtime, .fini = close_scope);
+
+static kw_value hide_alias(kw_graph *graph, kw_value t, kw_value x, int way) {
+    switch (way) {
+    case 0: return add_call(graph, "aten::type_as", KW_VALUES(t, x));
+    case 1: return add_call(graph, "aten::to_dense", KW_VALUES(t));
+    case 2: return add_call(graph, "aten::_unsafe_view", KW_VALUES(t, kw_ints_value(KW_INTS(2))));
+    case 3: return add_call(graph, "aten::dropout", KW_VALUES(t, kw_float(0.5), kw_bool(false)));
+    default: return add_call(graph, "aten::einsum", KW_VALUES(kw_string_value("i->i"), kw_list_value(KW_VALUES(t))));
+    }
+}
+
+/* (t, x) -> (alias of t += x) * 1 */
+static kw_graph *accumulation(int way) {
+    kw_graph *graph = kw_graph_new(s);
+    kw_value t = add_input(graph), x = add_input(graph);
+    kw_value sum = add_call(graph, "aten::add_.Tensor", KW_VALUES(hide_alias(graph, t, x, way), x));
+    kw_graph_finish(s, graph, KW_VALUES(add_call(graph, "aten::mul.Scalar", KW_VALUES(sum, kw_int(1)))));
+    return graph;
+}
+
+Test(effects, a_constant_that_is_written_through_a_hidden_alias_is_made_anew) {
+    for (int way = 0; way < 5; way++) {
+        for (int enables_grad = 0; enables_grad < 2; enables_grad++) {
+            kw_graph *graph = kw_graph_new(s);
+            kw_value x = add_input(graph), zeros = add_call(graph, "aten::zeros", KW_VALUES(kw_ints_value(KW_INTS(2))));
+            kw_values region = KW_VALUES(kw_bool(enables_grad), kw_object_value(accumulation(way)),
+                                         kw_list_value(KW_VALUES(zeros, x)));
+            kw_graph_finish(s, graph, KW_VALUES(add_call(graph, "higher_order::wrap_with_set_grad_enabled", region)));
+            kw_program *program = kw_compile(s, graph, 0);
+            for (int run = 0; run < 4; run++) EXPECT_NUMBERS(run_program(program, VECTOR(1, 2)), 1, 2);
+        }
+    }
+}
+
+Test(effects, a_weight_that_is_written_through_a_hidden_alias_is_no_constant) {
+    for (int way = 0; way < 5; way++) {
+        kw_program *program = kw_compile(s, accumulation(way), 1);
+        kw_values inputs = KW_VALUES(kw_tensor_value(VECTOR(0, 0)), kw_tensor_value(VECTOR(1, 2)));
+        for (int run = 1; run < 4; run++) EXPECT_NUMBERS(kw_program_run(s, program, inputs).at[0].tensor, run, 2 * run);
+    }
+}
+
+Test(effects, the_dropout_of_a_recurrent_network_is_not_folded) {
+    kw_value w = kw_tensor_value(kw_eye(s, 16));
+    kw_graph *graph = kw_graph_new(s);
+    kw_value x = add_input(graph);
+    kw_values args = KW_VALUES(kw_tensor_value(kw_ones(s, KW_INTS(4, 1, 16))),
+                               kw_tensor_value(kw_zeros(s, KW_INTS(2, 1, 16))), kw_list_value(KW_VALUES(w, w, w, w)),
+                               kw_bool(false), kw_int(2), kw_float(0.5), kw_bool(true), kw_bool(false), kw_bool(false));
+    kw_value states = kw_ref(kw_graph_add_node(s, graph, kw_find_op(s, "aten::rnn_relu.input"), args, NULL, 2));
+    kw_graph_finish(s, graph, KW_VALUES(add_call(graph, "aten::add.Tensor", KW_VALUES(states, x))));
+    kw_program *program = kw_compile(s, graph, 0);
+    kw_tensor *first = run_program(program, VECTOR(0));
+    cr_expect_not_null(tensors_differ(run_program(program, VECTOR(0)), first, 0));
+    EXPECT_OK();
+}

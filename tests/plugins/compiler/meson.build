@@ -1,0 +1,7 @@
+npu_example = shared_library('npu', '../../../tools/examples/npu/npu.c', name_prefix: '', dependencies: keyway, build_by_default: false)
+
+suites += {
+  'name': 'compiler',
+  'sources': files('effects.c', 'entry.c', 'fixture.c', 'layers.c', 'npu.c', 'quantize.c', 'tempting.c'),
+  'depends': [npu_example, keyway_command],
+}

@@ -1,0 +1,5 @@
+suites += {
+  'name': 'quantized',
+  'sources': files('products.c', 'tensors.c'),
+  'depends': keyway_command,
+}

@@ -1,0 +1,1 @@
+suites += {'name': 'training', 'sources': files('training.c'), 'depends': train_digits_example}
