@@ -2,6 +2,7 @@ schemas = files(
   'aten/control.schemas',
   'aten/copies.schemas',
   'aten/factories.schemas',
+  'aten/fused.schemas',
   'aten/indexing.schemas',
   'aten/linalg.schemas',
   'aten/movement.schemas',

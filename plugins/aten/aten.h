@@ -38,6 +38,9 @@ extern struct aten_keys { kw_key meta, conjugate, negative, zero_tensor, named, 
 #define SHAPED(name, function, ...)                                                                                    \
     ROW("aten::" name, .shape = function, .decomposition = function, .data = FIRST(__VA_ARGS__))
 
+/* The same, for an operator of keyway/fused.h. */
+#define FUSED(name, function) ROW("fused::" name, .shape = function, .decomposition = function)
+
 /* Any other mix: the operator's full name, and fields of kw_rules. */
 #define ROW(full_name, ...)                                                                                            \
     { .op = (full_name), .rules = {sizeof(kw_rules), __VA_ARGS__}, }

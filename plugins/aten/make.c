@@ -1,4 +1,5 @@
 #include "make.h"
+#include "extents.h"
 
 #include <float.h>
 #include <keyway/ops.h>
@@ -95,4 +96,13 @@ static bool fits(kw_value number, kw_dtype dtype) {
 bool aten_check_fits(kw_scope *s, kw_value number, kw_dtype dtype) {
     return KW_CHECK(s, fits(number, dtype), "the value %s cannot be converted to %s without overflow",
                     kw_value_text(s, number), kw_dtype_name(dtype));
+}
+
+kw_tensor *aten_empty_in_order(kw_scope *s, const kw_tensor *like, kw_dtype dtype, kw_ints sizes, kw_ints order) {
+    int64_t strides[KW_MAX_DIMS], stride = 1;
+    for (int64_t i = order.n - 1; i >= 0; i--) {
+        strides[order.at[i]] = stride;
+        stride = aten_checked_product(s, stride, sizes.at[order.at[i]] ?: 1);
+    }
+    return kw_tensor_new(s, like->device, dtype, sizes, strides);
 }

@@ -10,6 +10,9 @@ kw_tensor *aten_cast(kw_scope *s, kw_tensor *t, kw_dtype dtype);
  * KW_PRESERVE_FORMAT orders the dimensions as `like` does, as in empty_like. */
 kw_tensor *aten_empty(kw_scope *s, const kw_tensor *like, kw_dtype dtype, kw_ints sizes, kw_memory_format format);
 
+/* The same, but dense with its dimensions in `order`, outermost first. */
+kw_tensor *aten_empty_in_order(kw_scope *s, const kw_tensor *like, kw_dtype dtype, kw_ints sizes, kw_ints order);
+
 /* The strides that aten_empty gives. They are in `room`, or are like's own; NULL means contiguous. */
 const int64_t *aten_strides_for(kw_scope *s, const kw_tensor *like, kw_ints sizes, kw_memory_format format,
                                 int64_t room[KW_MAX_DIMS]);

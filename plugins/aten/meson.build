@@ -13,6 +13,7 @@ aten_sources = files(
 subdir('control')
 subdir('copies')
 subdir('factories')
+subdir('fused')
 subdir('indexing')
 subdir('pointwise')
 subdir('linalg')

@@ -1,5 +1,7 @@
 #include "compiled.h"
 
+#include "passes/passes.h"
+
 #include <keyway/plugin.h>
 #include <keyway/private/values.h>
 
@@ -82,13 +84,16 @@ void print_call(kw_scope *s, FILE *out, int indent, const kw_op *op, kw_values a
         fprintf(out, "%s%s", kw_value_text(&work, results.at[i]), i + 1 < results.n ? ", " : " = ");
     fprintf(out, "%s(", kw_op_name(op));
     const char *separator = "";
+    bool has_formula = results.n > 0 && kw_op_has_tag(op, "formula");
     for (int64_t i = 0; i < args.n; i++) {
         const kw_param *param = &kw_op_schema(op)->args[i];
-        if (has_default(param, args.at[i])) continue;
-        const char *(*describe)(kw_scope *, const kw_value *) =
-            kw_op_property(op, kw_format(&work, "text of %s", param->name));
+        bool is_empty = args.at[i].tag != KW_TAG_TENSOR && args.at[i].tag >= KW_TAG_INTS &&
+                        args.at[i].tag <= KW_TAG_LIST && args.at[i].n == 0;
+        if (has_default(param, args.at[i]) || (has_formula && (is_empty || has_word("numbers cache", param->name))))
+            continue;
+        bool is_steps = has_formula && strcmp(param->name, "steps") == 0;
         fprintf(out, "%s%s%s%s", separator, i > 0 ? param->name : "", i > 0 ? "=" : "",
-                describe ? describe(&work, &args.at[i]) : kw_value_text(&work, args.at[i]));
+                is_steps ? formula_text(&work, op, args.at) : kw_value_text(&work, args.at[i]));
         separator = ", ";
     }
     fputs(")\n", out);

@@ -79,9 +79,13 @@ static kw_value example_at(kw_scope *s, int64_t number, void *data) {
     return value->example;
 }
 
+kw_values rehearse_on_examples(kw_scope *s, draft *d, const target *on, const draft_node *node) {
+    return rehearse_node(s, on, node, example_at, &(inference){d, on});
+}
+
 void infer_examples(kw_scope *s, draft *d, const target *on, const draft_node *node) {
     kw_scope work = kw_scope_within(s);
-    kw_values results = rehearse_node(&work, on, node, example_at, &(inference){d, on});
+    kw_values results = rehearse_on_examples(&work, d, on, node);
     for (int64_t i = 0; i < results.n; i++) {
         kw_value v = results.at[i];
         KW_CHECK(&work, v.tag == KW_TAG_NONE || is_example(&work, v), "%s gives a tensor that is not plain and dense",

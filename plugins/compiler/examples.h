@@ -24,5 +24,8 @@ void set_input_examples(kw_scope *s, draft *d, const target *on, kw_values input
 /* Whether every value that the node reads has an example, or is held. */
 bool has_known_arguments(const draft *d, const draft_node *node);
 
+/* The node's results on the examples of its arguments, during a rehearsal. */
+kw_values rehearse_on_examples(kw_scope *s, draft *d, const target *on, const draft_node *node);
+
 /* Gives the node's results their examples, during a rehearsal. */
 void infer_examples(kw_scope *s, draft *d, const target *on, const draft_node *node);

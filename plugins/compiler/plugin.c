@@ -3,6 +3,7 @@
 #include "plan/plan.h"
 #include "quantize/flow.h"
 
+#include <keyway/private/rehearsal.h>
 #include <keyway/private/services.h>
 
 static void init(kw_scope *s) {
@@ -11,10 +12,10 @@ static void init(kw_scope *s) {
                                              session_reset, set_optimize, give_up_weights, model_plan_text};
     static const kw_quantize_service quantize = {sizeof quantize, prepare_model, convert_graph, fuse_graph,
                                                  describe_graph};
-    compiler_keys = (struct compiler_keys){kw_find_key(s, "Meta"), kw_find_key(s, "Autograd"),
-                                           kw_find_key(s, "ADInplaceOrView"), kw_find_key(s, "Autocast")};
+    compiler_keys =
+        (struct compiler_keys){kw_find_key(s, "Meta"), kw_find_key(s, "Autograd"), kw_find_key(s, "ADInplaceOrView"),
+                               kw_find_key(s, "Autocast"), kw_find_slot(s, META_WATCHER_SLOT)};
     init_programs(s);
-    init_plans(s);
     define_run_operator(s);
     define_pass_operators(s);
     kw_provide(s, "compiler", &compiler);

@@ -13,7 +13,10 @@ typedef struct target {
 } target;
 
 /* Found when the plugin loads. */
-extern struct compiler_keys { kw_key meta, autograd, write_counter, autocast; } compiler_keys;
+extern struct compiler_keys {
+    kw_key meta, autograd, write_counter, autocast;
+    kw_slot watcher;
+} compiler_keys;
 
 /* Where a graph with these inputs runs on this thread. False if nothing can be compiled for it. */
 bool find_target(kw_scope *s, kw_values inputs, target *found);

@@ -25,9 +25,9 @@ void give_up_constants(kw_scope *s, workspace *w, const draft *d) {
     }
 }
 
-bool is_given_up(const workspace *w, const kw_tensor *constant) {
+bool is_given_up(const workspace *w, const kw_tensor *constant, int64_t n_uses) {
     const int64_t *n = map_find_address(&w->weight_uses, constant->storage);
-    return n && *n == 1;
+    return n && *n == n_uses;
 }
 
 /* Work that is queued on one stream may still be using the memory when another starts. */

@@ -20,9 +20,9 @@ typedef struct workspace {
 /* NULL on failure. */
 workspace *workspace_new(kw_scope *s, const target *on);
 
-/* Lets a kernel overwrite each constant of the draft that only one node reads. */
+/* Lets kernels overwrite the draft's constants. One is given up to some calls if those are all the uses that it has. */
 void give_up_constants(kw_scope *s, workspace *w, const draft *d);
-bool is_given_up(const workspace *w, const kw_tensor *constant);
+bool is_given_up(const workspace *w, const kw_tensor *constant, int64_t n_uses);
 
 /* Memory for the temporaries of one run, of at least this size. The caller owns it until it gives it back. NULL, with
  * no error, if the device cannot give so much in one piece. */

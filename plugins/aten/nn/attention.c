@@ -1,4 +1,5 @@
 /* scaled_dot_product_attention: softmax(scale Q K^T + mask) V. */
+#include "attention.h"
 #include "aten.h"
 #include "extents.h"
 #include "formula.h"
@@ -22,9 +23,7 @@ static kw_ints batch_sizes(kw_scope *s, const attention *a, const kw_tensor *t, 
     return aten_join(sizes, aten_sizes_but_last(t, 3), KW_INTS(heads));
 }
 
-/* Checks the arguments, and gives the result's sizes. */
-static bool check_attention(kw_scope *s, const attention *a, aten_extents *sizes) {
-    const kw_tensor *q = a->query, *k = a->key, *v = a->value;
+bool aten_check_attention_operands(kw_scope *s, const kw_tensor *q, const kw_tensor *k, const kw_tensor *v) {
     bool fits = q->dim >= 2 && k->dim >= 2 && v->dim >= 2 && q->sizes[q->dim - 1] == k->sizes[k->dim - 1] &&
                 k->sizes[k->dim - 2] == v->sizes[v->dim - 2];
     if (!KW_CHECK(s, fits,
@@ -34,7 +33,13 @@ static bool check_attention(kw_scope *s, const attention *a, aten_extents *sizes
     }
     aten_expect_float(s, q, "the query");
     aten_expect_dtype(s, k, "the key", q->dtype);
-    aten_expect_dtype(s, v, "the value", q->dtype);
+    return aten_expect_dtype(s, v, "the value", q->dtype);
+}
+
+/* Checks the arguments, and gives the result's sizes. */
+static bool check_attention(kw_scope *s, const attention *a, aten_extents *sizes) {
+    const kw_tensor *q = a->query, *k = a->key, *v = a->value;
+    if (!aten_check_attention_operands(s, q, k, v)) return false;
     if (a->mask && a->mask->dtype != KW_BOOL && a->mask->dtype != KW_FLOAT32) {
         aten_expect_dtype(s, a->mask, "a mask that is not bool or float32", q->dtype);
     }

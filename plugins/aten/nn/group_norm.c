@@ -7,10 +7,14 @@ typedef struct grouping {
     int64_t batch, channels, pixels, groups;
 } grouping;
 
-/* Reads (N, C, HxW, group) from the argument `at`. */
-static bool read_grouping(kw_call *c, int at, const kw_tensor *x, kw_tensor *weight, kw_tensor *bias, grouping *g) {
-    kw_scope *s = kw_call_scope(c);
-    *g = (grouping){kw_arg_int(c, at), kw_arg_int(c, at + 1), kw_arg_int(c, at + 2), kw_arg_int(c, at + 3)};
+static bool find_grouping(kw_scope *s, const kw_tensor *x, int64_t groups, grouping *g) {
+    if (!KW_CHECK(s, x->dim >= 2, "the input must have a batch and channels, but is %s", kw_tensor_text(s, x)))
+        return false;
+    *g = (grouping){x->sizes[0], x->sizes[1], aten_volume(aten_last_sizes(x, x->dim - 2)), groups};
+    return true;
+}
+
+static bool check_grouping(kw_scope *s, const grouping *g, const kw_tensor *x, kw_tensor *weight, kw_tensor *bias) {
     (void)KW_CHECK(s, g->groups > 0 && g->channels > 0 && g->channels % g->groups == 0,
                    "the %" PRId64 " channels of %s cannot be split into %" PRId64 " groups", g->channels,
                    kw_tensor_text(s, x), g->groups);
@@ -20,6 +24,12 @@ static bool read_grouping(kw_call *c, int at, const kw_tensor *x, kw_tensor *wei
                    kw_tensor_text(s, x), g->batch, g->channels, g->pixels);
     return aten_expect_sizes(s, weight, "the weight", KW_INTS(g->channels)) &&
            aten_expect_sizes(s, bias, "the bias", KW_INTS(g->channels));
+}
+
+/* Reads (N, C, HxW, group) from the argument `at`. */
+static bool read_grouping(kw_call *c, int at, const kw_tensor *x, kw_tensor *weight, kw_tensor *bias, grouping *g) {
+    *g = (grouping){kw_arg_int(c, at), kw_arg_int(c, at + 1), kw_arg_int(c, at + 2), kw_arg_int(c, at + 3)};
+    return check_grouping(kw_call_scope(c), g, x, weight, bias);
 }
 
 static aten_norm view_in_groups(kw_scope *s, const grouping *g, kw_tensor *x, kw_tensor *weight, kw_tensor *bias) {
@@ -55,11 +65,34 @@ static void native_group_norm(kw_call *c) {
 static void group_norm(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     kw_tensor *x = kw_arg_tensor(c, 0);
-    if (!KW_CHECK(s, x->dim >= 2, "the input must have a batch and channels, but is %s", kw_tensor_text(s, x))) return;
-    kw_tuple results =
-        kw_native_group_norm(s, x, kw_arg_tensor(c, 2), kw_arg_tensor(c, 3), x->sizes[0], x->sizes[1],
-                             aten_volume(aten_last_sizes(x, x->dim - 2)), kw_arg_int(c, 1), kw_arg_float(c, 4));
+    grouping g;
+    if (!find_grouping(s, x, kw_arg_int(c, 1), &g)) return;
+    kw_tuple results = kw_native_group_norm(s, x, kw_arg_tensor(c, 2), kw_arg_tensor(c, 3), g.batch, g.channels,
+                                            g.pixels, g.groups, kw_arg_float(c, 4));
     kw_return(c, results.at[0]);
+}
+
+static void group_scales(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *x = kw_arg_tensor(c, 0), *weight = kw_arg_tensor(c, 2), *bias = kw_arg_tensor(c, 3);
+    grouping g;
+    aten_parameter_dtype(s, x, KW_TENSORS(weight, bias));
+    if (!find_grouping(s, x, kw_arg_int(c, 1), &g) || !check_grouping(s, &g, x, weight, bias)) return;
+    aten_extents sizes = aten_ones(x->dim);
+    sizes.at[0] = g.batch;
+    sizes.at[1] = g.channels;
+    if (c->shape_only) {
+        for (int i = 0; i < 2; i++) kw_return(c, aten_empty(s, x, KW_FLOAT32, aten_ints(&sizes), KW_CONTIGUOUS_FORMAT));
+        return;
+    }
+    aten_norm n = view_in_groups(s, &g, x, weight, bias);
+    aten_measure(s, &n, kw_arg_float(c, 4));
+    kw_tensor *scale = kw_expand(s, n.rstd, KW_INTS(g.batch, g.groups, g.channels / g.groups, 1));
+    if (weight) scale = kw_mul(s, scale, n.weight);
+    kw_tensor *shift = kw_mul(s, kw_neg(s, n.mean), scale);
+    kw_tensor *const results[] = {scale, bias ? kw_add(s, shift, n.bias) : shift};
+    for (int i = 0; i < 2; i++)
+        kw_return(c, kw_view(s, aten_finish(s, results[i], KW_FLOAT32, KW_CONTIGUOUS_FORMAT), aten_ints(&sizes)));
 }
 
 static void native_group_norm_backward(kw_call *c) {
@@ -81,4 +114,4 @@ static void native_group_norm_backward(kw_call *c) {
 }
 
 ATEN_RULES(SHAPED("native_group_norm", native_group_norm), DECOMPOSED("group_norm", group_norm),
-           DECOMPOSED("native_group_norm_backward", native_group_norm_backward));
+           FUSED("group_scales", group_scales), DECOMPOSED("native_group_norm_backward", native_group_norm_backward));

@@ -87,6 +87,7 @@ static void rms_norm(kw_call *c) {
     aten_extents statistic_sizes;
     if (!kw_is_inexact(x->dtype)) aten_expect_float(s, x, "the input");
     if (!check_layer(s, x, kw_arg_ints(c, 1), weight, NULL, &n, &statistic_sizes)) return;
+    if (c->shape_only) return kw_return(c, aten_empty(s, x, x->dtype, kw_sizes(x), kw_suggested_format(x)));
     double precision = kw_real_dtype(x->dtype) == KW_FLOAT64 ? DBL_EPSILON : FLT_EPSILON;
     n.centred = aten_widen(s, x);
     n.weight = weight;
@@ -96,4 +97,4 @@ static void rms_norm(kw_call *c) {
 }
 
 ATEN_RULES(SHAPED("native_layer_norm", native_layer_norm), DECOMPOSED("layer_norm", layer_norm),
-           SHAPED("native_layer_norm_backward", native_layer_norm_backward), DECOMPOSED("rms_norm", rms_norm));
+           SHAPED("native_layer_norm_backward", native_layer_norm_backward), SHAPED("rms_norm", rms_norm));

@@ -18,6 +18,8 @@ const pointwise_row pointwise_rows[] = {
 #undef KW_EXPRESSION
 };
 
+const int n_pointwise_rows = KW_COUNT(pointwise_rows);
+
 static int64_t find_row(const char *name) {
     for (int64_t i = 0; i < KW_COUNT(pointwise_rows); i++) {
         if (has_word(pointwise_rows[i].operators, name)) return i;

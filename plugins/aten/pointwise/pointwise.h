@@ -15,6 +15,7 @@ typedef struct pointwise_row {
 } pointwise_row;
 
 extern const pointwise_row pointwise_rows[] __attribute__((visibility("hidden")));
+extern const int n_pointwise_rows;
 
 /* What a call will compute. It starts as the row says, with the leading arguments for operands. */
 typedef struct pointwise_plan {

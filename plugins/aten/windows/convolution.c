@@ -48,8 +48,20 @@ static bool check_operands(kw_scope *s, const convolution *v) {
     return aten_expect_dtype(s, weight, "the weight", x->dtype);
 }
 
+static kw_ints image_with_margins(kw_scope *s, const convolution *v, kw_ints margins, aten_extents *image) {
+    int rank = v->w.rank;
+    aten_join(image, aten_last_sizes(v->input, rank), KW_NO_INTS);
+    bool fits = margins.n % 2 == 0 && margins.n <= (v->transposed ? 0 : 2 * rank);
+    for (int64_t i = 0; fits && i < margins.n; i++) {
+        fits = margins.at[i] >= 0 && margins.at[i] <= INT32_MAX;
+        image->at[rank - 1 - i / 2] += fits ? margins.at[i] : 0;
+    }
+    (void)KW_CHECK(s, fits, "this convolution cannot have the margins %s", kw_ints_text(s, margins));
+    return aten_ints(image);
+}
+
 /* Reads (input, weight, _, stride, padding, dilation, transposed, output_padding, groups) from the argument `at`. */
-static bool read_convolution(kw_call *c, int at, convolution *v) {
+static bool read_convolution(kw_call *c, int at, kw_ints margins, convolution *v) {
     kw_scope *s = kw_call_scope(c);
     v->input = kw_arg_tensor(c, at);
     v->weight = kw_arg_tensor(c, at + 1);
@@ -68,11 +80,13 @@ static bool read_convolution(kw_call *c, int at, convolution *v) {
     aten_window_read(s, w, w->padding, kw_arg_ints(c, at + 4), "padding", 0);
     aten_window_read(s, w, w->dilation, kw_arg_ints(c, at + 5), "dilation", 1);
     aten_window_read(s, w, output_padding, kw_arg_ints(c, at + 7), "output_padding", 0);
+    aten_extents room;
+    kw_ints image = image_with_margins(s, v, margins, &room);
     if (!kw_ok(s)) return false;
     if (v->transposed) {
-        place_transposed(s, w, aten_last_sizes(v->input, w->rank), output_padding);
+        place_transposed(s, w, image, output_padding);
         aten_join(&v->output_sizes, KW_INTS(v->batch, v->channels), WINDOW_INTS(w, image));
-    } else if (aten_window_place(s, w, aten_last_sizes(v->input, w->rank), false)) {
+    } else if (aten_window_place(s, w, image, false)) {
         /* PyTorch gives no features for no channels. */
         aten_join(&v->output_sizes, KW_INTS(v->batch, v->channels ? v->features : 0), WINDOW_INTS(w, count));
     }
@@ -132,15 +146,29 @@ static kw_tensor *image_of(kw_scope *s, const convolution *v, kw_tensor *feature
     return aten_fold(s, &v->w, kw_reshape(s, batch_first, KW_INTS(v->batch, v->channels, kernel * count)));
 }
 
+static int64_t n_outputs(const convolution *v) {
+    return v->transposed ? v->channels : v->features;
+}
+
+static bool read_with_bias(kw_call *c, kw_ints margins, convolution *v) {
+    kw_scope *s = kw_call_scope(c);
+    return read_convolution(c, 0, margins, v) &&
+           aten_expect_sizes(s, kw_arg_tensor(c, 2), "the bias", KW_INTS(n_outputs(v))) &&
+           aten_expect_dtype(s, kw_arg_tensor(c, 2), "the bias", v->input->dtype);
+}
+
+bool aten_convolution_sizes(kw_call *c, kw_ints margins, aten_extents *sizes) {
+    convolution v;
+    if (!read_with_bias(c, margins, &v)) return false;
+    *sizes = v.output_sizes;
+    return true;
+}
+
 static void convolve(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     convolution v;
-    if (!read_convolution(c, 0, &v)) return;
-    kw_tensor *x = v.input;
-    kw_tensor *bias = kw_arg_tensor(c, 2);
-    int64_t n_outputs = v.transposed ? v.channels : v.features;
-    aten_expect_sizes(s, bias, "the bias", KW_INTS(n_outputs));
-    aten_expect_dtype(s, bias, "the bias", x->dtype);
+    if (!read_with_bias(c, KW_NO_INTS, &v)) return;
+    kw_tensor *x = v.input, *bias = kw_arg_tensor(c, 2);
     kw_ints sizes = aten_ints(&v.output_sizes);
     if (c->shape_only) {
         kw_return(c, aten_empty(s, x, x->dtype, sizes, result_format(&v)));
@@ -149,7 +177,7 @@ static void convolve(kw_call *c) {
     kw_tensor *y =
         v.transposed ? image_of(s, &v, feature_matrices(s, &v, x)) : features_of(s, &v, image_matrices(s, &v, x));
     if (bias) y = kw_add(s, y, aten_along(s, bias, 1, x->dim));
-    if (sizes.at[1] != n_outputs) y = kw_narrow(s, y, 1, 0, 0);
+    if (sizes.at[1] != n_outputs(&v)) y = kw_narrow(s, y, 1, 0, 0);
     kw_return(c, aten_finish(s, y, x->dtype, result_format(&v)));
 }
 
@@ -178,7 +206,7 @@ static void compute_gradients(kw_scope *s, const convolution *v, kw_tensor *grad
 static void convolve_backward(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     convolution v;
-    if (!read_convolution(c, 1, &v)) return;
+    if (!read_convolution(c, 1, KW_NO_INTS, &v)) return;
     kw_tensor *grad = kw_arg_tensor(c, 0);
     kw_dtype dtype = v.input->dtype;
     aten_expect_sizes(s, grad, "grad_output", aten_ints(&v.output_sizes));
@@ -191,7 +219,7 @@ static void convolve_backward(kw_call *c) {
     kw_ints wanted = kw_arg_ints(c, 10);
     if (!KW_CHECK(s, wanted.n == N_GRADIENTS, "output_mask must have 3 items, not %" PRId64, wanted.n)) return;
 
-    const kw_ints sizes[] = {kw_sizes(v.input), kw_sizes(v.weight), KW_INTS(v.transposed ? v.channels : v.features)};
+    const kw_ints sizes[] = {kw_sizes(v.input), kw_sizes(v.weight), KW_INTS(n_outputs(&v))};
     kw_tensor *grads[N_GRADIENTS] = {0};
     if (!c->shape_only && grad->numel > 0) compute_gradients(s, &v, grad, wanted.at, grads);
     for (int i = 0; i < N_GRADIENTS; i++) {

@@ -6,9 +6,21 @@
 
 typedef struct pooling {
     aten_window w;
+    aten_window reach; /* The same without the taps that only ever meet padding, which may be nearly all. */
     kw_tensor *input;
     aten_extents output_sizes;
 } pooling;
+
+static aten_window within_reach(aten_window w) {
+    for (int i = 0; i < w.rank; i++) {
+        int64_t before = w.padding[i] - (w.count[i] - 1) * w.stride[i];
+        int64_t first = before > 0 ? before / w.dilation[i] : 0;
+        int64_t end = (w.padding[i] + w.image[i] - 1) / w.dilation[i] + 1;
+        w.kernel[i] = (end < w.kernel[i] ? end : w.kernel[i]) - first;
+        w.padding[i] -= first * w.dilation[i];
+    }
+    return w;
+}
 
 /* Reads (self, kernel_size, stride, padding) from the argument `at`. No stride means the kernel's size. */
 static bool read_pooling(kw_call *c, int at, kw_ints dilation, bool ceil_mode, pooling *p) {
@@ -28,6 +40,7 @@ static bool read_pooling(kw_call *c, int at, kw_ints dilation, bool ceil_mode, p
     if (!aten_expect_images(s, p->input, w->rank, true)) return false;
     if (!aten_window_place(s, w, aten_last_sizes(p->input, w->rank), ceil_mode)) return false;
     aten_join(&p->output_sizes, aten_sizes_but_last(p->input, w->rank), WINDOW_INTS(w, count));
+    p->reach = within_reach(*w);
     return true;
 }
 
@@ -95,9 +108,9 @@ static void max_pool_with_indices(kw_call *c) {
         kw_return(c, empty_result(s, &p, KW_INT64));
         return;
     }
-    kw_tensor *windows = kw_flatten_ex(s, aten_unfold(s, &p.w, p.input, lowest(dtype)), -p.w.rank, -1);
+    kw_tensor *windows = kw_flatten_ex(s, aten_unfold(s, &p.reach, p.input, lowest(dtype)), -p.w.rank, -1);
     kw_tuple best = kw_max_dim(s, windows, -1);
-    kw_tensor *indices = image_positions(s, &p.w, prefer_last_nan(s, windows, best.at[1]));
+    kw_tensor *indices = image_positions(s, &p.reach, prefer_last_nan(s, windows, best.at[1]));
     kw_return(c, aten_finish(s, best.at[0], dtype, result_format(&p)));
     kw_return(c, aten_finish(s, indices, KW_INT64, result_format(&p)));
 }
@@ -177,6 +190,7 @@ static kw_tensor *window_divisors(kw_scope *s, aten_window w, kw_tensor *like, b
         all_full &= w.padding[i] == 0 && (w.count[i] - 1) * w.stride[i] + w.kernel[i] <= w.image[i];
     }
     if (all_full) return kw_number(s, kw_int(aten_volume(WINDOW_INTS(&w, kernel))));
+    w = within_reach(w);
     return window_sums(s, &w, kw_new_ones(s, like, WINDOW_INTS(&w, image)));
 }
 
@@ -199,7 +213,7 @@ static void average_pool(kw_call *c) {
         kw_return(c, aten_empty(s, p.input, p.input->dtype, aten_ints(&p.output_sizes), average_format(&p)));
         return;
     }
-    kw_tensor *sums = window_sums(s, &p.w, aten_widen(s, p.input));
+    kw_tensor *sums = window_sums(s, &p.reach, aten_widen(s, p.input));
     kw_return(c, aten_finish(s, divide_by_window(c, 0, &p.w, sums), p.input->dtype, average_format(&p)));
 }
 
@@ -221,8 +235,8 @@ static void average_pool_backward(kw_call *c) {
     kw_tensor *shares = kw_flatten_ex(s, divide_by_window(c, 1, &p.w, aten_widen(s, grad)), -p.w.rank, -1);
     aten_extents repeats = {0};
     for (int i = 1; i < shares->dim; i++) aten_push(&repeats, 1);
-    aten_push(&repeats, aten_volume(WINDOW_INTS(&p.w, kernel)));
-    kw_tensor *image = aten_fold(s, &p.w, kw_repeat(s, shares, aten_ints(&repeats)));
+    aten_push(&repeats, aten_volume(WINDOW_INTS(&p.reach, kernel)));
+    kw_tensor *image = aten_fold(s, &p.reach, kw_repeat(s, shares, aten_ints(&repeats)));
     kw_return(c, aten_finish(s, image, grad->dtype, average_format(&p)));
 }
 

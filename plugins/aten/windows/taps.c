@@ -1,4 +1,5 @@
 #include "taps.h"
+#include "aten.h"
 #include "extents.h"
 #include "formula.h"
 
@@ -42,3 +43,30 @@ kw_tensor *aten_resample_adjoint(kw_scope *s, const aten_taps *taps, kw_tensor *
     kw_tensor *zeros = kw_new_zeros(s, grad, aten_ints(&sizes));
     return kw_index_add(s, zeros, dim, sources_of(s, taps, grad), terms);
 }
+
+kw_tensor *aten_resample_fused(kw_scope *s, const aten_taps *taps, kw_tensor *x, int64_t dim) {
+    int64_t n = kw_ok(s) ? taps->n_taps * taps->n_outputs : 0;
+    if (n == 0) return aten_resample(s, taps, x, dim);
+    return kw_fused_resample(s, x, dim, taps->n_outputs, (kw_ints){taps->sources, n}, (kw_floats){taps->weights, n});
+}
+
+static void resample(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *x = kw_arg_tensor(c, 0);
+    int64_t dim = kw_wrap_dim(s, kw_arg_int(c, 1), x->dim), size = kw_arg_int(c, 2);
+    kw_ints sources = kw_arg_ints(c, 3);
+    bool fits = x->dim > 0 && size > 0 && sources.n >= size && sources.n % size == 0 && sources.n == c->args[4].n;
+    for (int64_t i = 0; fits && i < sources.n; i++) fits = sources.at[i] >= 0 && sources.at[i] < x->sizes[dim];
+    if (!KW_CHECK(s, fits, "the sources and weights do not resample %s to %" PRId64, kw_tensor_text(s, x), size))
+        return;
+    if (sources.n > size) aten_expect_float(s, x, "an input that is blended");
+    aten_extents sizes = aten_sizes_with(x, dim, size), order;
+    int64_t strides[KW_MAX_DIMS];
+    kw_strides_like(kw_sizes(x), KW_VALUES(c->args[0]), strides);
+    aten_stride_order(&order, (kw_ints){strides, x->dim});
+    if (c->shape_only) return kw_return(c, aten_empty_in_order(s, x, x->dtype, aten_ints(&sizes), aten_ints(&order)));
+    aten_taps taps = {x->sizes[dim], size, sources.n / size, (int64_t *)sources.at, (double *)c->args[4].floats};
+    kw_return(c, aten_finish_in_order(s, aten_resample(s, &taps, x, dim - x->dim), x->dtype, aten_ints(&order)));
+}
+
+ATEN_RULES(FUSED("resample", resample));

@@ -22,7 +22,11 @@ static inline void aten_set_tap(aten_taps *taps, int64_t output, int64_t tap, in
 }
 
 /* `dim` counts from the end, so it is negative. */
-kw_tensor *aten_resample(kw_scope *s, const aten_taps *taps, kw_tensor *x, int64_t dim);
+typedef kw_tensor *aten_resampler(kw_scope *s, const aten_taps *taps, kw_tensor *x, int64_t dim);
+
+/* The first is made of operators that layers understand. The second, for lowerings, is one call of fused::resample. */
+aten_resampler aten_resample, aten_resample_fused;
+
 kw_tensor *aten_resample_adjoint(kw_scope *s, const aten_taps *taps, kw_tensor *grad, int64_t dim);
 
 /* What each tap reads, unweighted: `dim` becomes [n_taps, n_outputs]. */

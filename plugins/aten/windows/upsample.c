@@ -95,15 +95,16 @@ static aten_taps antialiased_taps(kw_scope *s, const axis *a, interpolation mode
     return taps;
 }
 
-static kw_tensor *interpolate(kw_scope *s, kw_tensor *x, int64_t dim, const axis *a, interpolation mode) {
+static kw_tensor *interpolate(kw_scope *s, kw_tensor *x, int64_t dim, const axis *a, interpolation mode,
+                              aten_resampler *resample) {
     if (mode >= ANTIALIASED_LINEAR) {
         aten_taps taps = antialiased_taps(s, a, mode);
-        return a->n_inputs == a->n_outputs ? kw_clone(s, x) : aten_resample(s, &taps, x, dim);
+        return a->n_inputs == a->n_outputs ? kw_clone(s, x) : resample(s, &taps, x, dim);
     }
     static const int n_taps[] = {[NEAREST] = 1, [NEAREST_EXACT] = 1, [LINEAR] = 2, [CUBIC] = CUBIC_TAPS};
     aten_taps taps = aten_taps_new(s, a->n_inputs, a->n_outputs, n_taps[mode]);
     for (int64_t i = 0; i < a->n_outputs && kw_ok(s); i++) set_taps(&taps, a, mode, i);
-    return aten_resample(s, &taps, x, dim);
+    return resample(s, &taps, x, dim);
 }
 
 /* PyTorch disregards a given scale at some sizes. For NEAREST only one of its two CPU kernels does, which takes
@@ -122,7 +123,7 @@ static bool check_image(kw_scope *s, const upsampler *u, const kw_tensor *x) {
 }
 
 /* (self, output_size, align_corners unless nearest, a scale for each axis) */
-static void upsample(kw_call *c) {
+static void upsample_with(kw_call *c, aten_resampler *resample) {
     kw_scope *s = kw_call_scope(c);
     const upsampler *u = c->data;
     kw_tensor *x = kw_arg_tensor(c, 0);
@@ -138,13 +139,21 @@ static void upsample(kw_call *c) {
         axis a = {kw_size(s, x, dim), size.at[u->rank + dim], kw_arg_float(c, c->n_args + dim),
                   .align_corners = blends && kw_arg_bool(c, 2), .in_float64 = x->dtype == KW_FLOAT64};
         if (disregards_scale(u, x, size, &a)) a.given_scale = 0;
-        y = interpolate(s, y, dim, &a, u->mode);
+        y = interpolate(s, y, dim, &a, u->mode, resample);
         if (blends && x->dtype == KW_UINT8) {
             kw_tensor *whole = kw_floor(s, kw_add_scalar(s, y, kw_float(0.5)));
             y = kw_clamp_ex(s, whole, kw_int(0), kw_int(UINT8_MAX));
         }
     }
     kw_return(c, aten_finish_like(s, y, x));
+}
+
+static void upsample(kw_call *c) {
+    upsample_with(c, aten_resample);
+}
+
+static void lower_upsample(kw_call *c) {
+    upsample_with(c, aten_resample_fused);
 }
 
 /* (input, output_size, align_corners unless nearest, scale_factors) */
@@ -173,7 +182,8 @@ static void upsample_by_size_or_scale(kw_call *c) {
 }
 
 #define UPSAMPLER(name, mode, rank)                                                                                    \
-    DECOMPOSED(name, upsample, (&(const upsampler){"aten::" name, mode, rank})),                                       \
+    ROW("aten::" name, .lowering = lower_upsample, .decomposition = upsample,                                          \
+        .data = (&(const upsampler){"aten::" name, mode, rank})),                                                      \
         DECOMPOSED(name ".vec", upsample_by_size_or_scale, (&(const upsampler){"aten::" name, mode, rank}))
 
 ATEN_RULES(UPSAMPLER("upsample_nearest1d", NEAREST, 1), UPSAMPLER("upsample_nearest2d", NEAREST, 2),

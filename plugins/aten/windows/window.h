@@ -47,3 +47,6 @@ kw_tensor *aten_fold(kw_scope *s, const aten_window *w, kw_tensor *columns);
 
 /* The position of each element among `sizes`, in row-major order, on the device of `like`. */
 kw_tensor *aten_positions(kw_scope *s, const kw_tensor *like, kw_ints sizes);
+
+/* Checks a call that starts with the arguments of aten::convolution, for an input that is first given these margins. */
+bool aten_convolution_sizes(kw_call *c, kw_ints margins, aten_extents *sizes);

@@ -19,6 +19,10 @@ static inline int64_t cpu_ceil_div(int64_t a, int64_t b) {
     return (a + b - 1) / b;
 }
 
+static inline int64_t cpu_round_up(int64_t n, int64_t unit) {
+    return cpu_ceil_div(n, unit) * unit;
+}
+
 /* The files of `cpu_isa_sources` are compiled once for each instruction set, with CPU_ISA set to its number.
  * The others have this. */
 enum { CPU_ANY_ISA = -1 };
@@ -117,7 +121,8 @@ static inline void cpu_parallel_for(int64_t n, int64_t grain, cpu_task *task, vo
     }
 }
 
-/* The same, where each thread has `scratch_bytes` of aligned memory to itself. */
+/* The same, where each thread has `scratch_bytes` of aligned memory to itself. Its first cache line starts as
+ * zeros, so a task can note there what the rest holds. */
 typedef void cpu_scratch_task(void *context, int64_t begin, int64_t end, void *scratch);
 void cpu_parallel_with_scratch(kw_scope *s, int64_t n, int64_t grain, size_t scratch_bytes, cpu_scratch_task *task,
                                void *context);

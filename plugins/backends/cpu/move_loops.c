@@ -64,7 +64,7 @@ ALWAYS_INLINE square_row interleave(square_row a, square_row b, int size, bool s
     return (square_row)(second ? SHUFFLE(square_words, a, b, 2, 6, 3, 7) : SHUFFLE(square_words, a, b, 0, 4, 1, 5));
 }
 
-/* For elements of 2 or 4 bytes. It works as vec_transpose does. */
+/* For elements of 2 or 4 bytes. It works as vec_load_transposed does. */
 ALWAYS_INLINE void transpose_square(char *to, int64_t to_gap, const char *from, int64_t from_gap, int size) {
     const int side = (int)sizeof(square_row) / size;
     square_row rows[8], zipped[8];

@@ -1,6 +1,6 @@
 /* Claims the CPU backend, picks the instruction set and registers the kernels. */
 #include "convert.h"
-#include "products/blas.h"
+#include "gemm/blas.h"
 
 #include <keyway/cpu.h>
 #include <keyway/plugin.h>

@@ -16,8 +16,6 @@ enum { LANES = 16, VECTOR_REGISTERS = 32 };
 #define ZIP_HIGH 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
 #elif defined(__AVX2__)
 enum { LANES = 8, VECTOR_REGISTERS = 16 };
-#define ZIP_LOW 0, 8, 1, 9, 2, 10, 3, 11
-#define ZIP_HIGH 4, 12, 5, 13, 6, 14, 7, 15
 #else
 enum { LANES = 4, VECTOR_REGISTERS = 16 };
 #define ZIP_LOW 0, 4, 1, 5
@@ -174,14 +172,31 @@ ALWAYS_INLINE void vec_write(void *array, kw_dtype dtype, int64_t i, int64_t n, 
 #endif
 }
 
-/* Each round of interleaving rotates the bits of (row, lane) by one, so log2(LANES) rounds swap the two. */
-ALWAYS_INLINE void vec_transpose(vec rows[LANES]) {
+/* The square that starts at element `at` of these rows, transposed. */
+ALWAYS_INLINE void vec_load_transposed(vec square[LANES], const float *const rows[LANES], int64_t at) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+    /* Shuffles across the halves of a vector are slow, so the loads put each half in its place. */
+    UNROLLED for (int half = 0; half < LANES; half += 4) {
+        vec pairs[4];
+        UNROLLED for (int i = 0; i < 4; i++) pairs[i] =
+            _mm256_loadu2_m128(rows[i + 4] + at + half, rows[i] + at + half);
+        vec low[] = {_mm256_unpacklo_ps(pairs[0], pairs[1]), _mm256_unpacklo_ps(pairs[2], pairs[3])};
+        vec high[] = {_mm256_unpackhi_ps(pairs[0], pairs[1]), _mm256_unpackhi_ps(pairs[2], pairs[3])};
+        square[half] = _mm256_shuffle_ps(low[0], low[1], 0x44);
+        square[half + 1] = _mm256_shuffle_ps(low[0], low[1], 0xee);
+        square[half + 2] = _mm256_shuffle_ps(high[0], high[1], 0x44);
+        square[half + 3] = _mm256_shuffle_ps(high[0], high[1], 0xee);
+    }
+#else
+    /* Each round of interleaving rotates the bits of (row, lane) by one, so log2(LANES) rounds swap the two. */
+    UNROLLED for (int i = 0; i < LANES; i++) square[i] = vec_load(rows[i] + at);
     UNROLLED for (int n = 1; n < LANES; n *= 2) {
         vec zipped[LANES];
         UNROLLED for (int i = 0; i < LANES / 2; i++) {
-            zipped[2 * i] = VEC_SHUFFLE(rows[i], rows[i + LANES / 2], ZIP_LOW);
-            zipped[2 * i + 1] = VEC_SHUFFLE(rows[i], rows[i + LANES / 2], ZIP_HIGH);
+            zipped[2 * i] = VEC_SHUFFLE(square[i], square[i + LANES / 2], ZIP_LOW);
+            zipped[2 * i + 1] = VEC_SHUFFLE(square[i], square[i + LANES / 2], ZIP_HIGH);
         }
-        UNROLLED for (int i = 0; i < LANES; i++) rows[i] = zipped[i];
+        UNROLLED for (int i = 0; i < LANES; i++) square[i] = zipped[i];
     }
+#endif
 }

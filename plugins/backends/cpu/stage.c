@@ -37,3 +37,25 @@ const float *cpu_floats(kw_scope *s, const kw_tensor *t) {
 const kw_tensor *cpu_target(kw_scope *s, const kw_tensor *out, kw_dtype dtype, bool suit) {
     return out->dtype == dtype && suit ? out : new_like(s, out, dtype);
 }
+
+void cpu_strides_around(kw_ints sizes, int32_t inner, int64_t strides[KW_MAX_DIMS]) {
+    for (int64_t d = sizes.n - 1, stride = sizes.at[inner]; d >= 0; d--) {
+        strides[d] = d == inner ? 1 : stride;
+        stride *= d == inner ? 1 : sizes.at[d];
+    }
+}
+
+const kw_tensor *cpu_target_with(kw_scope *s, const kw_tensor *out, const int64_t *strides) {
+    bool suits = out->dtype == KW_FLOAT32;
+    for (int32_t d = 0; d < out->dim; d++) suits &= out->sizes[d] == 1 || out->strides[d] == strides[d];
+    return suits ? out : kw_tensor_new(s, out->device, KW_FLOAT32, kw_sizes(out), strides);
+}
+
+const kw_tensor *cpu_channels_last(kw_scope *s, const kw_tensor *t, bool is_dense) {
+    if (!is_dense && t->dtype == KW_FLOAT32 && (t->sizes[1] == 1 || t->strides[1] == 1)) return t;
+    int64_t strides[KW_MAX_DIMS];
+    cpu_strides_around(kw_sizes(t), 1, strides);
+    const kw_tensor *copy = cpu_target_with(s, t, strides);
+    cpu_assign(s, copy, t);
+    return copy;
+}

@@ -45,7 +45,8 @@ static void merge_dims(cpu_walk *walk) {
             set_dim(walk, kept++, walk->sizes[d], walk->strides[d]);
         }
     }
-    walk->dim = kept;
+    static const int64_t still[CPU_MAX_WALKED];
+    for (walk->dim = kept; walk->dim < 2; walk->dim++) set_dim(walk, walk->dim, 1, still);
 }
 
 void cpu_walk_init(cpu_walk *walk, kw_ints sizes, kw_tensors tensors) {
@@ -60,8 +61,19 @@ void cpu_walk_init(cpu_walk *walk, kw_ints sizes, kw_tensors tensors) {
         insert_dim(walk, size, strides);
     }
     merge_dims(walk);
-    static const int64_t still[CPU_MAX_WALKED];
-    while (walk->dim < 2) set_dim(walk, walk->dim++, 1, still);
+}
+
+void cpu_walk_planes(cpu_walk *walk, const cpu_plane *planes, int32_t n, int64_t rows, int64_t columns) {
+    walk->n_tensors = n;
+    walk->dim = 2;
+    walk->sizes[0] = columns;
+    walk->sizes[1] = rows;
+    for (int32_t k = 0; k < n; k++) {
+        walk->data[k] = planes[k].at;
+        walk->strides[0][k] = planes[k].stride;
+        walk->strides[1][k] = planes[k].row_stride;
+    }
+    merge_dims(walk);
 }
 
 void cpu_walk_swap(cpu_walk *walk, int32_t a, int32_t b) {

@@ -1,9 +1,11 @@
 /* Visits the elements of several strided tensors together, in as few dimensions as their strides allow. */
 #pragma once
 
-#include "cpu.h"
+#include "convert.h"
 
-enum { CPU_MAX_WALKED = KW_MAX_OPERANDS + 1 };
+#include <keyway/fused.h>
+
+enum { CPU_MAX_WALKED = KW_MAX_FUSED_TENSORS + 1 };
 
 /* Dimension 0 is the innermost, and strides count bytes. */
 typedef struct cpu_walk {
@@ -18,6 +20,9 @@ typedef struct cpu_walk {
  * first tensor's strides, and where those are equal by the next one's. A NULL tensor gets strides of 0, and the
  * caller sets its data. */
 void cpu_walk_init(cpu_walk *walk, kw_ints sizes, kw_tensors tensors);
+
+/* The same over planes, by rows. */
+void cpu_walk_planes(cpu_walk *walk, const cpu_plane *planes, int32_t n, int64_t rows, int64_t columns);
 
 void cpu_walk_swap(cpu_walk *walk, int32_t a, int32_t b);
 

@@ -29,3 +29,6 @@ typedef struct optimized {
 optimized optimize_segment(kw_scope *s, const kw_graph *graph, const workspace *w, kw_values inputs);
 
 void define_pass_operators(kw_scope *s);
+
+/* For a checked call of an operator that takes a formula. The scope owns the text. */
+const char *formula_text(kw_scope *s, const kw_op *op, const kw_value *args);

@@ -23,10 +23,68 @@ void mark_loose(rewriter *r, kw_value v) {
     if (v.tag == KW_TAG_REF && r->loose) map_add(r->s, r->loose, &v.i, sizeof v.i, 0);
 }
 
-bool replace_result(rewriter *r, draft_node *node, kw_value with) {
+bool is_single_precision(const rewriter *r, kw_value v) {
+    return v.tag == KW_TAG_REF && tensor_of(r, v) && kw_compute_dtype(tensor_of(r, v)->dtype) == KW_FLOAT32;
+}
+
+kw_value emit_like(rewriter *r, draft_node *before, const draft_node *model, const char *op, kw_value first) {
+    kw_value args[KW_MAX_ARGS] = {first};
+    memcpy(args + 1, model->args + 1, (model->n_args - 1) * sizeof *args);
+    return emit(r, before, op, (kw_values){args, model->n_args});
+}
+
+kw_value emit_cast(rewriter *r, draft_node *before, kw_value v, kw_dtype dtype) {
+    const kw_tensor *t = tensor_of(r, v);
+    return !t || t->dtype == dtype ? v : EMIT(r, before, "aten::_to_copy", v, kw_dtype_value(dtype));
+}
+
+/* A constant cannot stand for what each run must have to itself. */
+bool replace_result_alike(rewriter *r, draft_node *node, kw_value with) {
     const kw_tensor *old = tensor_of(r, result_of(node)), *new = tensor_of(r, with);
     if (!kw_ok(r->s) || !old || !new || old->dtype != new->dtype || !kw_same_ints(kw_sizes(old), kw_sizes(new)))
         return false;
+    if (is_pinned(r, result_of(node))) {
+        if (facts_of(r->d, with).is_external) return false;
+        map_add(r->s, r->pinned, &with.i, sizeof with.i, 0);
+    }
+    if (map_find(r->loose, &node->first_result, sizeof node->first_result)) mark_loose(r, with);
+    if (producer_of(r->d, with)) r->d->values.at[with.i].name = r->d->values.at[node->first_result].name;
     draft_replace(r->s, r->d, node->first_result, with);
     return true;
+}
+
+bool replace_result(rewriter *r, draft_node *node, kw_value with) {
+    bool is_replaced = replace_result_alike(r, node, with);
+    if (is_replaced) mark_loose(r, with);
+    return is_replaced;
+}
+
+/* The nodes that a rewrite adds are not visited. */
+static void rewrite_in_order(rewriter *r, node_rewrite *rewrite, bool is_backwards) {
+    kw_scope *outer = r->s, work = kw_scope_within(outer);
+    int64_t n = 0;
+    FOR_EACH_NODE(node, r->d) n++;
+    draft_node **nodes = kw_alloc(&work, n, sizeof(draft_node *)), **next = nodes;
+    FOR_EACH_NODE(node, r->d) {
+        if (nodes) *next++ = node;
+    }
+    kw_scope turn = kw_scope_within(&work);
+    r->s = &turn;
+    for (int64_t i = 0; i < n && kw_ok(&turn); i++, kw_scope_reset(&turn)) {
+        draft_node *node = nodes[is_backwards ? n - 1 - i : i];
+        if (!node->is_removed) rewrite(r, node);
+        if (kw_error_kind(&turn) != KW_OUT_OF_MEMORY) kw_error_clear(&turn);
+    }
+    r->s = outer;
+    kw_scope_close(&turn);
+    kw_scope_close(&work);
+    if (kw_ok(outer)) draft_prune(r->d);
+}
+
+void rewrite_each(rewriter *r, node_rewrite *rewrite) {
+    rewrite_in_order(r, rewrite, false);
+}
+
+void rewrite_each_backwards(rewriter *r, node_rewrite *rewrite) {
+    rewrite_in_order(r, rewrite, true);
 }

@@ -9,31 +9,73 @@ typedef struct rewriter {
     draft *d;
     const target *on;
     const workspace *workspace;
-    hash_map *loose; /* The values whose strides may differ from those of the value that they stand for. */
+
+    /* See layouts.c. The first two are sets of values. */
+    hash_map *loose;     /* Their strides may differ from those of the values that they stand for. */
+    hash_map *pinned;    /* Their strides, or their sharing of memory, can be seen. */
+    hash_map *originals; /* By anchoring node: the value whose layout it restores. */
+    int64_t *anchors, n_anchors;
+
+    bool writes_outside; /* The graph writes to one of its inputs. */
     bool spends_weights;
 } rewriter;
+
+/* Names for patterns and for `calls`. */
+#define ADD "aten::add.Tensor aten::add.Scalar"
+#define MULTIPLY "aten::mul.Tensor aten::mul.Scalar"
+#define DIVIDE "aten::div.Tensor aten::div.Scalar"
+#define RESHAPE "aten::view aten::_unsafe_view aten::reshape"
+
+/* Looks at one node, and perhaps replaces it. It may emit calls that turn out not to fit: an error only ends its turn.
+ */
+typedef void node_rewrite(rewriter *r, draft_node *node);
+void rewrite_each(rewriter *r, node_rewrite *rewrite);
+void rewrite_each_backwards(rewriter *r, node_rewrite *rewrite);
 
 /* Adds a call before a node, and gives its first result, which is a constant if the arguments are. */
 kw_value emit(rewriter *r, draft_node *before, const char *op, kw_values args);
 
 #define EMIT(r, before, op, ...) emit(r, before, op, KW_VALUES(__VA_ARGS__))
 
+/* The same, with the arguments of `model` but for the first. */
+kw_value emit_like(rewriter *r, draft_node *before, const draft_node *model, const char *op, kw_value first);
+
+/* `v` itself if it has the dtype, or is None. */
+kw_value emit_cast(rewriter *r, draft_node *before, kw_value v, kw_dtype dtype);
+
 /* Has `with` stand for the first result of the node, if it has that dtype and those sizes. Returns whether it does. */
 bool replace_result(rewriter *r, draft_node *node, kw_value with);
+
+/* The same, where it is known to have the same strides too. */
+bool replace_result_alike(rewriter *r, draft_node *node, kw_value with);
 
 void mark_loose(rewriter *r, kw_value v);
 
 /* The example of a value, whether or not it is held. NULL unless it is a tensor. */
 const kw_tensor *tensor_of(const rewriter *r, kw_value v);
 
-/* writes.c */
+/* Whether it is a tensor that is computed in float32, as the fused operators are. */
+bool is_single_precision(const rewriter *r, kw_value v);
 
-/* Turns x.relu_() and its like into x.relu(), where nothing else can see x. Aliases are found again afterwards. */
+/* idle.c */
+node_rewrite drop_identity, drop_copy, drop_unused_indices;
+
+/* writes.c: turns x.relu_() and its like into x.relu(), where nothing else can see x. Aliases are then found again. */
 void make_writes_functional(rewriter *r);
 
-/* batch_norm.c */
+/* layouts.c: the first comes before any pass that changes strides, and the second after the last. */
+void anchor_layouts(rewriter *r);
+void settle_layouts(rewriter *r);
+bool is_pinned(const rewriter *r, kw_value v);
 
-/* A vector for each, along the channels. */
+/* activations.c, attention.c, products.c, groups.c and caches.c */
+node_rewrite recognise_activation, fuse_attention, share_key_heads, fuse_product, hoist_above_views, fuse_elementwise;
+void attach_caches(rewriter *r);
+
+/* norms.c */
+node_rewrite recognise_norm, split_norm;
+
+/* A value for each, along the channels. */
 typedef struct affine {
     kw_value scale, shift;
 } affine;

@@ -35,8 +35,9 @@ static void make_functional(rewriter *r, draft_node *node) {
     const kw_op *functional = kw_op_property(node->op, "functional");
     kw_value target = node->args[0];
     const draft_node *maker = producer_of(d, target);
-    if (!functional || !maker || maker->effects.aliased || !tensor_of(r, target) || facts_of(d, target).is_external)
-        return;
+    const kw_tensor *t = tensor_of(r, target);
+    if (!functional || !maker || !t || facts_of(d, target).is_external) return;
+    if (!kw_is_dense(t) || t->numel * kw_dtype_size(t->dtype) != t->storage->bytes) return;
     if (has_live_alias(d, node) || !gives_the_same(r, node, functional)) return;
     draft_replace_after(r->s, d, target.i, result_of(node), node);
     draft_set_op(r->s, d, node, functional);

@@ -11,5 +11,3 @@ compiled *plan_new(kw_scope *s, workspace *w, const kw_graph *original, const op
 
 /* The graph, with each stretch of the nodes that the backend claims compiled by it. NULL on failure. */
 compiled *compile_on_backend(kw_scope *s, const target *on, const kw_graph *graph, kw_values inputs);
-
-void init_plans(kw_scope *s);

@@ -31,12 +31,6 @@ typedef struct recorder {
     bool is_paused;
 } recorder;
 
-static kw_slot watcher_slot;
-
-void init_plans(kw_scope *s) {
-    watcher_slot = kw_find_slot(s, META_WATCHER_SLOT);
-}
-
 static bool is_on_meta(const kw_tensor *t) {
     return t && t->device.key == compiler_keys.meta;
 }
@@ -257,7 +251,7 @@ static void record(kw_scope *s, plan *p, const kw_graph *original, const optimiz
     recorder *r = recorder_new(s, on, graph->draft, p, examples);
     if (!r) return;
     add_inputs(s, r, (kw_values){examples.at, inputs.n});
-    kw_thread_set_slot(s, watcher_slot, r);
+    kw_thread_set_slot(s, compiler_keys.watcher, r);
     run_nodes(s, r);
     check_inputs_kept_shapes(s, examples, inputs);
     if (!kw_ok(s)) return;

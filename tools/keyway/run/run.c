@@ -36,8 +36,7 @@ static kw_dict timed_run(kw_scope *s, kw_session *session, kw_dict inputs, doubl
 }
 
 /* Every run starts from the saved model and the same inputs. Returns the outputs of the last. */
-static kw_dict repeat_runs(kw_scope *s, const kw_model *model, kw_dict inputs, double *times, int64_t n_runs) {
-    kw_session *session = kw_session_new(s, model);
+static kw_dict repeat_runs(kw_scope *s, kw_session *session, kw_dict inputs, double *times, int64_t n_runs) {
     kw_scope turn = kw_scope_within(s);
     for (int64_t i = 0; i < n_runs - 1 && kw_ok(&turn); i++) {
         timed_run(&turn, session, inputs, &times[i]);
@@ -45,6 +44,16 @@ static kw_dict repeat_runs(kw_scope *s, const kw_model *model, kw_dict inputs, d
     }
     kw_scope_close(&turn);
     return timed_run(s, session, inputs, &times[n_runs - 1]);
+}
+
+/* The first run compiles and the second packs weights, so a profile leaves them out if there are more. */
+static int64_t warm_up(kw_scope *s, kw_session *session, kw_dict inputs, double *times, int64_t n_runs) {
+    enum { COLD_RUNS = 2 };
+    if (n_runs <= COLD_RUNS) return 0;
+    kw_scope cold = kw_scope_within(s);
+    repeat_runs(&cold, session, inputs, times, COLD_RUNS);
+    kw_scope_close(&cold);
+    return COLD_RUNS;
 }
 
 static int compare_times(const void *a, const void *b) {
@@ -92,8 +101,10 @@ static void run_for_values(kw_scope *s, const invocation *line, kw_device device
     if (!kw_ok(s)) return;
 
     if (kw_models_table(s)) kw_models_table(s)->give_up_weights(s, model);
+    kw_session *session = kw_session_new(s, model);
+    int64_t n_done = warm_up(s, session, inputs, times, n_runs);
     profile *recording = trace ? start_profile(s, device) : NULL;
-    kw_dict outputs = repeat_runs(s, model, inputs, times, n_runs);
+    kw_dict outputs = repeat_runs(s, session, inputs, times + n_done, n_runs - n_done);
     if (recording) stop_profile(recording);
     blame_autocast(s, line);
     if (!option_given(line, "input") && model->n_inputs > 0) ask_for_inputs(s, "give the inputs with --input");

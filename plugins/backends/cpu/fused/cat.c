@@ -1,7 +1,9 @@
-/* cat of contiguous tensors, which writes its result once from end to end, where a copy for each would leave gaps. */
+/* cat of dense tensors, which writes its result once from end to end, where a copy for each would leave gaps. */
 #include "convert.h"
+#include "stage.h"
 
-/* A row of the result is one position in the dimensions before `dim`. It has a piece of each input. */
+/* A row of the result is one position in the dimensions that lie outside `dim` in memory. It has a piece of each input.
+ */
 typedef struct piece {
     const char *at;
     int64_t bytes;
@@ -29,34 +31,44 @@ static void join_part(void *context, int64_t begin, int64_t end) {
     }
 }
 
-static bool are_alike_and_contiguous(kw_tensors tensors) {
-    for (int64_t i = 0; i < tensors.n; i++) {
-        const kw_tensor *t = tensors.at[i];
-        bool is_plain = kw_is_contiguous(t) && (t->flags & KW_IS_HOST) && t->numel > 0;
-        if (!is_plain || t->dtype != tensors.at[0]->dtype) return false;
+/* Whether `t` is laid out as `out` is, but for its size along `dim`. */
+static bool is_piece_of(const kw_tensor *t, const kw_tensor *out, int64_t dim) {
+    bool holds = t->numel > 0;
+    for (int32_t d = 0; holds && d < t->dim; d++) {
+        bool is_outer = d != dim && out->strides[d] >= out->strides[dim];
+        holds = t->sizes[d] == 1 ||
+                t->strides[d] == (is_outer ? out->strides[d] / out->sizes[dim] * t->sizes[dim] : out->strides[d]);
     }
-    return tensors.n > 0 && kw_suggested_format(tensors.at[0]) == KW_CONTIGUOUS_FORMAT;
-}
-
-/* `dim` has yet to be checked. */
-static int64_t piece_bytes(const kw_tensor *t, int64_t dim) {
-    int64_t bytes = (int64_t)kw_dtype_size(t->dtype);
-    for (int64_t d = cpu_max(0, dim < 0 ? dim + t->dim : dim); d < t->dim; d++) bytes *= t->sizes[d];
-    return bytes;
+    return holds;
 }
 
 static void cat(kw_call *c) {
     enum { SHORTEST_PIECE = 32 };
+    kw_scope *s = kw_call_scope(c);
     kw_tensors tensors = kw_arg_tensors(c, 0);
-    int64_t dim = kw_arg_int(c, 1);
-    if (!are_alike_and_contiguous(tensors) || piece_bytes(tensors.at[0], dim) < SHORTEST_PIECE) return kw_lower(c);
-    piece *pieces = kw_alloc(kw_call_scope(c), tensors.n, sizeof *pieces);
-    if (!pieces || !kw_allocate_results(c)) return;
-    for (int64_t i = 0; i < tensors.n; i++)
-        pieces[i] = (piece){kw_data(tensors.at[i]), piece_bytes(tensors.at[i], dim)};
+    for (int64_t i = 1; i < tensors.n; i++) {
+        if (tensors.at[i]->dtype != tensors.at[0]->dtype) return kw_lower(c);
+    }
+    piece *pieces = kw_alloc(s, tensors.n, sizeof *pieces);
+    if (!kw_allocate_results(c) || kw_result(c, 0)->numel == 0) return;
     const kw_tensor *out = kw_result(c, 0);
-    joining job = {kw_data(out), pieces, tensors.n, piece_bytes(out, dim)};
-    cpu_parallel_for(piece_bytes(out, 0), CPU_COPY_GRAIN, join_part, &job);
+    int64_t dim = kw_wrap_dim(s, kw_arg_int(c, 1), out->dim),
+            step = out->strides[dim] * (int64_t)kw_dtype_size(out->dtype);
+    bool are_pieces = true;
+    for (int64_t i = 0; are_pieces && i < tensors.n; i++) {
+        are_pieces = is_piece_of(tensors.at[i], out, dim);
+        if (are_pieces) pieces[i] = (piece){kw_data(tensors.at[i]), tensors.at[i]->sizes[dim] * step};
+    }
+    if (are_pieces && pieces[0].bytes >= SHORTEST_PIECE) {
+        joining job = {kw_data(out), pieces, tensors.n, out->sizes[dim] * step};
+        return cpu_parallel_for(out->numel * (int64_t)kw_dtype_size(out->dtype), CPU_COPY_GRAIN, join_part, &job);
+    }
+    for (int64_t i = 0, offset = out->offset; i < tensors.n; i++) {
+        const kw_tensor *t = tensors.at[i];
+        if (t->numel == 0) continue;
+        cpu_assign(s, kw_tensor_view(s, out, out->dtype, kw_sizes(t), out->strides, offset), t);
+        offset += t->sizes[dim] * out->strides[dim];
+    }
 }
 
 CPU_KERNELS({"aten::cat", cat});

@@ -105,7 +105,7 @@ static void run_rest(kw_expression expression, element *out, stream *in, int64_t
 static void run(kw_expression expression, void *out, const cpu_arrays *operands, int64_t n) {
     _Alignas(64) element constants[KW_MAX_OPERANDS][LANES];
     stream in[KW_MAX_OPERANDS] = {{constants[0]}, {constants[1]}, {constants[2]}, {constants[3]}};
-    for (int k = 0; k < operands->n; k++) {
+    for (int k = 0; k < cpu_min(operands->n, KW_MAX_OPERANDS); k++) {
         if (operands->constant >> k & 1) {
             fill(constants[k], SPLIT(expression, *(const T *)operands->at[k], &in[k].rest));
         } else if (n == 1) {

@@ -1,7 +1,9 @@
 /* What the files of prim::map share. */
 #pragma once
 
-#include "cpu.h"
+#include "convert.h"
+
+#include <keyway/fused.h>
 
 enum {
 #define KW_EXPRESSION(NAME, ...) CPU_COUNT_##NAME,
@@ -12,7 +14,7 @@ enum {
 
 /* Dense arrays of a loop's elements. */
 typedef struct cpu_arrays {
-    const void *at[KW_MAX_OPERANDS];
+    const void *at[KW_MAX_FUSED_TENSORS];
     int32_t n;
     uint32_t constant; /* Bit k is set if at[k] is one number, of the type that the loop computes in. */
 } cpu_arrays;
@@ -46,7 +48,7 @@ static inline const cpu_loops *cpu_loops_for(kw_dtype element) {
     }
 }
 
-/* A checked call of prim::map, with at least one element. */
+/* A checked call of prim::map or of fused::map, with at least one element. */
 typedef struct cpu_map {
     kw_tensor *out;
     kw_values operands;
@@ -55,8 +57,16 @@ typedef struct cpu_map {
     kw_dtype wide;    /* What the loops compute in. */
     kw_dtype element; /* What their arrays hold. */
     const cpu_loops *loops;
-    int64_t grain; /* How many elements repay another thread. */
+    int64_t grain;                     /* How many elements repay another thread. */
+    const struct cpu_formula *formula; /* If there is one, it takes the place of the expression. */
 } cpu_map;
+
+void cpu_run_formula(const struct cpu_formula *formula, float *out, const cpu_arrays *tensors, int64_t n);
+
+static inline void cpu_map_run(const cpu_map *map, void *out, const cpu_arrays *operands, int64_t n) {
+    if (map->formula) return cpu_run_formula(map->formula, out, operands, n);
+    map->loops->run(map->expression, out, operands, n);
+}
 
 /* Where an operand's first element is, whether it is a tensor or a number. */
 static inline const void *cpu_operand_data(const kw_value *operand) {
@@ -89,3 +99,7 @@ const void *cpu_map_constant(const cpu_map *map, const void *at, kw_dtype dtype,
 
 /* Runs a map over any strides and dtypes. */
 void cpu_map_tiles(const cpu_map *map);
+
+/* The same on this thread, for a part of the tensors: `planes` has that of the result, and then those of the operands.
+ */
+void cpu_map_part(const cpu_map *map, const cpu_plane *planes, int64_t rows, int64_t columns);

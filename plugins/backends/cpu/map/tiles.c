@@ -21,7 +21,7 @@ typedef struct buffer {
 typedef struct workspace {
     buffer of[CPU_MAX_WALKED];
     buffer gathered, narrowed;
-    _Complex double constants[KW_MAX_OPERANDS];
+    _Complex double constants[KW_MAX_FUSED_TENSORS];
 } workspace;
 
 /* Index 0 is the result, and the operands follow. */
@@ -111,7 +111,7 @@ static void compute_tile(const tiling *plan, workspace *work, const tile *tiles)
     const tile *out = &tiles[0];
     bool is_direct = plan->dtypes[0] == map->element && is_dense(out, (int64_t)kw_dtype_size(map->element));
     char *values = is_direct ? out->plane.at : work->of[0].bytes;
-    map->loops->run(map->expression, values, &arrays, out->rows * out->columns);
+    cpu_map_run(map, values, &arrays, out->rows * out->columns);
     store(plan, work, out, values);
 }
 
@@ -130,7 +130,7 @@ static void compute_rows(const tiling *plan, workspace *work, const tile *tiles)
                 arrays.at[k] = cpu_map_constant(map, row, plan->dtypes[k + 1], &work->constants[k]);
             }
         }
-        map->loops->run(map->expression, tiles[0].plane.at + r * tiles[0].plane.row_stride, &arrays, tiles[0].columns);
+        cpu_map_run(map, tiles[0].plane.at + r * tiles[0].plane.row_stride, &arrays, tiles[0].columns);
     }
 }
 
@@ -193,7 +193,7 @@ static bool has_long_direct_rows(const tiling *plan) {
 
 static void choose_method(tiling *plan) {
     cpu_map *map = &plan->map;
-    if (map->expression != KW_EXPR_COPY) {
+    if (map->formula || map->expression != KW_EXPR_COPY) {
         plan->run = has_long_direct_rows(plan) ? compute_rows : compute_tile;
         return;
     }
@@ -228,23 +228,32 @@ static void cut(tiling *plan) {
     walk->sizes[1] = cpu_ceil_div(plan->rows, plan->tile_rows);
 }
 
+/* The walk is set. Returns the number of tiles. */
+static int64_t plan_tiles(tiling *plan, const cpu_map *map) {
+    plan->map = *map;
+    plan->dtypes[0] = map->out->dtype;
+    for (int k = 0; k < map->operands.n; k++) plan->dtypes[k + 1] = cpu_operand_dtype(&map->operands.at[k]);
+    bool is_transposed = pair_transposed_dim(&plan->tiles);
+    plan->columns = plan->tiles.sizes[0];
+    plan->rows = plan->tiles.sizes[1];
+    choose_method(plan);
+    choose_tile(plan, is_transposed);
+    cut(plan);
+    return cpu_walk_count(&plan->tiles, 0);
+}
+
 void cpu_map_tiles(const cpu_map *map) {
     tiling plan;
-    plan.map = *map;
     kw_tensor *tensors[CPU_MAX_WALKED] = {map->out};
     for (int k = 0; k < map->operands.n; k++) tensors[k + 1] = kw_tensor_at(map->operands.at[k], 0);
     cpu_walk_init(&plan.tiles, kw_sizes(map->out), (kw_tensors){tensors, map->operands.n + 1});
-    plan.dtypes[0] = map->out->dtype;
-    for (int k = 0; k < map->operands.n; k++) {
-        plan.tiles.data[k + 1] = (char *)cpu_operand_data(&map->operands.at[k]);
-        plan.dtypes[k + 1] = cpu_operand_dtype(&map->operands.at[k]);
-    }
-    bool is_transposed = pair_transposed_dim(&plan.tiles);
-    plan.columns = plan.tiles.sizes[0];
-    plan.rows = plan.tiles.sizes[1];
-    choose_method(&plan);
-    choose_tile(&plan, is_transposed);
-    cut(&plan);
-    int64_t grain = cpu_ceil_div(map->grain, plan.tile_rows * plan.tile_columns);
-    cpu_parallel_for(cpu_walk_count(&plan.tiles, 0), grain, run_tiles, &plan);
+    for (int k = 0; k < map->operands.n; k++) plan.tiles.data[k + 1] = (char *)cpu_operand_data(&map->operands.at[k]);
+    int64_t n = plan_tiles(&plan, map);
+    cpu_parallel_for(n, cpu_ceil_div(map->grain, plan.tile_rows * plan.tile_columns), run_tiles, &plan);
+}
+
+void cpu_map_part(const cpu_map *map, const cpu_plane *planes, int64_t rows, int64_t columns) {
+    tiling plan;
+    cpu_walk_planes(&plan.tiles, planes, (int32_t)map->operands.n + 1, rows, columns);
+    run_tiles(&plan, 0, plan_tiles(&plan, map));
 }

@@ -5,6 +5,7 @@
 #include <math.h>
 #include <omp.h>
 #include <pthread.h>
+#include <string.h>
 
 /* A child would wait forever for workers that fork did not copy. The next parallel region starts new ones. */
 static void stop_workers(void) {
@@ -90,6 +91,7 @@ static void run_with_scratch(kw_scope *s, int64_t n, int team, size_t scratch_by
     job.scratch_each = (scratch_bytes / CPU_ALIGNMENT + 1) * CPU_ALIGNMENT;
     job.scratch = cpu_allocate(s, team * job.scratch_each);
     if (!job.scratch) return;
+    for (int i = 0; i < team; i++) memset(job.scratch + i * job.scratch_each, 0, CPU_CACHE_LINE);
     if (team == 1) {
         job.scratch_task(job.context, 0, n, job.scratch);
     } else {

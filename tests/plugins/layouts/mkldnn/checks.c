@@ -1,5 +1,6 @@
 /* The layout's ownership rules and refusals, and when the library is opened. */
 #include <dlfcn.h>
+#include <keyway/private/cpu_state.h>
 #include <math.h>
 #include <omp.h>
 #include <support.h>
@@ -67,31 +68,33 @@ static bool is_open(void) {
     return dlopen("libdnnl.so", RTLD_NOW | RTLD_NOLOAD) != NULL;
 }
 
-static void convolve_depthwise(int64_t side) {
-    kw_tensor *x = kw_ones(s, KW_INTS(1, 64, side, side)), *weight = kw_ones(s, KW_INTS(64, 1, 3, 3));
-    kw_tensor *y = kw_conv2d_ex(s, x, weight, NULL, KW_INTS(1), KW_INTS(0), KW_INTS(1), 64);
-    EXPECT_TENSOR(y, kw_mul_scalar(s, kw_ones(s, KW_INTS(1, 64, side - 2, side - 2)), kw_int(9)), 0);
+static void multiply_bfloat16(int64_t side) {
+    kw_tensor *x = kw_to(s, kw_ones(s, KW_INTS(side, side)), KW_BFLOAT16);
+    EXPECT_TENSOR(kw_mm(s, x, x), kw_mul_scalar(s, x, kw_int(side)), 0);
 }
 
-Test(library, opens_for_the_first_call_that_gains_and_restores_the_thread_count) {
+Test(library, opens_for_the_first_call_that_needs_it_and_restores_the_thread_count) {
     start_with_config("[runtime]\nthreads = 1\n");
     omp_set_num_threads(3);
-    convolve_depthwise(4);
+    multiply_bfloat16(4);
     cr_expect_not(is_open());
-    convolve_depthwise(32);
+    multiply_bfloat16(128);
+    cr_expect_eq(is_open(), kw_cpu_state_table(s)->has_bfloat16);
+    kw_tensor *x = kw_ones(s, KW_INTS(1, 8, 6, 6));
+    kw_conv2d(s, kw_to_mkldnn(s, x), kw_ones(s, KW_INTS(8, 8, 3, 3)));
     cr_expect(is_open());
     cr_expect_eq(omp_get_max_threads(), 3);
 }
 
 Test(library, overrides_can_be_turned_off) {
     start_with_config("[mkldnn]\noverride = false\n");
-    convolve_depthwise(32);
+    multiply_bfloat16(128);
     cr_expect_not(is_open());
 }
 
 Test(library, dense_calls_work_without_it) {
     start_with_config("[mkldnn]\nlibrary = libabsent.so\n");
-    convolve_depthwise(32);
+    multiply_bfloat16(128);
     kw_to_mkldnn(s, VECTOR(1));
     EXPECT_ERROR(KW_UNSUPPORTED, "oneDNN", "libabsent.so");
 }

@@ -5,7 +5,7 @@
  * so they see each of ours transposed, and are asked for out^T = b^T a^T. */
 #include "blas.h"
 
-#include "sgemm.h"
+#include "gemm.h"
 #include "stage.h"
 
 #include <dlfcn.h>

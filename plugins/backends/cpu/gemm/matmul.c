@@ -1,70 +1,59 @@
-/* prim::matmul and aten::addmm: which code multiplies which dtype, and how threads share the work. */
+/* prim::matmul and aten::addmm: which code multiplies which dtype. */
 #include "blas.h"
-#include "sgemm.h"
+#include "gemm.h"
 #include "stage.h"
-
-typedef struct batch_job {
-    cpu_product_source *describe;
-    const void *context;
-    int n_parts; /* Of each product. */
-} batch_job;
-
-static void compute_parts(void *context, int64_t begin, int64_t end, void *scratch) {
-    const batch_job *job = context;
-    for (int64_t i = begin; i < end; i++) {
-        cpu_product product = job->describe(job->context, i / job->n_parts);
-        CPU_CHOOSE(cpu_sgemm)(&product, (int)(i % job->n_parts), job->n_parts, scratch);
-    }
-}
-
-void cpu_sgemm_batch(kw_scope *s, int64_t count, cpu_product_source *describe, const void *context) {
-    enum { MIN_ROWS = 8, PRODUCTS_FOR_BALANCE = 8 };
-    cpu_product first = describe(context, 0);
-    /* With few rows, reading b takes longer than the arithmetic. */
-    int64_t work = cpu_max(first.m, MIN_ROWS) * first.n * first.k;
-    int team = cpu_team_size(count * work, CPU_PRODUCT_GRAIN);
-    bool whole_products_will_do = count % team == 0 || count >= (int64_t)team * PRODUCTS_FOR_BALANCE;
-    batch_job job = {describe, context, whole_products_will_do ? 1 : team};
-    int64_t n = count * job.n_parts;
-    cpu_parallel_with_scratch(s, n, n / team, CPU_SGEMM_SCRATCH_BYTES, compute_parts, &job);
-}
 
 /* out = addend + a b. The addend broadcasts to `out`, and may be `out` or NULL. */
 typedef struct operands {
     const kw_tensor *out, *a, *b, *addend;
 } operands;
 
-static cpu_matrix matrix_of(const kw_tensor *t, int64_t batch) {
-    if (!t) return (cpu_matrix){0};
-    float *at = (float *)kw_data(t) + batch * cpu_stride_back(t, 3);
-    return (cpu_matrix){at, cpu_stride_back(t, 2), cpu_stride_back(t, 1)};
-}
-
 /* Any stride describes a dimension of size 1, and a stride of 1 opens the fastest ways. */
-static cpu_matrix unbroadcast_matrix_of(const kw_tensor *t, int64_t batch) {
-    cpu_matrix m = matrix_of(t, batch);
-    if (cpu_size_back(t, 2) == 1) m.row = 1;
-    if (cpu_size_back(t, 1) == 1) m.column = 1;
-    return m;
+static cpu_matrix matrix_of(const kw_tensor *t, int64_t batch, bool is_transposed) {
+    char *at = (char *)kw_data(t) + batch * cpu_stride_back(t, 3) * kw_dtype_size(t->dtype);
+    int64_t row = cpu_size_back(t, 2) == 1 ? 1 : cpu_stride_back(t, 2);
+    int64_t column = cpu_size_back(t, 1) == 1 ? 1 : cpu_stride_back(t, 1);
+    return (cpu_matrix){(float *)at, is_transposed ? column : row, is_transposed ? row : column};
 }
 
-static cpu_product describe_product(const void *context, int64_t batch) {
-    const operands *o = context;
-    return (cpu_product){.m = cpu_size_back(o->out, 2),
-                         .n = cpu_size_back(o->out, 1),
+typedef struct batch {
+    operands of;
+    bool is_swapped; /* It computes out^T = b^T a^T. */
+    cpu_epilogue epilogue;
+} batch;
+
+static cpu_product describe_product(const void *context, int64_t index) {
+    const batch *all = context;
+    const operands *o = &all->of;
+    const kw_tensor *left = all->is_swapped ? o->b : o->a, *right = all->is_swapped ? o->a : o->b;
+    cpu_matrix b = matrix_of(right, index, all->is_swapped);
+    return (cpu_product){.m = cpu_size_back(o->out, 2 - all->is_swapped),
+                         .n = cpu_size_back(o->out, 1 + all->is_swapped),
                          .k = cpu_size_back(o->a, 1),
-                         .out = unbroadcast_matrix_of(o->out, batch),
-                         .a = unbroadcast_matrix_of(o->a, batch),
-                         .b = unbroadcast_matrix_of(o->b, batch),
-                         .addend = matrix_of(o->addend, batch)};
+                         .out = matrix_of(o->out, index, all->is_swapped),
+                         .a = matrix_of(left, index, all->is_swapped),
+                         .b = {(char *)b.at, right->dtype, b.row, b.column},
+                         .accumulates = o->addend == o->out,
+                         .epilogue = all->epilogue.ending.addend.at ? &all->epilogue : NULL};
 }
 
+/* A matrix times a vector is a row times a matrix, for which the engine has ways of its own. */
 static void multiply_floats(kw_scope *s, operands o) {
-    if (o.addend && (o.addend->dtype != KW_FLOAT32 || !kw_is_contiguous(o.addend))) {
+    batch all;
+    all.is_swapped = cpu_size_back(o.out, 1) == 1;
+    all.epilogue.rest.n_steps = 0;
+    all.epilogue.ending = (cpu_ending){0};
+    const kw_tensor **left = all.is_swapped ? &o.b : &o.a;
+    *left = cpu_with_dtype(s, *left, KW_FLOAT32);
+    if (o.addend && o.addend != o.out && o.addend->dtype == KW_FLOAT32 && o.out->dim == 2 &&
+        cpu_stride_back(o.addend, 1) == 1) {
+        all.epilogue.ending.addend = (cpu_matrix){kw_data(o.addend), cpu_stride_back(o.addend, 2), 1};
+    } else if (o.addend) {
         cpu_assign(s, o.out, o.addend);
         o.addend = o.out;
     }
-    if (kw_ok(s)) cpu_sgemm_batch(s, cpu_size_back(o.out, 3), describe_product, &o);
+    all.of = o;
+    cpu_multiply(s, cpu_size_back(o.out, 3), describe_product, &all);
 }
 
 /* All three are contiguous int64 tensors. An item is a row of `out`. */
@@ -101,19 +90,17 @@ static void multiply(kw_scope *s, operands given) {
         return;
     }
     kw_dtype dtype = kw_is_inexact(given.out->dtype) ? kw_compute_dtype(given.out->dtype) : KW_INT64;
-    operands o = {.addend = given.addend};
+    operands o = given;
     o.out = cpu_target(s, given.out, dtype, kw_is_contiguous(given.out));
-    o.a = cpu_with_dtype(s, given.a, dtype);
-    o.b = cpu_with_dtype(s, given.b, dtype);
-    if (!kw_ok(s)) return;
-
     if (dtype == KW_INT64) {
         multiply_integers(s, o);
     } else if (dtype == KW_FLOAT32 && cpu_isa != CPU_BASELINE) {
         multiply_floats(s, o);
     } else {
+        o.a = cpu_with_dtype(s, o.a, dtype);
+        o.b = cpu_with_dtype(s, o.b, dtype);
         if (o.addend) cpu_assign(s, o.out, o.addend);
-        cpu_blas_multiply(s, o.out, o.a, o.b, o.addend != NULL);
+        if (kw_ok(s)) cpu_blas_multiply(s, o.out, o.a, o.b, o.addend != NULL);
     }
     cpu_assign(s, given.out, o.out);
 }

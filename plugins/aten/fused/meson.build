@@ -1,0 +1,4 @@
+aten_sources += files(
+  'map.c',
+  'products.c',
+)

@@ -1,0 +1,75 @@
+/* aten::convolution and fused::convolution: their arguments, and the choice of a way. */
+#include "convolution.h"
+
+enum {
+    INPUT,
+    WEIGHT,
+    BIAS,
+    STRIDE,
+    PADDING,
+    DILATION,
+    TRANSPOSED,
+    OUTPUT_PADDING,
+    GROUPS,
+    MARGINS,
+    FORMULA,
+    CACHE = FORMULA + 3
+};
+
+/* Those of the product, which a formula's operands may broadcast further. */
+static kw_ints product_sizes(const kw_call *c, const cpu_convolution *v, kw_ints margins, int64_t *sizes) {
+    const kw_tensor *x = kw_arg_tensor(c, INPUT), *weight = kw_arg_tensor(c, WEIGHT);
+    sizes[0] = x->sizes[0];
+    sizes[1] = v->matrices.n_groups * v->matrices.n_features;
+    for (int back = 1; back <= x->dim - 2; back++) {
+        int64_t n = cpu_size_back(x, back), stride = list_entry(kw_arg_ints(c, STRIDE), back);
+        int64_t span = list_entry(kw_arg_ints(c, DILATION), back) * (cpu_size_back(weight, back) - 1) + 1;
+        int64_t padding = 2 * list_entry(kw_arg_ints(c, PADDING), back);
+        if (2 * back <= margins.n) padding += margins.at[2 * back - 2] + margins.at[2 * back - 1];
+        sizes[x->dim - back] = v->matrices.is_transposed ? (n - 1) * stride + span - padding +
+                                                               list_entry(kw_arg_ints(c, OUTPUT_PADDING), back)
+                                                         : (n + padding - span) / stride + 1;
+    }
+    return (kw_ints){sizes, x->dim};
+}
+
+static cpu_matrices matrices_of(const kw_call *c) {
+    const kw_tensor *weight = kw_arg_tensor(c, WEIGHT);
+    int64_t groups = kw_arg_int(c, GROUPS), outer = weight->sizes[0] / groups, inner = weight->sizes[1];
+    int64_t n_taps = weight->numel / (weight->sizes[0] * inner);
+    if (kw_arg_bool(c, TRANSPOSED)) return (cpu_matrices){groups, inner, outer, n_taps, true};
+    return outer == 1 && inner == 1 ? (cpu_matrices){1, groups, 1, n_taps}
+                                    : (cpu_matrices){groups, outer, inner, n_taps};
+}
+
+static void convolve(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    const kw_tensor *x = kw_arg_tensor(c, INPUT), *weight = kw_arg_tensor(c, WEIGHT);
+    if (!cpu_accept(c, cpu_is_fusable(x) && cpu_is_fusable(weight))) return;
+    bool is_fused = c->n_args > MARGINS, is_transposed = kw_arg_bool(c, TRANSPOSED);
+    kw_ints margins = is_fused ? kw_arg_ints(c, MARGINS) : KW_NO_INTS;
+    cpu_convolution v;
+    v.matrices = matrices_of(c);
+    int64_t room[2 + WINDOW_RANK];
+    kw_ints sizes = product_sizes(c, &v, margins, room);
+    x = cpu_channels_last(s, x, is_transposed);
+    v.packed = cpu_packed_weight(s, weight, &v.matrices, is_fused ? weight_cache_in(c->args[CACHE]) : NULL);
+    cpu_result_init(&v.result, c, is_fused ? FORMULA : 0, sizes, 1);
+    if (!kw_ok(s)) return;
+    window_lists lists = {kw_sizes(weight), kw_arg_ints(c, STRIDE), kw_arg_ints(c, PADDING), kw_arg_ints(c, DILATION)};
+    read_window(v.axes, x->dim - 2, x, sizes, lists);
+    for (int64_t i = 0; i < margins.n; i += 2) v.axes[WINDOW_RANK - 1 - i / 2].padding += margins.at[i];
+    v.image = kw_data(x);
+    v.batch = x->sizes[0];
+    v.sample_step = x->strides[0];
+    if (is_transposed) {
+        CPU_CHOOSE(cpu_convolve_transposed)(s, &v);
+    } else if (kw_arg_int(c, GROUPS) == x->sizes[1] && x->sizes[1] == sizes.at[1]) {
+        CPU_CHOOSE(cpu_convolve_depthwise)(s, &v);
+    } else if (!is_fused || !CPU_CHOOSE(cpu_convolve_by_winograd)(s, &v)) {
+        CPU_CHOOSE(cpu_convolve_windows)(s, &v);
+    }
+    cpu_result_deliver(&v.result);
+}
+
+CPU_KERNELS({"aten::convolution", convolve}, {"fused::convolution", convolve});

@@ -1,0 +1,221 @@
+/* Cuts products into blocks for the threads and the caches. A chunk of a block of a stays in the second-level cache
+ * while the panels of b pass by, and each panel is prefetched during the one before. */
+#include "gemm.h"
+
+#include <stdlib.h>
+static int64_t T(const char *n, int64_t d) {
+    const char *v = getenv(n);
+    return v ? atol(v) : d;
+}
+static int64_t MAX_DEPTH, BLOCK_ROWS, ITEMS_A_THREAD, SHALLOW_ROWS;
+__attribute__((constructor)) static void tune(void) {
+    MAX_DEPTH = T("KC", 384);
+    BLOCK_ROWS = T("MC", 144);
+    ITEMS_A_THREAD = T("IT", 4);
+    SHALLOW_ROWS = T("SR", 144);
+}
+
+enum { A_FLOATS = 80 << 10, B_FLOATS = 64 << 10, SPARE_FLOATS = 16 };
+
+/* The columns that are packed at a time, and that the epilogue follows. */
+enum { STRETCH = 128 };
+
+typedef struct workspace {
+    float a[A_FLOATS], b[B_FLOATS];
+} workspace;
+
+_Static_assert(sizeof(workspace) <= CPU_PRODUCT_SCRATCH_BYTES, "the callers' scratch memory is too small");
+
+/* How b is read. */
+typedef enum method {
+    BY_PANELS,  /* Packed beforehand, or one panel at a time. */
+    BY_STRETCH, /* Its rows are contiguous, so it is packed a stretch at a time. */
+    IN_PLACE,   /* The same, but a has too few rows to repay the copy. */
+    BY_DOTS,
+    BY_WEIGHING
+} method;
+
+static method method_for(const cpu_product *p) {
+    enum { MAX_DOT_ROWS = 4, MIN_WEIGHED_COLUMNS = 256, MAX_IN_PLACE_ROWS = 96, CACHED_FLOATS = 8 << 10 };
+    if (p->b.packed_rows) return BY_PANELS;
+    bool reads_in_place = p->b.dtype == KW_FLOAT32 && !p->is_packed_later && !p->read_a;
+    if (reads_in_place && p->m <= MAX_DOT_ROWS && p->a.column == 1 && p->b.row == 1) return BY_DOTS;
+    if (p->b.column != 1) return BY_PANELS;
+    if (reads_in_place && p->m == 1 && p->n >= MIN_WEIGHED_COLUMNS) return BY_WEIGHING;
+    return reads_in_place && (p->m <= MAX_IN_PLACE_ROWS || p->k * p->n <= CACHED_FLOATS) ? IN_PLACE : BY_STRETCH;
+}
+
+/* In place, more rows of b side by side spread the cost of updating the result, and fewer suit the memory system. */
+static int64_t count_chunks(const cpu_product *p, method how) {
+    enum { CACHED_FLOATS = 8 << 10 };
+    bool streams = how == IN_PLACE && p->k * p->n > CACHED_FLOATS && p->b.row > STRETCH;
+    return cpu_ceil_div(p->k, !streams ? MAX_DEPTH : p->m <= 4 ? 16 : p->m <= 32 ? 32 : 128);
+}
+
+enum { DEPTH_UNIT = 16 };
+
+/* One thread's part of a product. */
+typedef struct block {
+    const cpu_tiles *tiles;
+    const cpu_product *product;
+    method how;
+    cpu_span rows, columns;
+    int64_t n_chunks;
+    workspace *work;
+} block;
+
+static cpu_matrix chunk_of_a(const block *b, cpu_span depth) {
+    const cpu_product *p = b->product;
+    cpu_matrix a = cpu_submatrix(p->a, b->rows.first, depth.first);
+    if (!p->read_a && a.column == 1) return a;
+    cpu_matrix copy = {b->work->a, cpu_round_up(depth.n, DEPTH_UNIT) + SPARE_FLOATS, 1};
+    if (p->read_a) {
+        p->read_a(p, b->rows, depth, copy);
+    } else {
+        const int64_t size = sizeof(float);
+        cpu_move(&(cpu_plane){(char *)copy.at, size, copy.row * size},
+                 &(cpu_plane){(char *)a.at, a.column * size, a.row * size}, size, b->rows.n, depth.n);
+    }
+    return copy;
+}
+
+static cpu_lookahead lookahead_of(const block *b, cpu_span depth, int64_t column) {
+    const cpu_product *p = b->product;
+    if (column >= p->n || b->how == BY_STRETCH) return (cpu_lookahead){0};
+    int64_t width = b->tiles->panel_width, size = (int64_t)kw_dtype_size(p->b.dtype);
+    cpu_factor next = cpu_subfactor(&p->b, width, depth.first, column);
+    int64_t n_lines = depth.n * width * size / CPU_CACHE_LINE;
+    if (p->b.packed_rows) return (cpu_lookahead){next.at, n_lines / 2 * CPU_CACHE_LINE, n_lines, 1};
+    if (b->how == IN_PLACE) return (cpu_lookahead){next.at, next.row * size, n_lines, 63 - __builtin_clzll(depth.n)};
+    return (cpu_lookahead){next.at, next.column * size, n_lines, __builtin_ctzll(width)};
+}
+
+/* What is read after this panel. Past the block's end that is a guess: a thread's blocks mostly lie side by side. */
+static cpu_lookahead look_past(const block *b, int64_t chunk, cpu_span depth, int64_t column) {
+    int64_t end = b->columns.first + b->columns.n;
+    column += b->tiles->panel_width * (b->how == IN_PLACE ? 2 : 1);
+    if (column < end) return lookahead_of(b, depth, column);
+    bool is_last = chunk + 1 == b->n_chunks;
+    return lookahead_of(b, cpu_part_of(b->product->k, is_last ? 0 : chunk + 1, b->n_chunks, DEPTH_UNIT),
+                        is_last ? column : column - end + b->columns.first);
+}
+
+static cpu_matrix panel_of(const block *b, cpu_span depth, cpu_span stretch, int64_t column, int64_t width) {
+    const cpu_tiles *tiles = b->tiles;
+    if (b->how == BY_STRETCH)
+        return (cpu_matrix){b->work->b + (column - stretch.first) * depth.n, tiles->panel_width, 1};
+    cpu_factor from = cpu_subfactor(&b->product->b, tiles->panel_width, depth.first, column);
+    int64_t readable = b->product->b.packed_rows ? from.row : width;
+    bool is_ready = from.dtype == KW_FLOAT32 && from.column == 1 && (readable & (tiles->lanes - 1)) == 0;
+    if (is_ready) return (cpu_matrix){(float *)from.at, from.row, 1};
+    tiles->pack(b->work->b, &from, depth.n, width);
+    return (cpu_matrix){b->work->b, tiles->panel_width, 1};
+}
+
+static void multiply_stretch(const block *b, cpu_matrix a, int64_t chunk, cpu_span depth, cpu_span stretch) {
+    const cpu_product *p = b->product;
+    const cpu_epilogue *epilogue = chunk + 1 == b->n_chunks ? p->epilogue : NULL;
+    int64_t width = b->tiles->panel_width, end = stretch.first + stretch.n;
+    if (b->how == BY_STRETCH) {
+        cpu_factor from = cpu_subfactor(&p->b, width, depth.first, stretch.first);
+        b->tiles->pack(b->work->b, &from, depth.n, stretch.n);
+    }
+    for (int64_t j = stretch.first; j < end; j += width) {
+        cpu_ending ending;
+        if (epilogue) ending = cpu_subending(epilogue->ending, p->row + b->rows.first, p->column + j);
+        b->tiles->multiply(&(cpu_strip){
+            b->rows.n, cpu_min(width, end - j), depth.n, cpu_submatrix(p->out, b->rows.first, j), a,
+            panel_of(b, depth, stretch, j, cpu_min(width, end - j)), .accumulates = chunk > 0 || p->accumulates,
+            .ending = epilogue ? &ending : NULL, .ahead = look_past(b, chunk, depth, j)});
+    }
+    if (epilogue) cpu_finish_block(epilogue, p->row + b->rows.first, p->column + stretch.first, b->rows.n, stretch.n);
+}
+
+/* For sums that are in memory already: a strip of no depth only ends them. */
+static void end_block(const block *b) {
+    const cpu_product *p = b->product;
+    for (int64_t j = b->columns.first, end = j + b->columns.n; j < end; j += b->tiles->panel_width) {
+        cpu_ending ending = cpu_subending(p->epilogue->ending, p->row, p->column + j);
+        b->tiles->multiply(&(cpu_strip){p->m, cpu_min(b->tiles->panel_width, end - j), 0, cpu_submatrix(p->out, 0, j),
+                                        p->a, .accumulates = true, .ending = &ending});
+    }
+    cpu_finish_block(p->epilogue, p->row, p->column + b->columns.first, p->m, b->columns.n);
+}
+
+static void multiply_block(const block *b) {
+    if (b->how == BY_DOTS || b->how == BY_WEIGHING) {
+        (b->how == BY_DOTS ? b->tiles->by_dots : b->tiles->by_weighing)(b->product, b->columns);
+        if (b->product->epilogue) end_block(b);
+        return;
+    }
+    int64_t end = b->columns.first + b->columns.n;
+    for (int64_t chunk = 0; chunk < b->n_chunks; chunk++) {
+        cpu_span depth = cpu_part_of(b->product->k, chunk, b->n_chunks, DEPTH_UNIT);
+        cpu_matrix a = chunk_of_a(b, depth);
+        for (int64_t j = b->columns.first; j < end; j += STRETCH) {
+            multiply_stretch(b, a, chunk, depth, (cpu_span){j, cpu_min(STRETCH, end - j)});
+        }
+    }
+}
+
+typedef struct job {
+    cpu_product_source *describe;
+    const void *context;
+    int64_t down, across; /* The blocks of each product. */
+} job;
+
+static void multiply_blocks(void *context, int64_t begin, int64_t end, void *scratch) {
+    const job *j = context;
+    const cpu_tiles *tiles = CPU_CHOOSE(cpu_tile_loops);
+    for (int64_t i = begin; i < end; i++) {
+        cpu_product p = j->describe(j->context, i / (j->down * j->across));
+        method how = method_for(&p);
+        multiply_block(&(block){tiles, &p, how, cpu_part_of(p.m, i / j->across % j->down, j->down, tiles->tile_rows),
+                                cpu_part_of(p.n, i % j->across, j->across, tiles->panel_width), count_chunks(&p, how),
+                                scratch});
+    }
+}
+
+static int64_t fewest_row_blocks(const cpu_product *p) {
+    return cpu_ceil_div(p->m, p->k <= 64 ? SHALLOW_ROWS : BLOCK_ROWS);
+}
+
+/* Makes more blocks until the threads get equal shares of several. Blocks side by side each read a, and gather it;
+ * blocks one above another each read b, and pack it. */
+static void share_out(job *j, const cpu_product *p, int64_t count, int team) {
+    const cpu_tiles *tiles = CPU_CHOOSE(cpu_tile_loops);
+    int64_t n_panels = cpu_ceil_div(p->n, tiles->panel_width), n_tiles = cpu_ceil_div(p->m, tiles->tile_rows);
+    bool is_cheap_to_split = !p->read_a && p->a.column == 1 && method_for(p) == BY_PANELS;
+    int64_t wanted = team * (is_cheap_to_split ? ITEMS_A_THREAD : 1), plenty = team * 8;
+    for (int64_t n = count * j->down; n < wanted || (n % team != 0 && n < plenty); n = count * j->down * j->across) {
+        bool can_go_down = j->down < n_tiles && p->m > tiles->tile_rows, can_go_across = j->across < n_panels;
+        bool prefers_down = p->m * j->across > p->n * j->down && p->m / (j->down + 1) >= 4 * tiles->tile_rows;
+        if (can_go_down && (prefers_down || !can_go_across)) {
+            j->down++;
+        } else if (can_go_across) {
+            j->across++;
+        } else {
+            return;
+        }
+    }
+}
+
+void cpu_multiply(kw_scope *s, int64_t count, cpu_product_source *describe, const void *context) {
+    enum { MIN_ROWS = 8 }; /* With fewer, reading b takes longer than the arithmetic. */
+    if (!kw_ok(s)) return;
+    cpu_product first = describe(context, 0);
+    int team = cpu_team_size(count * cpu_max(first.m, MIN_ROWS) * first.n * first.k, CPU_PRODUCT_GRAIN);
+    job j = {describe, context, fewest_row_blocks(&first), 1};
+    if (team > 1) share_out(&j, &first, count, team);
+    cpu_parallel_items(s, count * j.down * j.across, team, sizeof(workspace), multiply_blocks, &j);
+}
+
+cpu_product cpu_same_product(const void *product, int64_t index) {
+    (void)index;
+    return *(const cpu_product *)product;
+}
+
+void cpu_multiply_alone(const cpu_product *product, void *scratch) {
+    job j = {cpu_same_product, product, fewest_row_blocks(product), 1};
+    multiply_blocks(&j, 0, j.down, scratch);
+}

@@ -1,0 +1,142 @@
+/* The one engine for float32 products. Matrix products, linear layers, convolutions and attention all describe their
+ * work as a cpu_product, which driver.c cuts into blocks and tile.c sums in registers.
+ *
+ *     a, in place or gathered      b, in panels          out
+ *     +------------------+       +----+----+--+      +----+----+--+
+ *     | a tile's 6 rows  |   x   | 16 | 16 |  |  =   |tile|    |  |   then the epilogue
+ *     |                  |       |    |    |  |      |    |    |  |
+ *
+ * An element's value depends neither on the number of threads nor on whether b was packed beforehand. */
+#pragma once
+
+#include "map/formula.h"
+
+/* Strides count elements. */
+typedef struct cpu_matrix {
+    float *at;
+    int64_t row, column;
+} cpu_matrix;
+
+static inline cpu_matrix cpu_submatrix(cpu_matrix m, int64_t row, int64_t column) {
+    return (cpu_matrix){m.at ? m.at + row * m.row + column * m.column : NULL, m.row, m.column};
+}
+
+/* The right factor, which may have any real dtype. Packed, it is a series of panels. Each has some columns side by
+ * side, row after row, and only the last may be narrower than cpu_tiles says. */
+typedef struct cpu_factor {
+    const char *at;
+    kw_dtype dtype;
+    int64_t row, column;                 /* Its strides, unless it is packed. */
+    int64_t packed_rows, packed_columns; /* Its sizes if it is, or else 0. */
+} cpu_factor;
+
+/* The part of it from this row and column on, with strides. If it is packed, that is the rest of one panel. */
+static inline cpu_factor cpu_subfactor(const cpu_factor *b, int64_t panel_width, int64_t row, int64_t column) {
+    int64_t size = (int64_t)kw_dtype_size(b->dtype);
+    if (!b->packed_rows)
+        return (cpu_factor){b->at + (row * b->row + column * b->column) * size, b->dtype, b->row, b->column};
+    int64_t first = column / panel_width * panel_width, width = cpu_min(panel_width, b->packed_columns - first);
+    return (cpu_factor){b->at + (first * b->packed_rows + row * width + column - first) * size, b->dtype, width, 1};
+}
+
+/* What is done to sums while they are in registers: clamp(sum * scale + shift + addend, low, high). */
+typedef struct cpu_ending {
+    const float *scale, *shift; /* For each column, or NULL. */
+    cpu_matrix addend;          /* It may be absent. Its columns are adjacent. */
+    bool clamps;
+    float low, high;
+} cpu_ending;
+
+static inline cpu_ending cpu_subending(cpu_ending e, int64_t row, int64_t column) {
+    if (e.scale) e.scale += column;
+    if (e.shift) e.shift += column;
+    e.addend = cpu_submatrix(e.addend, row, column);
+    return e;
+}
+
+/* All that follows a product: an ending, and then a formula of which that is the first tensor. */
+typedef struct cpu_epilogue {
+    cpu_ending ending;
+    cpu_formula rest; /* It may have no steps. */
+    cpu_map map;
+    kw_value operands[KW_MAX_FUSED_TENSORS];
+    cpu_plane planes[KW_MAX_FUSED_TENSORS + 1];
+} cpu_epilogue;
+
+/* Runs `rest` in place, on a block of the result. */
+void cpu_finish_block(const cpu_epilogue *e, int64_t row, int64_t column, int64_t rows, int64_t columns);
+
+/* A stretch of rows, of columns, or of the dimension that is summed over. */
+typedef struct cpu_span {
+    int64_t first, n;
+} cpu_span;
+
+/* The i-th of n_parts nearly equal stretches of n, which start at multiples of `unit`. */
+static inline cpu_span cpu_part_of(int64_t n, int64_t i, int64_t n_parts, int64_t unit) {
+    int64_t units = cpu_ceil_div(n, unit), first = units * i / n_parts * unit;
+    return (cpu_span){first, cpu_min(units * (i + 1) / n_parts * unit, n) - first};
+}
+
+struct cpu_product;
+
+/* Writes a block of a. Each row of `to` has a vector's room to spare. */
+typedef void cpu_row_reader(const struct cpu_product *product, cpu_span rows, cpu_span depth, cpu_matrix to);
+
+/* out = epilogue(a b), where a is m x k and b is k x n, and none of these is 0. */
+typedef struct cpu_product {
+    int64_t m, n, k;
+    cpu_matrix out; /* Its columns are adjacent. */
+    cpu_matrix a;
+    cpu_factor b;
+    bool accumulates;       /* The sums start from what `out` holds. */
+    bool is_packed_later;   /* So no way is taken that sums in another order than packed panels are. */
+    cpu_row_reader *read_a; /* If there is one, nothing else looks at `a`. */
+    const void *a_context;
+    const cpu_epilogue *epilogue; /* Or NULL. */
+    int64_t row, column;          /* Where `out` is in the epilogue's result. */
+} cpu_product;
+
+/* About how many multiplications repay waking another thread. */
+enum { CPU_PRODUCT_GRAIN = 8 * CPU_GRAIN };
+
+/* Computes `count` products of one shape on all threads. `describe` gives the one with an index. */
+typedef cpu_product cpu_product_source(const void *context, int64_t index);
+void cpu_multiply(kw_scope *s, int64_t count, cpu_product_source *describe, const void *context);
+
+/* The source whose context is the one product. */
+cpu_product_source cpu_same_product;
+
+/* Computes one on this thread. */
+enum { CPU_PRODUCT_SCRATCH_BYTES = 640 << 10 };
+void cpu_multiply_alone(const cpu_product *product, void *scratch);
+
+/* The inner loops, for one instruction set */
+
+/* Memory that is about to be read, as 2^`log_streams` runs of equal length. */
+typedef struct cpu_lookahead {
+    const char *at;
+    int64_t gap; /* From one run to the next. */
+    int64_t n_lines;
+    int log_streams;
+} cpu_lookahead;
+
+/* Some rows of a, times one panel. */
+typedef struct cpu_strip {
+    int64_t rows, columns, depth;
+    cpu_matrix out, a, b; /* The columns of each are adjacent, and b's rows can be read to the end of a vector. */
+    bool accumulates;
+    const cpu_ending *ending; /* Or NULL. */
+    cpu_lookahead ahead;      /* It is prefetched at an even pace, so that memory and arithmetic overlap. */
+} cpu_strip;
+
+typedef struct cpu_tiles {
+    int64_t lanes, panel_width, tile_rows;
+    void (*multiply)(const cpu_strip *strip);
+
+    /* Copies a block of an unpacked factor to float32 panels, all of the full width. The last is filled with zeros. */
+    void (*pack)(float *to, const cpu_factor *from, int64_t depth, int64_t columns);
+
+    /* Ways for a row or so, which read b where it lies. They fill these columns of `out` with plain sums. */
+    void (*by_dots)(const cpu_product *p, cpu_span columns), (*by_weighing)(const cpu_product *p, cpu_span columns);
+} cpu_tiles;
+CPU_DECLARE_VARIANTS(const cpu_tiles, cpu_tile_loops);

@@ -1,0 +1,26 @@
+/* Weights in panels: packed once, and kept in the cache that the compiler gives each constant. */
+#pragma once
+
+#include "gemm.h"
+
+#include <keyway/private/weight_cache.h>
+
+/* The matrices that a weight holds. A row of one is a channel at a tap, and the rows go tap by tap. */
+typedef struct cpu_matrices {
+    int64_t n_groups, n_features, n_channels, n_taps; /* All but the first are of one group. */
+    bool is_transposed; /* The weight has its channels before its features, and each tap is then a matrix. */
+} cpu_matrices;
+
+/* The weight as the cache has it packed, or else packed now. `cache` may be NULL. NULL on failure. */
+const kw_tensor *cpu_packed_weight(kw_scope *s, const kw_tensor *weight, const cpu_matrices *m, weight_cache *cache);
+
+/* NULL unless it has been packed. */
+static inline const kw_tensor *cpu_cached_weight(const weight_cache *cache) {
+    return cache ? __atomic_load_n(&cache->packed, __ATOMIC_ACQUIRE) : NULL;
+}
+
+static inline cpu_factor cpu_packed_matrix(const kw_tensor *packed, const cpu_matrices *m, int64_t index) {
+    int64_t rows = m->n_channels * (m->is_transposed ? 1 : m->n_taps);
+    const char *at = (const char *)kw_data(packed) + index * rows * m->n_features * kw_dtype_size(packed->dtype);
+    return (cpu_factor){at, packed->dtype, .packed_rows = rows, .packed_columns = m->n_features};
+}
