@@ -78,6 +78,17 @@ def noisy(side: int) -> Callable[[], Inputs]:
 IMAGENET = {"num_labels": 1000}
 EFFICIENTNET_B0 = {"width_coefficient": 1.0, "depth_coefficient": 1.0, "image_size": 224, "hidden_dim": 1280}
 SMOLLM2 = {"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30, "vocab_size": 49152}
+DEBERTA_V3_BASE = {
+    "hidden_size": 768,
+    "num_hidden_layers": 12,
+    "num_attention_heads": 12,
+    "intermediate_size": 3072,
+    "relative_attention": True,
+    "position_buckets": 256,
+    "pos_att_type": ["p2c", "c2p"],
+    "share_att_key": True,
+}
+YOLOS_TINY = {"hidden_size": 192, "num_attention_heads": 3, "intermediate_size": 768}
 DDPM_CIFAR = {
     "block_out_channels": (128, 256, 256, 256),
     "down_block_types": ("DownBlock2D", "AttnDownBlock2D", "DownBlock2D", "DownBlock2D"),
@@ -115,7 +126,21 @@ STUDIED = {
     "vae_decoder": diffusers("AutoencoderKL", floats("sample", 1, 4, 16, 16), "decoder", **STABLE_DIFFUSION_VAE),
 }
 
-NETWORKS = STUDIED
+# Those that were first run when it was finished.
+UNSEEN = {
+    "ghostnet": timm("ghostnet_100"),
+    "efficientnet_v2_s": timm("tf_efficientnetv2_s", 300),
+    "resnext50": timm("resnext50_32x4d"),
+    "coatnet_0": timm("coatnet_0_rw_224"),
+    "hrnet_w18_small": timm("hrnet_w18_small_v2"),
+    "deberta_base": hugging_face("DebertaV2Model", text(128), **DEBERTA_V3_BASE),
+    "depth_anything_small": hugging_face("DepthAnythingForDepthEstimation", picture(266)),
+    "yolos_tiny": hugging_face("YolosForObjectDetection", picture(416), **YOLOS_TINY),
+    "tiny_vae_decoder": diffusers("AutoencoderTiny", floats("x", 1, 4, 32, 32), "decoder"),
+    "mamba_130m": hugging_face("MambaModel", lambda: {"input_ids": text(32)()["input_ids"]}, num_hidden_layers=24),
+}
+
+NETWORKS = STUDIED | UNSEEN
 
 
 def like_trained(module: torch.nn.Module, inputs: Inputs) -> None:
@@ -126,11 +151,17 @@ def like_trained(module: torch.nn.Module, inputs: Inputs) -> None:
         if parameter.dim() == 1:
             parameter.uniform_(*((-0.1, 0.1) if "bias" in name else (0.4, 0.8)))
     for each in module.modules():
-        if isinstance(each, torch.nn.modules.conv._ConvNd):
+        if isinstance(each, torch.nn.modules.conv._ConvNd | torch.nn.Linear):
             each.reset_parameters()
     for norm in norms:
         norm.train().momentum = 1.0
-    module(**{name: torch.cat([t, t.flip(-1) / 2]) if t.is_floating_point() else t for name, t in inputs.items()})
+    if norms:
+        module(
+            **{
+                name: torch.cat([torch.randn_like(t) * scale for scale in (0.25, 0.5, 1, 2, 4)])
+                for name, t in inputs.items()
+            }
+        )
     module.eval()
 
 

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import networks
 import torch
 import transformers
 from harness import ROOT, Bench, number_in, run_process
+from safetensors.torch import save_file
 
 sys.path.insert(0, str(ROOT / "tools"))
 import export_model  # noqa: E402
@@ -69,14 +71,29 @@ def export(bench: Bench, source: str, folder: Path, options: list[str]) -> Path:
     return folder
 
 
+@torch.no_grad()  # type: ignore[misc, unused-ignore]
+def export_network(folder: Path, name: str) -> Path:
+    if not (folder / "expected.safetensors").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        module, inputs = networks.build(name)
+        torch.export.save(torch.export.export(module, (), inputs), folder / "model.pt2")
+        save_file(inputs, folder / "inputs.safetensors")
+        save_file({"output_0": module(**inputs).contiguous()}, folder / "expected.safetensors")
+    return folder
+
+
 def exported(bench: Bench, name: str) -> Path:
     """The folder of model.pt2, inputs.safetensors and expected.safetensors."""
+    if name in networks.NETWORKS:
+        return export_network(bench.models / name, name)
     options = MODELS[name][1] + (["--random-weights"] if bench.random_weights else [])
     return export(bench, source_of(bench, name), folder_of(bench, name), options)
 
 
 def eager(bench: Bench, name: str) -> torch.nn.Module:
     """The module that was exported, with the same weights."""
+    if name in networks.NETWORKS:
+        return networks.build(name)[0]
     return export_model.FirstOutput(export_model.load_model(source_of(bench, name), bench.random_weights))
 
 
@@ -89,7 +106,7 @@ def as_onnx(folder: Path) -> Path:
 
 
 def keyway_milliseconds(bench: Bench, model: Path, inputs: Path, output: Path, threads: int, runs: int) -> float:
-    """The fastest run of `keyway run`, which gets two more: the first reads the weights, and the second compiles."""
+    """The fastest run of `keyway run`, which gets two more: the first compiles, and the second packs weights."""
     files = [f"--input={inputs}", f"--output={output}"]
     options = [f"--device={bench.device}", f"--threads={threads}", f"--repeat={runs + 2}"]
     return number_in(run_process([bench.tool("keyway"), "run", model, *files, *options]).output, "fastest # ms")

@@ -43,10 +43,12 @@ cpu_isa_sources = files(
   'gemm/depthwise.c',
   'gemm/few_rows.c',
   'gemm/panels.c',
+  'gemm/recurrent.c',
   'gemm/tile.c',
   'gemm/transposed.c',
   'gemm/windows.c',
   'gemm/winograd.c',
+  'map/activations.c',
   'map/bfloat16.c',
   'map/bool.c',
   'map/float32.c',
@@ -63,7 +65,7 @@ cpu_isa_sources = files(
 # The flags of each instruction set, in the order of cpu.h.
 cpu_isas = [[]]
 if host_machine.cpu_family() == 'x86_64'
-  avx2 = ['-mavx2', '-mfma', '-mf16c']
+  avx2 = ['-mavx2', '-mfma', '-mf16c', '-mprfchw']
   cpu_isas += [avx2, avx2 + ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mprefer-vector-width=512']]
 endif
 

@@ -105,6 +105,28 @@ ALWAYS_INLINE vec vec_first(vec v, int64_t n) {
 #define NATIVE(operation, otherwise) otherwise
 #endif
 
+/* sum + a b, in the register of `sum`. Left to itself, GCC moves the sums of an unrolled loop from register to
+ * register. */
+ALWAYS_INLINE vec vec_add_product(vec sum, vec a, vec b) {
+#ifdef __FMA__
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    return sum + a * b;
+#endif
+}
+
+/* `v` itself, but computed before whatever passes through here next. */
+ALWAYS_INLINE vec vec_in_order(vec v) {
+#ifdef __SSE2__
+    __asm__ volatile("" : "+v"(v));
+#endif
+    return v;
+}
+
+/* Hides where a pointer came from, so that a loop keeps it in one register and not one for each of its uses. */
+#define OPAQUE(pointer) __asm__("" : "+r"(pointer))
+
 /* Both give `b` where either is NaN. */
 ALWAYS_INLINE vec vec_max(vec a, vec b) {
     return NATIVE(max_ps(a, b), vec_select(a > b, a, b));

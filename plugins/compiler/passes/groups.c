@@ -142,14 +142,14 @@ static bool only_reshapes(const draft_node *node) {
                  " aten::flatten.using_ints aten::unflatten.int aten::squeeze.dim aten::squeeze.dims aten::unsqueeze");
 }
 
-static bool leads_to_product(const rewriter *r, kw_value v) {
-    enum { FARTHEST = 8 };
+static bool leads_to_product(const rewriter *r, kw_value v, int farthest) {
     const draft_node *maker = producer_of(r->d, v);
-    for (int n = 0; maker && n < FARTHEST && sole_user(r->d, v) && !is_pinned(r, v);
-         n++, maker = producer_of(r->d, v)) {
-        if (takes_epilogue(r, maker)) return true;
-        if (!only_permutes(maker) && !only_reshapes(maker) && !kw_op_has_tag(maker->op, "pointwise")) return false;
-        v = maker->args[0];
+    if (!maker || farthest == 0 || !sole_user(r->d, v) || is_pinned(r, v)) return false;
+    if (takes_epilogue(r, maker)) return true;
+    int64_t n_ways =
+        kw_op_has_tag(maker->op, "pointwise") ? maker->n_args : only_permutes(maker) || only_reshapes(maker);
+    for (int64_t i = 0; i < n_ways; i++) {
+        if (leads_to_product(r, maker->args[i], farthest - 1)) return true;
     }
     return false;
 }
@@ -165,9 +165,10 @@ static kw_value unpermuted(rewriter *r, draft_node *before, const draft_node *vi
 
 /* f(view(x), y) becomes view(f(x, y')). Returns the new call of f, or NULL. */
 static draft_node *hoist(rewriter *r, draft_node *node, int64_t at) {
+    enum { FARTHEST = 6 };
     const draft_node *view = producer_of(r->d, node->args[at]);
     bool permutes = only_permutes(view) && (view->n_args != 2 || view->args[1].tag == KW_TAG_INTS);
-    if (!(permutes || only_reshapes(view)) || !leads_to_product(r, node->args[at])) return NULL;
+    if (!(permutes || only_reshapes(view)) || !leads_to_product(r, node->args[at], FARTHEST)) return NULL;
     if (!kw_same_ints(kw_sizes(tensor_of(r, node->args[at])), kw_sizes(tensor_of(r, result_of(node))))) return NULL;
     kw_value args[KW_MAX_ARGS];
     for (int64_t i = 0; i < node->n_args; i++) {

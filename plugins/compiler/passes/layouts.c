@@ -1,10 +1,12 @@
 /* The passes may give a value other strides than it had, such as channels-last. It is then called loose. That must not
  * show: where the caller gets a tensor, a write goes through its views, or an operator reads its strides, the value is
  * first put back in its old layout. */
+#include "examples.h"
 #include "rewriter.h"
 
 #include <keyway/keyway.h>
 #include <keyway/private/library.h>
+#include <keyway/private/values.h>
 #include <keyway/shapes.h>
 
 static void restride(kw_call *c) {
@@ -82,21 +84,72 @@ static void settle_anchor(rewriter *r, draft_node *node) {
     draft_set_arg(r->s, r->d, node, 1, draft_add_input(r->s, r->d, kw_none()));
 }
 
-void settle_layouts(rewriter *r) {
+static bool has_channels_innermost(const rewriter *r, kw_value v) {
+    const kw_tensor *t = tensor_of(r, v);
+    return t && t->dim >= 3 && t->sizes[1] > 1 && t->strides[1] == 1 && t->numel > t->sizes[0] * t->sizes[1];
+}
+
+static kw_value channels_moved(rewriter *r, draft_node *before, kw_value v, bool is_back) {
+    return EMIT(r, before, "aten::movedim.int", v, kw_int(is_back ? -1 : 1), kw_int(is_back ? 1 : -1));
+}
+
+/* cat gives channels-last only if all its tensors are, and are 4-D or 5-D. With the channels moved to the end, it does
+ * whenever most of the elements are so. */
+static void keep_channels_in_cat(rewriter *r, draft_node *node) {
+    kw_values tensors = as_values(node->args[0]);
+    const kw_tensor *result = tensor_of(r, result_of(node));
+    int64_t n_elements = 0;
+    for (int64_t i = 0; i < tensors.n; i++) {
+        if (tensor_of(r, tensors.at[i])->dim != result->dim) return;
+        n_elements += has_channels_innermost(r, tensors.at[i]) ? tensor_of(r, tensors.at[i])->numel : 0;
+    }
+    if (2 * n_elements <= result->numel || has_channels_innermost(r, result_of(node)) ||
+        node->args[1].tag != KW_TAG_INT)
+        return;
+    kw_value *moved = kw_alloc(r->s, tensors.n, sizeof *moved);
+    for (int64_t i = 0; moved && i < tensors.n; i++) moved[i] = channels_moved(r, node, tensors.at[i], false);
+    int64_t dim = (node->args[1].i + result->dim) % result->dim;
+    kw_value joined = EMIT(r, node, "aten::cat", kw_list_value((kw_values){moved, moved ? tensors.n : 0}),
+                           kw_int(dim == 1  ? -1
+                                  : dim > 1 ? dim - 1
+                                            : 0));
+    replace_result(r, node, channels_moved(r, node, joined, true));
+}
+
+/* A view may leave a batch of one with a stride that hides its format from the operators that follow formats. */
+static void show_format(rewriter *r, draft_node *node) {
+    const kw_tensor *x = tensor_of(r, node->args[0]);
+    if (x->dim < 4 || !kw_is_dense(x) || kw_suggested_format(x) != KW_CONTIGUOUS_FORMAT) return;
+    kw_value moved = channels_moved(r, node, node->args[0], false);
+    kw_value shown = channels_moved(r, node, EMIT(r, node, "aten::reshape_as", moved, moved), true);
+    if (!kw_ok(r->s) || kw_suggested_format(tensor_of(r, shown)) == KW_CONTIGUOUS_FORMAT) return;
+    replace_result(r, node, emit_like(r, node, node, kw_op_name(node->op), shown));
+}
+
+static bool follows_format(const draft_node *node) {
+    const char *name = kw_op_name(node->op);
+    return strstr(name, "upsample_") || strstr(name, "_pool") || calls(node, "aten::pad aten::constant_pad_nd");
+}
+
+/* The examples have gone stale in their strides, and are brought up to date on the way. */
+static void settle(rewriter *r, draft_node *node) {
     const char *always_contiguous = "aten::addmm aten::bmm aten::mm aten::embedding aten::layer_norm "
                                     "aten::native_layer_norm aten::_softmax aten::softmax.int fused::linear";
-    FOR_EACH_NODE(node, r->d) {
-        if (!kw_ok(r->s)) return;
-        if (calls(node, "compiler::restride")) {
-            settle_anchor(r, node);
-            continue;
-        }
-        if (!is_loose(r, kw_list_value(args_of(node))) || calls(node, always_contiguous)) continue;
+    if (calls(node, "compiler::restride")) return settle_anchor(r, node);
+    if (is_loose(r, kw_list_value(args_of(node))) && !calls(node, always_contiguous)) {
         for (int64_t i = 0; i < node->n_results; i++) mark_loose(r, kw_ref(node->first_result + i));
-        if (!calls(node, "aten::view aten::_unsafe_view aten::view_as")) continue;
-        kw_value reshaped = draft_call(
-            r->s, r->d, node, calls(node, "aten::view_as") ? "aten::reshape_as" : "aten::reshape", args_of(node));
-        mark_loose(r, reshaped);
-        draft_replace(r->s, r->d, node->first_result, reshaped);
+        if (calls(node, "aten::view aten::_unsafe_view aten::view_as")) {
+            kw_value reshaped =
+                emit(r, node, calls(node, "aten::view_as") ? "aten::reshape_as" : "aten::reshape", args_of(node));
+            if (replace_result(r, node, reshaped)) return;
+        }
+        infer_examples(r->s, r->d, r->on, node);
     }
+    if (node->n_results != 1 || !is_pure(node->effects) || !can_fuse(r->s, r->on, "fused::convolution", "")) return;
+    if (calls(node, "aten::cat")) return keep_channels_in_cat(r, node);
+    if (follows_format(node) && has_channels_innermost(r, node->args[0])) show_format(r, node);
+}
+
+void settle_layouts(rewriter *r) {
+    rewrite_each(r, settle);
 }

@@ -1,11 +1,7 @@
 /* The softmax of one row, for the softmax operators and for attention. */
 #pragma once
 
-#include "map/float32_math.h"
-#include "simd.h"
-
-/* How many vectors go through each step together. One alone leaves the processor waiting on its own last result. */
-enum { ABREAST = 4 };
+#include "map/abreast.h"
 
 /* NaN is passed over; it shows in the sum of the exponentials. */
 ALWAYS_INLINE float row_peak(const float *x, int64_t n) {
@@ -19,24 +15,12 @@ ALWAYS_INLINE float row_peak(const float *x, int64_t n) {
     return vec_max_lanes(vec_max(peak, other))[0];
 }
 
-/* moderate_exp, in place, of `count` vectors that are at most 0. What would be subnormal, and slow to multiply by, is
- * 0. */
+/* moderate_exp, in place, of `count` vectors that are at most 0. From about -87.7 down, the scale is 0. */
 ALWAYS_INLINE void decay(vec *x, int count) {
-    vec scales[ABREAST], rests[ABREAST];
-    UNROLLED for (int v = 0; v < count; v++) {
-        vec shifted = EXP_SHIFTED(x[v]);
-        rests[v] = EXP_REST(x[v], shifted);
-        scales[v] = (vec)(((vec_bits)shifted + 127) << 23);
-    }
-    vec_mask is_zero[ABREAST];
-    UNROLLED for (int v = 0; v < count; v++) {
-        is_zero[v] = x[v] < -87;
-        x[v] = vec_splat(exp_fit[0]);
-    }
-    UNROLLED for (int i = 1; i < KW_COUNT(exp_fit); i++) {
-        UNROLLED for (int v = 0; v < count; v++) x[v] = x[v] * rests[v] + exp_fit[i];
-    }
-    UNROLLED for (int v = 0; v < count; v++) x[v] = (vec)((vec_mask)(x[v] * scales[v]) & ~is_zero[v]);
+    vec scales[ABREAST];
+    EACH(x, count, vec_max(vec_splat(-88), x[v]));
+    exp_abreast(x, scales, count);
+    EACH(x, count, x[v] * scales[v]);
 }
 
 /* y = exp(x - peak) for `count` vectors, which hold `n` floats, and adds them to `sum`. */

@@ -160,7 +160,7 @@ static void attend_blocks(void *context, int64_t begin, int64_t end, void *scrat
 
 /* The call starts with (query, key, value), and its result is allocated. */
 static void attend(kw_call *c, attention *a) {
-    enum { BLOCK_FLOATS = 36 << 10, FEWEST_ROWS = 24, MOST_ROWS = 96, MOST_CAUSAL_ROWS = 48, UNPACKED_ROWS = 4 };
+    enum { BLOCK_FLOATS = 36 << 10, FEWEST_ROWS = 60, MOST_ROWS = 96, MOST_CAUSAL_ROWS = 48, UNPACKED_ROWS = 4 };
     kw_scope *s = kw_call_scope(c);
     const kw_tensor *out = kw_result(c, 0);
     a->out = cpu_target(s, out, KW_FLOAT32, cpu_stride_back(out, 1) <= 1);

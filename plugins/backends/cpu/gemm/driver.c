@@ -2,26 +2,17 @@
  * while the panels of b pass by, and each panel is prefetched during the one before. */
 #include "gemm.h"
 
-#include <stdlib.h>
-static int64_t T(const char *n, int64_t d) {
-    const char *v = getenv(n);
-    return v ? atol(v) : d;
-}
-static int64_t MAX_DEPTH, BLOCK_ROWS, ITEMS_A_THREAD, SHALLOW_ROWS;
-__attribute__((constructor)) static void tune(void) {
-    MAX_DEPTH = T("KC", 384);
-    BLOCK_ROWS = T("MC", 144);
-    ITEMS_A_THREAD = T("IT", 4);
-    SHALLOW_ROWS = T("SR", 144);
-}
-
-enum { A_FLOATS = 80 << 10, B_FLOATS = 64 << 10, SPARE_FLOATS = 16 };
+/* The depth of a chunk depends on the product alone, as it decides how sums are rounded. */
+enum { MAX_DEPTH = 512, DEPTH_UNIT = 16, BLOCK_ROWS = 144 };
 
 /* The columns that are packed at a time, and that the epilogue follows. */
 enum { STRETCH = 128 };
 
+/* A row of gathered a is longer than it need be, which also keeps rows out of each other's cache sets. */
+enum { SPARE_FLOATS = 16 };
+
 typedef struct workspace {
-    float a[A_FLOATS], b[B_FLOATS];
+    float a[BLOCK_ROWS * (MAX_DEPTH + SPARE_FLOATS)], b[MAX_DEPTH * STRETCH];
 } workspace;
 
 _Static_assert(sizeof(workspace) <= CPU_PRODUCT_SCRATCH_BYTES, "the callers' scratch memory is too small");
@@ -35,8 +26,11 @@ typedef enum method {
     BY_WEIGHING
 } method;
 
+/* A b of this size stays in the first-level cache. */
+enum { CACHED_FLOATS = 8 << 10 };
+
 static method method_for(const cpu_product *p) {
-    enum { MAX_DOT_ROWS = 4, MIN_WEIGHED_COLUMNS = 256, MAX_IN_PLACE_ROWS = 96, CACHED_FLOATS = 8 << 10 };
+    enum { MAX_DOT_ROWS = 4, MIN_WEIGHED_COLUMNS = 256, MAX_IN_PLACE_ROWS = 96 };
     if (p->b.packed_rows) return BY_PANELS;
     bool reads_in_place = p->b.dtype == KW_FLOAT32 && !p->is_packed_later && !p->read_a;
     if (reads_in_place && p->m <= MAX_DOT_ROWS && p->a.column == 1 && p->b.row == 1) return BY_DOTS;
@@ -47,12 +41,9 @@ static method method_for(const cpu_product *p) {
 
 /* In place, more rows of b side by side spread the cost of updating the result, and fewer suit the memory system. */
 static int64_t count_chunks(const cpu_product *p, method how) {
-    enum { CACHED_FLOATS = 8 << 10 };
     bool streams = how == IN_PLACE && p->k * p->n > CACHED_FLOATS && p->b.row > STRETCH;
     return cpu_ceil_div(p->k, !streams ? MAX_DEPTH : p->m <= 4 ? 16 : p->m <= 32 ? 32 : 128);
 }
-
-enum { DEPTH_UNIT = 16 };
 
 /* One thread's part of a product. */
 typedef struct block {
@@ -63,6 +54,14 @@ typedef struct block {
     int64_t n_chunks;
     workspace *work;
 } block;
+
+/* A chunk of the depth, and a stretch of the columns. */
+typedef struct pass {
+    int64_t chunk;
+    cpu_span depth, stretch;
+    cpu_matrix a;
+    const cpu_epilogue *epilogue; /* NULL before the last chunk. */
+} pass;
 
 static cpu_matrix chunk_of_a(const block *b, cpu_span depth) {
     const cpu_product *p = b->product;
@@ -84,10 +83,9 @@ static cpu_lookahead lookahead_of(const block *b, cpu_span depth, int64_t column
     if (column >= p->n || b->how == BY_STRETCH) return (cpu_lookahead){0};
     int64_t width = b->tiles->panel_width, size = (int64_t)kw_dtype_size(p->b.dtype);
     cpu_factor next = cpu_subfactor(&p->b, width, depth.first, column);
-    int64_t n_lines = depth.n * width * size / CPU_CACHE_LINE;
-    if (p->b.packed_rows) return (cpu_lookahead){next.at, n_lines / 2 * CPU_CACHE_LINE, n_lines, 1};
-    if (b->how == IN_PLACE) return (cpu_lookahead){next.at, next.row * size, n_lines, 63 - __builtin_clzll(depth.n)};
-    return (cpu_lookahead){next.at, next.column * size, n_lines, __builtin_ctzll(width)};
+    if (p->b.packed_rows) return (cpu_lookahead){next.at, depth.n * width * size / 2, 2, depth.n * width * size / 2};
+    if (b->how == IN_PLACE) return (cpu_lookahead){next.at, next.row * size, depth.n, width * size};
+    return (cpu_lookahead){next.at, next.column * size, width, depth.n * size};
 }
 
 /* What is read after this panel. Past the block's end that is a guess: a thread's blocks mostly lie side by side. */
@@ -112,23 +110,30 @@ static cpu_matrix panel_of(const block *b, cpu_span depth, cpu_span stretch, int
     return (cpu_matrix){b->work->b, tiles->panel_width, 1};
 }
 
-static void multiply_stretch(const block *b, cpu_matrix a, int64_t chunk, cpu_span depth, cpu_span stretch) {
-    const cpu_product *p = b->product;
-    const cpu_epilogue *epilogue = chunk + 1 == b->n_chunks ? p->epilogue : NULL;
-    int64_t width = b->tiles->panel_width, end = stretch.first + stretch.n;
+static void multiply_strip(const block *b, const pass *p, int64_t column) {
+    const cpu_product *product = b->product;
+    int64_t width = cpu_min(b->tiles->panel_width, p->stretch.first + p->stretch.n - column), row = b->rows.first;
+    cpu_ending ending;
+    if (p->epilogue) ending = cpu_subending(p->epilogue->ending, product->row + row, product->column + column);
+    b->tiles->multiply(&(cpu_strip){b->rows.n, width, p->depth.n, cpu_submatrix(product->out, row, column), p->a,
+                                    panel_of(b, p->depth, p->stretch, column, width),
+                                    p->chunk > 0 || product->accumulates, p->epilogue ? &ending : NULL,
+                                    look_past(b, p->chunk, p->depth, column)});
+}
+
+static void multiply_stretch(const block *b, const pass *p) {
+    const cpu_product *product = b->product;
+    int64_t width = b->tiles->panel_width, end = p->stretch.first + p->stretch.n;
     if (b->how == BY_STRETCH) {
-        cpu_factor from = cpu_subfactor(&p->b, width, depth.first, stretch.first);
-        b->tiles->pack(b->work->b, &from, depth.n, stretch.n);
+        cpu_factor from = cpu_subfactor(&product->b, width, p->depth.first, p->stretch.first);
+        b->tiles->pack(b->work->b, &from, p->depth.n, p->stretch.n);
     }
-    for (int64_t j = stretch.first; j < end; j += width) {
-        cpu_ending ending;
-        if (epilogue) ending = cpu_subending(epilogue->ending, p->row + b->rows.first, p->column + j);
-        b->tiles->multiply(&(cpu_strip){
-            b->rows.n, cpu_min(width, end - j), depth.n, cpu_submatrix(p->out, b->rows.first, j), a,
-            panel_of(b, depth, stretch, j, cpu_min(width, end - j)), .accumulates = chunk > 0 || p->accumulates,
-            .ending = epilogue ? &ending : NULL, .ahead = look_past(b, chunk, depth, j)});
+    for (int64_t j = p->stretch.first; j < end; j += width) {
+        multiply_strip(b, p, j);
     }
-    if (epilogue) cpu_finish_block(epilogue, p->row + b->rows.first, p->column + stretch.first, b->rows.n, stretch.n);
+    if (p->epilogue)
+        cpu_finish_block(p->epilogue, product->row + b->rows.first, product->column + p->stretch.first, b->rows.n,
+                         p->stretch.n);
 }
 
 /* For sums that are in memory already: a strip of no depth only ends them. */
@@ -153,7 +158,11 @@ static void multiply_block(const block *b) {
         cpu_span depth = cpu_part_of(b->product->k, chunk, b->n_chunks, DEPTH_UNIT);
         cpu_matrix a = chunk_of_a(b, depth);
         for (int64_t j = b->columns.first; j < end; j += STRETCH) {
-            multiply_stretch(b, a, chunk, depth, (cpu_span){j, cpu_min(STRETCH, end - j)});
+            multiply_stretch(b, &(pass){chunk,
+                                        depth,
+                                        {j, cpu_min(STRETCH, end - j)},
+                                        a,
+                                        chunk + 1 == b->n_chunks ? b->product->epilogue : NULL});
         }
     }
 }
@@ -177,19 +186,22 @@ static void multiply_blocks(void *context, int64_t begin, int64_t end, void *scr
 }
 
 static int64_t fewest_row_blocks(const cpu_product *p) {
-    return cpu_ceil_div(p->m, p->k <= 64 ? SHALLOW_ROWS : BLOCK_ROWS);
+    return cpu_ceil_div(p->m, BLOCK_ROWS);
 }
 
 /* Makes more blocks until the threads get equal shares of several. Blocks side by side each read a, and gather it;
  * blocks one above another each read b, and pack it. */
 static void share_out(job *j, const cpu_product *p, int64_t count, int team) {
+    enum { FEW_BLOCKS = 2, MANY_BLOCKS = 8 };
     const cpu_tiles *tiles = CPU_CHOOSE(cpu_tile_loops);
     int64_t n_panels = cpu_ceil_div(p->n, tiles->panel_width), n_tiles = cpu_ceil_div(p->m, tiles->tile_rows);
     bool is_cheap_to_split = !p->read_a && p->a.column == 1 && method_for(p) == BY_PANELS;
-    int64_t wanted = team * (is_cheap_to_split ? ITEMS_A_THREAD : 1), plenty = team * 8;
+    int64_t wanted = (int64_t)team * (is_cheap_to_split ? FEW_BLOCKS : 1), plenty = (int64_t)team * MANY_BLOCKS;
+    if (count == 1 && p->m >= p->n && p->m >= team * 4 * tiles->tile_rows) j->down = cpu_round_up(j->down, team);
     for (int64_t n = count * j->down; n < wanted || (n % team != 0 && n < plenty); n = count * j->down * j->across) {
         bool can_go_down = j->down < n_tiles && p->m > tiles->tile_rows, can_go_across = j->across < n_panels;
-        bool prefers_down = p->m * j->across > p->n * j->down && p->m / (j->down + 1) >= 4 * tiles->tile_rows;
+        bool prefers_down =
+            !is_cheap_to_split && p->m * j->across > p->n * j->down && p->m / (j->down + 1) >= 4 * tiles->tile_rows;
         if (can_go_down && (prefers_down || !can_go_across)) {
             j->down++;
         } else if (can_go_across) {

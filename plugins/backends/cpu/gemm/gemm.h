@@ -112,12 +112,11 @@ void cpu_multiply_alone(const cpu_product *product, void *scratch);
 
 /* The inner loops, for one instruction set */
 
-/* Memory that is about to be read, as 2^`log_streams` runs of equal length. */
+/* Memory that is about to be read, as runs of equal length. */
 typedef struct cpu_lookahead {
     const char *at;
     int64_t gap; /* From one run to the next. */
-    int64_t n_lines;
-    int log_streams;
+    int64_t n_runs, run_bytes;
 } cpu_lookahead;
 
 /* Some rows of a, times one panel. */

@@ -7,37 +7,52 @@ enum { BURST = 8 };
 
 typedef vec tile_sums[TILE_VECTORS][TILE_ROWS];
 
-/* How far the prefetching has come, and how many lines each burst asks for. */
+/* How far the prefetching has come. It takes a line of each run in turn, as memory is fastest for several streams. */
 typedef struct pace {
-    int64_t line, lines_a_burst;
+    const char *next;
+    int32_t runs_left; /* In this turn. */
+    int32_t lines_left, lines_a_burst;
 } pace;
 
 /* Into the second-level cache: rows that are a multiple of a page apart would push each other out of the first. */
 ALWAYS_INLINE void look_ahead(const cpu_lookahead *ahead, pace *p) {
-    for (int64_t end = cpu_min(p->line + p->lines_a_burst, ahead->n_lines); p->line < end; p->line++) {
-        int64_t along = p->line >> ahead->log_streams, stream = p->line - (along << ahead->log_streams);
-        __builtin_prefetch(ahead->at + stream * ahead->gap + along * CPU_CACHE_LINE, 0, 2);
+    for (int32_t end = p->lines_left - p->lines_a_burst; p->lines_left > end; p->lines_left--) {
+        __builtin_prefetch(p->next, 0, 2);
+        p->next += ahead->gap;
+        if (--p->runs_left > 0) continue;
+        p->runs_left = (int32_t)ahead->n_runs;
+        p->next += CPU_CACHE_LINE - ahead->n_runs * ahead->gap;
     }
 }
 
-ALWAYS_INLINE void add_step(tile_sums sums, int rows, int vectors, const float *const a[TILE_ROWS], int64_t k,
-                            const float *b) {
+/* x86 addresses a row as a pointer plus 0, 1 or 2 times the stride, so two pointers reach all six. */
+ALWAYS_INLINE void add_step(tile_sums sums, int rows, int vectors, const float *upper, const float *lower,
+                            int64_t a_row, const float *b) {
     vec line[TILE_VECTORS];
     UNROLLED for (int j = 0; j < vectors; j++) line[j] = vec_load(b + j * LANES);
     UNROLLED for (int i = 0; i < rows; i++) {
-        UNROLLED for (int j = 0; j < vectors; j++) sums[j][i] += a[i][k] * line[j];
+        vec a = vec_splat(*(const float *)((const char *)(i < 3 ? upper : lower) + i % 3 * a_row));
+        UNROLLED for (int j = 0; j < vectors; j++) sums[j][i] = vec_add_product(sums[j][i], a, line[j]);
     }
 }
 
 ALWAYS_INLINE void add_products(const cpu_strip *t, int64_t row, int rows, int vectors, tile_sums sums, pace *p) {
-    const float *a[TILE_ROWS], *b = t->b.at;
-    int64_t b_row = t->b.row, depth = t->depth, k = 0;
-    UNROLLED for (int i = 0; i < rows; i++) a[i] = t->a.at + (row + i) * t->a.row;
-    for (; k + BURST <= depth; k += BURST) {
-        if (p->line < t->ahead.n_lines) look_ahead(&t->ahead, p);
-        UNROLLED for (int step = 0; step < BURST; step++, b += b_row) add_step(sums, rows, vectors, a, k + step, b);
+    const float *upper = t->a.at + row * t->a.row, *lower = upper + 3 * t->a.row, *b = t->b.at;
+    int64_t a_row = t->a.row * (int64_t)sizeof(float), b_row = t->b.row, left = t->depth;
+    for (; left >= BURST; left -= BURST, upper += BURST, lower += BURST) {
+        if (p->lines_left > 0) look_ahead(&t->ahead, p);
+        OPAQUE(upper);
+        OPAQUE(lower);
+        UNROLLED for (int k = 0; k < BURST; k++, b += b_row) {
+            OPAQUE(b);
+            add_step(sums, rows, vectors, upper + k, lower + k, a_row, b);
+        }
     }
-    for (; k < depth; k++, b += b_row) add_step(sums, rows, vectors, a, k, b);
+    for (; left > 0; left--, upper++, lower++, b += b_row) {
+        OPAQUE(upper);
+        OPAQUE(lower);
+        add_step(sums, rows, vectors, upper, lower, a_row, b);
+    }
 }
 
 /* The lines that the tile will end with arrive while it sums. */
@@ -105,7 +120,9 @@ static void (*const tiles_of[TILE_ROWS + 1])(const cpu_strip *t, cpu_span span, 
 void CPU_VARIANT(cpu_multiply_strip)(const cpu_strip *t) {
     uint32_t rows = (uint32_t)t->rows, n_tiles = (rows + TILE_ROWS - 1) / TILE_ROWS, height = rows / n_tiles;
     uint32_t n_bursts = n_tiles * (uint32_t)(t->depth / BURST);
-    pace p = {0, (uint32_t)t->ahead.n_lines <= n_bursts ? 1 : (uint32_t)t->ahead.n_lines / (n_bursts ?: 1) + 1};
+    uint32_t n_lines = (uint32_t)(t->ahead.n_runs * cpu_ceil_div(t->ahead.run_bytes, CPU_CACHE_LINE));
+    pace p = {t->ahead.at, (int32_t)t->ahead.n_runs, (int32_t)n_lines,
+              n_lines <= n_bursts ? 1 : (int32_t)((n_lines - 1) / (n_bursts ?: 1) + 1)};
     int64_t in_taller = (int64_t)(rows - height * n_tiles) * (height + 1);
     if (in_taller > 0) tiles_of[height + 1](t, (cpu_span){0, in_taller}, &p);
     tiles_of[height](t, (cpu_span){in_taller, rows - in_taller}, &p);

@@ -8,17 +8,8 @@
 #include "tile.h"
 #include "winograd_points.h"
 
-#include <stdlib.h>
-static int64_t T(const char *n, int64_t d) {
-    const char *v = getenv(n);
-    return v ? atol(v) : d;
-}
-static int64_t SLAB, BLOCK_TILES, WINO;
-__attribute__((constructor)) static void tune(void) {
-    SLAB = T("SLAB", 64);
-    BLOCK_TILES = T("BT", 66);
-    WINO = T("WINO", 85);
-}
+/* The most channels that one product sums over, and the most tiles that it has. */
+enum { SLAB = 64, BLOCK_TILES = 60 };
 
 enum { POINTS = WINOGRAD_POINTS, OUTPUTS = WINOGRAD_OUTPUTS, TAPS = WINOGRAD_TAPS };
 
@@ -250,9 +241,10 @@ static void multiply_panel(const winograd *w, const cpu_factor *weights, int64_t
             strip.a = (cpu_matrix){(float *)inputs, w->slab, 1};
             strip.b = (cpu_matrix){work.weights + point * w->weight_gap, PANEL, 1};
             /* The points share out the prefetching of the next taps. */
-            int64_t parts = w->is_square ? 4 : 2, tap = point / parts, n_lines = w->slab * PANEL / SPARE_FLOATS / parts;
-            strip.ahead = (cpu_lookahead){
-                (const char *)taps.at[tap / TAPS][tap % TAPS] + point % parts * n_lines * CPU_CACHE_LINE, 0, n_lines};
+            int64_t parts = w->is_square ? 4 : 2, tap = point / parts,
+                    bytes = w->slab * PANEL * (int64_t)sizeof(float) / parts;
+            strip.ahead =
+                (cpu_lookahead){(const char *)taps.at[tap / TAPS][tap % TAPS] + point % parts * bytes, 0, 1, bytes};
             CPU_VARIANT(cpu_multiply_strip)(&strip);
         }
     }
@@ -306,7 +298,7 @@ static void cut_into_tiles(winograd *w) {
 
 /* Roughly, in multiplications of a product. Each transform is priced for one number at one point. */
 static double cost_of(const winograd *w) {
-    enum { INPUT = 10, WEIGHT = 3, OUTPUT = 6, SHORT_SUMS = 8 };
+    enum { INPUT = 10, WEIGHT = 4, OUTPUT = 6, SHORT_SUMS = 8 };
     const cpu_matrices *m = &w->v->matrices;
     double depth = (double)(w->n_pieces * m->n_channels), features = (double)cpu_round_up(m->n_features, LANES);
     double tiles = (double)w->n_tiles, blocks = (double)cpu_ceil_div(w->n_tiles, BLOCK_TILES);
@@ -323,8 +315,8 @@ static bool can_transform(const window_axis *axis) {
 static bool choose_axes(winograd *best) {
     const cpu_convolution *v = best->v;
     const cpu_matrices *m = &v->matrices;
-    double lowest = (double)cpu_count_outputs(v) *
-                    (double)(m->n_taps * m->n_channels * cpu_round_up(m->n_features, LANES)) * WINO / 100;
+    double lowest =
+        (double)cpu_count_outputs(v) * (double)(m->n_taps * m->n_channels * cpu_round_up(m->n_features, LANES)) * 0.85;
     for (int across = 0; across < WINDOW_RANK; across++) {
         for (int is_square = 0; is_square < 2 && can_transform(&v->axes[across]); is_square++) {
             winograd w = {v, across, (across + WINDOW_RANK - 1) % WINDOW_RANK, is_square};

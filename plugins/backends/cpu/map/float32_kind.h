@@ -40,5 +40,4 @@ static inline float float32_clamp(float x, float low, float high) {
     return kw_bits_to_float(kw_float_to_bits(x) | (__builtin_isunordered(low, high) ? 0x7fc00000 : 0));
 }
 
-#define VALUE(expression, value)                                                                                       \
-    ((expression) == KW_EXPR_GELU ? float32_gelu(a) : (expression) == KW_EXPR_CLAMP ? float32_clamp(a, b, c) : (value))
+#define VALUE(expression, value) ((expression) == KW_EXPR_CLAMP ? float32_clamp(a, b, c) : (value))

@@ -20,17 +20,18 @@ static inline float power_of_two(int32_t n) {
 
 static const float exp_fit[] = {0.00138145592F, 0.0083687352F, 0.041668389F, 0.166665211F, 0.49999994F, 1, 1};
 
-/* Floats next to ROUNDER are 1 apart, so this sum rounds x / ln 2, and leaves that integer in its low bits. These two
- * are macros, so that vectors can use them. ln 2 is split so that the first product is exact. */
+/* Floats next to ROUNDER are 1 apart, so a sum with it rounds to an integer, and leaves that in its low bits. */
 #define ROUNDER 0x1.8p23F
-#define EXP_SHIFTED(x) ((x)*1.44269504F + ROUNDER)
-#define EXP_REST(x, shifted) ((x) - ((shifted)-ROUNDER) * 0.693359375F + ((shifted)-ROUNDER) * 2.12194440e-4F)
+#define LOG2_E 1.44269504F
+
+/* x - n ln 2, of floats or of vectors. ln 2 is split so that the first product is exact. */
+#define EXP_REST(x, n) ((x) - (n)*0.693359375F + (n)*2.12194440e-4F)
 
 /* e^x = 2^n e^r, where n is the integer nearest x / ln 2. Returns e^r. */
 static inline float exp_fraction(float x, int32_t *n) {
-    float shifted = EXP_SHIFTED(x);
+    float shifted = x * LOG2_E + ROUNDER;
     *n = (int32_t)(kw_float_to_bits(shifted) - kw_float_to_bits(ROUNDER));
-    return horner(EXP_REST(x, shifted), exp_fit, KW_COUNT(exp_fit));
+    return horner(EXP_REST(x, shifted - ROUNDER), exp_fit, KW_COUNT(exp_fit));
 }
 
 /* For |x| under 87. */
@@ -48,12 +49,15 @@ static inline float float32_exp(float x) {
     return fraction * power_of_two(n >> 1) * power_of_two(n - (n >> 1));
 }
 
+/* (tanh x - x) / x^3, in x^2. */
+static const float tanh_fit[] = {-0.0057170447F, 0.0206505861F, -0.0537434965F, 0.133314908F, -0.333332837F};
+#define TANH_FIT_END 0.625F
+
 static inline float float32_tanh(float x) {
-    static const float fit[] = {-0.0057170447F, 0.0206505861F, -0.0537434965F, 0.133314908F, -0.333332837F};
     float size = __builtin_fabsf(x);
-    float near = size + size * (x * x) * horner(x * x, fit, KW_COUNT(fit));
+    float near = size + size * (x * x) * horner(x * x, tanh_fit, KW_COUNT(tanh_fit));
     float far = 1 - 2 / (moderate_exp(size > 10 ? 20 : 2 * size) + 1);
-    return __builtin_copysignf(size < 0.625F ? near : far, x);
+    return __builtin_copysignf(size < TANH_FIT_END ? near : far, x);
 }
 
 /* From 1 up, the fit is to log(1 - erf x). From 4 up, the result rounds to 1. */
@@ -100,24 +104,4 @@ static inline float float32_log(float x) {
     result = x < __builtin_inff() ? result : x;
     result = x == 0 ? -__builtin_inff() : result;
     return x < 0 ? __builtin_nanf("") : result;
-}
-
-/* x P(X < x) for a standard normal X. The fit is to log2 P(X > |x|), which takes one polynomial where erf takes two. */
-static inline float float32_gelu(float x) {
-    static const float tail_fit[] = {-2.26499264e-06F, 3.34883771e-05F, -0.00016237676F, -0.000184973338F,
-                                     0.00711460877F,   -0.0525241233F,  -0.459201306F,   -1.15110576F};
-    static const float half_exp2_fit[] = {0.000153533736F / 2,
-                                          0.00133988785F / 2,
-                                          0.00961843692F / 2,
-                                          0.0555033237F / 2,
-                                          0.240226477F / 2,
-                                          0.693147182F / 2,
-                                          0.5F};
-    float size = __builtin_fabsf(x);
-    float power = size * horner(size, tail_fit, KW_COUNT(tail_fit));
-    float shifted = power + ROUNDER;
-    float fraction = horner(power - (shifted - ROUNDER), half_exp2_fit, KW_COUNT(half_exp2_fit));
-    float tail = kw_bits_to_float(kw_float_to_bits(fraction) + (kw_float_to_bits(shifted) << 23));
-    tail = size < 6 ? tail : 0;
-    return x * (x < 0 ? tail : 1 - tail);
 }

@@ -1,6 +1,7 @@
 /* Turns expressions.def into the table LOOPS. The including file gives the type T, the helpers of its kind, and
  * COLUMN, which picks that kind's expression. It may also give:
  *     VALUE(expression, value)   a faster way to some expressions' value
+ *     RUN_APART(...)             takes what `run` does, and says whether it has done the work
  *     NARROW(x)                  a T as it is stored
  *     WIDEN(x)                   the reverse
  * If arrays hold something narrower than T, it gives ELEMENT, and:
@@ -103,6 +104,9 @@ static void run_rest(kw_expression expression, element *out, stream *in, int64_t
 }
 
 static void run(kw_expression expression, void *out, const cpu_arrays *operands, int64_t n) {
+#ifdef RUN_APART
+    if (RUN_APART(expression, out, operands, n)) return;
+#endif
     _Alignas(64) element constants[KW_MAX_OPERANDS][LANES];
     stream in[KW_MAX_OPERANDS] = {{constants[0]}, {constants[1]}, {constants[2]}, {constants[3]}};
     for (int k = 0; k < cpu_min(operands->n, KW_MAX_OPERANDS); k++) {

@@ -33,6 +33,15 @@ CPU_DECLARE_VARIANTS(const cpu_loops, cpu_float32_loops);
 CPU_DECLARE_VARIANTS(const cpu_loops, cpu_float64_loops);
 extern const cpu_loops cpu_complex64_loops, cpu_complex128_loops;
 
+/* The float32 loops leave these to activations.c. */
+static inline bool cpu_is_activation(kw_expression e) {
+    return e == KW_EXPR_GELU || e == KW_EXPR_GELU_TANH || e == KW_EXPR_SIGMOID || e == KW_EXPR_SILU ||
+           e == KW_EXPR_TANH;
+}
+
+typedef void cpu_activation_loop(kw_expression expression, float *out, const float *in, int64_t n);
+CPU_DECLARE_VARIANTS(cpu_activation_loop, cpu_activate);
+
 /* The loops whose arrays hold `element`, or NULL. */
 static inline const cpu_loops *cpu_loops_for(kw_dtype element) {
     switch (element) {
