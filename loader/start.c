@@ -35,6 +35,10 @@ static bool is_switched_on(const char *variable) {
     return value && *value && strcmp(value, "0") != 0;
 }
 
+bool kw_shows_dispatch(void) {
+    return is_switched_on("KEYWAY_SHOW_DISPATCH_TRACE") || is_switched_on("TORCH_SHOW_DISPATCH_TRACE");
+}
+
 static void start(kw_scope *s, const kw_start_options *options) {
     check_single_library(s);
     read_configuration(s, options);
@@ -47,9 +51,7 @@ static void start(kw_scope *s, const kw_start_options *options) {
     general_fallback_policy(s);
     kw_setting(s, "runtime", "threads", NULL); /* Asking makes it valid even if the plugin that reads it is refused. */
     check_settings(s);
-    if (is_switched_on("KEYWAY_SHOW_DISPATCH_TRACE") || is_switched_on("TORCH_SHOW_DISPATCH_TRACE")) {
-        kw_observe(s, print_hop, stderr);
-    }
+    if (kw_shows_dispatch()) kw_observe(s, print_hop, stderr);
     refresh_keys();
     if (kw_ok(s)) STORE(keys.fixed, true);
 }

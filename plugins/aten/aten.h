@@ -39,7 +39,7 @@ extern struct aten_keys { kw_key meta, conjugate, negative, zero_tensor, named, 
     ROW("aten::" name, .shape = function, .decomposition = function, .data = FIRST(__VA_ARGS__))
 
 /* The same, for an operator of keyway/fused.h. */
-#define FUSED(name, function) ROW("fused::" name, .shape = function, .decomposition = function)
+#define FUSED(name, function) ROW("fused::" name, .shape = (function), .decomposition = (function))
 
 /* Any other mix: the operator's full name, and fields of kw_rules. */
 #define ROW(full_name, ...)                                                                                            \

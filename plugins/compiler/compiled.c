@@ -87,8 +87,7 @@ void print_call(kw_scope *s, FILE *out, int indent, const kw_op *op, kw_values a
     bool has_formula = results.n > 0 && kw_op_has_tag(op, "formula");
     for (int64_t i = 0; i < args.n; i++) {
         const kw_param *param = &kw_op_schema(op)->args[i];
-        bool is_empty = args.at[i].tag != KW_TAG_TENSOR && args.at[i].tag >= KW_TAG_INTS &&
-                        args.at[i].tag <= KW_TAG_LIST && args.at[i].n == 0;
+        bool is_empty = args.at[i].tag >= KW_TAG_INTS && args.at[i].tag <= KW_TAG_LIST && args.at[i].n == 0;
         if (has_default(param, args.at[i]) || (has_formula && (is_empty || has_word("numbers cache", param->name))))
             continue;
         bool is_steps = has_formula && strcmp(param->name, "steps") == 0;

@@ -40,8 +40,12 @@ struct kw_program {
 /* The thread's slot holds an object while optimizing is off. */
 static kw_slot off_slot;
 
+/* Whoever prints the dispatches wants those of the graph, not those of the compiler. */
+static bool is_always_off;
+
 void init_programs(kw_scope *s) {
     off_slot = kw_find_slot(s, "compiler.off");
+    is_always_off = kw_shows_dispatch();
 }
 
 void set_optimize(kw_scope *s, bool on) {
@@ -181,7 +185,8 @@ static kw_values sources_of(kw_scope *s, const kw_program *p, kw_values inputs) 
 }
 
 static kw_values run_in(kw_scope *s, kw_program *p, kw_values inputs) {
-    if (inputs.n != p->n_inputs || kw_thread_slot(s, off_slot)) return kw_graph_run(s, p->graph, inputs);
+    if (inputs.n != p->n_inputs || is_always_off || kw_thread_slot(s, off_slot))
+        return kw_graph_run(s, p->graph, inputs);
     kw_values sources = sources_of(s, p, inputs);
     target on;
     bool can_compile = find_target(s, sources, &on) && is_plain(s, kw_list_value(sources));

@@ -1,6 +1,7 @@
 #include "support.h"
 
 #include <ftw.h>
+#include <keyway/random.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -38,22 +39,30 @@ void close_scope(void) {
     kw_scope_close(s);
 }
 
+/* Every run of a test sees the same random numbers. */
+static void start(const kw_start_options *options) {
+    kw_start(s, options);
+    kw_scope without_aten = kw_scope_open();
+    if (kw_ok(s)) kw_generator_seed(&without_aten, NULL, 67280421310721);
+    kw_scope_close(&without_aten);
+}
+
 void start_runtime(void) {
     open_scope();
-    kw_start(s, NULL);
+    start(NULL);
     EXPECT_OK();
 }
 
 void start_with_config(const char *text) {
     open_scope();
-    kw_start(s, &(kw_start_options){.config = scratch_file("keyway.conf", text, strlen(text))});
+    start(&(kw_start_options){.config = scratch_file("keyway.conf", text, strlen(text))});
 }
 
 void start_with_plugin(void (*init)(kw_scope *)) {
     static kw_plugin plugin = {sizeof plugin, KW_ABI_MAJOR, KW_ABI_MINOR, "test"};
     plugin.init = init;
     open_scope();
-    kw_start(s, &(kw_start_options){.plugins = (const kw_plugin *const[]){&plugin, NULL}});
+    start(&(kw_start_options){.plugins = (const kw_plugin *const[]){&plugin, NULL}});
     EXPECT_OK();
 }
 

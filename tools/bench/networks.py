@@ -89,7 +89,7 @@ DEBERTA_V3_BASE = {
     "share_att_key": True,
 }
 YOLOS_TINY = {"hidden_size": 192, "num_attention_heads": 3, "intermediate_size": 768}
-DDPM_CIFAR = {
+DDPM_CIFAR: dict[str, Any] = {
     "block_out_channels": (128, 256, 256, 256),
     "down_block_types": ("DownBlock2D", "AttnDownBlock2D", "DownBlock2D", "DownBlock2D"),
     "up_block_types": ("UpBlock2D", "UpBlock2D", "AttnUpBlock2D", "UpBlock2D"),
@@ -165,10 +165,9 @@ def like_trained(module: torch.nn.Module, inputs: Inputs) -> None:
     module.eval()
 
 
-@torch.no_grad()  # type: ignore[misc, unused-ignore]
 def build(name: str) -> tuple[torch.nn.Module, Inputs]:
     """The same weights and inputs each time."""
     torch.manual_seed(0)
     module, inputs = NETWORKS[name].build().eval(), NETWORKS[name].inputs()
-    like_trained(module, inputs)
+    like_trained(module.requires_grad_(False), inputs)
     return module, inputs

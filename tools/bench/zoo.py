@@ -71,7 +71,6 @@ def export(bench: Bench, source: str, folder: Path, options: list[str]) -> Path:
     return folder
 
 
-@torch.no_grad()  # type: ignore[misc, unused-ignore]
 def export_network(folder: Path, name: str) -> Path:
     if not (folder / "expected.safetensors").exists():
         folder.mkdir(parents=True, exist_ok=True)

@@ -53,6 +53,9 @@ kw_names option_values(kw_scope *s, const invocation *line, const char *name);
 /* The device named, or else the default one. It is an error, with the backend's reason, if it is absent. */
 kw_device option_device(kw_scope *s, const invocation *line, const char *name);
 
+/* Turns autocast on for the device, if --autocast asks for it. */
+void apply_autocast_option(kw_scope *s, const invocation *line, kw_device device);
+
 /* The same as option_values, with each value split at its commas. */
 kw_names option_list(kw_scope *s, const invocation *line, const char *name);
 kw_names split_text(kw_scope *s, const char *text, const char *separators);

@@ -1,6 +1,7 @@
 /* Reads the options of a command line that has been parsed. */
 #include "command.h"
 
+#include <keyway/autocast.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -44,4 +45,13 @@ kw_names option_list(kw_scope *s, const invocation *line, const char *name) {
     const char *joined = "";
     for (int64_t i = 0; i < values.n; i++) joined = kw_format(s, "%s,%s", joined, values.at[i]);
     return split_text(s, joined, ", ");
+}
+
+/* Meta stands in for the host here, so that it gives the dtypes of a run on the CPU. */
+void apply_autocast_option(kw_scope *s, const invocation *line, kw_device device) {
+    static const kw_dtype dtypes[] = {KW_BFLOAT16, KW_BFLOAT16, KW_FLOAT16, KW_FLOAT16};
+    const char *name = option_text(line, "autocast", NULL);
+    int64_t at = name ? choose_name(s, "autocast dtype", name, KW_NAMES("bf16", "bfloat16", "fp16", "float16")) : -1;
+    kw_autocast_preset table = device.key == kw_find_key(s, "Meta") ? KW_AUTOCAST_CPU_PRESET : KW_AUTOCAST_OWN_PRESET;
+    if (at >= 0) kw_set_autocast_with(s, device, dtypes[at], table);
 }

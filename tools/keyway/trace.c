@@ -147,6 +147,7 @@ static void print_plan(kw_scope *s, const invocation *line, kw_device device) {
     }
     blame_usage(s);
     kw_set_inference_mode(s, true);
+    apply_autocast_option(s, line, device);
     const kw_model *model = kw_model_load(s, line->operands.at[0], device);
     if (!model) return;
     kw_model_run(s, model,
@@ -161,7 +162,9 @@ static void run(kw_scope *s, const invocation *line) {
     kw_device device = kw_resolve_device(s, device_name ? kw_parse_device(s, device_name) : KW_NO_DEVICE);
     blame_usage(s);
     if (option_given(line, "optimized")) return print_plan(s, line, device);
-    if (!KW_CHECK(s, !option_given(line, "input"), "--input goes only with --optimized")) blame_usage(s);
+    (void)KW_CHECK(s, !option_given(line, "input") && !option_given(line, "autocast"),
+                   "--input and --autocast go only with --optimized");
+    blame_usage(s);
     destinations to = destinations_of(s, line);
     kw_set_mmap(s, !to.forward); /* Only saving reads the weights. */
     const kw_model *model = kw_model_load(s, line->operands.at[0], kw_host_device());
@@ -190,6 +193,7 @@ static const option_row options[] = {
     {"dot", NULL, "Print Graphviz instead of text"},
     {"optimized", NULL, "Run the model once, and print the compiler's plan: the kernels that a run really calls"},
     {"input", "[NAME=]FILE", "For --optimized, inputs as for `run`, in place of zeros"},
+    {"autocast", "DTYPE", "For --optimized, mixed precision: bf16 or fp16"},
     {"output", "FILE", "Save the graph and the weights as a .pt2 file instead of printing"},
     {"time", NULL, "Print how long the tracing took instead of the graphs"},
 };

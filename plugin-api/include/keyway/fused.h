@@ -20,7 +20,7 @@
  *     Float32 tensors of the sizes [batch, channels, 1...] with which group_norm is input * scale + shift.
  * resample(input, dim, size, sources, weights)
  *     Along `dim`, output i of `size` is the sum over t of input[sources[t size + i]] weights[t size + i]. Resizing
- *     and adaptive pooling are lowered to it.
+ *     is lowered to it.
  *
  * A `cache` is where the CPU's kernels keep a packed weight. Others ignore it. */
 #pragma once

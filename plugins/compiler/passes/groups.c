@@ -187,6 +187,9 @@ void hoist_above_views(rewriter *r, draft_node *node) {
     if (!kw_op_has_tag(node->op, "pointwise") || !is_pure(node->effects)) return;
     for (int64_t i = 0; i < node->n_args && kw_ok(r->s); i++) {
         draft_node *moved = hoist(r, node, i);
-        if (moved) return hoist_above_views(r, moved);
+        if (!moved) continue;
+        /* It keeps to this argument, as another would lead back through the permutation that it has just got. */
+        while (moved) moved = hoist(r, moved, i);
+        return;
     }
 }

@@ -12,6 +12,8 @@
 static void restride(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     kw_tensor *self = kw_arg_tensor(c, 0), *like = kw_arg_tensor(c, 1);
+    if (!like) return kw_return(c, self);
+    if (!KW_CHECK(s, kw_same_ints(kw_sizes(self), kw_sizes(like)), "the sizes differ")) return;
     bool is_same = self->offset == like->offset, is_dense = kw_is_dense(like);
     for (int32_t d = 0; d < self->dim; d++) is_same &= self->sizes[d] <= 1 || self->strides[d] == like->strides[d];
     if (is_same) return kw_return(c, kw_tensor_view(s, self, self->dtype, kw_sizes(self), like->strides, self->offset));
@@ -28,7 +30,7 @@ void define_pass_operators(kw_scope *s) {
 }
 
 bool is_pinned(const rewriter *r, kw_value v) {
-    return v.tag == KW_TAG_REF && map_find(r->pinned, &v.i, sizeof v.i);
+    return v.tag == KW_TAG_REF && r->pinned && map_find(r->pinned, &v.i, sizeof v.i);
 }
 
 static void pin_with_aliases(rewriter *r, kw_value v) {
@@ -51,6 +53,13 @@ static void anchor(rewriter *r, draft_node *node, int64_t value) {
     if (original) *original = value;
 }
 
+/* A value that is only ever reshaped is anchored after that, so that nothing parts a product from its view. */
+static void anchor_fresh(rewriter *r, draft_node *node, int64_t value) {
+    draft_node *view = sole_user(r->d, kw_ref(value));
+    if (calls(view, RESHAPE) && view->args[0].i == value) return anchor(r, view, view->first_result);
+    anchor(r, node, value);
+}
+
 /* Which element gets which random number follows the strides too. */
 void anchor_layouts(rewriter *r) {
     draft *d = r->d;
@@ -66,7 +75,7 @@ void anchor_layouts(rewriter *r) {
     for (int64_t value = 0; value < n_values && kw_ok(r->s); value++) {
         draft_node *node = d->values.at[value].producer;
         bool is_fresh = node && !node->is_removed && !node->effects.aliased && example_of(d, kw_ref(value));
-        if (is_fresh && is_pinned(r, kw_ref(value))) anchor(r, node, value);
+        if (is_fresh && is_pinned(r, kw_ref(value))) anchor_fresh(r, node, value);
     }
 }
 

@@ -20,7 +20,7 @@ static void rewrite(rewriter *r) {
     rewrite_each_backwards(r, fuse_elementwise);
 
     settle_layouts(r);
-    attach_caches(r);
+    if (kw_ok(r->s)) attach_caches(r);
 }
 
 optimized optimize_segment(kw_scope *s, const kw_graph *graph, const workspace *w, kw_values inputs) {

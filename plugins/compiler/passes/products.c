@@ -32,8 +32,7 @@ bool read_product(const rewriter *r, const draft_node *node, const draft_node *e
     if (calls(view, RESHAPE) && is_known_size(size_at(view->args[1], -1))) found->depth = size_at(view->args[1], -1);
     const kw_tensor *flat = tensor_of(r, node->args[0]), *viewed = tensor_of(r, result_of(node));
     int64_t n_kept = flat->dim - 1;
-    bool fits = sole_user(r->d, node->args[0]) && !is_pinned(r, node->args[0]) && viewed->dim >= n_kept &&
-                is_known_size(size_at(found->sizes, -1));
+    bool fits = sole_user(r->d, node->args[0]) && viewed->dim >= n_kept && is_known_size(size_at(found->sizes, -1));
     return fits &&
            kw_same_ints((kw_ints){flat->sizes + 1, n_kept}, (kw_ints){viewed->sizes + viewed->dim - n_kept, n_kept});
 }

@@ -47,7 +47,7 @@ bool replace_result_alike(rewriter *r, draft_node *node, kw_value with) {
         if (facts_of(r->d, with).is_external) return false;
         map_add(r->s, r->pinned, &with.i, sizeof with.i, 0);
     }
-    if (map_find(r->loose, &node->first_result, sizeof node->first_result)) mark_loose(r, with);
+    if (r->loose && map_find(r->loose, &node->first_result, sizeof node->first_result)) mark_loose(r, with);
     if (producer_of(r->d, with)) r->d->values.at[with.i].name = r->d->values.at[node->first_result].name;
     draft_replace(r->s, r->d, node->first_result, with);
     return true;
@@ -70,7 +70,7 @@ static void rewrite_in_order(rewriter *r, node_rewrite *rewrite, bool is_backwar
     }
     kw_scope turn = kw_scope_within(&work);
     r->s = &turn;
-    for (int64_t i = 0; i < n && kw_ok(&turn); i++, kw_scope_reset(&turn)) {
+    for (int64_t i = 0; nodes && i < n && kw_ok(&turn); i++, kw_scope_reset(&turn)) {
         draft_node *node = nodes[is_backwards ? n - 1 - i : i];
         if (!node->is_removed) rewrite(r, node);
         if (kw_error_kind(&turn) != KW_OUT_OF_MEMORY) kw_error_clear(&turn);

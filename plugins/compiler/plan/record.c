@@ -68,7 +68,7 @@ static kw_tensor *stand_in(kw_scope *s, kw_tensor *t, void *data) {
         return t == o->whole ? o->constant
                              : kw_tensor_view(s, o->constant, t->dtype, kw_sizes(t), t->strides, t->offset);
     if (o && !o->buffer) add_buffer(s, r, o, t, -1);
-    if (!kw_ok(s)) return t;
+    if (!o || !kw_ok(s)) return t;
     buffer *b = o->buffer;
     b->last_step = (int32_t)r->plan->steps.n;
     if (t == o->whole && b->whole) return (kw_tensor *)b->whole;
@@ -195,7 +195,7 @@ static recorder *recorder_new(kw_scope *s, const target *on, const draft *d, pla
     if (!r) return NULL;
     *r = (recorder){{r->head.object, watch_call}, p, on, d, .values = calloc(d->values.n + 1, sizeof *r->values)};
     if (!r->values) kw_fail(s, KW_OUT_OF_MEMORY, "out of memory for %" PRId64 " values", d->values.n);
-    for (int64_t i = 0; i < examples.n && kw_ok(s); i++) r->values[d->inputs.at[i]] = kw_value_own(s, examples.at[i]);
+    for (int64_t i = 0; r->values && i < examples.n; i++) r->values[d->inputs.at[i]] = kw_value_own(s, examples.at[i]);
     return kw_ok(s) ? r : NULL;
 }
 
@@ -210,7 +210,7 @@ static kw_values input_examples(kw_scope *s, const target *on, const kw_graph *o
                                 kw_values inputs, bool keeps_offsets) {
     kw_value *examples = kw_alloc(s, inputs.n + anchors.n, sizeof *examples);
     for (int64_t i = 0; examples && i < inputs.n; i++) examples[i] = input_example(s, inputs.at[i], keeps_offsets);
-    const draft *d = anchors.n > 0 ? draft_of(s, original) : NULL;
+    const draft *d = examples && anchors.n > 0 ? draft_of(s, original) : NULL;
     recorder *r = d ? recorder_new(s, on, d, NULL, (kw_values){examples, inputs.n}) : NULL;
     if (r) run_nodes(s, r);
     for (int64_t i = 0; r && i < anchors.n; i++) examples[inputs.n + i] = r->values[anchors.at[i]];

@@ -111,7 +111,7 @@ kw_graph *convert_graph(kw_scope *s, const kw_graph *prepared) {
     draft *d = draft_of(s, prepared);
     int64_t n_values = d ? d->values.n : 0, n_writes = 1;
     pair *pairs = kw_alloc(s, n_values, sizeof *pairs);
-    if (!pairs) return NULL;
+    if (!d || !pairs) return NULL;
     FOR_EACH_NODE(node, d) {
         if (calls(node, "int8::observe") && node->args[0].tag == KW_TAG_REF && held_tensor(d, node->args[1]) &&
             node->next->op) {

@@ -38,7 +38,7 @@ static bool are_constant(const draft *d, const draft_node *node) {
 static void fold_batch_norm(rewriter *r, draft_node *norm) {
     draft *d = r->d;
     draft_node *conv = is_fixed_norm(d, norm) ? producer_of(d, norm->args[0]) : NULL;
-    if (!calls(conv, "aten::conv2d aten::convolution") || node_arg(conv, "transposed").i) return;
+    if (!conv || !calls(conv, "aten::conv2d aten::convolution") || node_arg(conv, "transposed").i) return;
     if (sole_user(d, result_of(conv)) != norm || !are_constant(d, conv) || !are_constant(d, norm)) return;
     /* Without a batch, the dimension that is normalized is not the channels. */
     const kw_tensor *weight = tensor_of(r, node_arg(conv, "weight"));

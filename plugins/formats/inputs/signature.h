@@ -81,7 +81,7 @@ int64_t read_source(kw_scope *s, const sources *all, const char **text);
 
 /* guards.c */
 
-void read_guards(kw_scope *s, signature_reader *reader, const sources *all);
+void read_guards(kw_scope *s, signature_reader *file, const sources *all);
 void check_guards(kw_scope *s, const signature *g, const int64_t *measures);
 
 /* assumptions.c: marks the comparisons of the guards that only repeat what tracing assumes */

@@ -15,7 +15,7 @@ void partition(kw_scope *s, const joint *whole, kw_aot *pair) {
     bool *is_gradient = kw_alloc(s, d ? d->values.n : 0, sizeof *is_gradient);
     kw_value *handed_on = kw_alloc(s, whole->n_outputs + whole->n_values, sizeof *handed_on);
     int64_t *taken = kw_alloc(s, whole->n_values + inputs.n, sizeof *taken);
-    if (!kw_ok(s)) return;
+    if (!d || !kw_ok(s)) return;
 
     draft_prune(d);
     kw_values gradients = {d->outputs->args + whole->n_outputs, d->outputs->n_args - whole->n_outputs};

@@ -19,7 +19,9 @@ bool gpu_computes(const gpu_device *device, kw_dtype dtype) {
 }
 
 gpu_stream *gpu_accept(kw_call *c, gpu_kernel kernel, kw_dtype dtype) {
-    gpu_stream *stream = gpu_stream_of(kw_call_scope(c), kw_arg_tensor(c, 0));
+    kw_scope *s = kw_call_scope(c);
+    kw_device device = kw_call_device(c);
+    gpu_stream *stream = kw_ok(s) ? kw_current_stream(s, device)->handle : NULL;
     if (!stream) return NULL;
     bool can = gpu_computes(stream->device, dtype) && gpu_kernel_has_type(kernel, gpu_type_for(dtype));
     for (int i = 0; i < c->n_args; i++) {
@@ -171,17 +173,30 @@ void gpu_launch_elementwise(gpu_job *job) {
     gpu_launch(job);
 }
 
-static gpu_variant variant_for(const gpu_job *job) {
-    const gpu_plan *plan = &job->plan;
-    gpu_variant variant = {job->kernel, job->type};
-    double work = (double)gpu_count_lanes(job) * (double)plan->length * (double)job->cost;
-    if (work < (double)specialize_from) return variant;
-    variant =
-        (gpu_variant){job->kernel, job->type, true, plan->code, plan->via, plan->dtypes, .team_size = plan->team_size};
-    for (int k = 0; k < GPU_OPERANDS; k++) {
-        variant.steps = with_byte(variant.steps, k, gpu_min(plan->steps[k], GPU_ANY_STEP));
+static gpu_step step_of(const kw_formula *f, int64_t i) {
+    gpu_step step = {(int16_t)f->steps[i].expression, (int16_t)f->steps[i].dtype};
+    for (int k = 0; k < KW_MAX_OPERANDS && f->steps[i].sources[k] >= 0; k++) {
+        int64_t source = f->steps[i].sources[k], number = source - f->n_tensors, earlier = number - f->numbers.n;
+        step.sources[k] = (int8_t)(number < 0 ? source + 1 : earlier < 0 ? 0 : earlier - i);
+        if (step.sources[k] == 0) memcpy(&step.numbers[k], &(float){(float)f->numbers.at[number]}, sizeof(float));
     }
-    return variant;
+    return step;
+}
+
+static void choose_variant(const gpu_job *job, gpu_variant *variant) {
+    const gpu_plan *plan = &job->plan;
+    *variant = (gpu_variant){job->kernel, job->type, .n_formula_steps = job->formula ? job->formula->n_steps : 0};
+    for (int64_t i = 0; i < variant->n_formula_steps; i++) variant->formula[i] = step_of(job->formula, i);
+    double work = (double)gpu_count_lanes(job) * (double)plan->length * (double)job->cost;
+    if (work < (double)specialize_from) return;
+    variant->is_specialised = true;
+    variant->code = plan->code;
+    variant->via = plan->via;
+    variant->dtypes = plan->dtypes;
+    variant->team_size = plan->team_size;
+    for (int k = 0; k < GPU_OPERANDS; k++) {
+        variant->steps = with_byte(variant->steps, k, gpu_min(plan->steps[k], GPU_ANY_STEP));
+    }
 }
 
 /* Launches the plan for each position of the first `n_outer` dimensions, for which it has no room. */
@@ -208,7 +223,8 @@ static void launch_over(gpu_job *job, void *kernel, int n_outer) {
 void gpu_launch(gpu_job *job) {
     if (!kw_ok(job->s)) return;
     gpu_simplify(job, 0);
-    gpu_variant variant = variant_for(job);
+    gpu_variant variant;
+    choose_variant(job, &variant);
     void *kernel = gpu_program(job->s, job->stream->device, &variant);
     if (!kernel) return;
     gpu_plan *plan = &job->plan;

@@ -11,8 +11,9 @@ typedef struct gpu_job {
     gpu_stream *stream;
     gpu_kernel kernel;
     kw_dtype type;
-    bool checks;  /* The kernel may report a fault. */
-    int64_t cost; /* Of a position of the lane, in elements; it decides when to specialise. */
+    bool checks;               /* The kernel may report a fault. */
+    int64_t cost;              /* Of a position of the lane, in elements; it decides when to specialise. */
+    const kw_formula *formula; /* Of GPU_FORMULA. */
     gpu_plan plan;
     void *buffers[GPU_BUFFERS];
     int32_t rank;

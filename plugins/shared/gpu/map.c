@@ -1,4 +1,4 @@
-/* prim::map, prim::iota and prim::random. */
+/* prim::map, fused::map, prim::iota and prim::random. */
 #include "job.h"
 
 void gpu_assign(kw_scope *s, kw_tensor *to, kw_value from) {
@@ -65,6 +65,19 @@ static void map(kw_call *c) {
     }
 }
 
+static void map_formula(kw_call *c) {
+    _Static_assert(1 + KW_MAX_FUSED_TENSORS <= GPU_OPERANDS, "a launch binds the result and every operand");
+    gpu_stream *stream = gpu_accept(c, GPU_FORMULA, KW_FLOAT32);
+    if (!stream || !kw_allocate_results(c) || kw_result(c, 0)->numel == 0) return;
+    kw_formula formula = kw_formula_at(c->args, 0);
+    gpu_job job;
+    gpu_job_init(&job, kw_call_scope(c), stream, GPU_FORMULA, KW_FLOAT32, kw_sizes(kw_result(c, 0)));
+    job.formula = &formula;
+    gpu_bind(&job, 0, kw_result(c, 0));
+    for (int k = 0; k < formula.n_tensors; k++) gpu_bind(&job, k + 1, c->args[0].tensors[k]);
+    gpu_launch_elementwise(&job);
+}
+
 /* The arguments after `out` are the numbers of prim::random. */
 static void sequence(kw_call *c) {
     kw_tensor *out = kw_arg_tensor(c, 0);
@@ -78,4 +91,5 @@ static void sequence(kw_call *c) {
     gpu_launch_elementwise(&job);
 }
 
-const gpu_row gpu_map_rows[] = {{"prim::map", map}, {"prim::iota", sequence}, {"prim::random", sequence}, {NULL}};
+const gpu_row gpu_map_rows[] = {
+    {"prim::map", map}, {"fused::map", map_formula}, {"prim::iota", sequence}, {"prim::random", sequence}, {NULL}};

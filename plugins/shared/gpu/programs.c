@@ -21,9 +21,13 @@ void gpu_programs_init(const char *backend) {
     backend_name = backend;
 }
 
+static size_t used_bytes(const gpu_variant *variant) {
+    return offsetof(gpu_variant, formula) + variant->n_formula_steps * sizeof *variant->formula;
+}
+
 static void *find(const program *const *bucket, const gpu_device *device, const gpu_variant *variant) {
     for (const program *p = __atomic_load_n(bucket, __ATOMIC_ACQUIRE); p; p = p->next) {
-        if (p->device == device && memcmp(&p->variant, variant, sizeof *variant) == 0) return p->kernel;
+        if (p->device == device && memcmp(&p->variant, variant, used_bytes(variant)) == 0) return p->kernel;
     }
     return NULL;
 }
@@ -64,7 +68,7 @@ static void *add(kw_scope *s, const program **bucket, const gpu_device *device, 
 }
 
 void *gpu_program(kw_scope *s, const gpu_device *device, const gpu_variant *variant) {
-    const program **bucket = &buckets[hash_bytes(variant, sizeof *variant) % N_BUCKETS];
+    const program **bucket = &buckets[hash_bytes(variant, used_bytes(variant)) % N_BUCKETS];
     void *kernel = find(bucket, device, variant);
     if (kernel) return kernel;
     pthread_mutex_lock(&building);

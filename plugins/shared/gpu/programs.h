@@ -3,13 +3,14 @@
 
 #include "driver.h"
 
-#include <keyway/primitives.h>
+#include <keyway/fused.h>
 
 typedef enum gpu_kernel {
     GPU_ARG_REDUCE,
     GPU_ATTENTION,
     GPU_BATCH_NORM,
     GPU_COPY,
+    GPU_FORMULA,
     GPU_MAP,
     GPU_MATMUL,
     GPU_NORM,
@@ -22,13 +23,23 @@ typedef enum gpu_kernel {
     GPU_N_KERNELS
 } gpu_kernel;
 
+/* A step of a formula. A source above 0 is that operand of the launch; one below is that many steps back; and 0 is the
+ * number beside it. */
+typedef struct gpu_step {
+    int16_t expression, dtype;
+    int8_t sources[KW_MAX_OPERANDS];
+    uint32_t numbers[KW_MAX_OPERANDS]; /* The bits of floats. */
+} gpu_step;
+
 /* A general program serves every call of a kernel in one type. A specialised one has the rest of these as constants.
- * There is no padding, so variants compare as bytes. */
+ * There is no padding, so variants compare as bytes, up to the last step. */
 typedef struct gpu_variant {
     int32_t kernel;
     int32_t type;
     int64_t is_specialised;
     int64_t code, via, dtypes, steps, team_size;
+    int64_t n_formula_steps;
+    gpu_step formula[KW_MAX_FUSED_STEPS];
 } gpu_variant;
 
 const char *gpu_kernel_name(gpu_kernel kernel);

@@ -25,7 +25,8 @@ static const struct {
     [GPU_ATTENTION] = {"attention", SINGLE, {folds_cl, tiles_cl, attention_cl}},
     [GPU_BATCH_NORM] = {"batch_norm", REAL, {batch_norm_cl}},
     [GPU_COPY] = {"copy", INTEGER, {copy_cl}},
-    [GPU_MAP] = {"map", ANY, {map_cl}},
+    [GPU_FORMULA] = {"formula", SINGLE, {evaluate_cl, formula_cl}},
+    [GPU_MAP] = {"map", ANY, {evaluate_cl, map_cl}},
     [GPU_MATMUL] = {"matmul", ANY, {tiles_cl, matmul_cl}},
     [GPU_NORM] = {"norm_lanes", REAL, {folds_cl, norm_cl}},
     [GPU_REDUCE] = {"reduce", ANY, {folds_cl, reduce_cl}},
@@ -86,6 +87,27 @@ static void write_variant(FILE *to, const gpu_variant *variant) {
     fprintf(to, "#define FIXED_TEAM_SIZE %" PRId64 "\n", variant->team_size);
 }
 
+static bool evaluates(const gpu_variant *variant, int expression) {
+    bool found = variant->kernel == GPU_MAP && (!variant->is_specialised || expression == variant->code);
+    for (int64_t i = 0; i < variant->n_formula_steps; i++) found |= variant->formula[i].expression == expression;
+    return found;
+}
+
+static void write_formula(FILE *to, const gpu_variant *variant) {
+    fputs("#define FORMULA const T y0 = 0;", to);
+    for (int i = 1; i <= variant->n_formula_steps; i++) {
+        const gpu_step *step = &variant->formula[i - 1];
+        fprintf(to, " \\\n const T y%d = rounded(evaluate(%d", i, step->expression);
+        for (int k = 0; k < KW_MAX_OPERANDS; k++) {
+            if (step->sources[k] > 0) fprintf(to, ", x%d", step->sources[k]);
+            if (step->sources[k] < 0) fprintf(to, ", y%d", i + step->sources[k]);
+            if (step->sources[k] == 0) fprintf(to, ", float_from_bits(%" PRIu32 "U)", step->numbers[k]);
+        }
+        fprintf(to, "), %d);", step->dtype);
+    }
+    fprintf(to, " return y%" PRId64 ";\n", variant->n_formula_steps);
+}
+
 static void write_expressions(FILE *to, const gpu_variant *variant) {
     kw_kind kind = kw_dtype_kind(variant->type);
     if (kind == KW_KIND_COMPLEX) fputs(complex_cl, to);
@@ -93,7 +115,7 @@ static void write_expressions(FILE *to, const gpu_variant *variant) {
     fputs("#define EXPRESSIONS", to);
     for (int i = 0; i < gpu_n_expressions; i++) {
         const char *text = gpu_expression_text(i, variant->type);
-        if (text && (!variant->is_specialised || i == variant->code)) fprintf(to, " \\\n case %d: return %s;", i, text);
+        if (text && evaluates(variant, i)) fprintf(to, " \\\n case %d: return %s;", i, text);
     }
     fputs("\n#define DIVIDES(expression) (false", to);
     for (int i = 0; i < gpu_n_expressions; i++) {
@@ -110,7 +132,8 @@ static void write_program(FILE *to, const gpu_device *device, const gpu_variant 
     fputs(plan_h, to);
     fputs(lanes_cl, to);
     fputs(elements_cl, to);
-    if (variant->kernel == GPU_MAP) write_expressions(to, variant);
+    if (variant->kernel == GPU_MAP || variant->kernel == GPU_FORMULA) write_expressions(to, variant);
+    if (variant->kernel == GPU_FORMULA) write_formula(to, variant);
     const char *const *parts = kernels[variant->kernel].parts;
     for (int i = 0; i < KW_COUNT(kernels->parts) && parts[i]; i++) fputs(parts[i], to);
 }

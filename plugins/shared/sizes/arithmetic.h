@@ -4,15 +4,14 @@
 #include <keyway/value.h>
 
 /* X(NAME, its operator in the namespace `sym`) */
-#define SYM_OPERATORS(X)                                                                                               \
-    X(ADD, "add")                                                                                                      \
-    X(SUB, "sub")                                                                                                      \
-    X(MUL, "mul")                                                                                                      \
-    X(TRUEDIV, "truediv") X(FLOORDIV, "floordiv") X(MOD, "mod") X(POW, "pow") X(NEG, "neg") X(POS, "pos")              \
-        X(ABS, "abs") X(MAX, "sym_max") X(MIN, "sym_min") X(SQRT, "_sym_sqrt") X(TRUNC, "trunc") X(FLOOR, "floor")     \
-            X(CEIL, "ceil") X(ROUND, "round") X(TO_FLOAT, "sym_float") X(AND, "and_") X(OR, "or_") X(XOR, "xor")       \
-                X(LSHIFT, "lshift") X(RSHIFT, "rshift") X(EQ, "eq") X(NE, "ne") X(LT, "lt") X(LE, "le") X(GT, "gt")    \
-                    X(GE, "ge") X(NOT, "sym_not")
+/* clang-format off */
+#define SYM_OPERATORS(X) \
+    X(ADD, "add") X(SUB, "sub") X(MUL, "mul") X(TRUEDIV, "truediv") X(FLOORDIV, "floordiv") X(MOD, "mod") \
+    X(POW, "pow") X(NEG, "neg") X(POS, "pos") X(ABS, "abs") X(MAX, "sym_max") X(MIN, "sym_min") X(SQRT, "_sym_sqrt") \
+    X(TRUNC, "trunc") X(FLOOR, "floor") X(CEIL, "ceil") X(ROUND, "round") X(TO_FLOAT, "sym_float") \
+    X(AND, "and_") X(OR, "or_") X(XOR, "xor") X(LSHIFT, "lshift") X(RSHIFT, "rshift") \
+    X(EQ, "eq") X(NE, "ne") X(LT, "lt") X(LE, "le") X(GT, "gt") X(GE, "ge") X(NOT, "sym_not")
+/* clang-format on */
 
 typedef enum size_operator {
 #define SYM_ENUMERATOR(NAME, name) SYM_##NAME,

@@ -75,8 +75,7 @@ static const char *runs_differ(const seen *got, const seen *want) {
     return NULL;
 }
 
-/* The three runs count, make the plan and follow it. A fourth sees whether the caller's writes to outputs have stuck.
- */
+/* The first run compiles, and the second packs weights. Later ones show whether writes to the outputs have stuck. */
 const char *optimized_runs_differ(const kw_model *model, kw_tensor *x) {
     seen want = observe_run(model, x, false);
     for (int run = 0; run < 4; run++) {
@@ -86,6 +85,19 @@ const char *optimized_runs_differ(const kw_model *model, kw_tensor *x) {
         for (int64_t i = 0; i < got.n; i++) kw_zero_(s, got.at[i]);
     }
     return NULL;
+}
+
+static seen observe_program(kw_program *program, kw_tensor *x, bool optimize) {
+    seen all = {{kw_clone(s, x)}, 1};
+    kw_set_optimize(s, optimize);
+    kw_values outputs = kw_program_run(s, program, KW_VALUES(kw_tensor_value(all.at[0])));
+    for (int64_t i = 0; i < outputs.n; i++) all.at[all.n++] = outputs.at[i].tensor;
+    return all;
+}
+
+const char *program_run_differs(kw_program *program, kw_tensor *x) {
+    seen want = observe_program(program, x, false), got = observe_program(program, x, true);
+    return runs_differ(&got, &want);
 }
 
 kw_value add_input(kw_graph *graph) {

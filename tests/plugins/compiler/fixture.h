@@ -22,6 +22,9 @@ kw_dict run_on(const kw_model *model, kw_tensor *x);
  * written to the input; or NULL. */
 const char *optimized_runs_differ(const kw_model *model, kw_tensor *x);
 
+/* The same for one run of a program. */
+const char *program_run_differs(kw_program *program, kw_tensor *x);
+
 /* A procedure's outputs. */
 kw_values outputs_of(kw_scope *scope, kw_tensors tensors);
 

@@ -49,8 +49,10 @@
 #define TUPLE(children) SPEC(Q "builtins.tuple" Q, "null", children)
 #define DICT(keys, children) SPEC(Q "builtins.dict" Q, "[" keys "]", children)
 #define KEY(name) Q name Q ","
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are joined as strings. */
 #define CALL_OF(names, positional, keywords)                                                                           \
     "'forward_arg_names':[" names "],'in_spec':'[1," TUPLE(TUPLE(positional) keywords) "]'"
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Replaces a member of the archive, adds it, or removes it if `text` is NULL. */
 typedef struct member_edit {

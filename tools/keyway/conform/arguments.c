@@ -70,6 +70,7 @@ static kw_value from_text(kw_scope *s, draw *d, const kw_param *param, const cha
         return strcmp(text, "same") == 0 ? kw_dtype_value(d->recipe->dtype) : kw_parse_enum(s, KW_TAG_DTYPE, text);
     default: break;
     }
+    if (param->list_depth > 0 && param->tag == KW_TAG_FLOAT) return integers_from(s, d, param, text);
     if (param->list_depth > 0) return draw_list(s, d, text, param->written);
     if (param->tag == KW_TAG_TENSOR) return kw_tensor_value(draw_tensor(s, d, text, param->written));
     bool is_integer = param->is_scalar && !strpbrk(text, ".i");

@@ -36,6 +36,14 @@ static const struct hint_row {
     {"prim::scatter", "out=S source=J index=J:<e reduction=0|1|2|3|4"},
     {"prim::arg_reduce prim::scan prim::sort prim::gather prim::scatter", "!rank=1 dim=d"},
 
+    {"fused::map", "operands=S,B"},
+    {"fused::linear", "operands=b|ab"},
+    {"fused::convolution", "operands=1 margins=.|W"},
+    {"fused::attention", "query=ngap:unit key=ngbp:unit value=ngbm:unit operands=ab:unit"},
+    {"fused::group_scales", "input=ncX groups=g weight=c bias=c"},
+    {"fused::resample", "input=m3|m3k dim=1 size=2 sources=20|0112 weights=11|1213"},
+    {"fused::*", "numbers=? steps=F|FG"},
+
     {"weight_only_linear", "input=ak|nak weight=bk:int8 scales=b:positive bias=b"},
     {"weight_only_embedding", "weight=mp:int8 scales=m:positive indices=nk:<m"},
     {"quantize_per_channel", "input=mp"},

@@ -3,6 +3,7 @@
 #include "draw.h"
 
 #include <ctype.h>
+#include <keyway/primitives.h>
 #include <string.h>
 
 /* Long enough that a float16 sum of numbers under a half passes 512, where its spacing is a half. */
@@ -128,7 +129,14 @@ static void draw_image_sizes(draw *d) {
     set_run(d, 'W', 2 * rank, 0, 2);
 }
 
+/* F and G, the steps of a formula of two tensors and a number: (x + y), and that times the number. */
+static void set_formula(draw *d) {
+    d->letters['F'] = (size_run){6, {KW_EXPR_ADD, KW_FLOAT32, 0, 1, -1, -1}};
+    d->letters['G'] = (size_run){6, {KW_EXPR_MUL, KW_FLOAT32, 3, 2, -1, -1}};
+}
+
 void draw_letters(draw *d) {
+    set_formula(d);
     draw_free_sizes(d);
     draw_shape(d);
     derive_extents(d);

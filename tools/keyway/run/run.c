@@ -2,7 +2,6 @@
 #include "run.h"
 #include "profile/profile.h"
 
-#include <keyway/autocast.h>
 #include <keyway/keyway.h>
 #include <keyway/meta.h>
 #include <keyway/private/clock.h>
@@ -145,20 +144,12 @@ static void run_for_shapes(kw_scope *s, const invocation *line, kw_device device
     if (kw_ok(s)) printf("Peak memory: %s, of which the weights take %s.\n", peak, bytes_text(s, weights));
 }
 
-/* Meta stands in for the host here, so that it gives the dtypes of a run on the CPU. */
-static void start_autocast(kw_scope *s, const char *name, kw_device device) {
-    static const kw_dtype dtypes[] = {KW_BFLOAT16, KW_BFLOAT16, KW_FLOAT16, KW_FLOAT16};
-    int64_t at = choose_name(s, "autocast dtype", name, KW_NAMES("bf16", "bfloat16", "fp16", "float16"));
-    kw_autocast_preset table = device.key == kw_find_key(s, "Meta") ? KW_AUTOCAST_CPU_PRESET : KW_AUTOCAST_OWN_PRESET;
-    if (at >= 0) kw_set_autocast_with(s, device, dtypes[at], table);
-}
-
 static void run(kw_scope *s, const invocation *line) {
     kw_set_inference_mode(s, true);
     if (option_given(line, "no-optimize")) kw_set_optimize(s, false);
     if (option_given(line, "mmap")) kw_set_mmap(s, true);
     kw_device device = option_device(s, line, "device");
-    if (option_given(line, "autocast")) start_autocast(s, option_text(line, "autocast", NULL), device);
+    apply_autocast_option(s, line, device);
     if (device.key == kw_find_key(s, "Meta")) {
         run_for_shapes(s, line, device);
     } else {

@@ -39,6 +39,9 @@ KW_API bool kw_tensor_is_shared(const kw_tensor *t);
 KW_API const char *kw_config_path(void);
 KW_API kw_names kw_plugin_dirs(void);
 
+/* Whether the environment asks for every hop to be printed. */
+KW_API bool kw_shows_dispatch(void);
+
 /* What is amiss in the process without being an error, such as two OpenMP runtimes. */
 KW_API kw_names kw_warnings(kw_scope *s);
 

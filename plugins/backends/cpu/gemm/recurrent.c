@@ -163,7 +163,7 @@ static void whole_sequence(kw_call *c) {
     const kw_tensor *x =
         cpu_contiguous(s, transposed_if(s, kw_arg_tensor(c, INPUT), kw_arg_bool(c, BATCH_FIRST)), KW_FLOAT32);
     kw_tensor *states[2] = {0};
-    for (int i = 0; i < c->n_results - 1; i++) {
+    for (int i = 0, n_states = c->n_results == 3 ? 2 : 1; i < n_states; i++) {
         states[i] = kw_tensor_new(s, x->device, KW_FLOAT32, kw_sizes(kw_tensor_at(c->args[STATES], i)), NULL);
         cpu_assign(s, states[i], kw_tensor_at(c->args[STATES], i));
     }

@@ -83,11 +83,7 @@ static void run_padded(kw_expression expression, element *out, stream *in, int n
         in[k].at = padded[k];
     }
     loops[expression](last, in, 1);
-    if (n == 1) {
-        *out = last[0];
-    } else {
-        FOR_LANES(j) if (j < n) out[j] = last[j];
-    }
+    FOR_LANES(j) if (j < n) out[j] = last[j];
 }
 
 /* The last group overlaps the one before, unless that has been written over an operand. */
@@ -107,7 +103,7 @@ static void run(kw_expression expression, void *out, const cpu_arrays *operands,
 #ifdef RUN_APART
     if (RUN_APART(expression, out, operands, n)) return;
 #endif
-    _Alignas(64) element constants[KW_MAX_OPERANDS][LANES];
+    _Alignas(64) element constants[KW_MAX_OPERANDS][LANES], only[LANES];
     stream in[KW_MAX_OPERANDS] = {{constants[0]}, {constants[1]}, {constants[2]}, {constants[3]}};
     for (int k = 0; k < cpu_min(operands->n, KW_MAX_OPERANDS); k++) {
         if (operands->constant >> k & 1) {
@@ -117,6 +113,11 @@ static void run(kw_expression expression, void *out, const cpu_arrays *operands,
         } else {
             in[k] = (stream){operands->at[k], LANES};
         }
+    }
+    if (n == 1) {
+        loops[expression](only, in, 1);
+        *(element *)out = only[0];
+        return;
     }
     if (n >= LANES) loops[expression](out, in, n / LANES);
     if (n % LANES != 0) run_rest(expression, out, in, n);

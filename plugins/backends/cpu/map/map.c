@@ -115,6 +115,24 @@ static bool is_served(const cpu_map *map) {
            map->compute == cpu_operand_dtype(&map->operands.at[0]);
 }
 
+/* On a few elements, planning would cost more than the work. The commonest such call has nothing to plan. */
+static bool run_if_small(const cpu_map *map) {
+    const kw_tensor *out = map->out;
+    bool is_float = out->dtype == KW_FLOAT32 || out->dtype == KW_FLOAT64;
+    if (!is_float || map->compute != out->dtype || out->numel >= map->grain || !kw_is_contiguous(out)) return false;
+    cpu_arrays arrays;
+    arrays.constant = 0;
+    for (arrays.n = 0; arrays.n < map->operands.n; arrays.n++) {
+        const kw_value *operand = &map->operands.at[arrays.n];
+        if (operand->tag != KW_TAG_TENSOR || !is_dense_like(operand->tensor, out)) return false;
+        arrays.at[arrays.n] = kw_data(operand->tensor);
+    }
+    const cpu_loops *loops = cpu_loops_for(out->dtype);
+    if (!loops->has[map->expression]) return false;
+    loops->run(map->expression, kw_data(out), &arrays, out->numel);
+    return true;
+}
+
 static void map(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     int64_t expression = kw_arg_int(c, 1);
@@ -128,9 +146,10 @@ static void map(kw_call *c) {
                   n_operands, job.operands.n)) {
         return;
     }
-    choose_loops(&job);
     /* The rows from POW on are mostly transcendental, and several times the work. */
     job.grain = expression >= KW_EXPR_POW ? CPU_GRAIN / 4 : CPU_GRAIN;
+    if (run_if_small(&job)) return;
+    choose_loops(&job);
     if (!is_served(&job)) {
         kw_decline(c);
         return;

@@ -1,9 +1,4 @@
-/* prim::map. The host defines EXPRESSIONS as a case for each row of expressions.def that the program needs. */
-
-SWITCHING T evaluate(int expression, T a, T b, T c, T d) {
-    switch (expression) { EXPRESSIONS }
-    return a;
-}
+/* prim::map. */
 
 KERNEL(map) {
     const share own = find_share(&plan);

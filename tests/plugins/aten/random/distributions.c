@@ -1,4 +1,4 @@
-/* The default generator starts from a fixed seed, so every run of these tests sees the same samples. */
+/* The tests start from a fixed seed, so every run sees the same samples. */
 #include "support.h"
 
 #include <math.h>

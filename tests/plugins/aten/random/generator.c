@@ -99,7 +99,8 @@ static uint64_t seed_of_a_child(void) {
     return seed;
 }
 
-Test(generator, each_process_has_its_own_seed_until_one_is_set) {
+Test(seeding, each_process_has_its_own_seed_until_one_is_set, .init = open_scope, .fini = close_scope) {
+    kw_start(s, NULL);
     uint64_t own = kw_generator_state(s, NULL).seed;
     cr_expect_neq(seed_of_a_child(), own);
     kw_generator_seed(s, NULL, 7);

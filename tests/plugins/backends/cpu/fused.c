@@ -1,57 +1,9 @@
-/* The fused kernels decline float64, so the same call in float64 is the decomposition's answer. */
-#include "samples.h"
+/* The CPU's kernels for ATen's operators. */
+#include "decomposed.h"
+
 #include <math.h>
 
-static kw_tensor *as_is(kw_tensor *t) {
-    return t;
-}
-
-static const struct form {
-    const char *what;
-    kw_dtype dtype;
-    kw_tensor *(*arrange)(kw_tensor *t);
-    double tolerance;
-} forms[] = {
-    {"float32", KW_FLOAT32, as_is, 2e-5},
-    {"float32, reversed in memory", KW_FLOAT32, reversed_in_memory, 2e-5},
-    {"float32, with gaps", KW_FLOAT32, with_gaps, 2e-5},
-    {"float16", KW_FLOAT16, as_is, 1e-3},
-    {"bfloat16", KW_BFLOAT16, as_is, 8e-3},
-    {"bfloat16, with gaps", KW_BFLOAT16, with_gaps, 8e-3},
-};
-
-static kw_tensor *in_form(kw_scope *scope, kw_tensor *t, void *data) {
-    const struct form *form = data;
-    return form->arrange(t->dtype == KW_BOOL ? t : kw_to(scope, t, form->dtype));
-}
-
-static kw_tensor *in_float64(kw_scope *scope, kw_tensor *t, void *unused) {
-    (void)unused;
-    return kw_dtype_kind(t->dtype) == KW_KIND_FLOAT ? kw_to(scope, t, KW_FLOAT64) : t;
-}
-
-static void expect_as_decomposed(const char *name, kw_values given) {
-    const kw_op *op = kw_find_op(s, name);
-    for (const struct form *form = forms; form < forms + KW_COUNT(forms); form++) {
-        kw_value args = kw_map_tensors(s, kw_list_value(given), in_form, (void *)form);
-        kw_value wide = kw_map_tensors(s, args, in_float64, NULL);
-        kw_values got = kw_invoke(s, op, (kw_values){args.list, args.n}, NULL);
-        kw_values want = kw_invoke(s, op, (kw_values){wide.list, wide.n}, NULL);
-        EXPECT_OK();
-        for (int64_t i = 0; i < got.n; i++) {
-            const char *why = tensors_differ(in_float64(s, got.at[i].tensor, NULL), want.at[i].tensor, form->tolerance);
-            cr_expect_null(why, "result %" PRId64 " of %s%s: %s", i, name, kw_value_text(s, args), why);
-        }
-    }
-}
-
 #define EXPECT_AS_DECOMPOSED(name, ...) expect_as_decomposed("aten::" name, KW_VALUES(__VA_ARGS__))
-#define NOISE(...) kw_tensor_value(noise(KW_FLOAT32, KW_INTS(__VA_ARGS__)))
-#define INTS(...) kw_ints_value(KW_INTS(__VA_ARGS__))
-
-static kw_value channels_last(kw_value image) {
-    return kw_tensor_value(kw_contiguous_ex(s, image.tensor, KW_CHANNELS_LAST));
-}
 
 TEST_EACH_ISA(fused, softmax) {
     kw_value extremes = kw_tensor_value(TENSOR(KW_FLOAT32, KW_INTS(5, 3), -INFINITY, -INFINITY, -INFINITY, 1, NAN, 2,
@@ -135,6 +87,43 @@ TEST_EACH_ISA(fused, max_pooling) {
     EXPECT_AS_DECOMPOSED("max_pool2d_with_indices", ties, INTS(2, 4), INTS(1, 3), INTS(1, 2), INTS(2, 3),
                          kw_bool(true));
     EXPECT_AS_DECOMPOSED("max_pool2d_with_indices", extremes, INTS(2));
+}
+
+TEST_EACH_ISA(fused, pooling) {
+    const kw_value inputs[] = {NOISE(2, 19, 11, 13), channels_last(NOISE(2, 37, 11, 13))};
+    for (int i = 0; i < KW_COUNT(inputs); i++) {
+        EXPECT_AS_DECOMPOSED("max_pool2d", inputs[i], INTS(3), INTS(2), INTS(1), INTS(1, 2), kw_bool(true));
+        EXPECT_AS_DECOMPOSED("avg_pool2d", inputs[i], INTS(3, 2), INTS(2), INTS(1), kw_bool(true), kw_bool(i));
+        EXPECT_AS_DECOMPOSED("avg_pool2d", inputs[i], INTS(1280), INTS(1280), INTS(0), kw_bool(true));
+    }
+}
+
+TEST_EACH_ISA(fused, resizing) {
+    const kw_value inputs[] = {NOISE(2, 3, 11, 13), channels_last(NOISE(2, 37, 5, 6))};
+    for (int i = 0; i < KW_COUNT(inputs); i++) {
+        EXPECT_AS_DECOMPOSED("upsample_nearest2d", inputs[i], INTS(22, 7));
+        EXPECT_AS_DECOMPOSED("upsample_bilinear2d", inputs[i], INTS(9, 40), kw_bool(i));
+        EXPECT_AS_DECOMPOSED("upsample_bicubic2d", inputs[i], INTS(20, 9), kw_bool(false));
+    }
+}
+
+/* Two layers, in both directions. */
+static kw_value recurrent_weights(int64_t n_gates, int64_t n_inputs, int64_t n_units) {
+    kw_value *all = kw_alloc(s, 16, sizeof *all);
+    for (int64_t i = 0; i < 16; i++) {
+        int64_t depth = i % 4 == 1 ? n_units : i < 8 ? n_inputs : 2 * n_units;
+        kw_value weight = i % 4 < 2 ? NOISE(n_gates * n_units, depth) : NOISE(n_gates * n_units);
+        all[i] = kw_tensor_value(kw_mul(s, weight.tensor, kw_scalar(s, 0.125)));
+    }
+    return kw_list_value((kw_values){all, 16});
+}
+
+TEST_EACH_ISA(fused, recurrent_layers) {
+    kw_value yes = kw_bool(true), no = kw_bool(false), state = NOISE(4, 7, 21);
+    EXPECT_AS_DECOMPOSED("lstm.input", NOISE(7, 5, 10), kw_list_value(KW_VALUES(state, NOISE(4, 7, 21))),
+                         recurrent_weights(4, 10, 21), yes, kw_int(2), kw_float(0), no, yes, yes);
+    EXPECT_AS_DECOMPOSED("gru.input", NOISE(5, 7, 10), state, recurrent_weights(3, 10, 21), yes, kw_int(2), kw_float(0),
+                         no, yes, no);
 }
 
 static void expect_attention(kw_value query, kw_value key, kw_value value, kw_value mask, bool is_causal) {

@@ -1,0 +1,14 @@
+/* The fused kernels decline float64, so the same call in float64 is the decomposition's answer. */
+#pragma once
+
+#include "samples.h"
+
+/* Calls the operator in several dtypes and memory orders. */
+void expect_as_decomposed(const char *name, kw_values given);
+
+#define NOISE(...) kw_tensor_value(noise(KW_FLOAT32, KW_INTS(__VA_ARGS__)))
+#define INTS(...) kw_ints_value(KW_INTS(__VA_ARGS__))
+
+static inline kw_value channels_last(kw_value image) {
+    return kw_tensor_value(kw_contiguous_ex(s, image.tensor, KW_CHANNELS_LAST));
+}
