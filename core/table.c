@@ -43,13 +43,15 @@ static bool is_kernel_for(const kw_registration *r, kw_key key) {
 }
 
 /* How many kernels lie under this one by overriding. Removed ones count, so that a chain survives the loss
- * of a link. One that overrides its own plugin's means the earlier ones. */
+ * of a link. One that overrides its own plugin's means the earlier ones. One that gives way to all has -1. */
 static int height(const kw_registration *list, const kw_registration *r, int limit) {
     if (!r->name || limit == 0) return 0;
+    if (!*r->name) return -1;
     bool of_its_own = strcmp(r->name, r->owner->info.name) == 0;
     for (const kw_registration *under = of_its_own ? r->older : list; under; under = under->older) {
         if (is_kernel_for(under, r->key) && strcmp(under->owner->info.name, r->name) == 0) {
-            return 1 + height(list, under, limit - 1);
+            int below = height(list, under, limit - 1);
+            return below > 0 ? 1 + below : 1;
         }
     }
     return 1;

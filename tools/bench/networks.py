@@ -1,14 +1,18 @@
 """Full-size networks of transformers, timm and diffusers, built from their sizes with random weights."""
 
-import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 import torch
 import transformers
 
 Inputs = dict[str, torch.Tensor]
+
+# PyPI's torchvision, which timm imports and transformers then does too, loads beside conda-forge's PyTorch only so.
+for op in ("nms", "qnms"):
+    torch.library.define(f"torchvision::{op}", "(Tensor dets, Tensor scores, float iou_threshold) -> Tensor")
 
 
 @dataclass(frozen=True)
@@ -29,14 +33,6 @@ class Result(torch.nn.Module):  # type: ignore[misc, unused-ignore]
         return result if isinstance(result, torch.Tensor) else result[0]
 
 
-def library(name: str) -> Any:
-    """PyPI's torchvision, which these import, loads beside conda-forge's PyTorch only once two operators exist."""
-    for op in ("nms", "qnms"):
-        if not hasattr(torch.ops.torchvision, op):
-            torch.library.define(f"torchvision::{op}", "(Tensor dets, Tensor scores, float iou_threshold) -> Tensor")
-    return importlib.import_module(name)
-
-
 def floats(name: str, *sizes: int) -> Callable[[], Inputs]:
     return lambda: {name: torch.randn(sizes)}
 
@@ -54,7 +50,6 @@ def text(tokens: int) -> Callable[[], Inputs]:
 
 def hugging_face(model: str, inputs: Callable[[], Inputs], **sizes: Any) -> Network:
     def build() -> Any:
-        library("timm")
         kind = getattr(transformers, model)
         config = kind.config_class(**sizes)
         config.use_cache = False
@@ -64,11 +59,11 @@ def hugging_face(model: str, inputs: Callable[[], Inputs], **sizes: Any) -> Netw
 
 
 def timm(model: str, side: int = 224) -> Network:
-    return Network(lambda: Result(library("timm").create_model(model)), picture(side, "x"))
+    return Network(lambda: Result(import_module("timm").create_model(model)), picture(side, "x"))
 
 
 def diffusers(model: str, inputs: Callable[[], Inputs], part: str = "", **sizes: Any) -> Network:
-    return Network(lambda: Result(getattr(library("diffusers"), model)(**sizes).get_submodule(part)), inputs)
+    return Network(lambda: Result(getattr(import_module("diffusers"), model)(**sizes).get_submodule(part)), inputs)
 
 
 def noisy(side: int) -> Callable[[], Inputs]:

@@ -1,4 +1,4 @@
-"""Other ways to run an exported model. Each gives a function that runs it once and returns its first result."""
+"""The ways to run an exported model. Each gives a function that runs it once and returns its first result."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -9,6 +9,18 @@ import zoo
 
 Arrays = dict[str, Any]
 Run = Callable[[Arrays], Any]
+
+
+def in_keyway(folder: Path) -> Run:
+    import keyway  # The caller has put the build's package on the path.
+
+    model = keyway.load(folder / "model.pt2")
+
+    def run(inputs: Arrays) -> Any:
+        with keyway.inference_mode():
+            return model(**inputs).numpy()
+
+    return run
 
 
 def in_pytorch(module: torch.nn.Module, device: str) -> Run:

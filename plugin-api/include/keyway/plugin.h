@@ -80,8 +80,8 @@ typedef struct kw_backend {
     int32_t dlpack_type; /* The DLDeviceType whose `data` its handles are, or 0. */
     bool lost_in_fork;   /* Once `count` has run, the child of a fork gets an error, and calls none of these. */
 
-    /* Graphs: `compile` and `run` or neither. Once a model has run `plain_runs` times on inputs of some shapes, its
-     * constants are folded, and each stretch of the nodes that the backend claims is compiled for those shapes.
+    /* Graphs: `compile` and `run` or neither. Once a program, such as a model, has run `plain_runs` times on inputs
+     * of some shapes, each stretch of the nodes that the backend claims is compiled for those shapes.
      *
      * An example is a tensor on Meta with the dtype, sizes and strides that a value has in every run, and values that
      * alias each other within a subgraph have examples that share a storage. Constants, such as weights, are tensors

@@ -29,7 +29,9 @@ typedef struct kw_kernel_spec {
     kw_key key;
     kw_kernel kernel;
     const void *data;
-    const char *overrides; /* The plugin whose kernel this one outranks; "host" for the program's own. */
+
+    /* The plugin whose kernel this one outranks; "host" for the program's own. With "" it gives way to any other. */
+    const char *overrides;
 
     /* In place of `kernel`: asked once for each operator and runtime key as its table is made, so that
      * calls pay nothing for the decision. It may read the registry, but not change it or call operators. */

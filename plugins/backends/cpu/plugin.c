@@ -44,10 +44,11 @@ static void copy(kw_scope *s, kw_place to, kw_place from, size_t bytes) {
     cpu_copy_bytes((char *)to.memory + to.offset, (const char *)from.memory + from.offset, bytes);
 }
 
+/* They give way, so that a new one does not clash with a plugin that already has its own. */
 static void register_family(kw_scope *s, kw_key key, const cpu_family *family) {
     for (int32_t i = 0; i < family->n_kernels; i++) {
         const cpu_kernel *row = &family->kernels[i];
-        kw_register(s, &(kw_kernel_spec){sizeof(kw_kernel_spec), row->op, key, row->kernel, row->data});
+        kw_register(s, &(kw_kernel_spec){sizeof(kw_kernel_spec), row->op, key, row->kernel, row->data, .overrides = ""});
     }
 }
 

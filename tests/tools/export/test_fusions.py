@@ -1,4 +1,4 @@
-"""Each fusion fires on what models really export, plain and decomposed; near misses do not; both give PyTorch's result."""
+"""Each fusion fires on real exports, plain and decomposed. Near misses do not. Both give PyTorch's result."""
 
 import math
 import re

@@ -120,3 +120,14 @@ Test(memory, too_much_is_an_error_with_the_size, .init = start_runtime, .fini = 
     blank(KW_UINT8, KW_INTS((int64_t)1 << 60));
     EXPECT_ERROR(KW_OUT_OF_MEMORY, "1152921504606846976");
 }
+
+static void return_input(kw_call *c) {
+    kw_return(c, kw_arg_tensor(c, 0));
+}
+
+Test(kernels, another_plugins_kernel_outranks_the_cpus_unasked, .init = start_runtime, .fini = close_scope) {
+    kw_registration *added = kw_register_kernel(s, "aten::flip", kw_host_device().key, return_input);
+    EXPECT_NUMBERS(kw_flip(s, VECTOR(1, 2), KW_INTS(0)), 1, 2);
+    kw_unregister(added);
+    EXPECT_NUMBERS(kw_flip(s, VECTOR(1, 2), KW_INTS(0)), 2, 1);
+}
