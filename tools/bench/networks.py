@@ -83,6 +83,7 @@ DEBERTA_V3_BASE = {
     "pos_att_type": ["p2c", "c2p"],
     "share_att_key": True,
 }
+RWKV_169M = {"hidden_size": 768, "num_hidden_layers": 12}
 YOLOS_TINY = {"hidden_size": 192, "num_attention_heads": 3, "intermediate_size": 768}
 DDPM_CIFAR: dict[str, Any] = {
     "block_out_channels": (128, 256, 256, 256),
@@ -132,7 +133,7 @@ UNSEEN = {
     "depth_anything_small": hugging_face("DepthAnythingForDepthEstimation", picture(266)),
     "yolos_tiny": hugging_face("YolosForObjectDetection", picture(416), **YOLOS_TINY),
     "tiny_vae_decoder": diffusers("AutoencoderTiny", floats("x", 1, 4, 32, 32), "decoder"),
-    "mamba_130m": hugging_face("MambaModel", lambda: {"input_ids": text(32)()["input_ids"]}, num_hidden_layers=24),
+    "rwkv_169m": hugging_face("RwkvModel", lambda: {"input_ids": text(32)()["input_ids"]}, **RWKV_169M),
 }
 
 NETWORKS = STUDIED | UNSEEN

@@ -24,7 +24,7 @@ TURN_MILLISECONDS = 500
 @dataclass
 class Row:
     name: str
-    milliseconds: dict[str, float]  # A peer that cannot run the model has none.
+    milliseconds: dict[str, float]  # A peer that cannot run the model, or gets it wrong, has none.
     error: float
 
     def lead(self) -> float:
@@ -44,13 +44,13 @@ def compare(bench: Bench, name: str) -> Row:
     }
     for side, make in makers.items() if bench.device == "cpu" else ():
         try:
-            peers[side] = make()
+            run = make()
+            check_close(name, run(inputs), want)
+            peers[side] = run
         except ImportError:
             raise
         except Exception as error:  # Each has error classes of its own.
-            print(f"{side} refuses {name}: {type(error).__name__}", file=sys.stderr)
-        else:
-            check_close(f"{name} in {side}", peers[side](inputs), want)
+            print(f"{side} is left out for {name}: {type(error).__name__}: {str(error)[:80]}", file=sys.stderr)
     sides = {}
     for side, run in peers.items():
         runs = max(2, round(TURN_MILLISECONDS / fastest_milliseconds(partial(run, inputs), 1)))
@@ -60,6 +60,7 @@ def compare(bench: Bench, name: str) -> Row:
         files = folder / "model.pt2", folder / "inputs.safetensors", output
         sides[KEYWAY] = partial(zoo.keyway_milliseconds, bench, *files, threads, runs)
         times = best_in_turns(bench, sides, REST_SECONDS)
+        print(name, *(f"{side} {time:.3g}" for side, time in times.items()), sep=", ", file=sys.stderr)
         return Row(name, times, check_close(name, load_file(output)["output_0"], want))
 
 
