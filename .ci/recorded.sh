@@ -24,7 +24,7 @@ portable_layouts() {
 }
 
 cpu_suites() {
-    for suite in tables ops errors reported aliasing grads autocast; do cases "$1" $suite; done
+    for suite in tables ops tail errors reported aliasing grads autocast; do cases "$1" $suite; done
     for suite in vmap jvp; do cases "$1" $suite; done
     cases "$1" layouts
     models "$1"
@@ -59,6 +59,9 @@ stage_tracing() {
 stage_opencl() {
     has_shared "the recorded answers on OpenCL" || return
     local -x KEYWAY_CONFIG=$PWD/build/opencl.conf XDG_CACHE_HOME=$PWD/build/tests/cache
+    # Special functions and LAPACK have no GPU kernels, so these may fall back.
+    printf '[opencl]\ncache = off\n' >"$KEYWAY_CONFIG"
+    cases build tail --device opencl
     printf '[opencl]\nfallback = error\ncache = off\n' >"$KEYWAY_CONFIG"
     cases build ops --device opencl --every 3
     portable_layouts --device opencl

@@ -92,9 +92,14 @@ int32_t kw_op_arg_index(const kw_op *op, const char *name) {
 }
 
 static uint64_t n_refreshes;
+static kw_op *first_with_table;
 
 uint64_t kw_tables_version(void) {
     return LOAD(n_refreshes);
+}
+
+static void forget_tables(kw_op *op) {
+    for (int b = 0; b < MAX_BACKENDS; b++) STORE(op->tables[b], &no_table);
 }
 
 void refresh_op(kw_op *op) {
@@ -106,17 +111,18 @@ void refresh_op(kw_op *op) {
     }
     STORE(op->definition, defined);
     STORE(op->rules, rules);
-    for (int b = 0; b < MAX_BACKENDS; b++) STORE(op->tables[b], &no_table);
+    forget_tables(op);
     STORE(n_refreshes, n_refreshes + 1);
 }
 
-static void refresh_node(const void *node, VISIT visit, void *unused) {
-    (void)unused;
-    if (visit == postorder || visit == leaf) refresh_op(*(kw_op *const *)node);
+void note_first_table(kw_op *op) {
+    op->next_with_table = first_with_table;
+    first_with_table = op;
 }
 
 void refresh_all_ops(void) {
-    twalk_r(tree, refresh_node, NULL);
+    for (kw_op *op = first_with_table; op; op = op->next_with_table) forget_tables(op);
+    STORE(n_refreshes, n_refreshes + 1);
 }
 
 static void collect_node(const void *node, VISIT visit, void *cursor) {

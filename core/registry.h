@@ -118,12 +118,14 @@ struct kw_op {
     const kw_rules *rules;
     kw_registration *newest;
     const table *last_made;
+    kw_op *next_with_table;
 };
 
 /* Stands for a table that is yet to be made. It watches every call, which keeps them off the short path. */
 extern const table no_table __attribute__((visibility("hidden")));
 
 void refresh_op(kw_op *op);
+void note_first_table(kw_op *op); /* Few operators ever get one, and only those need refreshing. */
 void refresh_all_ops(void);
 const table *make_table(kw_scope *s, const kw_op *op, int backend);
 

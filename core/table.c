@@ -231,6 +231,7 @@ static void free_table(table *unused) {
 static const table *publish(kw_op *op, table *made) {
     const table *found = op->last_made;
     while (found && !same_tables(found, made)) found = found->made_before;
+    if (!op->last_made) note_first_table(op);
     if (!found) {
         made->made_before = op->last_made;
         found = op->last_made = made;

@@ -12,6 +12,7 @@ schemas = files(
   'aten/random.schemas',
   'aten/reductions.schemas',
   'aten/synonyms.schemas',
+  'aten/variants.schemas',
   'aten/views.schemas',
   'aten/windows.schemas',
 )

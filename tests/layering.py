@@ -31,7 +31,7 @@ FOLDERS = {
     "plugin-api/kit": "device graph",
     "plugins": "aten backends compiler flex formats layers layouts mpi shared subclasses training",
     "plugins/backends": "cpu cuda meta opencl",
-    "plugins/backends/cpu": "fused gemm map primitives threads",
+    "plugins/backends/cpu": "fused gemm lapack map primitives special threads",
     "plugins/compiler": "model passes plan quantize",
     "plugins/layouts": "mkldnn nested quantized sparse",
 }

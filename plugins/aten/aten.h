@@ -38,7 +38,10 @@ extern struct aten_keys { kw_key meta, conjugate, negative, zero_tensor, named, 
 #define SHAPED(name, function, ...)                                                                                    \
     ROW("aten::" name, .shape = function, .decomposition = function, .data = FIRST(__VA_ARGS__))
 
-/* The same, for an operator of keyway/fused.h. */
+/* The function only checks and allocates. The CPU has a kernel, and a backend that has none falls back to that. */
+#define ON_HOST(name, function, ...) ROW("aten::" name, .shape = function, .data = FIRST(__VA_ARGS__))
+
+/* Like SHAPED, for an operator of keyway/fused.h. */
 #define FUSED(name, function) ROW("fused::" name, .shape = (function), .decomposition = (function))
 
 /* Any other mix: the operator's full name, and fields of kw_rules. */
@@ -51,5 +54,6 @@ extern struct aten_keys { kw_key meta, conjugate, negative, zero_tensor, named, 
 /* Once in a file: ATEN_RULES(LOWERED("cumsum", cumsum), ...); The linker gathers the families. */
 #define ATEN_RULES(...)                                                                                                \
     static const aten_row family_rows[] = {__VA_ARGS__};                                                               \
-    __attribute__((used, section("aten_families"))) static const aten_family family = {family_rows,                    \
-                                                                                       KW_COUNT(family_rows)}
+    ATEN_FAMILY(family_rows)
+#define ATEN_FAMILY(rows)                                                                                              \
+    __attribute__((used, section("aten_families"))) static const aten_family family = {rows, KW_COUNT(rows)}

@@ -6,6 +6,7 @@ aten_schemas = custom_target(
 )
 
 aten_sources = files(
+  'brief.c',
   'make.c',
   'map.c',
   'plugin.c',

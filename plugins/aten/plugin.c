@@ -97,7 +97,9 @@ static void init(kw_scope *s) {
     }
     for (int64_t i = 0; i < KW_COUNT(ops) && kw_ok(s); i++) {
         static pointwise_operator pointwise[KW_COUNT(definitions)];
-        if (!kw_op_rules(ops[i])) register_rules(s, ops[i], aten_pointwise_rules(ops[i], &pointwise[i]));
+        if (kw_op_rules(ops[i])) continue;
+        kw_rules rules = aten_synonym_rules(s, ops[i]);
+        register_rules(s, ops[i], rules.decomposition ? rules : aten_pointwise_rules(ops[i], &pointwise[i]));
     }
 }
 

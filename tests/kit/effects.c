@@ -211,11 +211,49 @@ Test(effects, a_bool_is_true_whatever_its_byte) {
     }
 }
 
+/* False if either refuses the call. */
+static bool compare_with_source(const recipe *r, const kw_op *source) {
+    kw_values args = kw_bind(s, r->op, draw_call(s, r), NULL);
+    int64_t n_inputs = args.n;
+    while (n_inputs > 1 && kw_op_schema(r->op)->args[n_inputs - 1].written) n_inputs--;
+    kw_values wanted = kw_invoke(s, source, (kw_values){args.at, n_inputs}, NULL);
+    wanted = as_values(kw_map_tensors(s, kw_list_value(wanted), rearranged, NULL));
+    kw_values got = kw_invoke(s, r->op, args, NULL);
+    if (!kw_ok(s) || got.n != wanted.n || got.at[0].tag != KW_TAG_TENSOR) return false;
+    if (got.at[0].tensor->dtype != wanted.at[0].tensor->dtype) return false;
+    cr_expect_not(results_differ(got, wanted), "%s differs from %s", kw_op_name(r->op), kw_op_name(source));
+    return true;
+}
+
+Test(effects, a_variant_writes_what_its_source_returns) {
+    const kw_op *const *ops;
+    int n_compared = 0;
+    kw_scope *outer = s;
+    for (int64_t i = kw_ops(s, &ops) - 1; i >= 0; i--) {
+        const kw_op *source = kw_op_property(ops[i], "functional");
+        if (!source || !kw_op_schema(ops[i])->writes || !can_be_drawn(ops[i])) continue;
+        if (strstr(kw_op_schema(source)->tags, "random") || kw_op_has_tag(source, "uninitialized")) continue;
+        recipe r = {ops[i], hints_for(s, ops[i]), 1 << KW_FLOAT32 | 1 << KW_INT64, .style = STYLE_PLAIN};
+        kw_scope call = kw_scope_within(outer);
+        s = &call;
+        for (r.seed = 0; r.seed < 20 && hinted_number(r.hints, "!values", 1); r.seed++) {
+            r.dtype = r.seed % 4 ? KW_FLOAT32 : KW_INT64;
+            n_compared += compare_with_source(&r, source);
+            kw_error_clear(s);
+            kw_scope_reset(s);
+        }
+        kw_scope_close(&call);
+        s = outer;
+    }
+    cr_expect_gt(n_compared, 5000);
+}
+
 Test(effects, a_tag_names_only_arguments_that_exist) {
     const kw_op *const *ops;
     for (int64_t i = kw_ops(s, &ops) - 1; i >= 0; i--) {
         const char *at = kw_op_schema(ops[i])->tags;
-        while ((at = strpbrk(at, "=,"))) {
+        const char *synonym = strstr(at, "same_as="); /* It names an operator, and comes last. */
+        while ((at = strpbrk(at, "=,")) && (!synonym || at < synonym)) {
             const char *argument = kw_format(s, "%.*s", (int)strcspn(at + 1, ", "), at + 1);
             cr_expect_geq(kw_op_arg_index(ops[i], argument), 0, "%s has no %s", kw_op_name(ops[i]), argument);
             at++;

@@ -1,5 +1,6 @@
 """The ways to run an exported model. Each gives a function that runs it once and returns its first result."""
 
+import importlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ Run = Callable[[Arrays], Any]
 
 
 def in_keyway(folder: Path) -> Run:
-    import keyway  # The caller has put the build's package on the path.
+    keyway = importlib.import_module("keyway")  # The caller has put the build's package on the path.
 
     model = keyway.load(folder / "model.pt2")
 
@@ -49,7 +50,7 @@ def in_openvino(folder: Path, threads: int, fixed: Arrays | None = None) -> Run:
     """It is faster if it is told that the inputs always have the shapes of `fixed`. Unasked, it would use bfloat16."""
     import openvino
 
-    model = openvino.convert_model(torch.export.load(folder / "model.pt2"))
+    model = openvino.convert_model(zoo.as_program(folder))
     if fixed:
         model.reshape({name: list(array.shape) for name, array in fixed.items()})
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}

@@ -96,11 +96,18 @@ def eager(bench: Bench, name: str) -> torch.nn.Module:
     return export_model.FirstOutput(export_model.load_model(source_of(bench, name), bench.random_weights))
 
 
+def as_program(folder: Path) -> torch.export.ExportedProgram:
+    """Without its guards, which a converter cannot run once the program has been saved."""
+    program = torch.export.load(folder / "model.pt2")
+    program._guards_code.clear()
+    return program
+
+
 def as_onnx(folder: Path) -> Path:
     """The same exported program, converted by PyTorch."""
     path = folder / "model.onnx"
     if not path.exists():
-        torch.onnx.export(torch.export.load(folder / "model.pt2"), f=path, verbose=False)
+        torch.onnx.export(as_program(folder), f=path, verbose=False)
     return path
 
 

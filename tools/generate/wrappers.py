@@ -4,8 +4,10 @@
 A line is a schema, then optionally `  # ` and its tags. Some tags are for this script alone:
   primary   the wrapper is named without the overload: kw_add, not kw_add_tensor
   +inplace  also declares the in-place variant
+  +out      also declares the out= variant, which gets no wrapper; +out=OVERLOAD:NAME,... if those are not the usual
   internal  the installed header has no wrapper for it
   public    it has one, named without the leading underscore that would make it internal: kw_nnz
+  unwrapped no header has one
 An operator with defaults gets two wrappers: kw_add takes the required arguments, kw_add_ex all of them.
 """
 
@@ -40,7 +42,8 @@ C_TYPES = {
 }
 BOXED = ("kw_value ", "")
 SYNONYMS = {"SymInt": "int", "SymFloat": "float", "SymBool": "bool", "Dimname": "str"}
-SCRIPT_TAGS = {"primary", "internal", "public"}
+SCRIPT_TAGS = {"primary", "internal", "public", "unwrapped"}
+OPTIONS = r"ScalarType\? dtype=\w+, Layout\? layout=None, Device\? device=None, bool\? pin_memory=None,? ?"
 # Those that PyTorch marks as private, steps of derivatives, and arithmetic on sizes.
 INTERNAL_NAMES = r"aten::(_|sym_)|\w+::\w+_backward|sym::"
 TYPE_NAMES = {"kw_values"}  # A wrapper cannot have a type's name: aten::values is kw_values_of.
@@ -142,17 +145,44 @@ class Operator:
 
     def in_place(self) -> "Operator":
         schema = re.sub(r"^(\w+::\w+)(.*?)\(Tensor ", r"\1_\2(Tensor(a!) ", self.schema, count=1)
-        return Operator(schema + "(a!)", self.tags)
+        return Operator(schema + "(a!)", self.variant_tags())
+
+    def variant_tags(self) -> tuple[str, ...]:
+        """A variant is derived from this operator, whatever that is made of, and aliases only what it writes."""
+        return tuple(tag for tag in self.tags if not tag.startswith(("same_as=", "may_alias=", "factory")))
+
+    def out(self, names: str) -> "Operator":
+        base, _, own = self.name.partition(".")
+        overload, _, listed = names.partition(":")
+        args, _, results = self.schema.partition("(")[2].rpartition(") -> ")
+        result_names = [each.name for each in self.signature()[1]]
+        out_names = listed.split(",") if listed else result_names if len(result_names) > 1 else ["out"]
+        types = [f"Tensor({letter}!)" for letter in "abcde"[: len(out_names)]]
+        given = re.sub(OPTIONS, "", args).rstrip(", ") + ("" if "*" in args else ", *")
+        outs = ", ".join(f"{type} {name}" for type, name in zip(types, out_names, strict=True))
+        returned = ", ".join(f"{type} {name}".strip() for type, name in zip(types, result_names, strict=True))
+        returned = f"({returned})" if results.startswith("(") else returned
+        overload = overload or (f"{own}_out" if own else "out")
+        return Operator(f"{base}.{overload}({given}, {outs}) -> {returned}", (*self.variant_tags(), "unwrapped"))
+
+
+def read_line(line: str) -> Iterator[Operator]:
+    schema, _, tags = line.partition("  # ")
+    operator = Operator(schema.strip(), tuple(tag for tag in tags.split() if not tag.startswith("+")))
+    yield operator
+    for tag in tags.split():
+        if tag.startswith("+"):
+            yield operator.in_place() if tag == "+inplace" else operator.out(tag.partition("=")[2])
 
 
 def read_operators(paths: list[Path]) -> list[Operator]:
-    operators: list[Operator] = []
-    for path in paths:
-        for line in path.read_text().splitlines():
-            if line.strip() and not line.startswith("#"):
-                schema, _, tags = line.partition("  # ")
-                operator = Operator(schema.strip(), tuple(t for t in tags.split() if t != "+inplace"))
-                operators += [operator, operator.in_place()] if "+inplace" in tags.split() else [operator]
+    lines = [line for path in paths for line in path.read_text().splitlines() if line.strip() and line[0] != "#"]
+    operators = [operator for line in lines for operator in read_line(line)]
+    names = {operator.name for operator in operators}
+    for operator in operators:
+        for tag in operator.tags:
+            if tag.startswith("same_as=") and f"aten::{tag.partition('=')[2]}" not in names:
+                sys.exit(f"{operator.name} has the tag {tag}, but there is no such operator")
     return operators
 
 
@@ -197,13 +227,15 @@ def header(operators: list[Operator]) -> Iterator[str]:
     yield HEADER_COMMENT + "#pragma once\n"
     yield "#include <keyway/op.h>\n#include <keyway/tensor.h>\n\nstruct kw_graph;\n"
     owners: dict[str, str] = {}
-    for operator in operators:
+    names = {operator.name for operator in operators}
+    for operator in (each for each in operators if "unwrapped" not in each.tags):
         if operator.c_name in owners:
             sys.exit(f"{owners[operator.c_name]} and {operator.name} would both be {operator.c_name}")
         owners[operator.c_name] = operator.name
         yield f"/* {operator.schema} */"
         yield wrapper(operator, operator.c_name, with_defaults=False)
-        if any(arg.default is not None for arg in operator.signature()[0]):
+        is_free = f"{operator.name}_ex" not in names  # torch.linalg has operators that are named so.
+        if is_free and any(arg.default is not None for arg in operator.signature()[0]):
             yield wrapper(operator, operator.c_name + "_ex", with_defaults=True)
 
 

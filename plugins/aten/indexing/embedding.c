@@ -1,4 +1,5 @@
 /* Rows of a table, looked up by number: embeddings, their bags, and one-hot rows. */
+#include "brief.h"
 #include "indices.h"
 
 static bool check_lookup(kw_scope *s, const kw_tensor *weight, const kw_tensor *indices) {
@@ -133,6 +134,51 @@ static void embedding_bag(kw_call *c) {
     for (int i = 0; i < 4; i++) kw_return(c, parts.at[i]);
 }
 
+/* Some kernels leave offset2bag empty. */
+static kw_tensor *given_bags(kw_call *c, kw_tensor *indices) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *bags = aten_arg(c, "offset2bag").tensor, *offsets = aten_arg(c, "offsets").tensor;
+    if (bags->numel == 0 && offsets) return bags_from_offsets(s, aten_cast(s, offsets, KW_INT64), indices->numel);
+    return kw_narrow(s, aten_cast(s, bags, KW_INT64), 0, 0, indices->numel);
+}
+
+/* The gradient of each index's bag, which is 0 past the last bag. */
+static kw_tensor *rows_of_bags(kw_scope *s, kw_tensor *grad, kw_tensor *bags) {
+    return kw_index_select(s, kw_constant_pad_nd(s, grad, KW_INTS(0, 0, 0, 1)), 0, bags);
+}
+
+static void embedding_bag_backward(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *grad = aten_widen(s, ARG(0)), *indices = aten_cast(s, ARG(1), KW_INT64);
+    kw_tensor *scales = aten_arg(c, "per_sample_weights").tensor;
+    int64_t mode = aten_arg(c, "mode").i, n_weights = aten_arg(c, "num_weights").i;
+    if (aten_arg(c, "sparse").i) return kw_fail(s, KW_UNSUPPORTED, "a sparse gradient is not supported");
+    if (!aten_expect_rank(s, grad, "grad", 2, 2) || !aten_expect_rank(s, indices, "indices", 1, 1)) return;
+    kw_tensor *counts = kw_narrow(s, aten_arg(c, "bag_size").tensor, 0, 0, mode == BAG_SUM ? 0 : grad->sizes[0]), *sums;
+    if (mode == BAG_MAX) {
+        kw_tensor *winners = aten_cast(s, aten_arg(c, "maximum_indices").tensor, KW_INT64);
+        kw_tensor *is_empty = kw_unsqueeze(s, is_zero(s, counts), 1);
+        sums = kw_scatter_add(s, kw_new_zeros(s, grad, KW_INTS(n_weights, grad->sizes[1])), 0,
+                              except_where(s, is_empty, winners), except_where(s, is_empty, grad));
+    } else {
+        if (mode == BAG_MEAN) grad = kw_div(s, grad, kw_unsqueeze(s, kw_clamp_min(s, counts, kw_int(1)), 1));
+        kw_tensor *rows = rows_of_bags(s, grad, given_bags(c, indices));
+        sums =
+            kw_embedding_dense_backward(s, scales ? kw_mul(s, rows, kw_unsqueeze(s, scales, 1)) : rows, indices,
+                                        n_weights, aten_arg(c, "padding_idx").i, aten_arg(c, "scale_grad_by_freq").i);
+    }
+    kw_return(c, aten_cast(s, sums, ARG(0)->dtype));
+}
+
+/* (grad, weight, indices, ...) */
+static void sample_weights_backward(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *indices = ARG(2), *rows = rows_of_bags(s, aten_widen(s, ARG(0)), given_bags(c, indices));
+    kw_tensor *dots = sum_over(s, kw_mul(s, rows, kw_index_select(s, ARG(1), 0, indices)), 1);
+    kw_return(c,
+              aten_cast(s, except_where(s, kw_eq_scalar(s, indices, aten_arg(c, "padding_idx")), dots), ARG(0)->dtype));
+}
+
 static void one_hot(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     kw_tensor *self = kw_arg_tensor(c, 0);
@@ -150,4 +196,8 @@ static void one_hot(kw_call *c) {
 ATEN_RULES(DECOMPOSED("embedding", embedding), DECOMPOSED("embedding_dense_backward", embedding_dense_backward),
            DECOMPOSED("_embedding_bag", embedding_bag_parts),
            DECOMPOSED("_embedding_bag_forward_only", embedding_bag_parts),
-           DECOMPOSED("embedding_bag.padding_idx", embedding_bag), DECOMPOSED("one_hot", one_hot));
+           DECOMPOSED("embedding_bag.padding_idx", embedding_bag),
+           DECOMPOSED("_embedding_bag_backward", embedding_bag_backward),
+           DECOMPOSED("_embedding_bag_dense_backward", embedding_bag_backward),
+           DECOMPOSED("_embedding_bag_per_sample_weights_backward", sample_weights_backward),
+           DECOMPOSED("one_hot", one_hot));

@@ -1,32 +1,52 @@
 /* Operators that pick elements by a mask. A running count of its true elements gives each one its place. */
+#include "brief.h"
 #include "indices.h"
 
-/* The row-major positions of the true elements. Each goes to the slot that its count names, and the false ones
- * all go to slot 0, which is then dropped. */
-static kw_tensor *true_positions(kw_scope *s, kw_tensor *mask) {
-    kw_tensor *flat = aten_flat(s, mask);
-    kw_tensor *counts = kw_cumsum(s, flat, 0);
-    int64_t n = flat->numel > 0 ? kw_item(s, kw_select(s, counts, 0, -1)).i : 0;
-    kw_tensor *slots = aten_constant(s, mask, KW_INT64, KW_INTS(n + 1), kw_int(0));
-    kw_tensor *positions = aten_range(s, mask, 0, flat->numel);
-    return kw_narrow(s, kw_scatter(s, slots, 0, kw_mul(s, counts, flat), positions), 0, 1, n);
+/* The positions of the first `n` true elements of a vector, and then of -1. Each goes to the slot that its count names,
+ * and the others all go to slot 0, which is then dropped. */
+static kw_tensor *first_positions(kw_scope *s, kw_tensor *mask, int64_t offset, int64_t n) {
+    kw_tensor *places = kw_mul(s, kw_cumsum(s, mask, 0), mask);
+    places = kw_masked_fill(s, places, kw_gt_scalar(s, places, kw_int(n)), kw_int(0));
+    kw_tensor *slots = aten_constant(s, mask, KW_INT64, KW_INTS(n + 1), kw_int(-1));
+    return kw_narrow(s, kw_scatter(s, slots, 0, places, aten_range(s, mask, offset, offset + mask->numel)), 0, 1, n);
 }
 
-static void nonzero(kw_call *c) {
-    kw_scope *s = kw_call_scope(c);
-    kw_tensor *self = kw_arg_tensor(c, 0);
-    kw_tensor *rest = true_positions(s, aten_cast(s, self, KW_BOOL));
-    if (self->dim == 0 || rest->numel == 0) {
-        kw_return(c, kw_new_empty(s, rest, KW_INTS(rest->numel, self->dim)));
-        return;
+/* The row-major positions of the true elements. */
+static kw_tensor *true_positions(kw_scope *s, kw_tensor *mask) {
+    enum { AT_ONCE = ATEN_PIECE / 8 };
+    kw_tensors pieces = kw_split(s, aten_flat(s, mask), AT_ONCE);
+    kw_tensor **found = kw_alloc(s, pieces.n, sizeof *found);
+    for (int64_t i = 0; i < pieces.n && kw_ok(s); i++) {
+        kw_scope piece = kw_scope_within(s), *t = &piece;
+        int64_t n = mask->numel > 0 ? kw_item(t, kw_sum(t, pieces.at[i])).i : 0;
+        found[i] =
+            aten_leave(s, t, n > 0 ? first_positions(t, pieces.at[i], i * AT_ONCE, n) : aten_range(t, mask, 0, 0));
     }
+    return pieces.n == 1 && kw_ok(s) ? found[0] : kw_cat(s, (kw_tensors){found, pieces.n});
+}
+
+/* [positions, dimensions] */
+static kw_tensor *coordinates_of(kw_scope *s, kw_tensor *rest, const kw_tensor *within) {
+    if (within->dim == 0 || within->numel == 0) return kw_new_zeros(s, rest, KW_INTS(rest->numel, within->dim));
     kw_tensor *coordinates[KW_MAX_DIMS];
-    for (int64_t d = self->dim - 1; d > 0; d--) {
-        coordinates[d] = kw_remainder_scalar(s, rest, kw_int(self->sizes[d]));
-        rest = kw_div_scalar_mode(s, rest, kw_int(self->sizes[d]), "floor");
+    for (int64_t d = within->dim - 1; d > 0; d--) {
+        coordinates[d] = kw_remainder_scalar(s, rest, kw_int(within->sizes[d]));
+        rest = kw_div_scalar_mode(s, rest, kw_int(within->sizes[d]), "floor");
     }
     coordinates[0] = rest;
-    kw_return(c, kw_t(s, kw_stack(s, (kw_tensors){coordinates, self->dim})));
+    return kw_t(s, kw_stack(s, (kw_tensors){coordinates, within->dim}));
+}
+
+GIVES(nonzero, coordinates_of(s, true_positions(s, aten_cast(s, x, KW_BOOL)), x))
+
+/* (self, size, fill_value) */
+static void nonzero_static(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    int64_t n = kw_arg_int(c, 1);
+    if (!KW_CHECK(s, n >= 0 && n < INT64_MAX, "size must not be negative, but is %" PRId64, n)) return;
+    kw_tensor *positions = first_positions(s, aten_flat(s, aten_cast(s, ARG(0), KW_BOOL)), 0, n);
+    kw_tensor *is_spare = kw_unsqueeze(s, kw_lt_scalar(s, positions, kw_int(0)), 1);
+    kw_return(c, kw_contiguous(s, kw_masked_fill(s, coordinates_of(s, positions, ARG(0)), is_spare, c->args[2])));
 }
 
 static void argwhere(kw_call *c) {
@@ -74,6 +94,6 @@ static void masked_scatter(kw_call *c) {
     kw_return(c, kw_contiguous(s, kw_where(s, mask, aten_reshaped(s, spread, kw_sizes(self)), self)));
 }
 
-ATEN_RULES(DECOMPOSED("nonzero", nonzero), DECOMPOSED("argwhere", argwhere),
-           DECOMPOSED("nonzero_numpy", nonzero_by_dim), DECOMPOSED("masked_select", masked_select),
-           DECOMPOSED("masked_scatter", masked_scatter));
+ATEN_RULES(DECOMPOSED("nonzero", nonzero), DECOMPOSED("nonzero_static", nonzero_static),
+           DECOMPOSED("argwhere", argwhere), DECOMPOSED("nonzero_numpy", nonzero_by_dim),
+           DECOMPOSED("masked_select", masked_select), DECOMPOSED("masked_scatter", masked_scatter));

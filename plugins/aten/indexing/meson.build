@@ -4,5 +4,6 @@ aten_sources += files(
   'embedding.c',
   'indices.c',
   'masks.c',
+  'scatters.c',
   'slices.c',
 )

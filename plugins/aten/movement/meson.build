@@ -1,4 +1,5 @@
 aten_sources += files(
+  'arrays.c',
   'join.c',
   'pad.c',
   'repeat.c',

@@ -1,7 +1,7 @@
 /* Padding. A list of amounts holds (before, after) pairs from the last dimension back; a negative one crops. */
 #include "arrange.h"
 #include "aten.h"
-#include "make.h"
+#include "formula.h"
 
 #include <string.h>
 
@@ -71,13 +71,15 @@ static kw_tensor *wrapped_around(kw_scope *s, kw_tensor *positions, int64_t size
     return kw_remainder_scalar(s, positions, kw_int(size));
 }
 
+/* For each element of a dimension once it is padded, the element that it repeats. */
+static kw_tensor *sources_along(kw_scope *s, const kw_tensor *x, kw_ints amounts, int64_t pair, source_of *source) {
+    int64_t size = x->sizes[padded_dim(x, pair)];
+    return source(s, aten_range(s, x, -amounts.at[2 * pair], size + amounts.at[2 * pair + 1]), size);
+}
+
 static kw_tensor *pad_by_index(kw_scope *s, kw_tensor *x, kw_ints amounts, source_of *source) {
-    for (int64_t pair = 0; pair < amounts.n / 2 && kw_ok(s); pair++) {
-        int64_t dim = padded_dim(x, pair);
-        int64_t size = x->sizes[dim];
-        kw_tensor *positions = aten_range(s, x, -amounts.at[2 * pair], size + amounts.at[2 * pair + 1]);
-        x = kw_index_select(s, x, dim, source(s, positions, size));
-    }
+    for (int64_t pair = 0; pair < amounts.n / 2 && kw_ok(s); pair++)
+        x = kw_index_select(s, x, padded_dim(x, pair), sources_along(s, x, amounts, pair, source));
     return x;
 }
 
@@ -128,6 +130,24 @@ static void pad_edges(kw_call *c) {
     kw_return(c, kw_contiguous_ex(s, pad_by_index(s, self, amounts, kind->source), format));
 }
 
+/* (grad_output, self, padding) */
+static void pad_edges_backward(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    const edge_padding *kind = c->data;
+    kw_tensor *self = kw_arg_tensor(c, 1), *sums = aten_widen(s, kw_arg_tensor(c, 0));
+    kw_ints amounts = kw_arg_ints(c, 2);
+    if (!check_image(s, self, amounts, kind->n_dims)) return;
+    aten_extents sizes = padded_sizes(s, self, amounts);
+    aten_expect_sizes(s, sums, "grad_output", aten_ints(&sizes));
+    for (int64_t pair = 0; pair < kind->n_dims && kw_ok(s); pair++) {
+        int64_t dim = padded_dim(self, pair);
+        sizes.at[dim] = self->sizes[dim];
+        kw_tensor *sources = sources_along(s, self, amounts, pair, kind->source);
+        sums = kw_index_add(s, kw_new_zeros(s, sums, aten_ints(&sizes)), dim, sources, sums);
+    }
+    kw_return(c, aten_finish_like(s, sums, self));
+}
+
 /* What wraps around is what cropping leaves. */
 static void pad_circular(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
@@ -172,12 +192,12 @@ static void pad(kw_call *c) {
     }
 }
 
-#define EDGES(source, n_dims) (&(const edge_padding){source, n_dims})
+#define EDGES(name, source, n_dims)                                                                                    \
+    DECOMPOSED(name, pad_edges, (&(const edge_padding){source, n_dims})),                                              \
+        DECOMPOSED(name "_backward", pad_edges_backward, (&(const edge_padding){source, n_dims}))
 
-ATEN_RULES(LOWERED("constant_pad_nd", constant_pad), DECOMPOSED("reflection_pad1d", pad_edges, EDGES(reflected, 1)),
-           DECOMPOSED("reflection_pad2d", pad_edges, EDGES(reflected, 2)),
-           DECOMPOSED("reflection_pad3d", pad_edges, EDGES(reflected, 3)),
-           DECOMPOSED("replication_pad1d", pad_edges, EDGES(replicated, 1)),
-           DECOMPOSED("replication_pad2d", pad_edges, EDGES(replicated, 2)),
-           DECOMPOSED("replication_pad3d", pad_edges, EDGES(replicated, 3)), DECOMPOSED("_pad_circular", pad_circular),
+ATEN_RULES(LOWERED("constant_pad_nd", constant_pad), EDGES("reflection_pad1d", reflected, 1),
+           EDGES("reflection_pad2d", reflected, 2), EDGES("reflection_pad3d", reflected, 3),
+           EDGES("replication_pad1d", replicated, 1), EDGES("replication_pad2d", replicated, 2),
+           EDGES("replication_pad3d", replicated, 3), DECOMPOSED("_pad_circular", pad_circular),
            DECOMPOSED("pad", pad));

@@ -1,6 +1,5 @@
 /* Normalization of each channel, by the batch's statistics in training and otherwise by running ones. */
-#include "aten.h"
-#include "formula.h"
+#include "brief.h"
 #include "normalize.h"
 
 typedef struct batch_norm {
@@ -207,7 +206,23 @@ static void instance_norm(kw_call *c) {
     kw_return(c, kw_view(s, y, kw_sizes(x)));
 }
 
-ATEN_RULES(SHAPED("native_batch_norm", native_batch_norm), SHAPED("_native_batch_norm_legit", native_batch_norm),
+/* These have a fourth result, or a last argument, for cuDNN's use. */
+static void with_reserve(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tuple results = kw_native_batch_norm(s, ARG(0), ARG(1), ARG(2), ARG(3), ARG(4), kw_op_schema(c->op)->writes,
+                                            kw_arg_float(c, 5), kw_arg_float(c, 6));
+    results.at[3] = aten_constant(s, ARG(0), KW_UINT8, KW_INTS(0), kw_int(0));
+    aten_return_all(c, results);
+}
+
+static void backward_with_reserve(kw_call *c) {
+    aten_return_all(c, kw_native_batch_norm_backward(kw_call_scope(c), ARG(0), ARG(1), ARG(2), ARG(3), ARG(4), ARG(5),
+                                                     ARG(6), kw_arg_bool(c, 7), kw_arg_float(c, 8), kw_arg_ints(c, 9)));
+}
+
+ATEN_RULES(DECOMPOSED("_batch_norm_no_update", with_reserve), DECOMPOSED("_batch_norm_with_update", with_reserve),
+           DECOMPOSED("batch_norm_backward", backward_with_reserve), SHAPED("native_batch_norm", native_batch_norm),
+           SHAPED("_native_batch_norm_legit", native_batch_norm),
            SHAPED("_native_batch_norm_legit.no_stats", native_batch_norm),
            SHAPED("_native_batch_norm_legit_no_training", native_batch_norm),
            DECOMPOSED("_native_batch_norm_legit_functional", functional_batch_norm),

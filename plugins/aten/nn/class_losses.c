@@ -1,6 +1,5 @@
 /* Losses over classes: negative log likelihood and cross entropy. */
-#include "aten.h"
-#include "extents.h"
+#include "brief.h"
 #include "loss.h"
 
 /* Each sample's class. All have the sizes of the target. */
@@ -79,22 +78,29 @@ static void nll_loss_backward(kw_call *c) {
     kw_return(c, kw_scatter(s, zeros, -1, index, kw_unsqueeze(s, slopes, -1)));
 }
 
-/* Every position of [batch, classes, positions...] is a sample. */
+/* Every position of [batch, classes, positions...] is a sample. Gives the input and the target of those. */
+static kw_tuple as_samples(kw_scope *s, kw_tensor *x, kw_tensor *target) {
+    if (x->dim <= 2) return TUPLE(x, target);
+    aten_extents sizes;
+    aten_expect_sizes(s, target, "the target", aten_join(&sizes, KW_INTS(x->sizes[0]), aten_last_sizes(x, x->dim - 2)));
+    return TUPLE(kw_flatten_ex(s, kw_movedim(s, x, 1, -1), 0, -2), kw_flatten(s, target));
+}
+
 static void nll_loss_nd(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
-    kw_tensor *x = kw_arg_tensor(c, 0);
-    kw_tensor *target = kw_arg_tensor(c, 1);
     int64_t reduction = kw_arg_int(c, 3);
-    kw_tensor *rows = x, *classes = target;
-    if (x->dim > 2) {
-        aten_extents sizes;
-        aten_expect_sizes(s, target, "the target",
-                          aten_join(&sizes, KW_INTS(x->sizes[0]), aten_last_sizes(x, x->dim - 2)));
-        rows = kw_flatten_ex(s, kw_movedim(s, x, 1, -1), 0, -2);
-        classes = kw_flatten(s, target);
-    }
-    kw_tensor *loss = kw_nll_loss_forward(s, rows, classes, kw_arg_tensor(c, 2), reduction, kw_arg_int(c, 4)).at[0];
-    kw_return(c, x->dim > 2 && reduction == LOSS_EACH ? kw_view(s, loss, kw_sizes(target)) : loss);
+    kw_tuple rows = as_samples(s, ARG(0), ARG(1));
+    kw_tuple loss = kw_nll_loss_forward(s, rows.at[0], rows.at[1], ARG(2), reduction, kw_arg_int(c, 4));
+    if (ARG(0)->dim > 2 && reduction == LOSS_EACH) loss.at[0] = kw_view(s, loss.at[0], kw_sizes(ARG(1)));
+    aten_return_all(c, loss);
+}
+
+static void nll_loss_nd_backward(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tuple rows = as_samples(s, ARG(1), ARG(2));
+    kw_tensor *grad =
+        kw_nll_loss_backward(s, ARG(0), rows.at[0], rows.at[1], ARG(3), kw_arg_int(c, 4), kw_arg_int(c, 5), ARG(6));
+    kw_return(c, kw_contiguous(s, kw_movedim(s, kw_view_as(s, grad, kw_movedim(s, ARG(1), 1, -1)), -1, 1)));
 }
 
 static int64_t class_dim(const kw_tensor *x) {
@@ -144,4 +150,6 @@ static void cross_entropy_loss(kw_call *c) {
 }
 
 ATEN_RULES(DECOMPOSED("nll_loss_forward", nll_loss_forward), DECOMPOSED("nll_loss_backward", nll_loss_backward),
-           DECOMPOSED("nll_loss_nd", nll_loss_nd), DECOMPOSED("cross_entropy_loss", cross_entropy_loss));
+           DECOMPOSED("nll_loss_nd", nll_loss_nd), DECOMPOSED("nll_loss2d_forward", nll_loss_nd),
+           DECOMPOSED("nll_loss2d_backward", nll_loss_nd_backward),
+           DECOMPOSED("cross_entropy_loss", cross_entropy_loss));

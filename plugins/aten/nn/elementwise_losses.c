@@ -1,5 +1,5 @@
 /* Losses that compare each element with its target. */
-#include "aten.h"
+#include "brief.h"
 #include "loss.h"
 
 /* self - target in the compute dtype, for arguments that start at `at` and promote to the float `*dtype`. */
@@ -29,14 +29,26 @@ static void mse_loss(kw_call *c) {
     return_loss(c, kw_mul(kw_call_scope(c), difference, difference), kw_arg_int(c, 2), dtype);
 }
 
-static void mse_loss_backward(kw_call *c) {
+/* For the operators that start with (grad_output, self): the gradient, given the slope of each term. */
+static void return_gradient(kw_call *c, kw_tensor *slopes, double factor) {
     kw_scope *s = kw_call_scope(c);
-    const kw_tensor *x = kw_arg_tensor(c, 1);
-    kw_dtype dtype;
-    kw_tensor *product = kw_mul(s, float_difference(c, 1, &dtype), kw_arg_tensor(c, 0));
+    const kw_tensor *x = ARG(1);
     aten_expect_float(s, x, "the input");
-    double count = kw_arg_int(c, 3) == LOSS_MEAN ? (double)x->numel : 1;
-    kw_return(c, aten_finish(s, kw_mul_scalar(s, product, kw_float(2 / count)), x->dtype, KW_CONTIGUOUS_FORMAT));
+    if (aten_arg(c, "reduction").i == LOSS_MEAN) factor /= (double)x->numel;
+    kw_return(c, aten_finish(s, scaled(s, kw_mul(s, slopes, ARG(0)), factor), x->dtype, KW_CONTIGUOUS_FORMAT));
+}
+
+static void mse_loss_backward(kw_call *c) {
+    return_gradient(c, float_difference(c, 1, &(kw_dtype){0}), 2);
+}
+
+/* Huber's, or with data the smooth L1 loss, which is that over its bound. */
+static void huber_loss_backward(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    double bound = kw_arg_float(c, 4);
+    kw_tensor *difference = float_difference(c, 1, &(kw_dtype){0});
+    if (c->data && bound == 0) return return_gradient(c, kw_sign(s, difference), 1);
+    return_gradient(c, kw_clamp_ex(s, difference, kw_float(-bound), kw_float(bound)), c->data ? 1 / bound : 1);
 }
 
 /* With m = min(|d|, delta), it is m (|d| - m / 2): d^2 / 2 near zero, and a straight line beyond delta. */
@@ -89,7 +101,72 @@ static void binary_cross_entropy_with_logits(kw_call *c) {
     return_loss(c, weight ? kw_mul(s, terms, weight) : terms, kw_arg_int(c, 4), target->dtype);
 }
 
+/* (self, target, weight, reduction). No logarithm counts as less than -100. */
+static void binary_cross_entropy(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *x = aten_widen(s, ARG(0));
+    aten_expect_float(s, x, "the input");
+    aten_expect_dtype(s, ARG(1), "the target", ARG(0)->dtype);
+    kw_tensor *y = kw_reshape(s, aten_widen(s, ARG(1)), kw_sizes(x));
+    kw_tensor *both = kw_stack(s, KW_TENSORS(x, y));
+    kw__assert_async_msg(s, kw_all(s, kw_eq(s, kw_clamp_ex(s, both, kw_int(0), kw_int(1)), both)),
+                         "the input and the target must be from 0 to 1");
+    kw_tensor *if_true = kw_clamp_min(s, kw_log(s, x), kw_int(-100));
+    kw_tensor *if_false = kw_clamp_min(s, kw_log1p(s, kw_neg(s, x)), kw_int(-100));
+    kw_tensor *terms = kw_neg(s, kw_lerp(s, if_false, if_true, y));
+    return_loss(c, ARG(2) ? kw_mul(s, terms, ARG(2)) : terms, kw_arg_int(c, 3), ARG(0)->dtype);
+}
+
+static void binary_cross_entropy_backward(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *x = aten_widen(s, ARG(1)), *spread = kw_clamp_min(s, kw_mul(s, x, one_minus(s, x)), kw_float(1e-12));
+    kw_tensor *slopes = kw_div(s, kw_sub(s, x, kw_reshape(s, ARG(2), kw_sizes(x))), spread);
+    return_gradient(c, ARG(3) ? kw_mul(s, slopes, ARG(3)) : slopes, 1);
+}
+
+static void soft_margin_loss(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *terms = kw_neg(s, kw_log_sigmoid(s, kw_mul(s, aten_widen(s, ARG(0)), ARG(1))));
+    return_loss(c, terms, kw_arg_int(c, 2), ARG(0)->dtype);
+}
+
+static void soft_margin_loss_backward(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    return_gradient(c, kw_mul(s, kw_sigmoid(s, kw_neg(s, kw_mul(s, aten_widen(s, ARG(1)), ARG(2)))), ARG(2)), -1);
+}
+
+/* (self, target, reduction, log_target) */
+static void kl_div(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *x = ARG(0), *y = ARG(1);
+    aten_expect_float(s, x, "the input");
+    aten_expect_float(s, y, "the target");
+    kw_tensor *terms =
+        kw_arg_bool(c, 3) ? kw_mul(s, kw_exp(s, y), kw_sub(s, y, x)) : kw_sub(s, kw_xlogy(s, y, y), kw_mul(s, y, x));
+    kw_return(c, aten_reduce_loss(s, terms, kw_arg_int(c, 2), NULL));
+}
+
+/* (input, target, log_input, full, eps, reduction). The full loss adds Stirling's guess at log(target!). */
+static void poisson_nll_loss(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *x = ARG(0), *y = ARG(1);
+    kw_tensor *terms = kw_arg_bool(c, 2) ? kw_sub(s, kw_exp(s, x), kw_mul(s, y, x))
+                                         : kw_sub(s, x, kw_mul(s, y, kw_log(s, plus(s, x, kw_arg_float(c, 4)))));
+    if (kw_arg_bool(c, 3)) {
+        kw_tensor *guess = kw_sub(s, kw_mul(s, y, kw_log(s, y)), y);
+        guess = kw_add_ex(s, guess, kw_log(s, scaled(s, y, 2 * M_PI)), kw_float(0.5));
+        terms = kw_add(s, terms, except_where(s, kw_le_scalar(s, y, kw_int(1)), guess));
+    }
+    kw_return(c, aten_reduce_loss(s, terms, kw_arg_int(c, 5), NULL));
+}
+
 ATEN_RULES(DECOMPOSED("l1_loss", l1_loss), DECOMPOSED("mse_loss", mse_loss),
            DECOMPOSED("mse_loss_backward", mse_loss_backward), DECOMPOSED("huber_loss", huber_loss),
-           DECOMPOSED("smooth_l1_loss", smooth_l1_loss),
-           DECOMPOSED("binary_cross_entropy_with_logits", binary_cross_entropy_with_logits));
+           DECOMPOSED("huber_loss_backward", huber_loss_backward), DECOMPOSED("smooth_l1_loss", smooth_l1_loss),
+           DECOMPOSED("smooth_l1_loss_backward", huber_loss_backward, &(const bool){true}),
+           DECOMPOSED("binary_cross_entropy_with_logits", binary_cross_entropy_with_logits),
+           DECOMPOSED("binary_cross_entropy", binary_cross_entropy),
+           DECOMPOSED("binary_cross_entropy_backward", binary_cross_entropy_backward),
+           DECOMPOSED("soft_margin_loss", soft_margin_loss),
+           DECOMPOSED("soft_margin_loss_backward", soft_margin_loss_backward), DECOMPOSED("kl_div", kl_div),
+           DECOMPOSED("poisson_nll_loss", poisson_nll_loss));

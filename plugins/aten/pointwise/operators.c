@@ -1,5 +1,6 @@
 /* Reads expressions.def, and finds the row that serves an operator. */
 #include "pointwise.h"
+#include "variants/variants.h"
 
 #include <keyway/private/words.h>
 #include <stdio.h>
@@ -38,6 +39,9 @@ kw_rules aten_pointwise_rules(const kw_op *op, pointwise_operator *found) {
     const kw_rules none = {sizeof(kw_rules)};
     char name[64];
     if (!kw_op_has_tag(op, "pointwise") || sscanf(kw_op_name(op), "aten::%63[^.]", name) != 1) return none;
+    /* round_.decimals follows round.decimals, which has a rule of its own. */
+    const variant *v = aten_variant_of(op);
+    if (v && kw_op_rules(v->source) && kw_op_rules(v->source)->lowering != pointwise_rule) return none;
     const kw_schema *schema = kw_op_schema(op);
     bool in_place = schema->args[0].written;
     if (in_place) name[strlen(name) - 1] = '\0';

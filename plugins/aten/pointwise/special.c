@@ -224,7 +224,7 @@ static void logit(kw_call *c, pointwise_plan *plan) {
 }
 
 static void gelu(kw_call *c, pointwise_plan *plan) {
-    const char *approximate = kw_arg_string(c, c->n_args - 1);
+    const char *approximate = kw_arg_string(c, plan->expression == KW_EXPR_GELU ? 1 : 2);
     if (strcmp(approximate, "tanh") == 0) {
         plan->expression = plan->expression == KW_EXPR_GELU ? KW_EXPR_GELU_TANH : KW_EXPR_GELU_TANH_BACKWARD;
     } else if (strcmp(approximate, "none") != 0) {

@@ -1,5 +1,5 @@
 /* The operators that draw a tensor like their first argument. The in-place ones are derived from them. */
-#include "make.h"
+#include "brief.h"
 #include "stream.h"
 
 #include <float.h>
@@ -87,6 +87,35 @@ static kw_tensor *sample_exponential(kw_call *c, aten_stream stream, kw_dtype dt
     kw_scope *s = kw_call_scope(c);
     kw_tensor *log_u = kw_log(s, aten_random_open_unit(s, stream, dtype, sizes));
     return rescale(s, log_u, -1 / kw_arg_float(c, 1), 0);
+}
+
+/* Of (self, location, scale). */
+static bool check_scale(kw_call *c, kw_dtype dtype) {
+    kw_scope *s = kw_call_scope(c);
+    return check_floating(s, dtype) &&
+           KW_CHECK(s, kw_arg_float(c, 2) > 0, "expected a scale > 0, not %g", kw_arg_float(c, 2));
+}
+
+static kw_tensor *sample_cauchy(kw_call *c, aten_stream stream, kw_dtype dtype, kw_ints sizes) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *angle = rescale(s, aten_random_open_unit(s, stream, dtype, sizes), M_PI, -M_PI_2);
+    return rescale(s, kw_tan_(s, angle), kw_arg_float(c, 2), kw_arg_float(c, 1));
+}
+
+static kw_tensor *sample_log_normal(kw_call *c, aten_stream stream, kw_dtype dtype, kw_ints sizes) {
+    return kw_exp_(kw_call_scope(c), sample_normal(c, stream, dtype, sizes));
+}
+
+static bool check_geometric(kw_call *c, kw_dtype dtype) {
+    double p = kw_arg_float(c, 1);
+    return KW_CHECK(kw_call_scope(c), p > 0 && p < 1 && dtype != KW_BOOL, "expected numbers, and p in (0, 1), not %g",
+                    p);
+}
+
+static kw_tensor *sample_geometric(kw_call *c, aten_stream stream, kw_dtype dtype, kw_ints sizes) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *log_u = kw_log(s, aten_random_open_unit(s, stream, dtype == KW_FLOAT64 ? dtype : KW_FLOAT32, sizes));
+    return kw_ceil_(s, rescale(s, log_u, 1 / log1p(-kw_arg_float(c, 1)), 0));
 }
 
 static bool check_coin(kw_call *c, kw_dtype dtype) {
@@ -187,6 +216,9 @@ static kw_tensor *sample_integers(kw_call *c, aten_stream stream, kw_dtype dtype
 static const distribution uniform = {check_uniform, sample_uniform, true, KW_PRESERVE_FORMAT};
 static const distribution normal = {check_normal, sample_normal, true, KW_PRESERVE_FORMAT};
 static const distribution exponential = {check_exponential, sample_exponential, false, KW_PRESERVE_FORMAT};
+static const distribution cauchy = {check_scale, sample_cauchy, false, KW_PRESERVE_FORMAT};
+static const distribution log_normal = {check_scale, sample_log_normal, false, KW_PRESERVE_FORMAT};
+static const distribution geometric = {check_geometric, sample_geometric, false, KW_PRESERVE_FORMAT};
 static const distribution discrete = {check_integers, sample_integers, false, KW_PRESERVE_FORMAT};
 static const distribution coin = {check_coin, sample_coin, false, KW_CONTIGUOUS_FORMAT};
 static const distribution coins = {check_coins, sample_coins, false, KW_PRESERVE_FORMAT};
@@ -213,7 +245,21 @@ static void bernoulli(kw_call *c) {
     kw_return(c, kw_bernoulli_tensor_ex(s, like, p, kw_arg_object(c, 1)));
 }
 
-ATEN_RULES(DECOMPOSED("bernoulli", bernoulli), LOWERED("bernoulli.p", draw, &coin),
+/* A tensor that is like the mean or the deviation gives the result its dtype and sizes. */
+static void normal_around(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *mean = ARG(0), *deviation = ARG(1);
+    kw__assert_async_msg(s, kw_all(s, kw_ge_scalar(s, deviation, kw_int(0))), "std must not be negative");
+    kw_tensor *noise = kw_normal_functional_ex(s, kw_detach(s, kw_add(s, mean, deviation)), 0, 1, kw_arg_object(c, 2));
+    kw_return(c, kw_add(s, kw_mul(s, noise, kw_detach(s, deviation)), kw_detach(s, mean)));
+}
+
+GIVES(random_integers, kw_random_from_ex(s, x, 0, aten_arg(c, "to"), aten_arg(c, "generator").object))
+
+ATEN_RULES(LOWERED("cauchy", draw, &cauchy), LOWERED("log_normal", draw, &log_normal),
+           LOWERED("geometric", draw, &geometric), DECOMPOSED("normal.Tensor_Tensor", normal_around),
+           DECOMPOSED("random", random_integers), DECOMPOSED("random.to", random_integers),
+           DECOMPOSED("bernoulli", bernoulli), LOWERED("bernoulli.p", draw, &coin),
            LOWERED("bernoulli.Tensor", draw, &coins), LOWERED("exponential", draw, &exponential),
            LOWERED("normal_functional", draw, &normal), LOWERED("random.from", draw, &discrete),
            LOWERED("uniform", draw, &uniform));

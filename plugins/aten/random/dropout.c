@@ -1,5 +1,5 @@
 /* Dropout zeroes each element with probability p, and scales the rest by 1 / (1 - p) to keep the mean. */
-#include "aten.h"
+#include "brief.h"
 
 typedef kw_tensor *(*noise_maker)(kw_scope *s, kw_tensor *x);
 
@@ -14,6 +14,15 @@ static kw_tensor *per_channel(kw_scope *s, kw_tensor *x) {
     return kw_new_empty(s, x, (kw_ints){sizes, x->dim});
 }
 
+/* Alpha dropout, for SELU: what is dropped goes to that function's floor, and then the mean and variance are restored.
+ */
+static void drop_keeping_moments(kw_call *c, kw_tensor *is_kept, double p) {
+    kw_scope *s = kw_call_scope(c);
+    const double depth = 1.7580993408473766, gain = 1 / sqrt((depth * depth * p + 1) * (1 - p));
+    kw_tensor *shift = scaled(s, plus(s, is_kept, p - 1), depth * gain);
+    kw_return(c, kw_addcmul_ex(s, shift, ARG(0), is_kept, kw_float(gain)));
+}
+
 static void drop(kw_call *c, noise_maker empty_noise) {
     kw_scope *s = kw_call_scope(c);
     kw_tensor *x = kw_arg_tensor(c, 0);
@@ -23,6 +32,7 @@ static void drop(kw_call *c, noise_maker empty_noise) {
         kw_return(c, x);
         return;
     }
+    if (c->data && p < 1) return drop_keeping_moments(c, kw_bernoulli_p(s, empty_noise(s, x), 1 - p), p);
     kw_tensor *noise;
     if (p == 1) {
         noise = kw_new_zeros(s, x, KW_NO_INTS);
@@ -67,6 +77,23 @@ static void native_dropout_backward(kw_call *c) {
     kw_return(c, kw_mul_scalar(s, kept, kw_float(kw_arg_float(c, 2))));
 }
 
-ATEN_RULES(DECOMPOSED("dropout", dropout), DECOMPOSED("dropout_", dropout),
+/* (self, perhaps room for the slopes, lower, upper, training, generator) */
+static void rrelu(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *x = ARG(0), *noise = aten_arg(c, "noise").tensor;
+    double lower = kw_as_float(aten_arg(c, "lower")), upper = kw_as_float(aten_arg(c, "upper"));
+    if (!KW_CHECK(s, lower <= upper, "lower must be at most upper, but they are %g and %g", lower, upper)) return;
+    if (!aten_arg(c, "training").i) return kw_return(c, kw_leaky_relu_ex(s, x, kw_float((lower + upper) / 2)));
+    kw_tensor *slopes = kw_uniform_ex(s, kw_detach(s, x), lower, upper, aten_arg(c, "generator").object);
+    slopes = filled_where(s, is_above(s, x, 0), 1, slopes);
+    if (noise) kw_copy_(s, noise, slopes);
+    kw_return(c, kw_mul(s, x, slopes));
+}
+
+#define ALPHA (&(const bool){true})
+
+ATEN_RULES(DECOMPOSED("rrelu", rrelu), DECOMPOSED("rrelu_with_noise", rrelu),
+           DECOMPOSED("alpha_dropout", dropout, ALPHA), DECOMPOSED("feature_alpha_dropout", feature_dropout, ALPHA),
+           DECOMPOSED("dropout", dropout), DECOMPOSED("dropout_", dropout),
            DECOMPOSED("feature_dropout", feature_dropout), DECOMPOSED("native_dropout", native_dropout),
            DECOMPOSED("native_dropout_backward", native_dropout_backward));

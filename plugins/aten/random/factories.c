@@ -28,15 +28,17 @@ static void rand_uniform(kw_call *c) {
 }
 
 static void rand_normal(kw_call *c) {
-    kw_return(c, kw_normal_functional_ex(kw_call_scope(c), empty_of_size(c), 0, 1,
+    kw_value mean = arg_named(c->op, c->args, "mean"), std = arg_named(c->op, c->args, "std");
+    kw_return(c, kw_normal_functional_ex(kw_call_scope(c), empty_of_size(c), mean.tag ? mean.f : 0, std.tag ? std.f : 1,
                                          arg_named(c->op, c->args, "generator").object));
 }
 
 static void randint(kw_call *c) {
     kw_tensor *like = empty_of_size(c);
     int64_t low = arg_named(c->op, c->args, "low").i;
-    kw_return(c, kw_random_from_ex(kw_call_scope(c), like, low, arg_named(c->op, c->args, "high"),
-                                   arg_named(c->op, c->args, "generator").object));
+    kw_value high = arg_named(c->op, c->args, "high");
+    if (high.tag == KW_TAG_TENSOR) high = kw_int((int64_t)kw_as_float(kw_item(kw_call_scope(c), high.tensor)));
+    kw_return(c, kw_random_from_ex(kw_call_scope(c), like, low, high, arg_named(c->op, c->args, "generator").object));
 }
 
 /* The order that sorts 64-bit random keys, among which a tie is too rare to matter. */
@@ -57,7 +59,12 @@ static void randperm(kw_call *c) {
     kw_copy_(s, out, kw_argsort(s, keys));
 }
 
-ATEN_RULES(DECOMPOSED("rand", rand_uniform), DECOMPOSED("rand.generator", rand_uniform),
+ATEN_RULES(DECOMPOSED("rand_like.generator", rand_uniform), DECOMPOSED("randn_like.generator", rand_normal),
+           DECOMPOSED("normal.float_float", rand_normal), DECOMPOSED("randint.generator", randint),
+           DECOMPOSED("randint_like", randint), DECOMPOSED("randint_like.generator", randint),
+           DECOMPOSED("randint_like.Tensor", randint), DECOMPOSED("randint_like.Tensor_generator", randint),
+           DECOMPOSED("randint_like.low_dtype", randint), DECOMPOSED("randint_like.low_generator_dtype", randint),
+           DECOMPOSED("rand", rand_uniform), DECOMPOSED("rand.generator", rand_uniform),
            DECOMPOSED("rand_like", rand_uniform), DECOMPOSED("randn", rand_normal),
            DECOMPOSED("randn.generator", rand_normal), DECOMPOSED("randn_like", rand_normal),
            DECOMPOSED("randint", randint), DECOMPOSED("randint.low", randint),

@@ -1,4 +1,5 @@
 aten_sources += files(
+  'counts.c',
   'distributions.c',
   'dropout.c',
   'factories.c',

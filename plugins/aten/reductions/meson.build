@@ -1,9 +1,16 @@
 aten_sources += files(
+  'calculus.c',
+  'distances.c',
+  'histograms.c',
   'moments.c',
   'norms.c',
+  'ranks.c',
   'reduce.c',
   'scan.c',
   'search.c',
+  'segments.c',
   'sort.c',
+  'statistics.c',
   'truth.c',
+  'unique.c',
 )

@@ -1,9 +1,6 @@
-/* Vector norms, logsumexp, and distances between rows. */
-#include "arrange.h"
-#include "formula.h"
+/* Vector norms and logsumexp. */
+#include "brief.h"
 #include "reduction.h"
-
-#include <math.h>
 
 static bool check_norm_dtype(kw_scope *s, kw_dtype from, kw_dtype to) {
     return aten_check_inexact(s, from) &&
@@ -46,10 +43,63 @@ static void vector_norm(kw_call *c) {
     kw_return(c, aten_cast(s, norm_of(s, x, p, dims, keepdim), kw_real_dtype(dtype)));
 }
 
+/* The overloads have some of p, dim, keepdim and dtype. */
 static void norm(kw_call *c) {
-    kw_value p = kw_arg_given(c, 1) ? c->args[1] : kw_int(2);
-    kw_return(c, kw_linalg_vector_norm_ex(kw_call_scope(c), kw_arg_tensor(c, 0), p, kw_arg_ints(c, 2),
-                                          kw_arg_bool(c, 3), KW_NO_DTYPE));
+    kw_value p = aten_arg(c, "p"), dtype = aten_arg(c, "dtype");
+    kw_return(c, kw_linalg_vector_norm_ex(kw_call_scope(c), ARG(0), p.tag ? p : kw_int(2), as_ints(aten_arg(c, "dim")),
+                                          aten_arg(c, "keepdim").i, dtype.tag ? (kw_dtype)dtype.i : KW_NO_DTYPE));
+}
+
+GIVES(dist, kw_linalg_vector_norm_ex(s, kw_sub(s, x, ARG(1)), c->args[2], KW_NONE_INTS, false, KW_NO_DTYPE))
+
+/* The norm of each slice along `dim`, which keeps its place. */
+static kw_tensor *slice_norms(kw_scope *s, kw_tensor *x, kw_value p, int64_t dim) {
+    aten_extents others = {0};
+    aten_extend_range(&others, 0, dim);
+    aten_extend_range(&others, dim + 1, x->dim + 1);
+    return kw_squeeze_dim(
+        s, kw_linalg_vector_norm_ex(s, kw_unsqueeze(s, x, -1), p, aten_ints(&others), true, KW_NO_DTYPE), -1);
+}
+
+static void norm_except_dim(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *x = ARG(0);
+    if (kw_arg_int(c, 2) == -1) return kw_return(c, kw_norm(s, x, c->args[1], KW_NO_INTS));
+    kw_return(c, slice_norms(s, x, c->args[1], kw_wrap_dim(s, kw_arg_int(c, 2), x->dim)));
+}
+
+/* (self, p, dim, maxnorm) */
+static void renorm(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *x = aten_widen(s, ARG(0));
+    double most = kw_arg_float(c, 3);
+    (void)KW_CHECK(s, kw_arg_float(c, 1) > 0 && most >= 0, "p must be positive, and maxnorm not negative");
+    aten_expect_rank(s, x, "the input", 2, KW_MAX_DIMS - 1);
+    kw_tensor *norms = slice_norms(s, x, c->args[1], kw_wrap_dim(s, kw_arg_int(c, 2), x->dim));
+    kw_tensor *shrunk = scaled(s, kw_reciprocal(s, plus(s, norms, 1e-7)), most);
+    kw_tensor *factors = kw_where_scalarother(s, is_above(s, norms, most), shrunk, kw_int(1));
+    kw_return(c, aten_finish(s, kw_mul(s, x, factors), ARG(0)->dtype, KW_CONTIGUOUS_FORMAT));
+}
+
+/* (v, g, dim) */
+static void weight_norm_parts(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *v = aten_widen(s, ARG(0)),
+              *norms = slice_norms(s, v, kw_int(2), kw_wrap_dim(s, kw_arg_int(c, 2), v->dim));
+    kw_return(c, aten_cast(s, kw_mul(s, v, kw_div(s, kw_reshape(s, ARG(1), kw_sizes(norms)), norms)), ARG(0)->dtype));
+    kw_return(c, kw_reshape(s, norms, kw_sizes(ARG(1))));
+}
+
+/* (grad, v, g, norms, dim) */
+static void weight_norm_backward(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *grad = aten_widen(s, ARG(0)), *v = aten_widen(s, ARG(1));
+    kw_tensor *norms = slice_norms(s, v, kw_int(2), kw_wrap_dim(s, kw_arg_int(c, 4), v->dim)),
+              *unit = kw_div(s, v, norms);
+    kw_tensor *along = kw_sum_to_size(s, kw_mul(s, grad, unit), kw_sizes(norms));
+    kw_tensor *gain = kw_div(s, kw_reshape(s, ARG(2), kw_sizes(norms)), norms);
+    kw_return(c, aten_cast(s, kw_mul(s, kw_sub(s, grad, kw_mul(s, unit, along)), gain), ARG(1)->dtype));
+    kw_return(c, aten_cast(s, kw_reshape(s, along, kw_sizes(ARG(2))), ARG(2)->dtype));
 }
 
 /* The largest real part, or 0 where that is infinite. The result does not depend on it, so it has no gradient. */
@@ -73,112 +123,9 @@ static void logsumexp(kw_call *c) {
     kw_return(c, aten_cast(s, result, dtype));
 }
 
-static bool check_points(kw_scope *s, const kw_tensor *points, double p) {
-    return KW_CHECK(s, points->dim >= 2, "expected rows of points, got %s", kw_tensor_text(s, points)) &&
-           aten_expect_float(s, points, "the points") && KW_CHECK(s, p >= 0, "p must not be negative, got %g", p);
-}
-
-/* The norms of a - b along the last dimension. The differences are released before it returns. */
-static kw_tensor *distances(kw_scope *outer, kw_tensor *a, kw_tensor *b, double p) {
-    kw_scope scope = kw_scope_within(outer), *s = &scope;
-    kw_tensor *difference = kw_sub(s, a, b);
-    double order = kw_size(s, difference, -1) > 0 ? p : 1; /* Points with no coordinates coincide. */
-    kw_tensor *result = kw_linalg_vector_norm_ex(s, difference, kw_float(order), KW_INTS(-1), false, KW_NO_DTYPE);
-    kw_scope_close_keeping(s, KW_TENSORS(result));
-    return kw_ok(outer) ? result : kw_placeholder();
-}
-
-/* Takes x1 a few rows at a time, so that the differences of all pairs never exist at once. */
-static kw_tensor *cdist_by_differences(kw_scope *s, kw_tensor *x1, kw_tensor *x2, double p) {
-    enum { DIFFERENCES_AT_ONCE = 1 << 22 };
-    int64_t rows = 1 + DIFFERENCES_AT_ONCE / (x2->numel + 1);
-    kw_tensor *columns = kw_unsqueeze(s, x2, -3);
-    kw_tensors blocks = kw_split_ex(s, kw_unsqueeze(s, x1, -2), rows, -3);
-    kw_tensor **parts = kw_alloc(s, blocks.n, sizeof *parts);
-    for (int64_t i = 0; i < blocks.n && kw_ok(s); i++) parts[i] = distances(s, blocks.at[i], columns, p);
-    return kw_cat_ex(s, (kw_tensors){parts, blocks.n}, -2);
-}
-
-/* |a - b|^2 = |a|^2 + |b|^2 - 2 a.b, which is faster and less exact. */
-static kw_tensor *cdist_by_product(kw_scope *s, kw_tensor *x1, kw_tensor *x2) {
-    kw_tensor *columns = kw_transpose(s, x2, -1, -2);
-    kw_tensor *squares1 = kw_sum_dim_intlist_ex(s, kw_square(s, x1), KW_INTS(-1), true, KW_NO_DTYPE);
-    kw_tensor *squares2 = kw_sum_dim_intlist_ex(s, kw_square(s, columns), KW_INTS(-2), true, KW_NO_DTYPE);
-    kw_tensor *products = kw_matmul(s, x1, columns);
-    kw_tensor *squared = kw_sub_ex(s, kw_add(s, squares1, squares2), products, kw_int(2));
-    return kw_sqrt(s, kw_clamp_min(s, squared, kw_int(0)));
-}
-
-static void cdist_forward(kw_call *c) {
-    enum { PRODUCT_IF_LARGE, PRODUCT_ALWAYS, PRODUCT_NEVER, LARGE = 25 };
-    kw_scope *s = kw_call_scope(c);
-    kw_tensor *x1 = kw_arg_tensor(c, 0);
-    kw_tensor *x2 = kw_arg_tensor(c, 1);
-    double p = kw_arg_float(c, 2);
-    int64_t mode = kw_arg_int(c, 3);
-    if (!check_points(s, x1, p) || !check_points(s, x2, p)) return;
-    if (!KW_CHECK(s, x1->dtype == x2->dtype && kw_size(s, x1, -1) == kw_size(s, x2, -1),
-                  "%s and %s must have the same dtype and number of columns", kw_tensor_text(s, x1),
-                  kw_tensor_text(s, x2)) ||
-        !KW_CHECK(s, mode >= 0 && mode <= PRODUCT_NEVER, "compute_mode must be 0, 1 or 2, got %" PRId64, mode))
-        return;
-    bool is_large = kw_size(s, x1, -2) > LARGE || kw_size(s, x2, -2) > LARGE;
-    bool by_product = p == 2 && (mode == PRODUCT_ALWAYS || (mode == PRODUCT_IF_LARGE && is_large));
-    kw_return(c, kw_contiguous(s, by_product ? cdist_by_product(s, x1, x2) : cdist_by_differences(s, x1, x2, p)));
-}
-
-static void cdist(kw_call *c) {
-    kw_return(c, kw__cdist_forward(kw_call_scope(c), kw_arg_tensor(c, 0), kw_arg_tensor(c, 1), kw_arg_float(c, 2),
-                                   c->args[3]));
-}
-
-/* The distances from each row to the rows after it. */
-static void pdist_forward(kw_call *c) {
-    kw_scope *s = kw_call_scope(c);
-    kw_tensor *self = kw_arg_tensor(c, 0);
-    double p = kw_arg_float(c, 1);
-    if (!check_points(s, self, p)) return;
-    if (!KW_CHECK(s, self->dim == 2, "expected a matrix, got %s", kw_tensor_text(s, self))) return;
-    int64_t n = self->sizes[0];
-    kw_tensor **parts = kw_alloc(s, n + 1, sizeof *parts);
-    for (int64_t i = 0; i < n && kw_ok(s); i++) {
-        kw_tensor *row = kw_select(s, self, 0, i);
-        parts[i] = distances(s, kw_narrow(s, self, 0, i + 1, n - i - 1), row, p);
-    }
-    kw_return(c, n > 0 ? kw_cat(s, (kw_tensors){parts, n}) : kw_new_empty(s, self, KW_INTS(0)));
-}
-
-/* A matrix's 1-norm is the greatest sum of a column, and its infinity norm of a row. Negative orders take the least. */
-static void matrix_norm(kw_call *c, kw_ints dims) {
-    kw_scope *s = kw_call_scope(c);
-    kw_tensor *x = kw_arg_tensor(c, 0);
-    double order = kw_arg_float(c, 1);
-    if (fabs(order) == 2)
-        return kw_fail(s, KW_UNSUPPORTED, "a matrix's 2-norm needs singular values, which Keyway lacks");
-    (void)KW_CHECK(s, fabs(order) == 1 || isinf(order), "a matrix has no norm of the order %g", order);
-    kw_dim_mask(s, dims, x->dim);
-    bool of_rows = isinf(order);
-    kw_tensor *sums = kw_linalg_vector_norm_ex(s, x, kw_int(1), KW_INTS(dims.at[of_rows]), true, kw_arg_dtype(c, 4));
-    kw_ints across = KW_INTS(dims.at[!of_rows]);
-    bool is_zero = order > 0 && x->numel == 0; /* amax would refuse, but a sum of nothing is 0. */
-    kw_tensor *extreme = is_zero ? kw_sum_dim_intlist_ex(s, sums, across, true, KW_NO_DTYPE)
-                                 : (order > 0 ? kw_amax_ex : kw_amin_ex)(s, sums, across, true);
-    kw_return(c, kw_arg_bool(c, 3) ? extreme : kw_squeeze_dims(s, extreme, dims));
-}
-
-static void vector_or_matrix_norm(kw_call *c) {
-    kw_scope *s = kw_call_scope(c);
-    kw_tensor *x = kw_arg_tensor(c, 0);
-    kw_ints dims = kw_arg_ints(c, 2);
-    bool has_order = kw_arg_given(c, 1), has_dims = kw_arg_given(c, 2);
-    int64_t rank = has_dims ? dims.n : has_order ? x->dim : 1;
-    if (!KW_CHECK(s, rank == 1 || rank == 2, "a norm is over 1 or 2 dimensions, not %" PRId64, rank)) return;
-    if (has_order && rank == 2) return matrix_norm(c, has_dims ? dims : KW_INTS(0, 1));
-    kw_value order = has_order ? c->args[1] : kw_int(2);
-    kw_return(c, kw_linalg_vector_norm_ex(s, x, order, dims, kw_arg_bool(c, 3), kw_arg_dtype(c, 4)));
-}
-
-ATEN_RULES(DECOMPOSED("linalg_norm", vector_or_matrix_norm), SHAPED("linalg_vector_norm", vector_norm),
-           DECOMPOSED("norm.ScalarOpt_dim", norm), DECOMPOSED("logsumexp", logsumexp),
-           DECOMPOSED("_cdist_forward", cdist_forward), DECOMPOSED("cdist", cdist),
-           DECOMPOSED("_pdist_forward", pdist_forward));
+ATEN_RULES(SHAPED("linalg_vector_norm", vector_norm), DECOMPOSED("norm.ScalarOpt_dim", norm),
+           DECOMPOSED("norm.Scalar", norm), DECOMPOSED("norm.ScalarOpt_dtype", norm),
+           DECOMPOSED("norm.ScalarOpt_dim_dtype", norm), DECOMPOSED("frobenius_norm.dim", norm),
+           DECOMPOSED("dist", dist), DECOMPOSED("norm_except_dim", norm_except_dim), DECOMPOSED("renorm", renorm),
+           DECOMPOSED("_weight_norm_interface", weight_norm_parts),
+           DECOMPOSED("_weight_norm_interface_backward", weight_norm_backward), DECOMPOSED("logsumexp", logsumexp));

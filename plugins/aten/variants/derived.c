@@ -68,6 +68,9 @@ static void compute_then_copy(kw_call *c) {
     kw_value args[KW_MAX_ARGS];
     kw_value results[KW_MAX_ARGS];
     pad_with_defaults(v->source, inputs.at, inputs.n, args);
+    /* Autograd may save the input, which is about to change. */
+    if (v->kind == VARIANT_IN_PLACE && kw_op_has_tag(c->op, "implicit") && kw_grad_enabled(s))
+        args[0] = kw_tensor_value(kw_clone(s, args[0].tensor));
     take_options_from(s, targets[0].tensor, v->source, args);
     call_with(s, v->source, args, results);
     for (int i = 0; i < n_targets; i++) {

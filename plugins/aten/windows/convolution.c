@@ -2,8 +2,7 @@
  *
  * A plain convolution maps an image to features, with a weight of [features, channels / groups, kernel...].
  * A transposed one is its adjoint, from features to an image, so three products serve both and their gradients. */
-#include "aten.h"
-#include "formula.h"
+#include "brief.h"
 #include "window.h"
 
 typedef struct convolution {
@@ -109,8 +108,8 @@ static int64_t n_places(const convolution *v) {
 }
 
 /* [groups, features, taps] */
-static kw_tensor *weight_matrices(kw_scope *s, const convolution *v) {
-    return kw_reshape(s, aten_widen(s, v->weight), KW_INTS(v->groups, v->features / v->groups, n_taps(v)));
+static kw_tensor *weight_matrices(kw_scope *s, const convolution *v, kw_tensor *weight) {
+    return kw_reshape(s, aten_widen(s, weight), KW_INTS(v->groups, v->features / v->groups, n_taps(v)));
 }
 
 /* [groups, taps, places] */
@@ -130,20 +129,83 @@ static kw_tensor *feature_matrices(kw_scope *s, const convolution *v, kw_tensor 
     return kw_reshape(s, batch_inside, KW_INTS(v->groups, v->features / v->groups, n_places(v)));
 }
 
-static kw_tensor *features_of(kw_scope *s, const convolution *v, kw_tensor *image_columns) {
-    kw_tensor *product = kw_bmm(s, weight_matrices(s, v), image_columns);
+/* Each of these three follows from the other two. */
+enum { IMAGE, WEIGHT, FEATURES, N_SIDES, NO_DIM = -1 };
+
+static kw_tensor *find_at_once(kw_scope *s, const convolution *v, kw_tuple given, int wanted) {
+    kw_tensor *image = wanted == IMAGE ? NULL : image_matrices(s, v, given.at[IMAGE]);
+    kw_tensor *weights = wanted == WEIGHT ? NULL : weight_matrices(s, v, given.at[WEIGHT]);
+    kw_tensor *features = wanted == FEATURES ? NULL : feature_matrices(s, v, given.at[FEATURES]);
+    kw_ints kernel = WINDOW_INTS(&v->w, kernel), count = WINDOW_INTS(&v->w, count);
     aten_extents sizes;
-    aten_join(&sizes, KW_INTS(v->features, v->batch), WINDOW_INTS(&v->w, count));
-    return kw_transpose(s, kw_view(s, product, aten_ints(&sizes)), 0, 1);
+    if (wanted == FEATURES)
+        return kw_transpose(
+            s, kw_view(s, kw_bmm(s, weights, image), aten_join(&sizes, KW_INTS(v->features, v->batch), count)), 0, 1);
+    if (wanted == WEIGHT)
+        return kw_view(s, kw_bmm(s, features, kw_transpose(s, image, 1, 2)),
+                       aten_join(&sizes, KW_INTS(v->features, v->channels / v->groups), kernel));
+    kw_tensor *product = kw_bmm(s, kw_transpose(s, weights, 1, 2), features);
+    product = kw_movedim(
+        s, kw_view(s, product, KW_INTS(v->channels, aten_volume(kernel), v->batch, aten_volume(count))), 2, 0);
+    return aten_fold(s, &v->w, kw_flatten_ex(s, product, 2, 3));
 }
 
-static kw_tensor *image_of(kw_scope *s, const convolution *v, kw_tensor *feature_columns) {
-    int64_t kernel = aten_volume(WINDOW_INTS(&v->w, kernel));
-    int64_t count = aten_volume(WINDOW_INTS(&v->w, count));
-    kw_tensor *adjoint = kw_transpose(s, weight_matrices(s, v), 1, 2);
-    kw_tensor *product = kw_view(s, kw_bmm(s, adjoint, feature_columns), KW_INTS(v->channels, kernel, v->batch, count));
-    kw_tensor *batch_first = kw_movedim(s, product, 2, 0);
-    return aten_fold(s, &v->w, kw_reshape(s, batch_first, KW_INTS(v->batch, v->channels, kernel * count)));
+/* The axis along which the kernel is longest. */
+static int longest_axis(const aten_window *w) {
+    int longest = 0;
+    for (int i = 1; i < w->rank; i++) longest = w->kernel[i] > w->kernel[longest] ? i : longest;
+    return longest;
+}
+
+static bool is_too_large(const convolution *v) {
+    bool can_be_cut = v->batch > 1 || v->w.kernel[longest_axis(&v->w)] > 1;
+    return can_be_cut && (double)v->groups * (double)n_taps(v) * (double)n_places(v) > 2 * ATEN_PIECE;
+}
+
+/* Halves the batch, or else the kernel, until the image's matrices are small. The image has no padding. */
+static kw_tensor *find_by_halves(kw_scope *outer, const convolution *v, kw_tuple given, int wanted) {
+    kw_scope scope = kw_scope_within(outer), *s = &scope;
+    if (!is_too_large(v) || !kw_ok(s)) return aten_leave(outer, s, find_at_once(s, v, given, wanted));
+    int axis = longest_axis(&v->w);
+    bool cuts_batch = v->batch > 1;
+    const int *dims = cuts_batch ? (int[N_SIDES]){0, NO_DIM, 0} : (int[N_SIDES]){2 + axis, 2 + axis, NO_DIM};
+    int64_t whole = cuts_batch ? v->batch : v->w.kernel[axis], reach = cuts_batch ? 0 : v->w.dilation[axis];
+    kw_tensor *halves[2];
+    for (int64_t i = 0, first = 0, n = whole / 2; i < 2; i++, first = n, n = whole - n) {
+        convolution part = *v;
+        kw_tuple own = given;
+        *(cuts_batch ? &part.batch : &part.w.kernel[axis]) = n;
+        part.w.image[axis] -= (whole - n) * reach;
+        for (int side = 0; side < N_SIDES; side++) {
+            bool is_shifted = side == IMAGE && !cuts_batch;
+            if (side != wanted && dims[side] != NO_DIM)
+                own.at[side] = kw_narrow(s, given.at[side], dims[side], is_shifted ? first * reach : first,
+                                         is_shifted ? part.w.image[axis] : n);
+        }
+        halves[i] = find_by_halves(s, &part, own, wanted);
+        int64_t margins[2 * MAX_WINDOW_RANK] = {0};
+        margins[2 * (v->w.rank - 1 - axis) + 1 - i] = (whole - n) * reach;
+        if (wanted == IMAGE && !cuts_batch)
+            halves[i] = kw_constant_pad_nd(s, halves[i], (kw_ints){margins, 2L * v->w.rank});
+    }
+    bool overlap = dims[wanted] == NO_DIM || (wanted == IMAGE && !cuts_batch);
+    return aten_leave(outer, s,
+                      overlap ? kw_add(s, halves[0], halves[1]) : kw_cat_ex(s, (kw_tensors){halves, 2}, dims[wanted]));
+}
+
+static kw_tensor *find_side(kw_scope *s, const convolution *v, kw_tuple given, int wanted) {
+    if (!is_too_large(v)) return find_at_once(s, v, given, wanted);
+    convolution padded = *v;
+    aten_extents margins = {0};
+    for (int i = v->w.rank - 1; i >= 0; i--) {
+        int64_t sign = wanted == IMAGE ? -1 : 1;
+        aten_extend(&margins, KW_INTS(sign * v->w.padding[i], sign * aten_far_padding(&v->w, i)));
+        padded.w.image[i] += v->w.padding[i] + aten_far_padding(&v->w, i);
+        padded.w.padding[i] = 0;
+    }
+    if (wanted == IMAGE) return kw_constant_pad_nd(s, find_by_halves(s, &padded, given, wanted), aten_ints(&margins));
+    given.at[IMAGE] = kw_constant_pad_nd(s, given.at[IMAGE], aten_ints(&margins));
+    return find_by_halves(s, &padded, given, wanted);
 }
 
 static int64_t n_outputs(const convolution *v) {
@@ -174,8 +236,7 @@ static void convolve(kw_call *c) {
         kw_return(c, aten_empty(s, x, x->dtype, sizes, result_format(&v)));
         return;
     }
-    kw_tensor *y =
-        v.transposed ? image_of(s, &v, feature_matrices(s, &v, x)) : features_of(s, &v, image_matrices(s, &v, x));
+    kw_tensor *y = find_side(s, &v, TUPLE(x, v.weight, x), v.transposed ? IMAGE : FEATURES);
     if (bias) y = kw_add(s, y, aten_along(s, bias, 1, x->dim));
     if (sizes.at[1] != n_outputs(&v)) y = kw_narrow(s, y, 1, 0, 0);
     kw_return(c, aten_finish(s, y, x->dtype, result_format(&v)));
@@ -183,21 +244,25 @@ static void convolve(kw_call *c) {
 
 enum { INPUT_GRADIENT, WEIGHT_GRADIENT, BIAS_GRADIENT, N_GRADIENTS };
 
+/* It is the opposite convolution, for which a backend may have a kernel. */
+static kw_tensor *input_gradient(kw_scope *s, const convolution *v, kw_tensor *grad) {
+    const aten_window *w = &v->w;
+    int64_t unreached[MAX_WINDOW_RANK];
+    for (int i = 0; i < w->rank; i++)
+        unreached[i] = v->transposed ? 0 : (w->image[i] + 2 * w->padding[i] - aten_window_span(w, i)) % w->stride[i];
+    kw_tensor *x = kw_convolution(s, grad, v->weight, NULL, WINDOW_INTS(w, stride), WINDOW_INTS(w, padding),
+                                  WINDOW_INTS(w, dilation), !v->transposed, (kw_ints){unreached, w->rank}, v->groups);
+    for (int d = 2; d < v->input->dim; d++) {
+        if (kw_size(s, x, d) > v->input->sizes[d]) x = kw_narrow(s, x, d, 0, v->input->sizes[d]);
+    }
+    return x;
+}
+
 static void compute_gradients(kw_scope *s, const convolution *v, kw_tensor *grad, const int64_t *wanted,
                               kw_tensor **grads) {
-    kw_tensor *image = NULL, *features = NULL;
-    if (wanted[WEIGHT_GRADIENT] || (wanted[INPUT_GRADIENT] && v->transposed)) {
-        image = image_matrices(s, v, v->transposed ? grad : v->input);
-    }
-    if (wanted[WEIGHT_GRADIENT] || (wanted[INPUT_GRADIENT] && !v->transposed)) {
-        features = feature_matrices(s, v, v->transposed ? v->input : grad);
-    }
-    if (wanted[INPUT_GRADIENT])
-        grads[INPUT_GRADIENT] = v->transposed ? features_of(s, v, image) : image_of(s, v, features);
-    if (wanted[WEIGHT_GRADIENT]) {
-        kw_tensor *product = kw_bmm(s, features, kw_transpose(s, image, 1, 2));
-        grads[WEIGHT_GRADIENT] = kw_view(s, product, kw_sizes(v->weight));
-    }
+    kw_tuple sides = v->transposed ? TUPLE(grad, NULL, v->input) : TUPLE(v->input, NULL, grad);
+    if (wanted[INPUT_GRADIENT] && v->input->numel > 0) grads[INPUT_GRADIENT] = input_gradient(s, v, grad);
+    if (wanted[WEIGHT_GRADIENT]) grads[WEIGHT_GRADIENT] = find_side(s, v, sides, WEIGHT);
     if (wanted[BIAS_GRADIENT]) {
         grads[BIAS_GRADIENT] = kw_sum_dim_intlist(s, grad, (kw_ints){(int64_t[]){0, 2, 3, 4}, 1 + v->w.rank});
     }
@@ -234,4 +299,13 @@ static void convolve_backward(kw_call *c) {
     }
 }
 
-ATEN_RULES(SHAPED("convolution", convolve), SHAPED("convolution_backward", convolve_backward));
+/* (input, weight, bias, padding), where the input is [time, batch, channels] and the weight [taps, channels, features].
+ */
+GIVES(conv_tbc, kw_contiguous(s, kw_permute(s,
+                                            kw_conv1d_ex(s, kw_permute(s, x, KW_INTS(1, 2, 0)),
+                                                         kw_permute(s, ARG(1), KW_INTS(2, 1, 0)), ARG(2), KW_INTS(1),
+                                                         KW_INTS(kw_arg_int(c, 3)), KW_INTS(1), 1),
+                                            KW_INTS(2, 0, 1))))
+
+ATEN_RULES(DECOMPOSED("conv_tbc", conv_tbc), SHAPED("convolution", convolve),
+           SHAPED("convolution_backward", convolve_backward));

@@ -8,4 +8,5 @@ aten_sources += files(
   'taps.c',
   'upsample.c',
   'window.c',
+  'winners.c',
 )

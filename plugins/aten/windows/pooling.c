@@ -151,14 +151,8 @@ static void max_pool_backward(kw_call *c) {
     kw_tensor *indices = kw_arg_tensor(c, 7);
     if (!read_max_pooling(c, 1, &p) || !check_gradient(s, &p, grad) || !aten_expect_float(s, grad, "grad_output"))
         return;
-    aten_expect_sizes(s, indices, "indices", kw_sizes(grad));
-    aten_expect_dtype(s, indices, "indices", KW_INT64);
-    aten_extents sizes;
-    aten_join(&sizes, aten_sizes_but_last(grad, p.w.rank), KW_INTS(aten_volume(WINDOW_INTS(&p.w, image))));
-    kw_tensor *sources = kw_flatten_ex(s, aten_widen(s, grad), -p.w.rank, -1);
-    kw_tensor *targets = kw_flatten_ex(s, indices, -p.w.rank, -1);
-    kw_tensor *sums = kw_scatter_add(s, kw_new_zeros(s, sources, aten_ints(&sizes)), -1, targets, sources);
-    kw_return(c, aten_finish(s, kw_view(s, sums, kw_sizes(p.input)), grad->dtype, result_format(&p)));
+    kw_tensor *sums = aten_to_winners(s, aten_widen(s, grad), indices, WINDOW_INTS(&p.w, image), true);
+    kw_return(c, aten_finish(s, sums, grad->dtype, result_format(&p)));
 }
 
 /* (self, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override), of which 1-D lacks the last. */
@@ -227,16 +221,20 @@ static void average_pool_rows(kw_call *c) {
     kw_return(c, kw_squeeze_dim(s, pooled, -2));
 }
 
+/* Adds each share to all of its window along one axis. All at once would take a copy for every tap of the kernel. */
+static kw_tensor *spread_along(kw_scope *s, const aten_window *w, int i, kw_tensor *shares) {
+    aten_window line = {1, {w->kernel[i]}, {w->stride[i]}, {w->padding[i]}, {1}, {w->image[i]}, {w->count[i]}};
+    kw_tensor *rows = kw_movedim(s, shares, i - w->rank, -1);
+    return kw_movedim(s, aten_fold(s, &line, kw_tile(s, rows, KW_INTS(w->kernel[i]))), -1, i - w->rank);
+}
+
 static void average_pool_backward(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     pooling p;
     kw_tensor *grad = kw_arg_tensor(c, 0);
     if (!read_average_pooling(c, 1, &p) || !check_gradient(s, &p, grad)) return;
-    kw_tensor *shares = kw_flatten_ex(s, divide_by_window(c, 1, &p.w, aten_widen(s, grad)), -p.w.rank, -1);
-    aten_extents repeats = {0};
-    for (int i = 1; i < shares->dim; i++) aten_push(&repeats, 1);
-    aten_push(&repeats, aten_volume(WINDOW_INTS(&p.reach, kernel)));
-    kw_tensor *image = aten_fold(s, &p.reach, kw_repeat(s, shares, aten_ints(&repeats)));
+    kw_tensor *image = divide_by_window(c, 1, &p.w, aten_widen(s, grad));
+    for (int i = 0; i < p.w.rank && kw_ok(s); i++) image = spread_along(s, &p.reach, i, image);
     kw_return(c, aten_finish(s, image, grad->dtype, average_format(&p)));
 }
 

@@ -1,10 +1,8 @@
 /* Nearest, linear and cubic interpolation of images to a new size. */
-#include "aten.h"
+#include "brief.h"
 #include "cubic.h"
-#include "formula.h"
 #include "taps.h"
 #include "window.h"
-#include <math.h>
 
 typedef enum interpolation {
     NEAREST,
@@ -156,6 +154,27 @@ static void lower_upsample(kw_call *c) {
     upsample_with(c, aten_resample_fused);
 }
 
+/* (grad_output, output_size, input_size, align_corners unless nearest, a scale for each axis) */
+static void upsample_backward(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    const upsampler *u = c->data;
+    kw_tensor *grad = ARG(0), *sums = aten_widen(s, grad);
+    kw_ints size = kw_arg_ints(c, 1), input = kw_arg_ints(c, 2);
+    bool fits = input.n == u->rank + 2;
+    for (int64_t i = 1; i < input.n; i++) fits &= input.at[i] > 0;
+    aten_extents sizes;
+    if (!KW_CHECK(s, fits, "input_size cannot be %s", kw_ints_text(s, input)) || !check_image(s, u, grad) ||
+        !aten_expect_sizes(s, grad, "grad_output", aten_join(&sizes, (kw_ints){input.at, 2}, size)))
+        return;
+    for (int dim = -1; dim >= -u->rank; dim--) {
+        axis a = {input.at[input.n + dim], size.at[u->rank + dim], kw_arg_float(c, c->n_args + dim),
+                  .align_corners = u->mode >= LINEAR && kw_arg_bool(c, 3), .in_float64 = grad->dtype == KW_FLOAT64};
+        if (disregards_scale(u, grad, size, &a)) a.given_scale = 0;
+        sums = interpolate(s, sums, dim, &a, u->mode, aten_resample_adjoint);
+    }
+    kw_return(c, aten_finish_like(s, sums, grad));
+}
+
 /* (input, output_size, align_corners unless nearest, scale_factors) */
 static void upsample_by_size_or_scale(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
@@ -184,6 +203,7 @@ static void upsample_by_size_or_scale(kw_call *c) {
 #define UPSAMPLER(name, mode, rank)                                                                                    \
     ROW("aten::" name, .lowering = lower_upsample, .decomposition = upsample,                                          \
         .data = (&(const upsampler){"aten::" name, mode, rank})),                                                      \
+        DECOMPOSED(name "_backward", upsample_backward, (&(const upsampler){"aten::" name, mode, rank})),              \
         DECOMPOSED(name ".vec", upsample_by_size_or_scale, (&(const upsampler){"aten::" name, mode, rank}))
 
 ATEN_RULES(UPSAMPLER("upsample_nearest1d", NEAREST, 1), UPSAMPLER("upsample_nearest2d", NEAREST, 2),

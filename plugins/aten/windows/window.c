@@ -42,8 +42,7 @@ bool aten_expect_images(kw_scope *s, const kw_tensor *x, int rank, bool filled) 
                     "only the batch dimension may be empty, but the input is %s", kw_tensor_text(s, x));
 }
 
-/* The padding that the windows reach on the far side. */
-static int64_t far_padding(const aten_window *w, int axis) {
+int64_t aten_far_padding(const aten_window *w, int axis) {
     int64_t end = (w->count[axis] - 1) * w->stride[axis] + aten_window_span(w, axis) - w->padding[axis];
     return end > w->image[axis] ? end - w->image[axis] : 0;
 }
@@ -63,8 +62,8 @@ kw_tensor *aten_unfold(kw_scope *s, const aten_window *w, kw_tensor *x, kw_value
     aten_extents pad = {0};
     bool is_padded = false;
     for (int i = w->rank - 1; i >= 0; i--) {
-        aten_extend(&pad, KW_INTS(w->padding[i], far_padding(w, i)));
-        is_padded |= w->padding[i] > 0 || far_padding(w, i) > 0;
+        aten_extend(&pad, KW_INTS(w->padding[i], aten_far_padding(w, i)));
+        is_padded |= w->padding[i] > 0 || aten_far_padding(w, i) > 0;
     }
     return unfold_padded(s, w, is_padded ? kw_constant_pad_nd_ex(s, x, aten_ints(&pad), fill) : x);
 }
@@ -86,7 +85,7 @@ static kw_tensor *kernel_first(kw_scope *s, const aten_window *w, kw_tensor *win
 /* Unfolding the positions of the padded image tells where each element of `columns` came from. */
 kw_tensor *aten_fold(kw_scope *s, const aten_window *w, kw_tensor *columns) {
     aten_extents padded = {0}, sizes;
-    for (int i = 0; i < w->rank; i++) aten_push(&padded, w->padding[i] + w->image[i] + far_padding(w, i));
+    for (int i = 0; i < w->rank; i++) aten_push(&padded, w->padding[i] + w->image[i] + aten_far_padding(w, i));
     kw_tensor *positions = aten_positions(s, columns, aten_ints(&padded));
     kw_tensor *sources = kw_flatten(s, kernel_first(s, w, unfold_padded(s, w, positions)));
     kw_ints outer = aten_sizes_but_last(columns, 1);

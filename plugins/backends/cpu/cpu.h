@@ -66,8 +66,10 @@ typedef struct cpu_family {
  * compiled for each instruction set, only the chosen copy is registered. */
 #define CPU_KERNELS(...)                                                                                               \
     static const cpu_kernel family_kernels[] = {__VA_ARGS__};                                                          \
-    __attribute__((used, section("cpu_families"))) static const cpu_family family = {                                  \
-        family_kernels, KW_COUNT(family_kernels), CPU_ISA}
+    CPU_FAMILY(family_kernels)
+#define CPU_FAMILY(kernels)                                                                                            \
+    __attribute__((used, section("cpu_families"))) static const cpu_family family = {kernels, KW_COUNT(kernels),       \
+                                                                                     CPU_ISA}
 
 /* How a fused kernel starts. True if it `suits` the call, whose arguments are then checked and whose results are
  * allocated. Otherwise the call has failed, or the decomposition has served it. */

@@ -48,7 +48,8 @@ static void copy(kw_scope *s, kw_place to, kw_place from, size_t bytes) {
 static void register_family(kw_scope *s, kw_key key, const cpu_family *family) {
     for (int32_t i = 0; i < family->n_kernels; i++) {
         const cpu_kernel *row = &family->kernels[i];
-        kw_register(s, &(kw_kernel_spec){sizeof(kw_kernel_spec), row->op, key, row->kernel, row->data, .overrides = ""});
+        kw_kernel_spec spec = {sizeof spec, row->op, key, row->kernel, row->data, .overrides = ""};
+        kw_register(s, &spec);
     }
 }
 

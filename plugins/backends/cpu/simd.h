@@ -54,10 +54,25 @@ ALWAYS_INLINE vec vec_select(vec_mask condition, vec a, vec b) {
     return (vec)((condition & (vec_mask)a) | (~condition & (vec_mask)b));
 }
 
-ALWAYS_INLINE vec_mask vec_first_lanes(int64_t n) {
+ALWAYS_INLINE vec_mask vec_lane_numbers(void) {
     vec_mask lanes;
     UNROLLED for (int i = 0; i < LANES; i++) lanes[i] = i;
-    return lanes < (int32_t)cpu_min(n, LANES);
+    return lanes;
+}
+
+ALWAYS_INLINE vec_mask vec_first_lanes(int64_t n) {
+    return vec_lane_numbers() < (int32_t)cpu_min(n, LANES);
+}
+
+/* Lane i is lane `from[i]` of `v`. */
+ALWAYS_INLINE vec vec_permute(vec v, vec_mask from) {
+#ifdef __clang__
+    vec permuted;
+    UNROLLED for (int i = 0; i < LANES; i++) permuted[i] = v[from[i]];
+    return permuted;
+#else
+    return __builtin_shuffle(v, from);
+#endif
 }
 
 /* These touch only the first `n` floats, where n >= 0. A load has `fill` in the other lanes. */

@@ -11,7 +11,7 @@
 /* Operators whose results never have a gradient, beside factories and those that give no tensor. */
 static const char not_differentiable[] =
     "detach view.dtype eq ne lt le gt ge isnan isinf isposinf isneginf signbit logical_and logical_or logical_xor "
-    "logical_not all any argmax argmin count_nonzero nonzero searchsorted bucketize isin multinomial";
+    "logical_not all any argmax argmin count_nonzero nonzero searchsorted bucketize isin multinomial histc histogram";
 
 /* Whether one of `names` is the operator, with its overload or without. */
 static bool is_named(const kw_op *op, const char *names) {
@@ -27,7 +27,7 @@ static bool is_named(const kw_op *op, const char *names) {
 static const kw_derivative *built_in_derivative(const kw_op *op) {
     static const formula_row *const families[] = {unary_formulas,    binary_formulas,    view_formulas,
                                                   movement_formulas, reduction_formulas, indexing_formulas,
-                                                  nn_formulas};
+                                                  nn_formulas,       special_formulas,   linalg_formulas};
     for (int64_t i = 0; i < KW_COUNT(families) && !kw_op_has_tag(op, "implicit"); i++) {
         for (const formula_row *row = families[i]; row->names; row++) {
             if (is_named(op, row->names)) return &row->derivative;

@@ -54,12 +54,16 @@ def test_keyway_outranks_a_composite_kernel():
     assert keyway.torch.report().keyway_cpu == {"aten::native_layer_norm": 1}
 
 
+def lacking(x):
+    return torch._standard_gamma_grad(x.exp(), x.exp())
+
+
 def test_what_keyway_lacks_runs_on_pytorch_and_is_counted():
     x = values(5)
-    got = torch.special.bessel_j0(x.to(DEVICE))
+    got = lacking(x.to(DEVICE))
     assert got.device.type == DEVICE
-    assert_close(got.cpu(), torch.special.bessel_j0(x))
-    assert keyway.torch.report().pytorch_cpu == {"aten::special_bessel_j0.out": 1}
+    assert_close(got.cpu(), lacking(x))
+    assert keyway.torch.report().pytorch_cpu == {"aten::_standard_gamma_grad": 1}
 
 
 def test_an_out_argument_is_resized():
@@ -222,9 +226,51 @@ def test_compile_hands_over_whole_graphs(device):
 
 
 def test_compile_names_what_keyway_lacks():
-    with pytest.warns(UserWarning, match="lacks aten::special_bessel_j0"):
-        got = torch.compile(torch.special.bessel_j0, backend="keyway")(values(3).to(DEVICE))
-    assert_close(got.cpu(), torch.special.bessel_j0(values(3)))
+    with pytest.warns(UserWarning, match="lacks aten::_standard_gamma_grad"):
+        got = torch.compile(lacking, backend="keyway")(values(3).to(DEVICE))
+    assert_close(got.cpu(), lacking(values(3)))
+
+
+def writes_its_input(x):
+    return x.add_(1) * 2
+
+
+def casts(x):
+    with torch.autocast("cpu", dtype=torch.bfloat16):
+        return x @ x
+
+
+INFERENCE = {
+    "plain": lambda x: F.dropout(F.linear(x, x).relu_(), 0.5, training=False).split(2)[1].t(),
+    "writes its input": writes_its_input,
+    "returns a view of its input": lambda x: x[1:],
+    "has a constant": lambda x: x + torch.tensor([1.0, 2, 3, 4]),
+    "reads values in a composite": lambda x: F.one_hot((x > 0).long(), 2) + x.isclose(x.t())[..., None],
+    "masks": lambda x: x.masked_fill(x > 0, 0).index_put([x < -1], x.new_ones(())),
+    "casts": casts,
+}
+
+
+@pytest.mark.parametrize("name", INFERENCE)
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_compiled_inference_has_the_results_and_effects_of_eager(name, mode):
+    torch.compiler.reset()
+    compiled = torch.compile(INFERENCE[name], backend="keyway")
+    with mode():
+        for shift in 0, 3, -9:
+            x, same = values(4, 4) + shift, values(4, 4) + shift
+            same.copy_(x)
+            got, want = compiled(x), INFERENCE[name](same)
+            assert_close((got, x), (want, same))
+            assert torch._C._is_alias_of(got, x) == torch._C._is_alias_of(want, same)
+
+
+def test_compiling_for_inference_updates_statistics_once():
+    norm, x = torch.nn.BatchNorm1d(3), values(4, 3)
+    same = copy.deepcopy(norm)
+    with torch.inference_mode():
+        assert_close(torch.compile(norm, backend="keyway")(x), same(x))
+    assert_close(norm.state_dict(), same.state_dict())
 
 
 @pytest.mark.parametrize("layer", [torch.nn.LSTM, torch.nn.GRU])

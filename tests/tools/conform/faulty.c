@@ -80,6 +80,7 @@ static void neg(kw_call *c) {
     if (has_fault("hang") && x->numel == 0) pause();
     if (has_fault("error")) kw_fail(kw_call_scope(c), KW_DEVICE_ERROR, "a <bad> & \"odd\"\x01 launch");
     if (!kw_allocate_results(c)) return;
+    kw_synchronize(kw_call_scope(c), x->device); /* A copy into x may be waiting. */
     for (int64_t i = 0; i < x->numel; i++) *element(kw_result(c, 0), i, false) = -*element(x, i, true);
 }
 

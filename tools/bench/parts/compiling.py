@@ -39,7 +39,17 @@ def compare(bench: Bench, name: str) -> tuple[list[float], list[float]]:
 
 
 def measure(bench: Bench) -> Table:
-    table = Table(["Model", "Keyway (ms)", "Inductor (ms)", "Times faster", "Keyway ready (s)", "Inductor ready (s)", "Times sooner"])
+    table = Table(
+        [
+            "Model",
+            "Keyway (ms)",
+            "Inductor (ms)",
+            "Times faster",
+            "Keyway ready (s)",
+            "Inductor ready (s)",
+            "Times sooner",
+        ]
+    )
     faster, sooner = [], []
     for name in filter(bench.wants, NETWORKS):
         seconds, milliseconds = isolated(compare, bench, name)

@@ -8,6 +8,7 @@
 #include <keyway/shapes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static uint64_t dtypes_to_try(kw_scope *s, kw_device device) {
     const kw_backend *backend = kw_backend_of(device.key);
@@ -17,6 +18,16 @@ static uint64_t dtypes_to_try(kw_scope *s, kw_device device) {
         if (kw_dtype_exists(dtype) && kw_dtype_kind(dtype) != KW_KIND_OPAQUE) plain |= UINT64_C(1) << dtype;
     }
     return backend && backend->dtypes ? plain & backend->dtypes : plain;
+}
+
+/* A synonym, or a variant that computes its source and copies that, tries nothing new unless the device has a kernel.
+ */
+static bool repeats_another(kw_scope *s, const kw_op *op, kw_device device) {
+    const kw_rules *rules = kw_op_rules(op);
+    bool is_derived = kw_op_property(op, "functional") || strstr(kw_op_schema(op)->tags, "same_as=");
+    if (!is_derived || !rules || rules->lowering || !kw_ok(s)) return false;
+    const kw_entry_info *entry = kw_table_entry(s, op, device.key, 0);
+    return entry && strcmp(coverage_word(entry), "native") != 0;
 }
 
 /* The checks of the runtime, the primitives, the other operators, and last the worker's exit. */
@@ -63,7 +74,9 @@ static void choose_subjects(kw_scope *s, conform_run *run) {
     for (int64_t i = 0; i < only.n; i++) require_match(s, only.at[i], (kw_names){names, n});
     run->subjects = all;
     for (int64_t i = 0; i < n; i++) {
-        if (only.n == 0 || matches_any(only, names[i])) all[run->n_subjects++] = all[i];
+        bool is_wanted =
+            only.n > 0 ? matches_any(only, names[i]) : !all[i].op || !repeats_another(s, all[i].op, run->device);
+        if (is_wanted) all[run->n_subjects++] = all[i];
     }
 }
 

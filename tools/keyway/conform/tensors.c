@@ -121,6 +121,7 @@ static filling named_filling(kw_scope *s, draw *d, const char *name) {
     bool is_other = d->n_tensors++ > 0 && d->recipe->style == STYLE_MIXED && !kw_op_has_tag(d->recipe->op, "primitive");
     kw_dtype dtype = is_other ? d->other_dtype : d->recipe->dtype;
     if (strcmp(name, "bool") == 0) return (filling){KW_BOOL};
+    if (strcmp(name, "pivots") == 0) return (filling){KW_INT32, 1, 3};
     if (strcmp(name, "int8") == 0) return (filling){KW_INT8, -127, 127};
     if (strcmp(name, "unit") == 0) return (filling){dtype, 0, 1};
     if (strcmp(name, "positive") == 0) return (filling){dtype, 0.5, 2};

@@ -6,6 +6,7 @@
 typedef struct attention {
     const kw_tensor *out, *query, *key, *value;
     const kw_tensor *mask;  /* Or NULL. */
+    float *divisors;        /* Their logarithms, as [batch, queries, heads]. Or NULL. */
     const cpu_map *scoring; /* The formula that the scores pass through, or NULL. */
     bool is_causal, is_safe;
     float scale;
@@ -129,6 +130,9 @@ static void weigh(const attention *a, const block *b, const workspace *w) {
         int64_t seen = a->is_causal ? cpu_min(b->first + i + 1, b->n_keys) : b->n_keys;
         w->totals[i] =
             exponentiate_row(row, row, cpu_round_up(seen, LANES), a->is_safe && peak == -INFINITY ? 0 : peak);
+        if (!a->divisors) continue;
+        int64_t n_heads = cpu_size_back(a->out, 3), query = b->head / n_heads * cpu_size_back(a->out, 2) + b->first + i;
+        a->divisors[query * n_heads + b->head % n_heads] = peak == -INFINITY ? 0 : peak + logf(w->totals[i]);
     }
 }
 
@@ -188,11 +192,18 @@ static bool are_fusable(const kw_call *c) {
            cpu_is_fusable(kw_arg_tensor(c, 2));
 }
 
+/* With a second result, its arguments are in another order. */
 static void scaled_dot_product_attention(kw_call *c) {
-    if (!cpu_accept(c, are_fusable(c) && kw_arg_float(c, 4) == 0)) return;
-    double scale = kw_arg_given(c, 6) ? kw_arg_float(c, 6) : 1 / sqrt((double)cpu_size_back(kw_arg_tensor(c, 0), 1));
-    attend(c, &(attention){
-                  .mask = kw_arg_tensor(c, 3), .is_causal = kw_arg_bool(c, 5), .is_safe = true, .scale = (float)scale});
+    enum { SCALE = 6 };
+    int n_more = c->n_results - 1, mask = n_more ? 5 : 3, dropout = 4 - n_more, is_causal = 5 - n_more;
+    if (!cpu_accept(c, are_fusable(c) && kw_arg_float(c, dropout) == 0)) return;
+    double scale =
+        kw_arg_given(c, SCALE) ? kw_arg_float(c, SCALE) : 1 / sqrt((double)cpu_size_back(kw_arg_tensor(c, 0), 1));
+    attend(c, &(attention){.mask = kw_arg_tensor(c, mask),
+                           .divisors = n_more ? kw_data(kw_result(c, 1)) : NULL,
+                           .is_causal = kw_arg_bool(c, is_causal),
+                           .is_safe = true,
+                           .scale = (float)scale});
 }
 
 static void fused_attention(kw_call *c) {
@@ -209,5 +220,6 @@ static void fused_attention(kw_call *c) {
                   .scoring = given.n_steps > 0 ? &scoring : NULL, .is_safe = kw_arg_bool(c, IS_SAFE), .scale = 1});
 }
 
-CPU_KERNELS({"aten::scaled_dot_product_attention", scaled_dot_product_attention},
+CPU_KERNELS({"aten::_scaled_dot_product_flash_attention_for_cpu", scaled_dot_product_attention},
+            {"aten::scaled_dot_product_attention", scaled_dot_product_attention},
             {"fused::attention", fused_attention});

@@ -67,8 +67,10 @@ static bool find_routines(void *library) {
 static void (*set_its_threads)(int n);
 static int (*its_threads)(void);
 
+static void *blas;
+
 static void open_library(void) {
-    void *library = dlopen(library_name, RTLD_LAZY | RTLD_LOCAL);
+    void *library = blas = dlopen(library_name, RTLD_LAZY | RTLD_LOCAL);
     if (library && find_routines(library)) {
         stop_second_pool(library);
         set_its_threads = dlsym(library, "omp_set_num_threads");
@@ -76,6 +78,32 @@ static void open_library(void) {
     } else {
         snprintf(failure, sizeof failure, "%s", dlerror());
     }
+}
+
+static bool open_once(kw_scope *s, const char *purpose) {
+    pthread_once(&opened, open_library);
+    if (failure[0])
+        kw_fail(s, KW_UNSUPPORTED, "%s needs BLAS: %s; install OpenBLAS, or set blas in [cpu]", purpose, failure);
+    return kw_ok(s);
+}
+
+void *cpu_blas_routine(kw_scope *s, const char *name) {
+    void *routine = open_once(s, "linear algebra") ? dlsym(blas, name) : NULL;
+    if (!routine)
+        kw_fail(s, KW_UNSUPPORTED, "%s lacks LAPACK's %s; install OpenBLAS, or set blas in [cpu]", library_name, name);
+    return routine;
+}
+
+cpu_blas_threads cpu_blas_keep_to_thread(void) {
+    cpu_blas_threads before = {omp_get_max_threads(), its_threads ? its_threads() : 0};
+    omp_set_num_threads(1); /* OpenBLAS's OpenMP build starts this many. */
+    if (before.its > 0) set_its_threads(1);
+    return before;
+}
+
+void cpu_blas_restore(cpu_blas_threads before) {
+    if (before.its > 0) set_its_threads(before.its);
+    omp_set_num_threads(before.ours);
 }
 
 /* A block of a matrix, as BLAS takes it. */
@@ -151,9 +179,7 @@ static void clear_vector(block v, size_t element_size) {
 
 static void multiply_some_blocks(void *context, int64_t begin, int64_t end) {
     const job *j = context;
-    int threads_before = omp_get_max_threads(), its_before = its_threads ? its_threads() : 0;
-    omp_set_num_threads(1); /* OpenBLAS's OpenMP build starts this many. */
-    if (its_before > 0) set_its_threads(1);
+    cpu_blas_threads before = cpu_blas_keep_to_thread();
     for (int64_t i = begin; i < end; i++) {
         int64_t batch = i / j->across / j->down, row = i / j->across % j->down * j->rows;
         int64_t column = i % j->across * j->columns;
@@ -165,8 +191,7 @@ static void multiply_some_blocks(void *context, int64_t begin, int64_t end) {
             multiply_blocks(&routines[j->out->dtype], out, a, b, j->accumulate || k > 0);
         }
     }
-    if (its_before > 0) set_its_threads(its_before);
-    omp_set_num_threads(threads_before);
+    cpu_blas_restore(before);
 }
 
 /* A stride that does not fit an int is never taken if blocks have size 1 along it. */
@@ -176,11 +201,11 @@ static int64_t block_size(int64_t most, int64_t stride, int64_t other_stride) {
 
 void cpu_blas_multiply(kw_scope *s, const kw_tensor *out, const kw_tensor *a, const kw_tensor *b, bool accumulate) {
     enum { BLOCK_SIDE = 256, BLOCK_DEPTH = 1 << 20 };
-    pthread_once(&opened, open_library);
-    if (failure[0]) {
-        kw_fail(s, KW_UNSUPPORTED, "a %s product needs BLAS: %s; install OpenBLAS, or set blas in [cpu]",
-                kw_dtype_name(out->dtype), failure);
-    }
+    static const char *const products[] = {[KW_FLOAT32] = "a float32 product",
+                                           [KW_FLOAT64] = "a float64 product",
+                                           [KW_COMPLEX64] = "a complex64 product",
+                                           [KW_COMPLEX128] = "a complex128 product"};
+    open_once(s, products[out->dtype]);
     if (!is_row_major(a) && !is_column_major(a)) a = cpu_contiguous(s, a, a->dtype);
     if (!is_row_major(b) && !is_column_major(b)) b = cpu_contiguous(s, b, b->dtype);
     if (!kw_ok(s)) return;

@@ -33,13 +33,22 @@ static kw_ints product_sizes(const kw_call *c, const cpu_convolution *v, kw_ints
     return (kw_ints){sizes, x->dim};
 }
 
+/* Whether each group keeps its few channels, a power of two, so that a product for each would be too thin. */
+static bool is_depthwise(const kw_call *c) {
+    enum { WIDEST_GROUP = 16 };
+    const kw_tensor *weight = kw_arg_tensor(c, WEIGHT);
+    int64_t groups = kw_arg_int(c, GROUPS), size = weight->sizes[1];
+    bool is_thin = size == 1 || (groups > 1 && size <= WIDEST_GROUP && (size & (size - 1)) == 0);
+    return is_thin && weight->sizes[0] == groups * size && !kw_arg_bool(c, TRANSPOSED);
+}
+
 static cpu_matrices matrices_of(const kw_call *c) {
     const kw_tensor *weight = kw_arg_tensor(c, WEIGHT);
     int64_t groups = kw_arg_int(c, GROUPS), outer = weight->sizes[0] / groups, inner = weight->sizes[1];
     int64_t n_taps = weight->numel / (weight->sizes[0] * inner);
     if (kw_arg_bool(c, TRANSPOSED)) return (cpu_matrices){groups, inner, outer, n_taps, true};
-    return outer == 1 && inner == 1 ? (cpu_matrices){1, groups, 1, n_taps}
-                                    : (cpu_matrices){groups, outer, inner, n_taps};
+    return is_depthwise(c) ? (cpu_matrices){1, groups * outer, inner, n_taps}
+                           : (cpu_matrices){groups, outer, inner, n_taps};
 }
 
 static void convolve(kw_call *c) {
@@ -64,7 +73,7 @@ static void convolve(kw_call *c) {
     v.sample_step = x->strides[0];
     if (is_transposed) {
         CPU_CHOOSE(cpu_convolve_transposed)(s, &v);
-    } else if (kw_arg_int(c, GROUPS) == x->sizes[1] && x->sizes[1] == sizes.at[1]) {
+    } else if (is_depthwise(c)) {
         CPU_CHOOSE(cpu_convolve_depthwise)(s, &v);
     } else if (!is_fused || !CPU_CHOOSE(cpu_convolve_by_winograd)(s, &v)) {
         CPU_CHOOSE(cpu_convolve_windows)(s, &v);

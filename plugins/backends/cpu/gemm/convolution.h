@@ -9,7 +9,7 @@ typedef struct cpu_convolution {
     window_axis axes[WINDOW_RANK];
     const float *image; /* Its channels are adjacent. */
     int64_t batch, sample_step;
-    cpu_matrices matrices; /* Of a depthwise one, a single matrix with a feature for each group. */
+    cpu_matrices matrices; /* Of a depthwise one, a single matrix with the features of all groups. */
     const kw_tensor *packed;
     cpu_result result;
 } cpu_convolution;

@@ -1,16 +1,20 @@
-/* A convolution in which each channel has a kernel of its own. A vector of channels is summed for a strip of outputs at
- * once, so that an input is loaded once for all the windows that share it. */
+/* A convolution in which each channel has a kernel of its own, or each of a few channels that form a group. A vector of
+ * channels is summed for a strip of outputs at once, so that an input is loaded once for all the windows that share it.
+ */
 #include "convolution.h"
 #include "tile.h"
 
 enum { STRIP = 8, WIDEST = 7 };
+
+/* How many groups a vector of outputs belongs to. */
+typedef enum grouping { ONE_A_LANE, SEVERAL, ONE } grouping;
 
 struct strip;
 
 typedef struct depthwise {
     const cpu_convolution *v;
     const float *weights, *zeros; /* The first is packed. The second stands for a pixel of padding. */
-    int64_t n_channels;
+    int64_t n_channels, group_size;
     int width, span; /* A line of the kernel is taken `width` taps at a time, which need `span` pixels for a strip. */
     void (*convolve_strip)(const struct depthwise *job, const struct strip *strip);
 } depthwise;
@@ -22,12 +26,22 @@ typedef struct strip {
     int64_t *taps;        /* The first of each piece. */
 } strip;
 
+/* Each lane gets the channel `member` of its group. */
+ALWAYS_INLINE vec load_member(const float *pixel, int64_t channel, int64_t n, int64_t size, int64_t member,
+                              grouping kind) {
+    if (kind == ONE) return vec_splat(pixel[(channel & -size) + member]);
+    vec x = vec_load_first(pixel + channel, n, 0);
+    return kind == ONE_A_LANE ? x : vec_permute(x, (vec_lane_numbers() & -(int32_t)size) + (int32_t)member);
+}
+
 ALWAYS_INLINE void add_piece(vec sums[STRIP], const float *const *pixels, int64_t channel, const float *weights,
-                             int64_t weight_step, int64_t n, int width, int stride) {
+                             int64_t weight_step, int64_t n, int width, int stride, int64_t size, int64_t member,
+                             grouping kind) {
     vec taps[WIDEST];
-    UNROLLED for (int t = 0; t < width; t++) taps[t] = vec_load_first(weights + t * weight_step, n, 0);
+    UNROLLED for (int t = 0; t < width; t++) taps[t] =
+        vec_load_first(weights + (t * size + member) * weight_step, n, 0);
     _Pragma("GCC unroll 24") for (int j = 0; j < (STRIP - 1) * stride + width; j++) {
-        vec x = vec_load_first(pixels[j] + channel, n, 0);
+        vec x = load_member(pixels[j], channel, n, size, member, kind);
         UNROLLED for (int t = 0; t < width; t++) {
             if (j >= t && (j - t) % stride == 0 && (j - t) / stride < STRIP) sums[(j - t) / stride] += x * taps[t];
         }
@@ -35,15 +49,18 @@ ALWAYS_INLINE void add_piece(vec sums[STRIP], const float *const *pixels, int64_
 }
 
 ALWAYS_INLINE void convolve_vector(const depthwise *job, const strip *t, int64_t channel, int64_t n, int width,
-                                   int stride) {
+                                   int stride, grouping kind) {
+    const int64_t size = kind == ONE_A_LANE ? 1 : job->group_size;
     const cpu_result *result = &job->v->result;
     int64_t first = channel / PANEL * PANEL, panel_width = cpu_min(PANEL, job->n_channels - first);
-    const float *weights = job->weights + first * job->v->matrices.n_taps + channel - first;
+    const float *weights = job->weights + first * job->v->matrices.n_taps * size + channel - first;
     vec sums[STRIP];
     UNROLLED for (int i = 0; i < STRIP; i++) sums[i] = vec_splat(0);
     for (int64_t piece = 0; piece < t->n_pieces; piece++) {
-        add_piece(sums, t->pixels + piece * ((STRIP - 1) * stride + width), channel,
-                  weights + t->taps[piece] * panel_width, panel_width, n, width, stride);
+        for (int64_t member = 0; member < size; member++) {
+            add_piece(sums, t->pixels + piece * ((STRIP - 1) * stride + width), channel,
+                      weights + t->taps[piece] * size * panel_width, panel_width, n, width, stride, size, member, kind);
+        }
     }
     if (t->n_outputs == STRIP)
         return end_vectors(sums, STRIP, n, &result->epilogue.ending, t->row, 1, channel, result->matrix);
@@ -55,26 +72,34 @@ ALWAYS_INLINE void convolve_vector(const depthwise *job, const strip *t, int64_t
         end_vectors(&kept[i], 1, n, &result->epilogue.ending, t->row + i, 1, channel, result->matrix);
 }
 
-#define STRIP_KERNEL(width, stride)                                                                                    \
-    static void strip_##width##_##stride(const depthwise *job, const strip *t) {                                       \
+/* The first that suits is used. A single tap suits any stride and dilation, as its outputs share no pixels. */
+#define NARROW_STRIPS(X, kind) X(3, 1, kind) X(3, 2, kind) X(1, 1, kind)
+#define STRIPS(X)                                                                                                      \
+    X(7, 1, ONE_A_LANE)                                                                                                \
+    X(5, 1, ONE_A_LANE) X(5, 2, ONE_A_LANE) NARROW_STRIPS(X, ONE_A_LANE) NARROW_STRIPS(X, SEVERAL) NARROW_STRIPS(X, ONE)
+
+#define STRIP_KERNEL(width, stride, kind)                                                                              \
+    static void strip_##width##_##stride##_##kind(const depthwise *job, const strip *t) {                              \
         int64_t channel = 0;                                                                                           \
         for (; channel + LANES <= job->n_channels; channel += LANES)                                                   \
-            convolve_vector(job, t, channel, LANES, width, stride);                                                    \
-        if (channel < job->n_channels) convolve_vector(job, t, channel, job->n_channels - channel, width, stride);     \
+            convolve_vector(job, t, channel, LANES, width, stride, kind);                                              \
+        if ((kind) != ONE && channel < job->n_channels)                                                                \
+            convolve_vector(job, t, channel, job->n_channels - channel, width, stride, kind);                          \
     }
-STRIP_KERNEL(1, 1)
-STRIP_KERNEL(3, 1)
-STRIP_KERNEL(3, 2)
-STRIP_KERNEL(5, 1)
-STRIP_KERNEL(5, 2)
-STRIP_KERNEL(7, 1)
+STRIPS(STRIP_KERNEL)
 
-/* The first that suits. A single tap suits any stride and dilation, as its outputs share no pixels. */
-static const struct {
+#define STRIP_ROW(width, stride, kind) {width, stride, kind, strip_##width##_##stride##_##kind},
+
+static const struct strip_kernel {
     int width, stride;
+    grouping kind;
     void (*run)(const depthwise *job, const strip *t);
-} kernels[] = {{7, 1, strip_7_1}, {5, 1, strip_5_1}, {5, 2, strip_5_2},
-               {3, 1, strip_3_1}, {3, 2, strip_3_2}, {1, 1, strip_1_1}};
+} kernels[] = {STRIPS(STRIP_ROW)};
+
+static bool suits(const struct strip_kernel *k, const window_axis *across, int64_t group_size) {
+    bool slides = across->kernel % k->width == 0 && across->stride == k->stride && across->dilation == 1;
+    return k->kind == (group_size == 1 ? ONE_A_LANE : group_size < LANES ? SEVERAL : ONE) && (k->width == 1 || slides);
+}
 
 static void find_pixels(const depthwise *job, const window_place *place, strip *t) {
     const window_axis *axes = job->v->axes, *across = &axes[2];
@@ -122,19 +147,18 @@ static void convolve_strips(void *context, int64_t begin, int64_t end, void *scr
 void CPU_VARIANT(cpu_convolve_depthwise)(kw_scope *s, const cpu_convolution *v) {
     const window_axis *across = &v->axes[2];
     int k = 0;
-    while (kernels[k].width > 1 &&
-           (across->kernel % kernels[k].width != 0 || across->stride != kernels[k].stride || across->dilation != 1))
-        k++;
+    while (!suits(&kernels[k], across, v->matrices.n_channels)) k++;
     int64_t n_channels = v->matrices.n_features, n_taps = v->matrices.n_taps;
     depthwise job = {v,
                      cpu_floats(s, v->packed),
                      kw_alloc(s, n_channels, sizeof(float)),
                      n_channels,
+                     v->matrices.n_channels,
                      kernels[k].width,
                      (STRIP - 1) * kernels[k].stride + kernels[k].width,
                      kernels[k].run};
     int64_t n_strips = cpu_count_outputs(v) / across->count * cpu_ceil_div(across->count, STRIP);
     size_t scratch_bytes = n_taps * (sizeof(int64_t) + job.span * sizeof(float *));
-    cpu_parallel_with_scratch(s, n_strips, cpu_grain_for(STRIP * n_channels * n_taps / 4), scratch_bytes,
-                              convolve_strips, &job);
+    cpu_parallel_with_scratch(s, n_strips, cpu_grain_for(STRIP * n_channels * job.group_size * n_taps / 4),
+                              scratch_bytes, convolve_strips, &job);
 }

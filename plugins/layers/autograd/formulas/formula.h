@@ -3,6 +3,7 @@
 #pragma once
 
 #include "../node.h"
+#include "shared/algebra.h"
 
 #include <keyway/private/values.h>
 #include <math.h>
@@ -14,7 +15,7 @@ typedef struct formula_row {
 
 /* Each ends with an empty row. In-place and _copy variants use the row of their counterpart. */
 extern const formula_row unary_formulas[], binary_formulas[], view_formulas[], movement_formulas[],
-    reduction_formulas[], indexing_formulas[], nn_formulas[];
+    reduction_formulas[], indexing_formulas[], nn_formulas[], special_formulas[], linalg_formulas[];
 
 /* The fields of a kw_derivative: a formula, what it reads, and its data. */
 #define ROW(names, ...)                                                                                                \
@@ -66,65 +67,6 @@ static inline int64_t volume(kw_ints sizes) {
     int64_t product = 1;
     for (int64_t d = 0; d < sizes.n; d++) product *= sizes.at[d];
     return product;
-}
-
-static inline bool is_complex(kw_dtype dtype) {
-    return kw_dtype_kind(dtype) == KW_KIND_COMPLEX;
-}
-
-static inline kw_tensor *conjugate(kw_scope *s, kw_tensor *t) {
-    return is_complex(t->dtype) ? kw_conj(s, t) : t;
-}
-
-/* g times the conjugate of a slope, */
-static inline kw_tensor *times(kw_scope *s, kw_tensor *g, kw_tensor *slope) {
-    return kw_mul(s, g, conjugate(s, slope));
-}
-
-/* over it, */
-static inline kw_tensor *over(kw_scope *s, kw_tensor *g, kw_tensor *divisor) {
-    return kw_div(s, g, conjugate(s, divisor));
-}
-
-/* or times the conjugate of a number. */
-static inline kw_tensor *times_number(kw_scope *s, kw_tensor *g, kw_value number) {
-    if (number.tag != KW_TAG_COMPLEX) return kw_as_float(number) == 1 ? g : kw_mul_scalar(s, g, number);
-    return kw_mul_scalar(s, g, kw_complex_value((double[]){number.floats[0], -number.floats[1]}));
-}
-
-static inline kw_tensor *scaled(kw_scope *s, kw_tensor *t, double factor) {
-    return times_number(s, t, kw_float(factor));
-}
-
-static inline kw_tensor *plus(kw_scope *s, kw_tensor *t, double term) {
-    return kw_add_scalar(s, t, kw_float(term));
-}
-
-static inline kw_tensor *one_minus(kw_scope *s, kw_tensor *t) {
-    return kw_rsub(s, t, kw_int(1));
-}
-
-static inline kw_tensor *squared(kw_scope *s, kw_tensor *t) {
-    return kw_mul(s, t, t);
-}
-
-static inline kw_tensor *is_zero(kw_scope *s, kw_tensor *t) {
-    return kw_eq_scalar(s, t, kw_int(0));
-}
-
-/* These select and do not multiply, so that no infinity or NaN leaks from the other side. */
-static inline kw_tensor *only_where(kw_scope *s, kw_tensor *condition, kw_tensor *g) {
-    return kw_where_scalarother(s, condition, g, kw_int(0));
-}
-
-static inline kw_tensor *except_where(kw_scope *s, kw_tensor *condition, kw_tensor *g) {
-    return kw_where_scalarself(s, condition, kw_int(0), g);
-}
-
-/* a / b, and 0 where b is 0. Dividing by 1 there keeps NaN out of higher derivatives too. */
-static inline kw_tensor *quotient_or_zero(kw_scope *s, kw_tensor *a, kw_tensor *b) {
-    kw_tensor *vanishes = is_zero(s, b);
-    return except_where(s, vanishes, kw_div(s, a, kw_masked_fill(s, b, vanishes, kw_int(1))));
 }
 
 static inline kw_tensor *zeros_for_self(kw_scope *s, const kw_backward_call *b) {

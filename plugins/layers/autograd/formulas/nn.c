@@ -56,6 +56,39 @@ static void mse_loss_formula(kw_scope *s, const kw_backward_call *b) {
         GRADIENT(i, kw_mse_loss_backward(s, b->grad, sides.at[i], sides.at[1 - i], b->args[2].i));
 }
 
+static void binary_cross_entropy_formula(kw_scope *s, const kw_backward_call *b) {
+    enum { MEAN = 1 };
+    kw_tensor *x = arg_tensor(b, 0), *weight = arg_tensor(b, 2);
+    GRADIENT(0, kw_binary_cross_entropy_backward_ex(s, b->grad, x, arg_tensor(b, 1), weight, b->args[3].i));
+    kw_tensor *g =
+        scaled(s, weight ? kw_mul(s, b->grad, weight) : b->grad, b->args[3].i == MEAN ? -1.0 / (double)x->numel : -1);
+    GRADIENT(1, kw_mul(s, g, kw_logit(s, x)));
+}
+
+static void attention_formula(kw_scope *s, const kw_backward_call *b) {
+    kw_tuple grads = kw__scaled_dot_product_flash_attention_for_cpu_backward_ex(
+        s, b->grad, arg_tensor(b, 0), arg_tensor(b, 1), arg_tensor(b, 2), b->results[0].value, b->results[1].value,
+        arg_float(b, 3), b->args[4].i, arg_tensor(b, 5), b->args[6]);
+    for (int i = 0; i < 3; i++) GRADIENT(i, grads.at[i]);
+}
+
+static void ctc_formula(kw_scope *s, const kw_backward_call *b) {
+    GRADIENT(0, kw__ctc_loss_backward_ex(s, b->grad, arg_tensor(b, 0), arg_tensor(b, 1), arg_ints(b, 2), arg_ints(b, 3),
+                                         b->results[0].value, b->results[1].value, b->args[4].i, b->args[5].i));
+}
+
+static void ctc_again_formula(kw_scope *s, const kw_backward_call *b) {
+    (void)b;
+    kw_fail(s, KW_UNSUPPORTED, "ctc_loss has no second derivative");
+}
+
+static void grid_sampler_formula(kw_scope *s, const kw_backward_call *b) {
+    kw_tuple grads = (self_sizes(b).n == 5 ? kw_grid_sampler_3d_backward : kw_grid_sampler_2d_backward)(
+        s, b->grad, arg_tensor(b, 0), arg_tensor(b, 1), b->args[2].i, b->args[3].i, b->args[4].i,
+        KW_INTS(b->inputs[0]->needs_grad, true));
+    for (int i = 0; i < 2; i++) GRADIENT(i, grads.at[i]);
+}
+
 static void dropout_formula(kw_scope *s, const kw_backward_call *b) {
     double p = arg_float(b, 1);
     bool trains = b->args[2].tag == KW_TAG_NONE || b->args[2].i;
@@ -171,6 +204,12 @@ const formula_row nn_formulas[] = {
     ROW("_log_softmax", log_softmax_formula, "result"),
     ROW("nll_loss_forward", nll_loss_formula, "self target weight result1", .first_result_only = true),
     ROW("mse_loss", mse_loss_formula, "self target"),
+    ROW("binary_cross_entropy", binary_cross_entropy_formula, "self target weight"),
+    ROW("_scaled_dot_product_flash_attention_for_cpu", attention_formula, "query key value attn_mask result result1",
+        .first_result_only = true),
+    ROW("_ctc_loss", ctc_formula, "log_probs targets result result1", .first_result_only = true),
+    ROW("_ctc_loss_backward", ctc_again_formula, ""),
+    ROW("grid_sampler_2d grid_sampler_3d", grid_sampler_formula, "input grid"),
     ROW("native_dropout", dropout_formula, "result1", .first_result_only = true),
     ROW("native_layer_norm", layer_norm_formula, "input weight bias result1 result2", .first_result_only = true),
     ROW("native_group_norm", group_norm_formula, "input weight result1 result2"),

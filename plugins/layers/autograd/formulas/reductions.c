@@ -30,7 +30,7 @@ static kw_tensor *with_dims_kept(kw_scope *s, const reduction *r, kw_tensor *t) 
     return t->dim == r->rank ? t : kw_reshape(s, t, (kw_ints){r->kept, r->rank});
 }
 
-static kw_tensor *sum_over(kw_scope *s, const reduction *r, kw_tensor *t) {
+static kw_tensor *reduce_sum(kw_scope *s, const reduction *r, kw_tensor *t) {
     return kw_sum_dim_intlist_ex(s, t, (kw_ints){r->dims, r->n_dims}, true, KW_NO_DTYPE);
 }
 
@@ -54,7 +54,7 @@ static void mean_formula(kw_scope *s, const kw_backward_call *b) {
 static kw_tensor *shared_among_extremes(kw_scope *s, const reduction *r, kw_tensor *g, kw_tensor *x, kw_tensor *y) {
     kw_tensor *is_equal = kw_eq(s, x, y);
     kw_tensor *is_extreme = kw_logical_or(s, is_equal, kw_isnan(s, x));
-    return only_where(s, is_extreme, kw_div(s, g, sum_over(s, r, is_extreme)));
+    return only_where(s, is_extreme, kw_div(s, g, reduce_sum(s, r, is_extreme)));
 }
 
 static void extreme_formula(kw_scope *s, const kw_backward_call *b) {
@@ -70,7 +70,7 @@ static void amax_formula(kw_scope *s, const kw_backward_call *b) {
     read_reduction(s, b, &r);
     kw_tensor *g = with_dims_kept(s, &r, b->grad);
     kw_tensor *is_extreme = kw_eq(s, arg_tensor(b, 0), with_dims_kept(s, &r, b->results[0].value));
-    GRADIENT(0, kw_mul(s, kw_div(s, g, sum_over(s, &r, is_extreme)), is_extreme));
+    GRADIENT(0, kw_mul(s, kw_div(s, g, reduce_sum(s, &r, is_extreme)), is_extreme));
 }
 
 /* For the operators that give (values, indices). */
@@ -226,8 +226,8 @@ const formula_row reduction_formulas[] = {
     ROW("sum", sum_formula),
     ROW("mean", mean_formula),
     ROW("prod", prod_formula, "self"),
-    ROW("max.dim min.dim sort topk", selection_formula, "result1"),
-    ROW("max min", extreme_formula, "self result"),
+    ROW("max.dim min.dim median.dim nanmedian.dim sort topk", selection_formula, "result1"),
+    ROW("max min median nanmedian", extreme_formula, "self result"),
     ROW("amax amin", amax_formula, "self result"),
     ROW("logsumexp", logsumexp_formula, "self result"),
     ROW("var var_mean", spread_formula, "self"),

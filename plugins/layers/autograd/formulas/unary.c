@@ -175,7 +175,9 @@ static void gelu_backward_formula(kw_scope *s, const kw_backward_call *b) {
 static const char backward_reads[] = "self output self:grad_output output:grad_output";
 
 const formula_row unary_formulas[] = {
-    ROW("ceil floor round trunc sign zero bernoulli exponential normal_functional random uniform", zero_formula),
+    ROW("ceil floor round trunc sign zero bernoulli exponential normal_functional random uniform "
+        "cauchy geometric log_normal normal poisson binomial heaviside",
+        zero_formula),
     ROW("eq ne lt le gt ge logical_and logical_or logical_xor logical_not", zero_formula), /* In place, on floats. */
     ROW("abs", abs_formula, "self"),
     ROW("acos", acos_formula, "self"),

@@ -80,8 +80,7 @@ Test(products, a_norm_is_of_a_vector_or_of_a_matrix_by_its_dimensions) {
     EXPECT_NUMBERS(kw_linalg_norm_ex(s, x, kw_int(-1), KW_INTS(0, 1), false, KW_NO_DTYPE), 3);
     EXPECT_NUMBERS(kw_linalg_norm_ex(s, kw_zeros(s, KW_INTS(0, 0)), kw_int(1), KW_INTS(0, 1), false, KW_NO_DTYPE), 0);
     EXPECT_NEAR(kw_pairwise_distance(s, x, VECTOR(-1, 0)), 1e-5, sqrt(8), 5);
-    kw_linalg_norm_ex(s, x, kw_int(2), KW_INTS(0, 1), false, KW_NO_DTYPE);
-    EXPECT_ERROR(KW_UNSUPPORTED, "singular values");
+    EXPECT_NEAR(kw_linalg_norm_ex(s, kw_diag(s, VECTOR(3, -4)), kw_int(2), KW_INTS(0, 1), false, KW_NO_DTYPE), 1e-5, 4);
 }
 
 Test(products, matrices_are_put_together_and_taken_apart) {

@@ -46,6 +46,11 @@ TEST_EACH_ISA(compiled, convolution) {
     kw_value none = kw_ints_value(KW_NO_INTS);
     expect_convolution(NOISE(1, 3, 33, 31), KW_INTS(20, 3, 7, 7), 2, 3, 1, none);
     expect_convolution(NOISE(2, 24, 9, 10), KW_INTS(36, 8, 3, 3), 2, 0, 3, INTS(0, 1, 0, 1));
+    for (int64_t size = 2; size <= 16; size *= 2) {
+        expect_convolution(NOISE(2, 5 * size, 11, 10), KW_INTS(5 * size, size, 3, 3), 1, 1, 5, none);
+        expect_convolution(NOISE(1, 3 * size, 19, 18), KW_INTS(3 * size, size, 3, 3), 2, 1, 3, none);
+        expect_convolution(NOISE(1, 3 * size, 40), KW_INTS(3 * size, size, 4), 3, 0, 3, none);
+    }
     for (int64_t side = 3; side <= 7; side += 2) {
         expect_convolution(NOISE(2, 37, 15, 14), KW_INTS(37, 1, side, side), 1, side / 2, 37, none);
         expect_convolution(NOISE(1, 40, 15, 14), KW_INTS(40, 1, side, side), 2, 0, 40, INTS(1, 2, 1, 2));

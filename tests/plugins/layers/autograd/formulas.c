@@ -29,6 +29,7 @@ typedef struct problem {
     kw_tensor *points[KW_MAX_ARGS];
     int64_t n_args, n_points;
     kw_dtype dtype;
+    char form; /* The first argument X stands for I + X X^H if this is S, and for its log_softmax if L. */
 } problem;
 
 static void seed(uint64_t number) {
@@ -50,8 +51,10 @@ static kw_tensor *read_tensor(problem *p, const char *word) {
     kw_ints sizes = read_ints(word + 1);
     kw_tensor *plain = uniform(KW_FLOAT64, sizes, 0.1, 0.9);
     kw_tensor *counting = kw_view(s, kw_arange(s, kw_int(plain->numel)), sizes);
+    if (p->n_points == 0) p->form = word[0];
     switch (word[0]) {
     case 'N': return NULL;
+    case 'D': return uniform(KW_FLOAT64, sizes, 1.1, 2.9);
     case 'C': return plain;
     case 'I': return kw_remainder_scalar(s, counting, kw_int(3));
     case 'B': return kw_to(s, kw_remainder_scalar(s, counting, kw_int(3)), KW_BOOL);
@@ -104,7 +107,12 @@ static kw_tensor *loss_of(const problem *p, int order) {
         return loss;
     }
     seed(1);
-    kw_values results = kw_invoke(s, p->op, (kw_values){p->args, p->n_args}, NULL);
+    problem call = *p;
+    kw_tensor *x = p->points[0];
+    if (p->form == 'L') call.args[0] = kw_tensor_value(kw_log_softmax(s, x, -1));
+    if (p->form == 'S')
+        call.args[0] = kw_tensor_value(kw_add(s, kw_eye(s, x->sizes[0]), kw_mm(s, x, kw_conj(s, kw_t(s, x)))));
+    kw_values results = kw_invoke(s, p->op, (kw_values){call.args, p->n_args}, NULL);
     for (int64_t i = 0; i < results.n; i++) {
         for (int64_t j = 0; j < kw_tensor_count(results.at[i]); j++) {
             kw_tensor *t = kw_tensor_at(results.at[i], j);
@@ -134,6 +142,10 @@ static void check_sample(sample row, int order) {
     read_problem(&p, row);
     for (int64_t i = 0; i < p.n_points; i++) {
         kw_tensors grads = gradients_at(&p, loss_of(&p, order));
+        if (order == 2 && p.form == 'L') {
+            EXPECT_ERROR(KW_UNSUPPORTED, "no second derivative");
+            return;
+        }
         cr_assert(kw_ok(s), "%s: %s", row.call, kw_error_message(s));
         kw_tensor *direction = uniform(p.points[i]->dtype, kw_sizes(p.points[i]), 0.5, 1.5);
         kw_tensor *grad = grads.at[i] ?: kw_zeros_like(s, direction);
@@ -177,9 +189,18 @@ Test(formulas, every_formula_has_a_sample) {
                       !kw_op_property(ops[i], "derivative");
         if (!label || strcmp(label, "formula") != 0 || !is_own) continue;
         n_formulas++;
-        cr_expect(has_sample(name + strlen("aten::")), "%s has no sample", name);
+        bool is_tested_apart = strstr(name, "::normal.") || strstr(name, "::_ctc_loss_backward");
+        cr_expect(is_tested_apart || has_sample(name + strlen("aten::")), "%s has no sample", name);
     }
     cr_expect_gt(n_formulas, 0);
+}
+
+Test(formulas, a_normal_draw_does_not_depend_on_its_mean_as_in_pytorch) {
+    kw_tensor *mean = VECTOR(1, 2);
+    kw_set_requires_grad(s, mean, true);
+    kw_value drawn =
+        kw_invoke(s, kw_find_op(s, "aten::normal.Tensor_float"), KW_VALUES(kw_tensor_value(mean)), NULL).at[0];
+    EXPECT_NUMBERS(kw_gradients(s, KW_TENSORS(kw_sum(s, drawn.tensor)), KW_TENSORS(mean), NULL).at[0], 0, 0);
 }
 
 Test(formulas, kinks_and_zeros_follow_pytorch) {

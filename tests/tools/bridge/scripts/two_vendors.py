@@ -32,7 +32,7 @@ for write in (
     lambda: weight.data.mul_(2),
     lambda: weight.copy_(torch.ones(2)),
     lambda: weight[0].fill_(3),
-    lambda: torch.special.bessel_j0(x, out=weight),
+    lambda: torch._compute_linear_combination(x, x.expand(2, 2), out=weight),
     lambda: torch._foreach_add_([weight], 1),
     lambda: torch.nn.functional.batch_norm(torch.ones(3, 2, device=x.device), weight, x.clone(), training=True),
 ):

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.fx.node import map_arg
 
-from ._graph import Graph, Node, Ref
+from ._graph import Graph, Node, Ref, ordered_arguments
 
 _REGISTRY = "torch._dynamo.backends.registry"
 
@@ -23,10 +23,8 @@ def _keyway_name(target: Any) -> str:
 
 
 def _ordered_arguments(node: torch.fx.Node) -> list[Any]:
-    if not isinstance(node.target, torch._ops.OpOverload):
-        return list(node.args)
-    rest = node.target._schema.arguments[len(node.args) :]
-    return [*node.args, *(node.kwargs.get(each.name, each.default_value) for each in rest)]
+    is_operator = isinstance(node.target, torch._ops.OpOverload)
+    return ordered_arguments(node.target, node.args, node.kwargs) if is_operator else list(node.args)
 
 
 def _result_count(node: torch.fx.Node) -> int | None:
@@ -77,6 +75,10 @@ def keyway(module: torch.fx.GraphModule, example_inputs: list[Any]) -> Any:
     from torch._decomp import core_aten_decompositions
     from torch._dynamo.backends.common import aot_autograd
 
+    from ._record import record
+
+    if recorded := record(module, example_inputs):
+        return recorded
     rules = {op: rule for op, rule in core_aten_decompositions().items() if not torch.ops._keyway.serves(op.name())}
     return aot_autograd(fw_compiler=_compile_graph, decompositions=rules)(module, example_inputs)
 

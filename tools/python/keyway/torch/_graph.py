@@ -1,7 +1,7 @@
 """A Keyway graph, which the shim builds from words and runs on PyTorch's tensors."""
 
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,10 @@ class Node:
     op: str
     args: Sequence[object]
     n_results: int = 1
+
+
+def ordered_arguments(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    return [*args, *(kwargs.get(each.name, each.default_value) for each in op._schema.arguments[len(args) :])]
 
 
 def _spell(value: object) -> Iterator[str]:

@@ -1,0 +1,30 @@
+/* Special functions in float64. Those of one argument ignore the second. */
+#pragma once
+
+typedef double special_function(double a, double b);
+
+/* gamma.c. The order of polygamma comes first. */
+special_function log_gamma, digamma, polygamma, hurwitz_zeta, lower_gamma, upper_gamma;
+
+/* normal.c */
+special_function inverse_erf, scaled_erfc, normal_quantile, log_normal_cdf;
+
+/* bessel.c. A scaled I is multiplied by exp(-|x|), and a scaled K by exp(x). */
+special_function bessel_i0, bessel_i1, scaled_bessel_i0, scaled_bessel_i1;
+special_function bessel_k0, bessel_k1, scaled_bessel_k0, scaled_bessel_k1;
+special_function bessel_j0, bessel_j1, bessel_y0, bessel_y1, airy_ai;
+
+/* polynomials.c. The degree comes second. */
+special_function chebyshev_t, chebyshev_u, chebyshev_v, chebyshev_w;
+special_function shifted_chebyshev_t, shifted_chebyshev_u, shifted_chebyshev_v, shifted_chebyshev_w;
+special_function hermite_h, hermite_he, laguerre, legendre;
+
+/* Defines a function of one argument, x, as an expression. */
+#define OF_ONE(name, ...)                                                                                              \
+    double name(double x, double unused) {                                                                             \
+        (void)unused;                                                                                                  \
+        return __VA_ARGS__;                                                                                            \
+    }
+
+/* A term this much smaller than its sum adds nothing. */
+#define NEGLIGIBLE 0x1p-54
