@@ -71,7 +71,8 @@ static int first_unclaimed_backend(uint32_t traits) {
 static uint64_t held_dtypes(const kw_backend *runtime) {
     uint64_t existing = 0;
     for (kw_dtype dtype = 0; (int)dtype < KW_MAX_DTYPES; dtype++) existing |= (uint64_t)kw_dtype_exists(dtype) << dtype;
-    return runtime->dtypes ? runtime->dtypes & existing : existing;
+    uint64_t first_ones = (UINT64_C(2) << KW_BFLOAT16) - 1;
+    return existing & (((runtime->dtypes ?: first_ones) & first_ones) | (runtime->later_dtypes & ~first_ones));
 }
 
 /* The id of the backend that a runtime asks for; 0 on failure. */
@@ -117,7 +118,7 @@ static bool check_optional_parts(kw_scope *s, const kw_backend *b) {
 
 kw_backend read_backend(const kw_backend *given) {
     kw_backend runtime;
-    READ_SIZED(runtime, given, plain_runs);
+    READ_SIZED(runtime, given, later_dtypes);
     return runtime;
 }
 

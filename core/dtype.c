@@ -1,6 +1,7 @@
 /* The dtype table, and single elements as values. */
 #include "state.h"
 
+#include <keyway/private/float8.h>
 #include <math.h>
 
 const kw_dtype_info kw_dtypes[KW_MAX_DTYPES] = {
@@ -19,6 +20,14 @@ const kw_dtype_info kw_dtypes[KW_MAX_DTYPES] = {
     [KW_QINT8] = {"qint8", 1, KW_KIND_OPAQUE, true, KW_QINT8, KW_QINT8},
     [KW_QUINT8] = {"quint8", 1, KW_KIND_OPAQUE, false, KW_QUINT8, KW_QUINT8},
     [KW_QINT32] = {"qint32", 4, KW_KIND_OPAQUE, true, KW_QINT32, KW_QINT32},
+    [KW_UINT16] = {"uint16", 2, KW_KIND_INTEGER, false, KW_UINT16, KW_UINT16},
+    [KW_UINT32] = {"uint32", 4, KW_KIND_INTEGER, false, KW_UINT32, KW_UINT32},
+    [KW_UINT64] = {"uint64", 8, KW_KIND_INTEGER, false, KW_UINT64, KW_UINT64},
+    [KW_FLOAT8_E5M2] = {"float8_e5m2", 1, KW_KIND_FLOAT, true, KW_FLOAT32, KW_FLOAT8_E5M2},
+    [KW_FLOAT8_E4M3FN] = {"float8_e4m3fn", 1, KW_KIND_FLOAT, true, KW_FLOAT32, KW_FLOAT8_E4M3FN},
+    [KW_FLOAT8_E5M2FNUZ] = {"float8_e5m2fnuz", 1, KW_KIND_FLOAT, true, KW_FLOAT32, KW_FLOAT8_E5M2FNUZ},
+    [KW_FLOAT8_E4M3FNUZ] = {"float8_e4m3fnuz", 1, KW_KIND_FLOAT, true, KW_FLOAT32, KW_FLOAT8_E4M3FNUZ},
+    [KW_FLOAT8_E8M0FNU] = {"float8_e8m0fnu", 1, KW_KIND_FLOAT, false, KW_FLOAT32, KW_FLOAT8_E8M0FNU},
 };
 
 kw_value kw_load_element(kw_scope *s, kw_dtype dtype, const void *element) {
@@ -39,7 +48,14 @@ kw_value kw_load_element(kw_scope *s, kw_dtype dtype, const void *element) {
     case KW_FLOAT64: return kw_float(*(const double *)element);
     case KW_COMPLEX64: return kw_hold(s, kw_complex_value((double[]){parts[0], parts[1]}));
     case KW_COMPLEX128: return kw_hold(s, kw_complex_value(element));
-    default: return kw_none();
+    case KW_UINT16: return kw_int(*(const uint16_t *)element);
+    case KW_UINT32: return kw_int(*(const uint32_t *)element);
+    case KW_UINT64:
+        (void)KW_CHECK(s, *(const int64_t *)element >= 0,
+                       "%" PRIu64 " is too large for a number; convert the tensor to float64",
+                       *(const uint64_t *)element);
+        return kw_int(*(const int64_t *)element);
+    default: return kw_dtype_exists(dtype) ? kw_float(float8_to_float(dtype, *(const uint8_t *)element)) : kw_none();
     }
 }
 
@@ -59,8 +75,10 @@ void kw_store_element(kw_dtype dtype, void *element, kw_value number) {
     case KW_QINT8:
     case KW_UINT8:
     case KW_INT8: *(uint8_t *)element = (uint8_t)as_integer(number); break;
+    case KW_UINT16:
     case KW_INT16: *(int16_t *)element = (int16_t)as_integer(number); break;
     case KW_QINT32:
+    case KW_UINT32:
     case KW_INT32: *(int32_t *)element = (int32_t)as_integer(number); break;
     case KW_INT64: *(int64_t *)element = as_integer(number); break;
     case KW_FLOAT16: *(uint16_t *)element = kw_float_to_float16((float)real); break;
@@ -69,6 +87,12 @@ void kw_store_element(kw_dtype dtype, void *element, kw_value number) {
     case KW_FLOAT32: *(float *)element = (float)real; break;
     case KW_COMPLEX128: ((double *)element)[1] = imaginary; /* fall through */
     case KW_FLOAT64: *(double *)element = real; break;
-    default: break;
+    case KW_UINT64:
+        *(uint64_t *)element = number.tag == KW_TAG_FLOAT && real >= 0x1p63 && real < 0x1p64
+                                   ? (uint64_t)real
+                                   : (uint64_t)as_integer(number);
+        break;
+    default:
+        if (kw_dtype_exists(dtype)) *(uint8_t *)element = float_to_float8(dtype, (float)real);
     }
 }

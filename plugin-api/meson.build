@@ -4,6 +4,7 @@ schemas = files(
   'aten/factories.schemas',
   'aten/fused.schemas',
   'aten/indexing.schemas',
+  'aten/libraries.schemas',
   'aten/linalg.schemas',
   'aten/movement.schemas',
   'aten/nn.schemas',

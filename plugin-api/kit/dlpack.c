@@ -16,7 +16,11 @@ static DLDataType dlpack_dtype(kw_dtype dtype) {
     };
     DLDataType type = {codes[kw_dtype_kind(dtype)], 8 * kw_dtype_size(dtype), .lanes = 1};
     if (type.code == kDLInt && !kw_dtypes[dtype].is_signed) type.code = kDLUInt;
-    if (dtype == KW_BFLOAT16) type.code = kDLBfloat;
+    /* Those of the float8 types came with DLPack 1.1. */
+    static const uint8_t own_codes[KW_MAX_DTYPES] = {
+        [KW_BFLOAT16] = kDLBfloat, [KW_FLOAT8_E4M3FN] = 10,   [KW_FLOAT8_E4M3FNUZ] = 11,
+        [KW_FLOAT8_E5M2] = 12,     [KW_FLOAT8_E5M2FNUZ] = 13, [KW_FLOAT8_E8M0FNU] = 14};
+    type.code = own_codes[dtype] ?: type.code;
     return type;
 }
 

@@ -13,8 +13,9 @@ static void restore_default_dtype(void *before) {
 }
 
 void kw_set_default_dtype(kw_scope *s, kw_dtype dtype) {
-    if (dtype == kw_default_dtype() || !KW_CHECK(s, kw_dtype_exists(dtype) && kw_dtype_kind(dtype) == KW_KIND_FLOAT,
-                                                 "the default dtype must be a float, not %s", kw_dtype_name(dtype)))
+    if (dtype == kw_default_dtype() ||
+        !KW_CHECK(s, kw_dtype_exists(dtype) && kw_dtype_kind(dtype) == KW_KIND_FLOAT && kw_dtype_size(dtype) > 1,
+                  "the default dtype must be a float, not %s", kw_dtype_name(dtype)))
         return;
     __atomic_store_n(&was_ever_set, true, __ATOMIC_RELAXED);
     kw_defer(s, restore_default_dtype, (void *)(intptr_t)default_dtype); /* NOLINT(performance-no-int-to-ptr) */
@@ -28,10 +29,14 @@ kw_dtype kw_promote_types(kw_dtype a, kw_dtype b) {
         kw_dtype higher = kw_dtype_kind(a) > kw_dtype_kind(b) ? a : b;
         return higher == KW_COMPLEX64 && (a == KW_FLOAT64 || b == KW_FLOAT64) ? KW_COMPLEX128 : higher;
     }
-    if (kw_dtype_size(a) != kw_dtype_size(b)) return kw_dtype_size(a) > kw_dtype_size(b) ? a : b;
-    /* Neither holds the other: uint8 with int8, or float16 with bfloat16. */
-    if (kw_dtype_kind(a) == KW_KIND_OPAQUE) return a;
-    return kw_dtype_kind(a) == KW_KIND_INTEGER ? KW_INT16 : KW_FLOAT32;
+    kw_dtype larger = kw_dtype_size(a) >= kw_dtype_size(b) ? a : b;
+    if (kw_dtype_kind(a) == KW_KIND_INTEGER && kw_dtypes[a].is_signed != kw_dtypes[b].is_signed) {
+        static const kw_dtype holding_unsigned[] = {[1] = KW_INT16, [2] = KW_INT32, [4] = KW_INT64, [8] = KW_FLOAT64};
+        size_t unsigned_size = kw_dtype_size(kw_dtypes[a].is_signed ? b : a);
+        return unsigned_size == kw_dtype_size(larger) ? holding_unsigned[unsigned_size] : larger;
+    }
+    /* Of two floats of one size, neither holds the other. */
+    return kw_dtype_kind(a) == KW_KIND_FLOAT && kw_dtype_size(a) == kw_dtype_size(b) ? KW_FLOAT32 : larger;
 }
 
 /* The weaker class of operands matters only if its kind is higher. */

@@ -3,6 +3,7 @@
 
 #include <float.h>
 #include <keyway/ops.h>
+#include <keyway/private/float8.h>
 #include <keyway/shapes.h>
 #include <math.h>
 
@@ -63,7 +64,8 @@ double aten_largest_float(kw_dtype dtype) {
     case KW_FLOAT16: return 65504;
     case KW_BFLOAT16: return 0x1.fep127;
     case KW_FLOAT32: return FLT_MAX;
-    default: return DBL_MAX;
+    case KW_FLOAT8_E8M0FNU: return 0x1p127;
+    default: return is_float8(dtype) ? float8_to_float(dtype, float8_format_of(dtype).largest) : DBL_MAX;
     }
 }
 

@@ -9,13 +9,27 @@ static const struct {
     const char *name;
     const char *codes[N_FORMATS];
 } dtypes[] = {
-    {"uint8", {"1", "U8", "u1"}},          {"int8", {"2", "I8", "i1"}},         {"int16", {"3", "I16", "i2"}},
-    {"int32", {"4", "I32", "i4"}},         {"int64", {"5", "I64", "i8"}},       {"float16", {"6", "F16", "f2"}},
-    {"float32", {"7", "F32", "f4"}},       {"float64", {"8", "F64", "f8"}},     {"complex32", {"9"}},
-    {"complex64", {"10", "C64", "c8"}},    {"complex128", {"11", NULL, "c16"}}, {"bool", {"12", "BOOL", "b1"}},
-    {"bfloat16", {"13", "BF16"}},          {"uint16", {"28", "U16", "u2"}},     {"float8_e4m3fn", {"29", "F8_E4M3"}},
-    {"float8_e5m2", {"30", "F8_E5M2"}},    {"float8_e4m3fnuz", {"31"}},         {"float8_e5m2fnuz", {"32"}},
-    {"float8_e8m0fnu", {"33", "F8_E8M0"}}, {"uint32", {"34", "U32", "u4"}},     {"uint64", {"35", "U64", "u8"}},
+    {"uint8", {"1", "U8", "u1"}},
+    {"int8", {"2", "I8", "i1"}},
+    {"int16", {"3", "I16", "i2"}},
+    {"int32", {"4", "I32", "i4"}},
+    {"int64", {"5", "I64", "i8"}},
+    {"float16", {"6", "F16", "f2"}},
+    {"float32", {"7", "F32", "f4"}},
+    {"float64", {"8", "F64", "f8"}},
+    {"complex32", {"9"}},
+    {"complex64", {"10", "C64", "c8"}},
+    {"complex128", {"11", NULL, "c16"}},
+    {"bool", {"12", "BOOL", "b1"}},
+    {"bfloat16", {"13", "BF16"}},
+    {"uint16", {"28", "U16", "u2"}},
+    {"float8_e4m3fn", {"29", "F8_E4M3"}},
+    {"float8_e5m2", {"30", "F8_E5M2"}},
+    {"float8_e4m3fnuz", {"31", "F8_E4M3FNUZ"}},
+    {"float8_e5m2fnuz", {"32", "F8_E5M2FNUZ"}},
+    {"float8_e8m0fnu", {"33", "F8_E8M0"}},
+    {"uint32", {"34", "U32", "u4"}},
+    {"uint64", {"35", "U64", "u8"}},
 };
 
 static kw_dtype dtype_called(kw_scope *s, const char *name) {

@@ -99,11 +99,11 @@ Test(dlpack, imports_that_cannot_be_shared_are_refused) {
     expect_refused(foreign(KW_INTS(-2), NULL), KW_INVALID, "negative size -2");
     expect_refused(foreign(KW_INTS(3), (int64_t[]){INT64_MAX}), KW_INVALID, "larger than any memory");
     const DLManagedTensor good = foreign(KW_INTS(2), NULL);
-    DLManagedTensor on_gpu = good, unsigned32 = good, vectors = good, unaligned = good, absent = good;
+    DLManagedTensor on_gpu = good, handles = good, vectors = good, unaligned = good, absent = good;
     on_gpu.dl_tensor.device.device_type = kDLROCM;
     expect_refused(on_gpu, KW_UNSUPPORTED, "device type 10");
-    unsigned32.dl_tensor.dtype.code = kDLUInt;
-    expect_refused(unsigned32, KW_UNSUPPORTED, "code 1 with 32 bits");
+    handles.dl_tensor.dtype.code = kDLOpaqueHandle;
+    expect_refused(handles, KW_UNSUPPORTED, "code 3 with 32 bits");
     vectors.dl_tensor.dtype.lanes = 4;
     expect_refused(vectors, KW_UNSUPPORTED, "4 lanes");
     unaligned.dl_tensor.byte_offset = 1;

@@ -211,6 +211,26 @@ Test(effects, a_bool_is_true_whatever_its_byte) {
     }
 }
 
+/* Most refuse. What matters is that no table is read past its end, which would crash or give another dtype. */
+Test(effects, every_operator_takes_or_refuses_the_later_dtypes) {
+    static const kw_dtype dtypes[] = {KW_FLOAT8_E4M3FN, KW_FLOAT8_E8M0FNU, KW_UINT16, KW_UINT32, KW_UINT64};
+    const kw_op *const *ops;
+    int n_taken = 0;
+    for (int64_t i = kw_ops(s, &ops) - 1; i >= 0; i--) {
+        recipe r = {ops[i], hints_for(s, ops[i])};
+        for (; r.seed < 4 * KW_COUNT(dtypes) && can_be_drawn(ops[i]); r.seed++) {
+            kw_scope call = kw_scope_within(s);
+            r.dtype = dtypes[r.seed % KW_COUNT(dtypes)];
+            r.dtypes = UINT64_C(1) << r.dtype | 1 << KW_INT64;
+            kw_invoke(&call, r.op, draw_call(&call, &r), NULL);
+            n_taken += kw_ok(&call);
+            kw_error_clear(&call);
+            kw_scope_close(&call);
+        }
+    }
+    cr_expect_gt(n_taken, 10000);
+}
+
 /* False if either refuses the call. */
 static bool compare_with_source(const recipe *r, const kw_op *source) {
     kw_values args = kw_bind(s, r->op, draw_call(s, r), NULL);

@@ -19,7 +19,15 @@ typedef enum kw_dtype {
     KW_QINT8,
     KW_QUINT8,
     KW_QINT32,
-    KW_BFLOAT16
+    KW_BFLOAT16,
+    KW_FLOAT8_E5M2 = 23,
+    KW_FLOAT8_E4M3FN,
+    KW_FLOAT8_E5M2FNUZ,
+    KW_FLOAT8_E4M3FNUZ,
+    KW_UINT16,
+    KW_UINT32,
+    KW_UINT64,
+    KW_FLOAT8_E8M0FNU = 44
 } kw_dtype;
 
 /* The first four are in the order of type promotion. */

@@ -48,7 +48,7 @@ typedef struct kw_backend {
     size_t struct_size;
     const char *name; /* Of its devices: "acme", as in "acme:0". */
     const char *key;  /* A known backend ("CUDA") or a new name. NULL takes a free PrivateUse key, or `name`. */
-    uint64_t dtypes;  /* Bit d is set for each dtype d that it holds; 0 means all. */
+    uint64_t dtypes;  /* Bit d is set for each dtype d up to KW_BFLOAT16 that it holds; 0 means all those. */
 
     /* Asked once, at first use, so this is where a driver starts. With no device, fail with the reason. */
     int32_t (*count)(kw_scope *s);
@@ -95,6 +95,8 @@ typedef struct kw_backend {
     kw_object *(*compile)(kw_scope *s, const kw_graph *graph, kw_device device);
     kw_values (*run)(kw_scope *s, kw_object *program, kw_values inputs);
     int64_t plain_runs;
+
+    uint64_t later_dtypes; /* Bit d is set for each dtype d past KW_BFLOAT16 that it holds, such as KW_UINT16. */
 } kw_backend;
 
 /* Claims a backend, and returns its dense key, for which it may then register kernels. The descriptor is copied.

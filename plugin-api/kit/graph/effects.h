@@ -6,7 +6,7 @@
  *     random_if=ARGS        it draws random numbers where this holds; without it, `random` means always
  *     checks_indices        it fails on an index that is out of range, so even an unused call matters
  *     reads_layout          its result depends on the strides or the offset of an argument
- *     loop                  what its graph returns is what the graph takes next
+ *     loop                  of its lists, its graph gets only the last as it is; what it returns, it may take next
  *     pure                  outside Keyway's own namespaces: its schema and these tags tell all that it does */
 #pragma once
 

@@ -1,4 +1,5 @@
 aten_sources += size_arithmetic + files(
   'arithmetic.c',
   'flow.c',
+  'slices.c',
 )

@@ -120,7 +120,7 @@ static void grouped_mm(kw_call *c) {
                    "it takes no bias, and offs only with a 2-D factor");
     if (!ends) return kw_return(c, kw_bmm(s, a, b));
     aten_expect_sizes(s, ends, "offs", KW_INTS(a->dim == 3 ? a->sizes[0] : b->dim == 3 ? b->sizes[0] : ends->numel));
-    aten_expect_dtype(s, ends, "offs", KW_INT32);
+    if (ends->dtype != KW_INT64) aten_expect_dtype(s, ends, "offs", KW_INT32);
     aten_extents sizes;
     aten_join(&sizes, a->dim == b->dim ? kw_sizes(ends) : KW_NO_INTS, KW_INTS(kw_size(s, a, -2), kw_size(s, b, -1)));
     if (c->shape_only) return kw_return(c, aten_empty(s, a, a->dtype, aten_ints(&sizes), KW_CONTIGUOUS_FORMAT));

@@ -2,7 +2,6 @@
 #include "brief.h"
 #include "stream.h"
 
-#include <float.h>
 #include <math.h>
 
 typedef struct distribution {
@@ -18,15 +17,6 @@ static bool check_floating(kw_scope *s, kw_dtype dtype) {
                     kw_dtype_name(dtype));
 }
 
-static double largest_float(kw_dtype dtype) {
-    switch (dtype) {
-    case KW_FLOAT16: return 0x1.ffcp15;
-    case KW_BFLOAT16: return 0x1.fep127;
-    case KW_FLOAT32: return FLT_MAX;
-    default: return DBL_MAX;
-    }
-}
-
 /* scale * x + shift, over x. */
 static kw_tensor *rescale(kw_scope *s, kw_tensor *x, double scale, double shift) {
     if (scale != 1) kw_mul__scalar(s, x, kw_float(scale));
@@ -36,7 +26,7 @@ static kw_tensor *rescale(kw_scope *s, kw_tensor *x, double scale, double shift)
 
 static bool check_uniform(kw_call *c, kw_dtype dtype) {
     kw_scope *s = kw_call_scope(c);
-    double from = kw_arg_float(c, 1), to = kw_arg_float(c, 2), largest = largest_float(dtype);
+    double from = kw_arg_float(c, 1), to = kw_arg_float(c, 2), largest = aten_largest_float(dtype);
     return check_floating(s, dtype) && KW_CHECK(s, from <= to, "expected from <= to, not [%g, %g)", from, to) &&
            KW_CHECK(s, from >= -largest && to <= largest && to - from <= largest,
                     "the range [%g, %g) or its width does not fit in %s", from, to, kw_dtype_name(dtype));
@@ -184,7 +174,7 @@ static integers drawn_integers(const kw_call *c, kw_dtype dtype) {
 }
 
 static bool holds(kw_dtype dtype, int64_t x) {
-    if (kw_dtype_kind(dtype) == KW_KIND_FLOAT) return fabs((double)x) <= largest_float(dtype);
+    if (kw_dtype_kind(dtype) == KW_KIND_FLOAT) return fabs((double)x) <= aten_largest_float(dtype);
     return x >= 0 ? x >> aten_digits(dtype) == 0 : kw_dtypes[dtype].is_signed && x >> aten_digits(dtype) == -1;
 }
 

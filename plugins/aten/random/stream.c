@@ -2,6 +2,7 @@
 
 #include "generator.h"
 
+#include <keyway/private/float8.h>
 #include <math.h>
 
 enum { BLOCK_BYTES = 16 };
@@ -29,7 +30,11 @@ int aten_digits(kw_dtype dtype) {
     case KW_FLOAT16: return 11;
     case KW_FLOAT32: return 24;
     case KW_FLOAT64: return 53;
-    default: return 8 * (int)kw_dtype_size(dtype) - kw_dtypes[dtype].is_signed;
+    case KW_UINT64: return 63;
+    case KW_FLOAT8_E8M0FNU: return 1;
+    default:
+        return is_float8(dtype) ? float8_format_of(dtype).fraction_bits + 1
+                                : 8 * (int)kw_dtype_size(dtype) - kw_dtypes[dtype].is_signed;
     }
 }
 

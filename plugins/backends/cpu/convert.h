@@ -3,8 +3,10 @@
 
 #include "cpu.h"
 
-/* The dtype in which loops compute for `dtype`: it has at least 32 bits. */
+/* The dtype in which loops compute for `dtype`: it has at least 32 bits. For uint64 it keeps the bits, but not their
+ * order. */
 static inline kw_dtype cpu_wide_dtype(kw_dtype dtype) {
+    if (dtype == KW_UINT32 || dtype == KW_UINT64) return KW_INT64;
     if (kw_dtype_size(dtype) >= sizeof(int32_t)) return dtype;
     return kw_dtype_kind(dtype) == KW_KIND_FLOAT ? KW_FLOAT32 : KW_INT32;
 }
@@ -41,9 +43,13 @@ enum { CPU_COPY_GRAIN = CPU_GRAIN * sizeof(float) };
 /* As memmove, on as many threads as it repays. */
 void cpu_copy_bytes(void *to, const void *from, size_t bytes);
 
+/* For the dtypes past KW_BFLOAT16, which have no loop for each pair. */
+void cpu_convert_in_stages(void *to, kw_dtype to_dtype, const void *from, kw_dtype from_dtype, int64_t n);
+
 /* Converts `n` adjacent elements between any dtypes but the opaque ones. Integers wrap around, floats are
  * truncated, and a complex number gives its real part. */
 static inline void cpu_convert(void *to, kw_dtype to_dtype, const void *from, kw_dtype from_dtype, int64_t n) {
+    if ((to_dtype | from_dtype) > KW_BFLOAT16) return cpu_convert_in_stages(to, to_dtype, from, from_dtype, n);
     (*CPU_CHOOSE(cpu_conversion_loops))[to_dtype][from_dtype](to, from, n);
 }
 

@@ -63,9 +63,9 @@ static void init(kw_scope *s) {
     kw_provide(s, "cpu", &service);
     kw_provide(s, "cpu_state", &state);
 
-    kw_key key =
-        kw_claim_backend(s, &(kw_backend){sizeof(kw_backend), .name = "cpu", .key = "CPU", .count = count_devices,
-                                          .allocate = allocate, .free = release, .copy = copy});
+    kw_key key = kw_claim_backend(s, &(kw_backend){sizeof(kw_backend), .name = "cpu", .key = "CPU",
+                                                   .count = count_devices, .allocate = allocate, .free = release,
+                                                   .copy = copy, .later_dtypes = UINT64_MAX});
     kw_serve_dense(s, key);
     for (const cpu_family *family = families_begin; family < families_end; family++) {
         if (family->isa == CPU_ANY_ISA || family->isa == cpu_isa) register_family(s, key, family);

@@ -77,6 +77,6 @@ static void reset_peak(void) {
     unlock_peak();
 }
 
-const kw_backend meta_runtime = {sizeof(kw_backend),   "meta",          "Meta",      .count = count,
-                                 .allocate = allocate, .free = release, .copy = copy};
+const kw_backend meta_runtime = {sizeof(kw_backend),   "meta",          "Meta",       .count = count,
+                                 .allocate = allocate, .free = release, .copy = copy, .later_dtypes = UINT64_MAX};
 const kw_meta_service meta_service = {sizeof(kw_meta_service), usage, reset_peak};

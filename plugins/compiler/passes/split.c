@@ -70,20 +70,19 @@ static bool needs_cut(kw_scope *s, draft *d, const target *on, const draft_node 
     return has_failed || (on->backend->compile && takes_free_number(d, kw_list_value(args_of(node)), cuts));
 }
 
-/* The lists among the node's arguments, joined, are the inputs of the body. A loop replaces those of the first. */
+/* The lists among the node's arguments, joined, are the inputs of the body. A loop passes only the last as it is. */
 static kw_graph *compiled_body(kw_scope *s, const draft *d, const draft_node *node, const kw_graph *body) {
     draft *inner = draft_of(s, body);
     bool *is_passed = inner ? kw_alloc(s, inner->inputs.n, sizeof *is_passed) : NULL;
-    bool is_carried = kw_op_has_tag(node->op, "loop");
     int64_t n = 0;
     for (int64_t i = 0; is_passed && i < node->n_args; i++) {
         if (node->args[i].tag != KW_TAG_LIST) continue;
+        bool is_carried = kw_op_has_tag(node->op, "loop") && i < node->n_args - 1;
         for (uint32_t j = 0; j < node->args[i].n && n < inner->inputs.n; j++, n++) {
             kw_tensor *constant = is_carried ? NULL : held_tensor(d, node->args[i].list[j]);
             if (constant) draft_hold_input(s, inner, n, constant);
             is_passed[n] = !constant;
         }
-        is_carried = false;
     }
     if (!is_passed || n < inner->inputs.n) return (kw_graph *)body;
     return graph_that_runs(s, as_compiled(program_new(s, draft_finish(s, inner), 0)), is_passed, n,

@@ -36,7 +36,7 @@ static void place(buffer *b, extent *placed, int64_t n_placed) {
 /* A storage that is narrowed can hold nothing else. For a dtype that the device lacks, the plan fails here: node by
  * node, the operator that wants it can still run on the CPU. */
 static bool can_share_storage(kw_scope *s, const target *on, kw_dtype dtype) {
-    if (!on->backend->dtypes || on->backend->dtypes >> dtype & 1) return true;
+    if ((dtype > KW_BFLOAT16 ? on->backend->later_dtypes : on->backend->dtypes ?: UINT64_MAX) >> dtype & 1) return true;
     kw_tensor_new(s, on->device, dtype, KW_INTS(0), NULL);
     return false;
 }

@@ -43,6 +43,12 @@ const char *name_in(json_t *argument) {
 static kw_value read_name(kw_scope *s, const graph_reader *reader, json_t *json) {
     const char *name = expect_string(s, json, "name");
     json_t *number = json_object_get(reader->values, name);
+    if (!number && reader->around && kw_ok(s)) {
+        kw_value outside = read_name(s, reader->around, json);
+        if (json_array_append_new(reader->captured, json_integer(outside.i)) != 0)
+            kw_fail(s, KW_OUT_OF_MEMORY, "out of memory for a region's inputs");
+        return kw_ref(graph_add_input(s, reader, name));
+    }
     KW_CHECK(s, number, "the value \"%s\" is used before anything defines it", name);
     return kw_ref(json_integer_value(number));
 }

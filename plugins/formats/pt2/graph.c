@@ -55,14 +55,17 @@ void require_operators(kw_scope *s, json_t *graph) {
     collect_targets(s, graph, targets);
     const char **missing = kw_alloc(s, json_object_size(targets), sizeof *missing);
     int64_t n = 0;
+    bool has_aten = false; /* Only PyTorch's own have decompositions. */
     for (void *at = json_object_iter(targets); at && kw_ok(s); at = json_object_iter_next(targets, at)) {
         const char *target = json_object_iter_key(at);
         const char *name = operator_name(s, target);
-        if (bsearch(name, defined, n_defined, sizeof *defined, by_name)) continue;
+        if (marks_region(target) || bsearch(name, defined, n_defined, sizeof *defined, by_name)) continue;
+        has_aten |= strncmp(name, "aten::", strlen("aten::")) == 0;
         missing[n++] = is_python_function(target) ? target : name;
     }
     if (n == 0) return;
-    const char *advice = "save program.run_decompositions() instead, or add a plugin that has them";
+    const char *advice = has_aten ? "save program.run_decompositions() instead, or add a plugin that has them"
+                                  : "add a plugin that has them";
     kw_fail(s, KW_UNSUPPORTED, "no loaded plugin defines these operators; %s:%s", advice,
             listing(s, (kw_names){missing, n}));
 }
@@ -72,15 +75,15 @@ graph_reader graph_begin(kw_scope *s, kw_device device, const char *device_type)
     return (graph_reader){graph, device, device_type, adopt_json(s, json_object())};
 }
 
-static void define(kw_scope *s, graph_reader *reader, const char *name, int64_t value) {
+void graph_define(kw_scope *s, const graph_reader *reader, const char *name, int64_t value) {
     if (!name || !kw_ok(s)) return;
     set_member(s, reader->values, name, json_integer(value));
     kw_graph_label(s, reader->graph, value, name, kw_none());
 }
 
-int64_t graph_add_input(kw_scope *s, graph_reader *reader, const char *name) {
+int64_t graph_add_input(kw_scope *s, const graph_reader *reader, const char *name) {
     int64_t value = kw_graph_add_input(s, reader->graph);
-    define(s, reader, name, value);
+    graph_define(s, reader, name, value);
     return value;
 }
 
@@ -121,7 +124,7 @@ static const kw_op *drop_foreign_autocast(kw_scope *s, const graph_reader *reade
     return kw_find_op(s, "higher_order::cond");
 }
 
-static void add_node(kw_scope *s, graph_reader *reader, json_t *node) {
+static void add_node(kw_scope *s, const graph_reader *reader, json_t *node) {
     const char *target = string_field(s, node, "target");
     const kw_op *op = kw_find_op(s, operator_name(s, target));
     KW_CHECK(s, !kw_op_has_tag(op, "primitive"), "a model may not call a primitive, which trusts its arguments");
@@ -143,28 +146,37 @@ static void add_node(kw_scope *s, graph_reader *reader, json_t *node) {
     op = drop_foreign_autocast(s, reader, op, args, &n_args);
     int64_t n_results = schema->n_results > 0 ? (int64_t)json_array_size(results) : 0;
     int64_t first = kw_graph_add_node(s, reader->graph, op, (kw_values){args, n_args}, names, n_results);
-    for (int64_t i = 0; i < n_results; i++) define(s, reader, name_in(json_array_get(results, i)), first + i);
+    for (int64_t i = 0; i < n_results; i++) graph_define(s, reader, name_in(json_array_get(results, i)), first + i);
 }
 
-void graph_add_nodes(kw_scope *s, graph_reader *reader, json_t *graph) {
-    json_t *nodes = array_field(s, graph, "nodes");
+void graph_add_next(kw_scope *s, const graph_reader *reader, json_t *nodes, size_t *at) {
     kw_scope step = kw_scope_within(s);
-    for (size_t i = 0; i < json_array_size(nodes) && kw_ok(&step); i++) {
-        json_t *node = json_array_get(nodes, i);
-        add_node(&step, reader, node);
-        if (!kw_ok(&step))
-            kw_error_context(&step, "node %zu (%s)", i, json_string_value(json_object_get(node, "target")));
-        kw_scope_reset(&step);
+    size_t i = *at;
+    const char *target = string_field(&step, json_array_get(nodes, i), "target");
+    if (marks_region(target)) {
+        add_region(&step, reader, nodes, at);
+    } else {
+        add_node(&step, reader, json_array_get(nodes, (*at)++));
     }
+    kw_error_context(&step, "node %zu (%s)", i, target);
     kw_scope_close(&step);
 }
 
-kw_graph *read_subgraph(kw_scope *s, const graph_reader *outer, json_t *graph) {
-    if (!KW_CHECK(s, outer->depth < MAX_GRAPH_DEPTH, "graphs are nested past the limit of %d deep", MAX_GRAPH_DEPTH)) {
-        return NULL;
-    }
+void graph_add_nodes(kw_scope *s, const graph_reader *reader, json_t *graph) {
+    json_t *nodes = array_field(s, graph, "nodes");
+    for (size_t i = 0; i < json_array_size(nodes) && kw_ok(s);) graph_add_next(s, reader, nodes, &i);
+}
+
+graph_reader graph_begin_within(kw_scope *s, const graph_reader *outer) {
+    (void)KW_CHECK(s, outer->depth < MAX_GRAPH_DEPTH, "graphs are nested past the limit of %d deep", MAX_GRAPH_DEPTH);
     graph_reader reader = graph_begin(s, outer->device, outer->device_type);
     reader.depth = outer->depth + 1;
+    return reader;
+}
+
+kw_graph *read_subgraph(kw_scope *s, const graph_reader *outer, json_t *graph) {
+    graph_reader reader = graph_begin_within(s, outer);
+    if (!kw_ok(s)) return NULL;
     json_t *inputs = array_field(s, graph, "inputs");
     for (size_t i = 0; i < json_array_size(inputs); i++)
         graph_add_input(s, &reader, name_in(json_array_get(inputs, i)));

@@ -119,6 +119,7 @@ static kw_model *read_model(kw_scope *s, archive *a, kw_device device) {
     loader l = {.graph = object_field(s, module, "graph")};
     l.state_values = adopt_json(s, json_object());
     l.weights = weights_open(s, a, device);
+    drop_effect_tokens(l.graph, json_object_get(module, "signature"));
     require_operators(s, l.graph);
     read_all_specs(s, &l, object_field(s, module, "signature"));
     l.signature = read_signature(s, program, user_inputs(s, &l));

@@ -28,15 +28,31 @@ typedef struct graph_reader {
     const char *device_type; /* Of the file's own tensors: "cpu" or "cuda". */
     json_t *values;          /* The number of each name defined so far. */
     int depth;               /* How many graphs are around it. */
+    /* Of a region, which may use the names of the graph around it: that graph, and the numbers there of its inputs. */
+    const struct graph_reader *around;
+    json_t *captured;
 } graph_reader;
 
 /* Refuses a graph with operators that Keyway lacks, listing them all. */
 void require_operators(kw_scope *s, json_t *graph);
 
 graph_reader graph_begin(kw_scope *s, kw_device device, const char *device_type);
-int64_t graph_add_input(kw_scope *s, graph_reader *reader, const char *name);
-void graph_add_nodes(kw_scope *s, graph_reader *reader, json_t *graph);
+int64_t graph_add_input(kw_scope *s, const graph_reader *reader, const char *name);
+void graph_add_nodes(kw_scope *s, const graph_reader *reader, json_t *graph);
 kw_graph *read_subgraph(kw_scope *s, const graph_reader *outer, json_t *graph);
+
+void graph_define(kw_scope *s, const graph_reader *reader, const char *name, int64_t value);
+
+/* Adds the node at `*at`, or the whole region that starts there, and moves past it. */
+void graph_add_next(kw_scope *s, const graph_reader *reader, json_t *nodes, size_t *at);
+graph_reader graph_begin_within(kw_scope *s, const graph_reader *outer);
+
+/* regions.c: what an export spells with nodes that are no operators */
+
+/* Leaves plain calls in place of with_effects, as nodes keep their order anyway. */
+void drop_effect_tokens(json_t *graph, json_t *signature);
+bool marks_region(const char *target);
+void add_region(kw_scope *s, const graph_reader *reader, json_t *nodes, size_t *at);
 
 /* arguments.c */
 

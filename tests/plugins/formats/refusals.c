@@ -39,7 +39,7 @@ static const struct {
     {{.weights = VIEW(FLOATS(INT(-2), INT(1), 0))}, KW_INVALID, {"\"w\"", "[-2]"}},
     {{.weights = VIEW(FLOATS(INT(5), INT(4611686018427387904), 0))}, KW_INVALID, {"\"w\"", "no storage"}},
     {{.weights = VIEW(FLOATS(INT(2), "", 0))}, KW_INVALID, {"sizes [2]", "strides []"}},
-    {{.weights = VIEW(META(29, 7, INT(2), INT(1), 0))}, KW_UNSUPPORTED, {"\"w\"", "float8_e4m3fn"}},
+    {{.weights = VIEW(META(9, 7, INT(2), INT(1), 0))}, KW_UNSUPPORTED, {"\"w\"", "complex32"}},
     {{.weights = VIEW(META(7, 2, INT(2), INT(1), 0))}, KW_UNSUPPORTED, {"\"w\"", "sparse_csr"}},
     {{.weights = WEIGHT("w", "../../../../etc/hostname", PAIR)}, KW_INVALID, {"has no", "etc/hostname"}},
 
@@ -55,7 +55,7 @@ static const struct {
     {{.outputs = OUTPUT(T("z"))}, KW_INVALID, {"\"z\"", "before"}},
     {{.outputs = MUTATION("buffer", "b", "y")}, KW_INVALID, {"buffer_mutation", "\"b\""}},
     {{.outputs = "{'gradient_to_parameter':{}}"}, KW_UNSUPPORTED, {"gradient_to_parameter", "output_specs"}},
-    {{.inputs = "{'token':{}}"}, KW_UNSUPPORTED, {"token", "input_specs"}},
+    {{.inputs = "{'custom_obj':{}}"}, KW_UNSUPPORTED, {"custom_obj", "input_specs"}},
     {{.inputs = STATE("custom_obj", "w")}, KW_UNSUPPORTED, {"custom_obj", "input_specs"}},
 };
 
@@ -69,10 +69,10 @@ Test(refusals, name_the_file_and_the_cause) {
 
 Test(refusals, list_every_missing_operator_in_subgraphs_too) {
     static const char nodes[] = NODE("torch.ops.acme.warp.fast", "", T("a")) UNARY("relu.default", T("x"), "b") HIGHER(
-        "map_impl", UNNAMED(GRAPH("", ATEN("unheard_of.default", "", "") NODE("os.getpid", "", ""), "")), T("y"));
+        "not_written", UNNAMED(GRAPH("", ATEN("unheard_of.default", "", "") NODE("os.getpid", "", ""), "")), T("y"));
     load_program(&(program){.nodes = nodes});
     cr_expect_null(strstr(kw_error_message(s), "relu"));
-    EXPECT_ERROR(KW_UNSUPPORTED, "acme::warp.fast", "higher_order::map_impl", "aten::unheard_of", "os.getpid");
+    EXPECT_ERROR(KW_UNSUPPORTED, "acme::warp.fast", "higher_order::not_written", "aten::unheard_of", "os.getpid");
 }
 
 Test(refusals, tell_what_a_file_is_instead) {

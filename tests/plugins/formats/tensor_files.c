@@ -75,7 +75,7 @@ Test(tensor_files, bad_npy_names_its_fault) {
         {1, KW_INVALID, NPY("'|O'", "False", "(1,)"), "never unpickles"},
         {1, KW_INVALID, NPY("[('a', '<i2')]", "False", "(1,)"), "records"},
         {1, KW_INVALID, "{'descr': '<i2', 'shape': ()}", "no 'fortran_order'"},
-        {1, KW_UNSUPPORTED, NPY("'<u4'", "False", "(1,)"), "uint32"},
+        {1, KW_UNSUPPORTED, NPY("'<f16'", "False", "(1,)"), "f16"},
         {1, KW_UNSUPPORTED, NPY("'<U3'", "False", "(1,)"), "\"U3\""},
     };
     for (int64_t i = 0; i < KW_COUNT(files); i++) {
@@ -98,10 +98,13 @@ Test(tensor_files, bad_safetensors_name_their_fault) {
         kw_status kind;
         const char *dtype, *shape, *offsets, *cause;
     } files[] = {
-        {KW_INVALID, "I16", "[2]", "[0,6]", "takes 4 bytes"},    {KW_INVALID, "I16", "[2]", "[10,14]", "cut short"},
-        {KW_INVALID, "I16", "[2]", "[-4,0]", "[-4, 0]"},         {KW_INVALID, "I16", "[-2]", "[4,0]", "[-2]"},
-        {KW_INVALID, "I16", "2", "[0,4]", "\"shape\" is not a"}, {KW_INVALID, "I16", "[2", "[0,4]", "bad JSON"},
-        {KW_UNSUPPORTED, "U16", "[2]", "[0,4]", "uint16"},
+        {KW_INVALID, "I16", "[2]", "[0,6]", "takes 4 bytes"},
+        {KW_INVALID, "I16", "[2]", "[10,14]", "cut short"},
+        {KW_INVALID, "I16", "[2]", "[-4,0]", "[-4, 0]"},
+        {KW_INVALID, "I16", "[-2]", "[4,0]", "[-2]"},
+        {KW_INVALID, "I16", "2", "[0,4]", "\"shape\" is not a"},
+        {KW_INVALID, "I16", "[2", "[0,4]", "bad JSON"},
+        {KW_UNSUPPORTED, "F4", "[2]", "[0,4]", "F4"},
     };
     for (int64_t i = 0; i < KW_COUNT(files); i++) {
         cr_expect_eq(read_safetensors(files[i].dtype, files[i].shape, files[i].offsets).n, 0);

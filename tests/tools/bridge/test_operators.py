@@ -80,7 +80,8 @@ def test_an_out_argument_is_resized():
         (lambda x: x @ x.new_ones(2, 2), "2"),
         (lambda x: x.long().erf_(), "Long|int64"),
         (lambda x: x.to(f"{DEVICE}:7"), f"no device {DEVICE}:7"),
-        (lambda x: x.to(torch.float8_e4m3fn), "no dtype Float8_e4m3fn"),
+        (lambda x: x.to(torch.float8_e4m3fn), "float8_e4m3fn"),
+        (lambda x: x.to(torch.complex32), "no dtype ComplexHalf"),
         (lambda x: x.normal_(generator=torch.Generator()), "device type for generator"),
     ],
 )

@@ -14,7 +14,7 @@ static uint64_t dtypes_to_try(kw_scope *s, kw_device device) {
     const kw_backend *backend = kw_backend_of(device.key);
     if (!backend) kw_require_device(s, device);
     uint64_t plain = 0;
-    for (kw_dtype dtype = 0; (int)dtype < KW_MAX_DTYPES; dtype++) {
+    for (kw_dtype dtype = 0; dtype <= KW_BFLOAT16; dtype++) {
         if (kw_dtype_exists(dtype) && kw_dtype_kind(dtype) != KW_KIND_OPAQUE) plain |= UINT64_C(1) << dtype;
     }
     return backend && backend->dtypes ? plain & backend->dtypes : plain;

@@ -44,6 +44,12 @@ static const struct hint_row {
     {"fused::resample", "input=m3|m3k dim=1 size=2 sources=20|0112 weights=11|1213"},
     {"fused::*", "numbers=? steps=F|FG"},
 
+    {"torchao::*", "input=46 block_size=23|16 scale=22:positive|4:positive zero_point=22:int8|4:int8 "
+                   "mapping_type=ASYMMETRIC|SYMMETRIC "
+                   "target_dtype=int8 quant_min=-8 quant_max=7 eps=0.001"},
+    {"torchao::quantize_affine", "output_dtype=int8"},
+    {"torchvision::*", "dets=m4:unit scores=m:positive input=2c45 rois=m5:unit spatial_scale=4"},
+    {"grouped_mm*", "self=4k input=4k mat2=3kb weight=3kb offs=3:ramp bias=None"},
     {"weight_only_linear", "input=ak|nak weight=bk:int8 scales=b:positive bias=b"},
     {"weight_only_embedding", "weight=mp:int8 scales=m:positive indices=nk:<m"},
     {"quantize_per_channel", "input=mp"},

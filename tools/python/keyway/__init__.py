@@ -18,6 +18,11 @@ from ._constants import (
     contiguous_format,
     device,
     dtype,
+    float8_e4m3fn,
+    float8_e4m3fnuz,
+    float8_e5m2,
+    float8_e5m2fnuz,
+    float8_e8m0fnu,
     float16,
     float32,
     float64,
@@ -36,6 +41,9 @@ from ._constants import (
     sparse_csr,
     strided,
     uint8,
+    uint16,
+    uint32,
+    uint64,
 )
 from ._constants import bool_ as bool
 from ._creation import as_tensor, from_dlpack, from_numpy, tensor

@@ -137,7 +137,8 @@ def to_numpy(x: Tensor) -> Any:
 
     if x.requires_grad or _C.has_key(x, "Conjugate") or _C.has_key(x, "Negative"):
         raise RuntimeError("NumPy cannot share a tensor that requires gradients or has a lazy bit; pass force=True")
-    if x.dtype is _constants.bfloat16 or x.layout is not _constants.strided:
+    is_unknown = x.dtype is _constants.bfloat16 or (x.dtype.is_floating_point and x.dtype.itemsize == 1)
+    if is_unknown or x.layout is not _constants.strided:
         raise TypeError(f"NumPy has no {x.layout} arrays of {x.dtype}; convert the tensor first")
     kind = numpy.dtype(_C.value_text(x.dtype))
     if _C.numel(x) == 0:

@@ -106,6 +106,11 @@ static bool is_opaque(kw_dtype dtype) {
     return kw_dtype_kind(dtype) == KW_KIND_OPAQUE;
 }
 
+/* So the loops of int64 serve uint64 too. */
+static bool ignores_sign(kw_expression e) {
+    return e <= KW_EXPR_MUL || e == KW_EXPR_EQ || e == KW_EXPR_NE || (e >= KW_EXPR_ISNAN && e <= KW_EXPR_SHIFT_LEFT);
+}
+
 /* Opaque elements can only be copied as they are. */
 static bool is_served(const cpu_map *map) {
     bool has_opaque = is_opaque(map->out->dtype) || is_opaque(map->compute);
@@ -149,6 +154,7 @@ static void map(kw_call *c) {
     /* The rows from POW on are mostly transcendental, and several times the work. */
     job.grain = expression >= KW_EXPR_POW ? CPU_GRAIN / 4 : CPU_GRAIN;
     if (run_if_small(&job)) return;
+    if (job.compute == KW_UINT64 && !ignores_sign(job.expression)) return kw_fail(s, KW_UNSUPPORTED, "it is not computed in uint64");
     choose_loops(&job);
     if (!is_served(&job)) {
         kw_decline(c);

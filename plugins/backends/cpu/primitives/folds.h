@@ -41,6 +41,7 @@ CPU_DECLARE_VARIANTS(const cpu_fold_table, cpu_all_folds);
 /* The loops that reduce elements of `dtype`, which may work in a wider one. NULL if there are none. */
 static inline const cpu_folds *cpu_folds_for(kw_dtype dtype, int64_t reduction) {
     if (reduction < KW_REDUCE_SUM || reduction > KW_REDUCE_MIN || kw_dtype_kind(dtype) == KW_KIND_OPAQUE) return NULL;
+    if (dtype == KW_UINT64 && reduction > KW_REDUCE_PRODUCT) return NULL;
     if (dtype == KW_BOOL && reduction == KW_REDUCE_SUM) reduction = KW_REDUCE_MAX;
     if (dtype == KW_BOOL && reduction == KW_REDUCE_PRODUCT) reduction = KW_REDUCE_MIN;
     kw_dtype wide = dtype == KW_BOOL || dtype == KW_UINT8 ? KW_UINT8 : cpu_wide_dtype(dtype);

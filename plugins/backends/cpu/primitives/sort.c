@@ -32,7 +32,7 @@ static void make_keys(uint64_t *keys, cpu_lane input, int64_t first, int64_t n, 
         for (int64_t i = 0; i < n; i++) keys[i] = key_of_float(x[i]) ^ reversal;
     } else {
         const uint64_t *x = cpu_load(keys, KW_INT64, at, input.dtype, input.stride, n);
-        for (int64_t i = 0; i < n; i++) keys[i] = x[i] ^ sign_bit ^ reversal;
+        for (int64_t i = 0; i < n; i++) keys[i] = x[i] ^ (input.dtype == KW_UINT64 ? 0 : sign_bit) ^ reversal;
     }
 }
 

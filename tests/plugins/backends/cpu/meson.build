@@ -1,4 +1,4 @@
 suites += {
   'name': 'cpu',
-  'sources': files('compiled.c', 'decomposed.c', 'fused.c', 'lanes.c', 'moves.c', 'primitives.c', 'products.c', 'runtime.c', 'samples.c'),
+  'sources': files('compiled.c', 'decomposed.c', 'fused.c', 'lanes.c', 'later_dtypes.c', 'moves.c', 'primitives.c', 'products.c', 'runtime.c', 'samples.c'),
 }

@@ -1,0 +1,4 @@
+aten_sources += files(
+  'affine.c',
+  'boxes.c',
+)
