@@ -41,9 +41,9 @@ def linear_recurrence(w, x):
 
 def nested_vmap(w, x):
     def against_columns(row, matrix):
-        return torch.vmap(lambda column, row: (row * column).sum(), in_dims=(1, None))(matrix, row)
+        return torch.vmap(lambda column: column.dot(row), in_dims=1)(matrix)
 
-    return torch.vmap(against_columns, (0, None), out_dims=1)(x, w), torch.vmap(lambda row: w @ row)(x)
+    return torch.vmap(against_columns, (0, None), out_dims=1)(x, w), torch.vmap(lambda row: row.sum())(x)
 
 
 CASES = {
