@@ -158,7 +158,9 @@ static void lu(kw_call *c) {
 static void determinant(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     if (!aten_expect_systems(s, ARG(0))) return;
-    kw_tuple packed = kw_linalg_lu_factor_ex(s, ARG(0));
+    /* PyTorch's derivatives count on this choice. */
+    bool transposes = kw_is_contiguous(ARG(0)) && !is_complex(ARG(0)->dtype);
+    kw_tuple packed = kw_linalg_lu_factor_ex(s, transposes ? adjoint_of(s, ARG(0)) : ARG(0));
     kw_tensor *diagonal = diagonal_of(s, packed.at[0]);
     diagonal = kw_where(s, kw_eq(s, packed.at[1], aten_range(s, diagonal, 1, DIAGONAL.at[0] + 1)), diagonal,
                         kw_neg(s, diagonal));

@@ -12,7 +12,8 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map
 
 DEVICE = keyway.torch.device_name
-TOLERANCE = 1e-4
+# PyTorch rounds bfloat16 after every step, and Keyway once.
+TOLERANCES = {"float32": 1e-4, "float64": 1e-7, "complex64": 1e-4, "bfloat16": 5e-2, "int64": 1e-4, "bool": 1e-4}
 
 
 def is_unrepeatable(entry: Any) -> bool:
@@ -49,10 +50,12 @@ def results(entry: Any, sample: Any, device: str) -> list[Any]:
     return [*tree_leaves(returned), *torch.autograd.grad(tracked, leaves, weights, allow_unused=True)]
 
 
-def check(entry: Any, n_samples: int | None) -> bool:
+def check(entry: Any, dtype_name: str, n_samples: int | None) -> bool:
     """Whether any sample ran. It raises what the device gets wrong."""
-    differentiable = entry.supports_autograd and torch.float32 in entry.supported_backward_dtypes("cpu")
-    samples = entry.sample_inputs("cpu", torch.float32, requires_grad=differentiable)
+    dtype, tolerance = getattr(torch, dtype_name), TOLERANCES[dtype_name]
+    is_inexact = dtype.is_floating_point or dtype.is_complex
+    differentiable = is_inexact and entry.supports_autograd and dtype in entry.supported_backward_dtypes("cpu")
+    samples = entry.sample_inputs("cpu", dtype, requires_grad=differentiable)
     ran = False
     for sample in itertools.islice(samples, n_samples):
         try:
@@ -63,25 +66,26 @@ def check(entry: Any, n_samples: int | None) -> bool:
         got = tree_map(lambda t: t.cpu() if isinstance(t, torch.Tensor) else t, results(entry, sample, DEVICE))
         if is_unrepeatable(entry):
             got, want = tree_map(lambda t: t.new_zeros(t.shape) if isinstance(t, torch.Tensor) else t, (got, want))
-        torch.testing.assert_close(got, want, rtol=TOLERANCE, atol=TOLERANCE, equal_nan=True)
+        torch.testing.assert_close(got, want, rtol=tolerance, atol=tolerance, equal_nan=True)
     return ran
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--samples", type=int, help="at most this many of each entry")
+    parser.add_argument("--dtype", choices=TOLERANCES, default="float32")
     parser.add_argument("--only", nargs="*", help="names of entries")
     parser.add_argument("--required", type=Path, help="schemas that must not go to PyTorch's CPU kernels")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    entries = [entry for entry in op_db if torch.float32 in entry.supported_dtypes("cpu")]
+    entries = [entry for entry in op_db if getattr(torch, options.dtype) in entry.supported_dtypes("cpu")]
     passed = failed = wholly_served = 0
     for entry in entries:
         if options.only and entry.name not in options.only:
             continue
         before = keyway.torch.report().pytorch_cpu
         try:
-            ran = check(entry, options.samples)
+            ran = check(entry, options.dtype, options.samples)
             passed += ran
             wholly_served += ran and keyway.torch.report().pytorch_cpu == before
         except Exception as error:

@@ -152,10 +152,27 @@ static void matrix_exp_formula(kw_scope *s, const kw_backward_call *b) {
     GRADIENT(0, blocks_of(s, kw_narrow(s, kw_linalg_matrix_exp(s, block), -2, 0, n)).right);
 }
 
+/* det(A) times the inverse's adjoint. A pivot of 0 is made tiny, which leaves that product as it is. */
+static void determinant_formula(kw_scope *s, const kw_backward_call *b) {
+    kw_tensor *a = arg_tensor(b, 0);
+    int64_t n = kw_size(s, a, -1);
+    kw_tuple packed = kw_linalg_lu_factor_ex(s, a);
+    kw_tensor *pivots = diagonal_of(s, packed.at[0]), *size = kw_abs(s, kw_detach(s, pivots));
+    kw_tensor *tiny = scaled(s, kw_add(s, kw_sum_dim_intlist_ex(s, size, KW_INTS(-1), true, KW_NO_DTYPE), kw_all_dim_ex(s, is_zero(s, size), -1, true)),
+                             kw_real_dtype(a->dtype) == KW_FLOAT64 ? 0x1p-60 : 0x1p-30);
+    kw_tensor *lu = kw_add(s, packed.at[0], kw_diag_embed(s, only_where(s, is_zero(s, size), tiny)));
+    kw_tensor *unmoved = kw_cumsum(s, kw_ones_like(s, packed.at[1]), -1);
+    pivots = diagonal_of(s, lu);
+    kw_tensor *determinant = kw_prod_dim_int(s, kw_where(s, kw_eq(s, packed.at[1], unmoved), pivots, kw_neg(s, pivots)), -1);
+    kw_tensor *factor = kw_unsqueeze(s, kw_unsqueeze(s, times(s, b->grad, determinant), -1), -1);
+    GRADIENT(0, kw_linalg_lu_solve_ex(s, lu, packed.at[1], kw_mul(s, factor, identity_like(s, a, n, n)), true, true));
+}
+
 const formula_row linalg_formulas[] = {
     ROW("linalg_cholesky_ex", cholesky_formula, "result", .first_result_only = true),
     ROW("linalg_solve_triangular", triangular_formula, "self result"),
     ROW("linalg_lu_factor_ex", lu_formula, "result result1", .first_result_only = true),
+    ROW("_linalg_det", determinant_formula, "A", .first_result_only = true),
     ROW("linalg_qr", qr_formula, "result result1"),
     ROW("_linalg_eigh", eigh_formula, "!compute_v:A result result1"),
     ROW("linalg_eig", eig_formula, "result result1"),

@@ -203,6 +203,13 @@ Test(formulas, a_normal_draw_does_not_depend_on_its_mean_as_in_pytorch) {
     EXPECT_NUMBERS(kw_gradients(s, KW_TENSORS(kw_sum(s, drawn.tensor)), KW_TENSORS(mean), NULL).at[0], 0, 0);
 }
 
+Test(formulas, a_singular_matrix_has_its_cofactors_for_the_gradient_of_its_determinant) {
+    kw_tensor *a = TENSOR(KW_FLOAT32, KW_INTS(2, 2, 2), 1, 2, 2, 4, 0, 0, 0, 0);
+    kw_set_requires_grad(s, a, true);
+    kw_tensor *sum = kw_sum(s, kw__linalg_det(s, a).at[0]);
+    EXPECT_NEAR(kw_gradients(s, KW_TENSORS(sum), KW_TENSORS(a), NULL).at[0], 1e-6, 4, -2, -2, 1, 0, 0, 0, 0);
+}
+
 Test(formulas, kinks_and_zeros_follow_pytorch) {
     kw_tensor *x = LEAF(0, 1, 1.5, 2, 3), *zeros = LEAF(0, 0), *factors = LEAF(2, 0, 3), *tied = LEAF(4, 1, 4);
     EXPECT_NUMBERS(gradient_of(kw_clamp_ex(s, x, kw_int(1), kw_int(2)), x), 0, 0, 1, 0, 0);
