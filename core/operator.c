@@ -7,14 +7,16 @@
 static const definition undefined = {.n_args = -1};
 static void *tree;
 static int64_t n_ops;
+static kw_op *latest; /* A plugin names one operator several times in a row. */
 
 static int by_name(const void *a, const void *b) {
     return strcmp(((const kw_op *)a)->name, ((const kw_op *)b)->name);
 }
 
 static kw_op *existing_op(const char *name) {
+    if (latest && strcmp(latest->name, name) == 0) return latest;
     kw_op **found = tfind(&(kw_op){.name = name}, &tree, by_name);
-    return found ? *found : NULL;
+    return found ? latest = *found : NULL;
 }
 
 static kw_op *new_op(kw_scope *s, const char *name) {
@@ -30,7 +32,7 @@ static kw_op *new_op(kw_scope *s, const char *name) {
     }
     refresh_op(op);
     n_ops++;
-    return op;
+    return latest = op;
 }
 
 const kw_op *kw_op_named(kw_scope *s, const char *name) {

@@ -48,6 +48,7 @@ static void skip_spaces(parser *p) {
 
 static bool take(parser *p, const char *token) {
     skip_spaces(p);
+    if (*p->at != *token) return false;
     size_t n = strlen(token);
     if (!kw_ok(p->s) || strncmp(p->at, token, n) != 0) return false;
     p->at += n;
