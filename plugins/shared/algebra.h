@@ -94,7 +94,6 @@ static inline kw_tensor *diagonal_of(kw_scope *s, kw_tensor *t) {
 }
 
 static inline kw_tensor *identity_like(kw_scope *s, const kw_tensor *like, int64_t rows, int64_t columns) {
-    if (!like) return kw_placeholder();
     return kw_eye_m_ex(s, rows, columns, like->dtype, KW_NO_LAYOUT, like->device, kw_none());
 }
 

@@ -65,7 +65,8 @@ static kw_tensor *zero_gradient(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     kw_tensor *grad = kw_arg_tensor(c, 0);
     kw_tensor *zeros = aten_constant(s, grad, grad->dtype, kw_arg_ints(c, 1), kw_int(0));
-    return zeros->numel > 0 ? zeros : kw_new_zeros(s, grad, kw_sizes(zeros)); /* An empty one would keep its strides of 0. */
+    /* An empty one would keep its strides of 0. */
+    return zeros->numel > 0 ? zeros : kw_new_zeros(s, grad, kw_sizes(zeros));
 }
 
 static void slice_backward(kw_call *c) {

@@ -72,7 +72,7 @@ typedef struct listener {
 } listener;
 
 static bool can_round_to(kw_dtype dtype) {
-    return dtype == KW_BOOL || kw_compute_dtype(dtype) == KW_FLOAT32;
+    return dtype == KW_BOOL || (kw_compute_dtype(dtype) == KW_FLOAT32 && dtype <= KW_BFLOAT16);
 }
 
 static int64_t source_for_number(kw_scope *s, formula *f, kw_value number, kw_dtype compute) {

@@ -24,7 +24,8 @@ void mark_loose(rewriter *r, kw_value v) {
 }
 
 bool is_single_precision(const rewriter *r, kw_value v) {
-    return v.tag == KW_TAG_REF && tensor_of(r, v) && kw_compute_dtype(tensor_of(r, v)->dtype) == KW_FLOAT32;
+    const kw_tensor *t = v.tag == KW_TAG_REF ? tensor_of(r, v) : NULL;
+    return t && kw_compute_dtype(t->dtype) == KW_FLOAT32 && t->dtype <= KW_BFLOAT16;
 }
 
 kw_value emit_like(rewriter *r, draft_node *before, const draft_node *model, const char *op, kw_value first) {

@@ -65,6 +65,7 @@ static const struct hint_row {
     {"resize resize_as", "!values=0 size=S|mp"},
     {"l??space.Tensor_* l??space.Scalar_*", "start=. end=. steps=k"},
     {"fft_*fftfreq", "n=5 d=0.5"},
+    {"special_*polynomial*", "n=S:<9"},
     {"combinations", "self=m"},
     {"arange linspace", "start=0|2 end=7|4.5|9 step=1|2|0.5 steps=k"},
     {"fill.Tensor masked_fill.Tensor index_fill.int_Tensor", "value=."},

@@ -51,13 +51,15 @@ static cpu_matrices matrices_of(const kw_call *c) {
                            : (cpu_matrices){groups, outer, inner, n_taps};
 }
 
-/* The transposed kernel keeps a product for each input and tap. Where many fall on each output, the decomposition needs far less. */
+/* The transposed kernel keeps a product for each input and tap. Where many fall on each output, the decomposition needs
+ * far less. */
 static bool needs_much_memory(const kw_call *c) {
     enum { MOST_AN_OUTPUT = 16, ALWAYS_ALLOWED = 1 << 24 };
     const kw_tensor *x = kw_arg_tensor(c, INPUT), *weight = kw_arg_tensor(c, WEIGHT);
-    if (!kw_arg_bool(c, TRANSPOSED) || weight->dim < 3 || x->dim < 3 ) return false;
+    if (!kw_arg_bool(c, TRANSPOSED) || weight->dim < 3 || x->dim < 3) return false;
     if (kw_arg_ints(c, STRIDE).n != 1 && kw_arg_ints(c, STRIDE).n != weight->dim - 2) return false;
-    double overlap = 1, n_products = (double)x->numel / (double)x->sizes[1] * (double)weight->sizes[1] * (double)kw_arg_int(c, GROUPS);
+    double overlap = 1, n_products = (double)x->numel / (double)x->sizes[1] * (double)weight->sizes[1] *
+                                     (double)kw_arg_int(c, GROUPS);
     for (int back = 1; back <= weight->dim - 2; back++) {
         n_products *= (double)cpu_size_back(weight, back);
         overlap *= (double)cpu_size_back(weight, back) / (double)list_entry(kw_arg_ints(c, STRIDE), back);

@@ -154,7 +154,8 @@ static void map(kw_call *c) {
     /* The rows from POW on are mostly transcendental, and several times the work. */
     job.grain = expression >= KW_EXPR_POW ? CPU_GRAIN / 4 : CPU_GRAIN;
     if (run_if_small(&job)) return;
-    if (job.compute == KW_UINT64 && !ignores_sign(job.expression)) return kw_fail(s, KW_UNSUPPORTED, "it is not computed in uint64");
+    if (job.compute == KW_UINT64 && !ignores_sign(job.expression))
+        return kw_fail(s, KW_UNSUPPORTED, "it is not computed in uint64");
     choose_loops(&job);
     if (!is_served(&job)) {
         kw_decline(c);

@@ -158,12 +158,15 @@ static void determinant_formula(kw_scope *s, const kw_backward_call *b) {
     int64_t n = kw_size(s, a, -1);
     kw_tuple packed = kw_linalg_lu_factor_ex(s, a);
     kw_tensor *pivots = diagonal_of(s, packed.at[0]), *size = kw_abs(s, kw_detach(s, pivots));
-    kw_tensor *tiny = scaled(s, kw_add(s, kw_sum_dim_intlist_ex(s, size, KW_INTS(-1), true, KW_NO_DTYPE), kw_all_dim_ex(s, is_zero(s, size), -1, true)),
+    kw_tensor *tiny = scaled(s,
+                             kw_add(s, kw_sum_dim_intlist_ex(s, size, KW_INTS(-1), true, KW_NO_DTYPE),
+                                    kw_all_dim_ex(s, is_zero(s, size), -1, true)),
                              kw_real_dtype(a->dtype) == KW_FLOAT64 ? 0x1p-60 : 0x1p-30);
     kw_tensor *lu = kw_add(s, packed.at[0], kw_diag_embed(s, only_where(s, is_zero(s, size), tiny)));
     kw_tensor *unmoved = kw_cumsum(s, kw_ones_like(s, packed.at[1]), -1);
     pivots = diagonal_of(s, lu);
-    kw_tensor *determinant = kw_prod_dim_int(s, kw_where(s, kw_eq(s, packed.at[1], unmoved), pivots, kw_neg(s, pivots)), -1);
+    kw_tensor *determinant =
+        kw_prod_dim_int(s, kw_where(s, kw_eq(s, packed.at[1], unmoved), pivots, kw_neg(s, pivots)), -1);
     kw_tensor *factor = kw_unsqueeze(s, kw_unsqueeze(s, times(s, b->grad, determinant), -1), -1);
     GRADIENT(0, kw_linalg_lu_solve_ex(s, lu, packed.at[1], kw_mul(s, factor, identity_like(s, a, n, n)), true, true));
 }
