@@ -27,9 +27,14 @@ json_t *parse_json(kw_scope *s, const void *text, size_t bytes) {
     }
     size_t start = byte_order_mark_bytes(text, bytes);
     json_error_t error;
-    errno = 0;
-    json_t *json = json_loadb(bytes ? (const char *)text + start : "", bytes - start, JSON_REJECT_DUPLICATES, &error);
-    /* Where an allocation fails, jansson may blame the text, or leave out a part of it. */
+    json_t *json = NULL;
+    /* Where an allocation fails, jansson may blame the text, or leave out a part of it. But malloc also leaves ENOMEM
+     * when the heap cannot grow and it maps memory instead. A second try reuses that memory. */
+    for (int tries = 0; tries == 0 || (errno == ENOMEM && tries < 3); tries++) {
+        json_decref(json);
+        errno = 0;
+        json = json_loadb(bytes ? (const char *)text + start : "", bytes - start, JSON_REJECT_DUPLICATES, &error);
+    }
     if (errno == ENOMEM) kw_fail(s, KW_OUT_OF_MEMORY, "out of memory for JSON");
     if (!json) kw_fail(s, KW_INVALID, "bad JSON at byte %zu: %s", start + error.position, error.text);
     return adopt_json(s, json);

@@ -246,6 +246,7 @@ INFERENCE = {
     "writes its input": writes_its_input,
     "returns a view of its input": lambda x: x[1:],
     "has a constant": lambda x: x + torch.tensor([1.0, 2, 3, 4]),
+    "has a number": lambda x: torch.tensor(2.5).add_(x.sum()),
     "reads values in a composite": lambda x: F.one_hot((x > 0).long(), 2) + x.isclose(x.t())[..., None],
     "masks": lambda x: x.masked_fill(x > 0, 0).index_put([x < -1], x.new_ones(())),
     "casts": casts,

@@ -51,6 +51,12 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
             raise _NeedsTracingError
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if op is torch.ops.aten.lift_fresh.default and args[0].dim() == 0:  # torch.tensor(number)
+            op, args, kwargs = (
+                torch.ops.aten.full.default,
+                ([], args[0].item()),
+                {"dtype": args[0].dtype, "device": args[0].device},
+            )
         ordered = ordered_arguments(op, args, kwargs or {})
         self.check(op, ordered)
         spelled = tree_map_only(torch.Tensor, self.ref, ordered)
