@@ -78,13 +78,14 @@ static bool is_current(const compilation *c, const target *on, kw_values sources
     return holds;
 }
 
-/* Whether the run may write to the storage of `t`. */
-static bool is_overwritten(const kw_program *p, kw_values sources, const kw_tensor *t) {
-    for (const bool *at = p->is_written.at; (at = memchr(at, true, p->is_written.at + sources.n - at)); at++) {
-        const kw_tensor *written = kw_tensor_at(sources.at[at - p->is_written.at], 0);
-        if (written && written->storage == t->storage) return true;
+/* The set of the storages that the run may write to. */
+static hash_map *overwritten_storages(kw_scope *s, const kw_program *p, kw_values sources) {
+    hash_map *storages = scoped_map(s);
+    for (int64_t i = 0; i < sources.n && kw_ok(s); i++) {
+        const kw_tensor *written = p->is_written.at[i] ? kw_tensor_at(sources.at[i], 0) : NULL;
+        if (written && written->storage) map_add_address(s, storages, written->storage, 0);
     }
-    return false;
+    return storages;
 }
 
 static void destroy_compilation(kw_object *object) {
@@ -103,10 +104,11 @@ static compilation *note_constants(kw_scope *s, const kw_program *p, const targe
     c->target = *on;
     c->tables_version = kw_tables_version();
     c->n_sources = sources.n;
+    const hash_map *overwritten = overwritten_storages(s, p, sources);
     for (int64_t i = 0; i < sources.n && kw_ok(s); i++) {
         kw_tensor *t =
             sources.at[i].tag == KW_TAG_TENSOR && (i < p->n_weights || i >= p->n_inputs) ? sources.at[i].tensor : NULL;
-        if (!t || is_lent(t) || is_overwritten(p, sources, t)) continue;
+        if (!t || is_lent(t) || map_find_address(overwritten, t->storage)) continue;
         c->constants[i] = (constant){kw_retain(t), kw_retain(plain_alias(s, t)), version_of(t)};
     }
     return kw_ok(s) ? c : NULL;

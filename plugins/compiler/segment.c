@@ -73,20 +73,29 @@ static bool is_bindable(kw_scope *s, const target *on, kw_value v) {
 }
 
 /* A plan takes each input for memory of its own, and leaves out the layer that protects inference tensors. */
-static bool can_write(kw_scope *s, kw_values inputs, int64_t position) {
-    const kw_tensor *t = kw_tensor_at(inputs.at[position], 0);
-    for (int64_t i = 0; t && i < inputs.n; i++) {
-        if (i != position && inputs.at[i].tag == KW_TAG_TENSOR && inputs.at[i].tensor->storage == t->storage)
-            return false;
+static bool can_write(kw_scope *s, const segment *g, kw_values inputs) {
+    kw_scope work = kw_scope_within(s);
+    hash_map *writers = scoped_map(&work); /* By storage: the position of an input that is written. */
+    bool can = true;
+    for (int64_t i = 0; i < g->written_inputs.n && kw_ok(&work); i++) {
+        const kw_tensor *t = kw_tensor_at(inputs.at[g->written_inputs.at[i]], 0);
+        int64_t *position = t ? map_add_address(&work, writers, t->storage, sizeof *position) : NULL;
+        if (position) *position = g->written_inputs.at[i];
+        can &= !t || !(t->flags & KW_IS_INFERENCE) || kw_inference_mode(s);
     }
-    return !t || !(t->flags & KW_IS_INFERENCE) || kw_inference_mode(s);
+    for (int64_t i = 0; can && i < inputs.n && kw_ok(&work); i++) {
+        const int64_t *position =
+            inputs.at[i].tag == KW_TAG_TENSOR ? map_find_address(writers, inputs.at[i].tensor->storage) : NULL;
+        can = !position || *position == i;
+    }
+    kw_scope_close(&work);
+    return can && kw_ok(s);
 }
 
 static bool can_bind(kw_scope *s, const segment *g, kw_values inputs) {
     bool can = true;
     for (int64_t i = 0; can && i < inputs.n; i++) can = is_bindable(s, &g->workspace->target, inputs.at[i]);
-    for (int64_t i = 0; can && i < g->written_inputs.n; i++) can = can_write(s, inputs, g->written_inputs.at[i]);
-    return can;
+    return can && (g->written_inputs.n == 0 || can_write(s, g, inputs));
 }
 
 /* Binding */

@@ -104,7 +104,8 @@ static void set_args(kw_scope *s, draft *d, draft_node *node, kw_values args) {
     }
     node->args = (kw_value *)owned.list;
     node->n_args = owned.n;
-    add_uses(s, d, node, owned);
+    node->n_rebinds++;
+    add_uses(s, d, node, &owned);
     if (node->op) node->effects = effects_of(node->op, node->args);
 }
 
@@ -306,12 +307,16 @@ static void redirect(kw_scope *s, draft *d, draft_node *user, kw_value *v, const
     if (v->tag != KW_TAG_REF || v->i != sub->value) return;
     end_uses(d, *v);
     *v = sub->with;
-    add_uses(s, d, user, *v);
+    add_uses(s, d, user, v);
 }
 
 void draft_replace_after(kw_scope *s, draft *d, int64_t value, kw_value with, const draft_node *after) {
     kw_scope work = kw_scope_within(s);
     substitution sub = {value, with_held_tensors(&work, d, with)};
+    for (const draft_use *use = d->values.at[value].uses; use && sub.with.tag == KW_TAG_REF; use = use->next) {
+        if (known_slot(use) && (!after || comes_after(use->user, after)))
+            redirect(&work, d, use->user, use->slot, &sub);
+    }
     for (draft_node **user = users_of(&work, d, value); *user && kw_ok(&work); user++) {
         kw_value args = kw_list_value(args_of(*user));
         if (after && !comes_after(*user, after)) continue;

@@ -27,6 +27,7 @@ typedef struct draft_node {
     effects effects;
     int64_t position; /* It never falls along the list. A new node has that of the node after it. */
     bool is_removed;
+    int64_t n_rebinds; /* How often it has got new arguments. */
     struct draft_node *previous, *next;
 } draft_node;
 

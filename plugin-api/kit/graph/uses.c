@@ -1,13 +1,18 @@
 #include "private.h"
 
-void add_uses(kw_scope *s, draft *d, draft_node *user, kw_value v) {
-    for (uint32_t i = 0; v.tag == KW_TAG_LIST && i < v.n; i++) add_uses(s, d, user, v.list[i]);
-    if (v.tag != KW_TAG_REF) return;
-    draft_value *value = &d->values.at[v.i];
+void add_uses(kw_scope *s, draft *d, draft_node *user, kw_value *v) {
+    for (uint32_t i = 0; v->tag == KW_TAG_LIST && i < v->n; i++) add_uses(s, d, user, (kw_value *)&v->list[i]);
+    if (v->tag != KW_TAG_REF) return;
+    draft_value *value = &d->values.at[v->i];
     value->n_uses++;
-    draft_use *use = value->uses && value->uses->user == user ? NULL : arena_alloc(s, &d->memory, 1, sizeof *use);
+    if (value->uses && value->uses->user == user) {
+        value->uses->slot = value->uses->n_rebinds == user->n_rebinds ? NULL : v;
+        value->uses->n_rebinds = user->n_rebinds;
+        return;
+    }
+    draft_use *use = arena_alloc(s, &d->memory, 1, sizeof *use);
     if (!use) return;
-    *use = (draft_use){user, value->uses};
+    *use = (draft_use){user, value->uses, v, user->n_rebinds};
     value->uses = use;
 }
 
@@ -20,8 +25,9 @@ static bool refers_to(kw_value v, int64_t value) {
 
 /* The first use from `*link` on that has not ended. Those before it are unlinked. */
 static draft_use *current_use(draft_use **link, int64_t value) {
-    while (*link && ((*link)->user->is_removed || !refers_to(kw_list_value(args_of((*link)->user)), value))) {
-        *link = (*link)->next;
+    for (; *link; *link = (*link)->next) {
+        const kw_value *slot = known_slot(*link);
+        if (!(*link)->user->is_removed && refers_to(slot ? *slot : kw_list_value(args_of((*link)->user)), value)) break;
     }
     return *link;
 }

@@ -6,11 +6,12 @@
 
 /* Whether a tensor that may share memory with the node's target was made before the node, and is read after it. */
 static bool has_live_alias(const draft *d, const draft_node *node) {
-    int64_t target = node->args[0].i;
+    enum { MOST_ALIASES = 256 }; /* Keeps the time linear. */
+    int64_t target = node->args[0].i, n_seen = 0;
     for (int64_t v = d->values.at[target].next_alias; v != target; v = d->values.at[v].next_alias) {
         const draft_node *maker = d->values.at[v].producer;
         bool is_older = maker && !maker->is_removed && maker->position < node->position;
-        if (is_older && last_use(d, v) > node->position) return true;
+        if (++n_seen > MOST_ALIASES || (is_older && last_use(d, v) > node->position)) return true;
     }
     return false;
 }
