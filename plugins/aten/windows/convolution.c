@@ -244,25 +244,8 @@ static void convolve(kw_call *c) {
 
 enum { INPUT_GRADIENT, WEIGHT_GRADIENT, BIAS_GRADIENT, N_GRADIENTS };
 
-/* With strides of 1, a transposed convolution is a plain one by the mirrored weight, which is the cheaper. Or else
- * NULL. */
-static kw_tensor *mirrored_convolution(kw_scope *s, const convolution *v, kw_tensor *grad) {
-    const aten_window *w = &v->w;
-    int64_t padding[MAX_WINDOW_RANK];
-    for (int i = 0; i < w->rank; i++) {
-        padding[i] = aten_window_span(w, i) - 1 - w->padding[i];
-        if (v->transposed || w->stride[i] != 1 || padding[i] < 0) return NULL;
-    }
-    kw_tensor *weight = kw_flip(s, v->weight, (kw_ints){(int64_t[]){2, 3, 4}, w->rank});
-    weight = kw_flatten_ex(s, kw_transpose(s, kw_unflatten(s, weight, 0, KW_INTS(v->groups, -1)), 1, 2), 0, 1);
-    return kw_convolution(s, grad, weight, NULL, KW_INTS(1), (kw_ints){padding, w->rank}, WINDOW_INTS(w, dilation),
-                          false, KW_INTS(0), v->groups);
-}
-
 /* It is the opposite convolution, for which a backend may have a kernel. */
 static kw_tensor *input_gradient(kw_scope *s, const convolution *v, kw_tensor *grad) {
-    kw_tensor *mirrored = mirrored_convolution(s, v, grad);
-    if (mirrored) return mirrored;
     const aten_window *w = &v->w;
     int64_t unreached[MAX_WINDOW_RANK];
     for (int i = 0; i < w->rank; i++)
