@@ -48,7 +48,7 @@ check_arm() {
     copy_last_commit
     as_user 'sudo dpkg --add-architecture arm64'
     apt_install gcc-aarch64-linux-gnu libc6-dev-arm64-cross meson qemu-user \
-        {libdlpack-dev,libinih-dev,libjansson-dev,libsleef-dev,libzip-dev,libgomp1,libopenblas0-openmp,pkgconf}:arm64
+        {libdeflate-dev,libdlpack-dev,libinih-dev,libjansson-dev,libsleef-dev,libzip-dev,libgomp1,libopenblas0-openmp,pkgconf}:arm64
     as_user 'meson setup build keyway --cross-file aarch64.ini -Dpython=disabled -Dwerror=true
         ninja -C build all tests/installs/maths
         qemu-aarch64 build/tests/installs/maths
