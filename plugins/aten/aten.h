@@ -34,7 +34,18 @@ extern struct aten_keys { kw_key meta, conjugate, negative, zero_tensor, named, 
 /* The function checks, and computes with simpler ATen operators: no primitives, no look at the data. */
 #define DECOMPOSED(name, function, ...) ROW("aten::" name, .decomposition = function, .data = FIRST(__VA_ARGS__))
 
-/* The same, but if c->shape_only it returns empty results after its checks. For operators that backends fuse. */
+/* The same for one that makes several elementwise passes, or has large temporaries. On large tensors it is planned
+ * first, as a compiled graph is. */
+#define PLANNED(name, function, ...)                                                                                   \
+    ROW("aten::" name, .decomposition = aten_decompose_fused,                                                          \
+        .data = (&(const kw_rules){.decomposition = (function), .data = FIRST(__VA_ARGS__)}))
+#define SHAPED_AND_PLANNED(name, function, ...)                                                                        \
+    ROW("aten::" name, .shape = aten_decompose_fused, .decomposition = aten_decompose_fused,                           \
+        .data = (&(const kw_rules){.decomposition = (function), .data = FIRST(__VA_ARGS__)}))
+void aten_decompose_fused(kw_call *c);
+
+/* The same as DECOMPOSED, but if c->shape_only it returns empty results after its checks. For operators that backends
+ * fuse. */
 #define SHAPED(name, function, ...)                                                                                    \
     ROW("aten::" name, .shape = function, .decomposition = function, .data = FIRST(__VA_ARGS__))
 

@@ -19,6 +19,7 @@ compiler_sources = files(
   'passes/split.c',
   'passes/writes.c',
   'plan/claims.c',
+  'plan/fuse.c',
   'plan/memory.c',
   'plan/record.c',
   'plan/run.c',

@@ -12,6 +12,7 @@ static void init(kw_scope *s) {
                                              session_reset, set_optimize, give_up_weights, model_plan_text};
     static const kw_quantize_service quantize = {sizeof quantize, prepare_model, convert_graph, fuse_graph,
                                                  describe_graph};
+    static const kw_fusing_service fusing = {sizeof fusing, plan_and_run};
     compiler_keys =
         (struct compiler_keys){kw_find_key(s, "Meta"), kw_find_key(s, "Autograd"), kw_find_key(s, "ADInplaceOrView"),
                                kw_find_key(s, "Autocast"), kw_find_slot(s, META_WATCHER_SLOT)};
@@ -19,6 +20,7 @@ static void init(kw_scope *s) {
     define_run_operator(s);
     define_pass_operators(s);
     kw_provide(s, "compiler", &compiler);
+    kw_provide(s, "fusing", &fusing);
     kw_provide(s, "models", &models);
     kw_provide(s, "quantize", &quantize);
 }

@@ -56,7 +56,8 @@ bool is_plain(kw_scope *s, kw_value v) {
     const kw_tensor *t = v.tensor;
     kw_keyset allowed =
         kw_keyset_of(t->device.key) | kw_keyset_of(compiler_keys.autograd) | kw_keyset_of(compiler_keys.write_counter);
-    return !(t->keys & ~allowed) && !(t->flags & KW_REQUIRES_GRAD && kw_grad_enabled(s));
+    bool is_recorded = kw_grad_enabled(s) && !kw_keyset_has(kw_excluded(s), compiler_keys.autograd);
+    return !(t->keys & ~allowed) && !(t->flags & KW_REQUIRES_GRAD && is_recorded);
 }
 
 bool has_own_kernel(const target *on, const kw_op *op) {

@@ -83,7 +83,9 @@ def grown(sample: Arguments, growth: Growth, fill: Any, numel: int) -> Arguments
     def growing(t: Any) -> list[bool]:
         return [growth(x, t, d) for d in range(t.dim())]
 
-    factors = [(numel / t.numel()) ** (1 / sum(growing(t))) for t in tensors_in(sample) if t.numel() and any(growing(t))]
+    factors = [
+        (numel / t.numel()) ** (1 / sum(growing(t))) for t in tensors_in(sample) if t.numel() and any(growing(t))
+    ]
     k = max(1, round(min(factors, default=1)))
     if k == 1:
         return None

@@ -18,9 +18,12 @@
  *     softmax(formula(query key^T)) value. If `is_safe`, a row of scores that are all -inf gives zeros, and not NaN.
  * group_scales(input, groups, weight, bias, eps)
  *     Float32 tensors of the sizes [batch, channels, 1...] with which group_norm is input * scale + shift.
- * resample(input, dim, size, sources, weights)
- *     Along `dim`, output i of `size` is the sum over t of input[sources[t size + i]] weights[t size + i]. Resizing
- *     is lowered to it.
+ * resample(input, dim, ends, sources, weights)
+ *     Along `dim`, output i is the sum of input[sources[t]] weights[t], for t from ends[i - 1], or 0, up to ends[i].
+ *     Resizing, adaptive pooling and their gradients are lowered to it.
+ * weighted_rows(table, sources, targets, weights, n)
+ *     A matrix of n rows, to whose row targets[i] is added table[sources[i]], times weights[i] if there are any. A
+ * target of n is passed over. Embedding bags and their gradients are made of it.
  *
  * A `cache` is where the CPU's kernels keep a packed weight. Others ignore it. */
 #pragma once

@@ -1,4 +1,5 @@
 aten_sources += files(
   'map.c',
+  'passes.c',
   'products.c',
 )

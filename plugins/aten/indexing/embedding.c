@@ -46,6 +46,31 @@ static void embedding_dense_backward(kw_call *c) {
     kw_return(c, group_sums(s, rows, indices, n_weights));
 }
 
+/* (table, sources, targets, weights, n). It reads a few rows at a time. */
+static void weighted_rows(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *table = ARG(0), *sources = ARG(1), *weights = ARG(3);
+    int64_t n = kw_arg_int(c, 4);
+    if (!check_lookup(s, table, sources) || !aten_check_index_dtype(s, ARG(2), true) ||
+        !aten_expect_float(s, table, "the table") || !aten_expect_rank(s, sources, "sources", 1, 1) ||
+        !aten_expect_sizes(s, ARG(2), "targets", kw_sizes(sources)) ||
+        !aten_expect_sizes(s, weights, "weights", kw_sizes(sources)) ||
+        !aten_expect_dtype(s, weights, "weights", table->dtype) ||
+        !KW_CHECK(s, n >= 0 && n < INT64_MAX, "n cannot be %" PRId64, n))
+        return;
+    int64_t width = table->sizes[1], step = 1 + (ATEN_PIECE + n * width) / (width + 1);
+    if (c->shape_only) return kw_return(c, aten_empty(s, table, table->dtype, KW_INTS(n, width), KW_CONTIGUOUS_FORMAT));
+    kw_tensor *sums = aten_constant(s, table, kw_compute_dtype(table->dtype), KW_INTS(n + 1, width), kw_int(0));
+    kw_scope piece = kw_scope_within(s), *t = &piece;
+    for (int64_t at = 0; at < sources->numel && kw_ok(t); at += step, kw_scope_reset_keeping(t, KW_TENSORS(sums))) {
+        int64_t length = sources->numel - at < step ? sources->numel - at : step;
+        kw_tensor *rows = aten_widen(t, kw_index_select(t, table, 0, kw_narrow(t, sources, 0, at, length)));
+        if (weights) rows = kw_mul(t, rows, kw_unsqueeze(t, kw_narrow(t, weights, 0, at, length), 1));
+        sums = kw_index_add(t, sums, 0, kw_narrow(t, ARG(2), 0, at, length), rows);
+    }
+    kw_return(c, aten_finish(s, kw_narrow(s, aten_leave(s, t, sums), 0, 0, n), table->dtype, KW_CONTIGUOUS_FORMAT));
+}
+
 enum { BAG_SUM, BAG_MEAN, BAG_MAX };
 
 static bool check_bags(kw_scope *s, const kw_tensor *weight, const kw_tensor *indices, const kw_tensor *offsets,
@@ -85,6 +110,21 @@ static kw_tuple bag_maxima(kw_scope *s, kw_tensor *rows, kw_tensor *indices, kw_
     return (kw_tuple){{maxima, kw_take(s, kw_constant_pad_nd(s, indices, KW_INTS(0, 1)), first)}};
 }
 
+/* A few columns at a time, so that the rows of all the indices never exist at once. */
+static kw_tuple maxima_by_columns(kw_scope *s, kw_tensor *weight, kw_tensor *indices, kw_tensor *bags, int64_t n_bags) {
+    kw_tensors columns = kw_split_ex(s, weight, 1 + ATEN_PIECE / 4 / (indices->numel + 1), 1);
+    kw_tensor **parts = kw_alloc(s, 2 * columns.n, sizeof *parts);
+    for (int64_t i = 0; i < columns.n && kw_ok(s); i++) {
+        kw_scope piece = kw_scope_within(s), *t = &piece;
+        kw_tuple found =
+            bag_maxima(t, aten_widen(t, kw_index_select(t, columns.at[i], 0, indices)), indices, bags, n_bags + 1);
+        for (int k = 0; k < 2; k++) found.at[k] = parts[k * columns.n + i] = kw_narrow(t, found.at[k], 0, 0, n_bags);
+        kw_scope_close_keeping(t, (kw_tensors){found.at, 2});
+    }
+    kw_tensor *maxima = kw_cat_ex(s, (kw_tensors){parts, columns.n}, 1);
+    return TUPLE(maxima, kw_cat_ex(s, (kw_tensors){parts + columns.n, columns.n}, 1));
+}
+
 /* Returns the bags' rows, the bag of each index, the size of each bag, and the indices of the maxima (for other
  * modes, the sizes again). Padding, and whatever follows the last bag, goes to one more bag that is dropped. */
 static void embedding_bag_parts(kw_call *c) {
@@ -100,21 +140,20 @@ static void embedding_bag_parts(kw_call *c) {
         return;
     kw_tensor *bag_of_index = bags_from_offsets(s, offsets, indices->numel);
     kw_tensor *bags = kw_masked_fill(s, bag_of_index, kw_eq_scalar(s, indices, c->args[8]), kw_int(n_bags));
-    kw_tensor *counts = group_sizes(s, bags, n_bags + 1);
-    kw_tensor *rows = aten_widen(s, kw_embedding_ex(s, weight, indices, -1, kw_arg_bool(c, 3), false));
-    if (scales) rows = kw_mul(s, rows, kw_unsqueeze(s, scales, 1));
+    kw_tensor *counts = kw_narrow(s, group_sizes(s, bags, n_bags + 1), 0, 0, n_bags);
     if (!kw_ok(s)) return;
-    kw_tuple reduced = mode == BAG_MAX ? bag_maxima(s, rows, indices, bags, n_bags + 1)
-                                       : (kw_tuple){{group_sums(s, rows, bags, n_bags + 1), kw_clone(s, counts)}};
+    kw_tuple reduced =
+        mode == BAG_MAX ? maxima_by_columns(s, weight, indices, bags, n_bags)
+                        : TUPLE(kw_fused_weighted_rows(s, weight, indices, bags, scales, n_bags), kw_clone(s, counts));
     if (mode == BAG_MEAN) {
         kw_tensor *divisors = kw_unsqueeze(s, kw_clamp_min(s, counts, kw_int(1)), 1);
         reduced.at[0] = kw_div(s, reduced.at[0], divisors);
     }
     kw_dtype index_dtype = kw_promote_types(indices->dtype, offsets->dtype);
-    kw_return(c, aten_cast(s, kw_narrow(s, reduced.at[0], 0, 0, n_bags), weight->dtype));
+    kw_return(c, aten_cast(s, reduced.at[0], weight->dtype));
     kw_return(c, aten_cast(s, bag_of_index, index_dtype));
-    kw_return(c, aten_cast(s, kw_narrow(s, counts, 0, 0, n_bags), index_dtype));
-    kw_return(c, aten_cast(s, kw_narrow(s, reduced.at[1], 0, 0, n_bags), index_dtype));
+    kw_return(c, aten_cast(s, counts, index_dtype));
+    kw_return(c, aten_cast(s, reduced.at[1], index_dtype));
 }
 
 static void embedding_bag(kw_call *c) {
@@ -142,9 +181,9 @@ static kw_tensor *given_bags(kw_call *c, kw_tensor *indices) {
     return kw_narrow(s, aten_cast(s, bags, KW_INT64), 0, 0, indices->numel);
 }
 
-/* The gradient of each index's bag, which is 0 past the last bag. */
-static kw_tensor *rows_of_bags(kw_scope *s, kw_tensor *grad, kw_tensor *bags) {
-    return kw_index_select(s, kw_constant_pad_nd(s, grad, KW_INTS(0, 0, 0, 1)), 0, bags);
+/* The gradient of each bag, and 0 for what lies past the last. */
+static kw_tensor *with_spare_bag(kw_scope *s, kw_tensor *grad) {
+    return kw_constant_pad_nd(s, grad, KW_INTS(0, 0, 0, 1));
 }
 
 static void embedding_bag_backward(kw_call *c) {
@@ -162,10 +201,12 @@ static void embedding_bag_backward(kw_call *c) {
                               except_where(s, is_empty, winners), except_where(s, is_empty, grad));
     } else {
         if (mode == BAG_MEAN) grad = kw_div(s, grad, kw_unsqueeze(s, kw_clamp_min(s, counts, kw_int(1)), 1));
-        kw_tensor *rows = rows_of_bags(s, grad, given_bags(c, indices));
-        sums =
-            kw_embedding_dense_backward(s, scales ? kw_mul(s, rows, kw_unsqueeze(s, scales, 1)) : rows, indices,
-                                        n_weights, aten_arg(c, "padding_idx").i, aten_arg(c, "scale_grad_by_freq").i);
+        kw_tensor *targets =
+            kw_masked_fill(s, indices, kw_eq_scalar(s, indices, aten_arg(c, "padding_idx")), kw_int(n_weights));
+        sums = kw_fused_weighted_rows(s, with_spare_bag(s, grad), given_bags(c, indices), targets,
+                                      aten_widen(s, scales), n_weights);
+        if (aten_arg(c, "scale_grad_by_freq").i)
+            sums = kw_div(s, sums, kw_unsqueeze(s, kw_clamp_min(s, group_sizes(s, indices, n_weights), kw_int(1)), 1));
     }
     kw_return(c, aten_cast(s, sums, ARG(0)->dtype));
 }
@@ -173,8 +214,16 @@ static void embedding_bag_backward(kw_call *c) {
 /* (grad, weight, indices, ...) */
 static void sample_weights_backward(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
-    kw_tensor *indices = ARG(2), *rows = rows_of_bags(s, aten_widen(s, ARG(0)), given_bags(c, indices));
-    kw_tensor *dots = sum_over(s, kw_mul(s, rows, kw_index_select(s, ARG(1), 0, indices)), 1);
+    kw_tensor *indices = ARG(2), *grad = with_spare_bag(s, aten_widen(s, ARG(0)));
+    int64_t step = 1 + ATEN_PIECE / 16 / (kw_size(s, grad, 1) + 1);
+    kw_tensors bags = kw_split(s, given_bags(c, indices), step), rows = kw_split(s, indices, step);
+    kw_tensor **parts = kw_alloc(s, rows.n, sizeof *parts);
+    for (int64_t i = 0; i < rows.n && kw_ok(s); i++) {
+        kw_scope piece = kw_scope_within(s), *t = &piece;
+        kw_tensor *own = kw_index_select(t, grad, 0, bags.at[i]);
+        parts[i] = aten_leave(s, t, sum_over(t, kw_mul(t, own, kw_index_select(t, ARG(1), 0, rows.at[i])), 1));
+    }
+    kw_tensor *dots = kw_cat(s, (kw_tensors){parts, rows.n});
     kw_return(c,
               aten_cast(s, except_where(s, kw_eq_scalar(s, indices, aten_arg(c, "padding_idx")), dots), ARG(0)->dtype));
 }
@@ -200,4 +249,4 @@ ATEN_RULES(DECOMPOSED("embedding", embedding), DECOMPOSED("embedding_dense_backw
            DECOMPOSED("_embedding_bag_backward", embedding_bag_backward),
            DECOMPOSED("_embedding_bag_dense_backward", embedding_bag_backward),
            DECOMPOSED("_embedding_bag_per_sample_weights_backward", sample_weights_backward),
-           DECOMPOSED("one_hot", one_hot));
+           DECOMPOSED("one_hot", one_hot), FUSED("weighted_rows", weighted_rows));

@@ -44,6 +44,7 @@ static void nonzero_static(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     int64_t n = kw_arg_int(c, 1);
     if (!KW_CHECK(s, n >= 0 && n < INT64_MAX, "size must not be negative, but is %" PRId64, n)) return;
+    if (n == 0) return kw_return(c, kw_new_empty(s, aten_range(s, ARG(0), 0, 0), KW_INTS(0, ARG(0)->dim)));
     kw_tensor *positions = first_positions(s, aten_flat(s, aten_cast(s, ARG(0), KW_BOOL)), 0, n);
     kw_tensor *is_spare = kw_unsqueeze(s, kw_lt_scalar(s, positions, kw_int(0)), 1);
     kw_return(c, kw_contiguous(s, kw_masked_fill(s, coordinates_of(s, positions, ARG(0)), is_spare, c->args[2])));
@@ -74,7 +75,7 @@ static kw_tuple broadcast_with_mask(kw_call *c) {
 static void masked_select(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     kw_tuple both = broadcast_with_mask(c);
-    kw_tensor *positions = true_positions(s, both.at[1]);
+    kw_tensor *positions = kw_select(s, kw_nonzero(s, aten_flat(s, both.at[1])), 1, 0);
     kw_return(c, kw_gather(s, aten_flat(s, both.at[0]), 0, positions));
 }
 
@@ -94,6 +95,6 @@ static void masked_scatter(kw_call *c) {
     kw_return(c, kw_contiguous(s, kw_where(s, mask, aten_reshaped(s, spread, kw_sizes(self)), self)));
 }
 
-ATEN_RULES(DECOMPOSED("nonzero", nonzero), DECOMPOSED("nonzero_static", nonzero_static),
-           DECOMPOSED("argwhere", argwhere), DECOMPOSED("nonzero_numpy", nonzero_by_dim),
-           DECOMPOSED("masked_select", masked_select), DECOMPOSED("masked_scatter", masked_scatter));
+ATEN_RULES(DECOMPOSED("nonzero", nonzero), PLANNED("nonzero_static", nonzero_static), DECOMPOSED("argwhere", argwhere),
+           DECOMPOSED("nonzero_numpy", nonzero_by_dim), DECOMPOSED("masked_select", masked_select),
+           DECOMPOSED("masked_scatter", masked_scatter));

@@ -79,7 +79,8 @@ static void masked_scatter_backward(kw_call *c) {
 /* (grad, input_sizes, dim, size, step) */
 static void unfold_backward(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
-    kw_tensor *grad = aten_widen(s, ARG(0)), *zeros = aten_with_a_dim(s, kw_new_zeros(s, grad, kw_arg_ints(c, 1)));
+    kw_tensor *grad = aten_widen(s, ARG(0)),
+              *zeros = aten_with_a_dim(s, aten_constant(s, grad, grad->dtype, kw_arg_ints(c, 1), kw_int(0)));
     int64_t dim = kw_wrap_dim(s, kw_arg_int(c, 2), zeros->dim);
     kw_tensor *places =
         kw_unfold(s, aten_range(s, grad, 0, kw_size(s, zeros, dim)), 0, kw_arg_int(c, 3), kw_arg_int(c, 4));

@@ -75,7 +75,20 @@ static void solution(kw_call *c) {
     return_new(c, kw_broadcast_sizes(s, BATCH, aten_sizes_but_last(b, 2), room), aten_last_sizes(b, 2), a->dtype);
 }
 
-/* The product of the reflections I - tau v v^H, applied to the identity from the last one on. */
+/* The product of the reflections I - tau v v^H is I - V T V^H, where T = (I + diag(tau) striu(V^H V))^-1 diag(tau).
+ * This gives that product, or its adjoint, times `b`. */
+static kw_tensor *reflected(kw_scope *s, kw_tensor *packed, kw_tensor *tau, kw_tensor *b, bool is_adjoint) {
+    int64_t k = kw_size(s, tau, -1);
+    kw_tensor *v = kw_add(s, kw_tril_ex(s, kw_narrow(s, packed, -1, 0, k), -1),
+                          identity_like(s, packed, kw_size(s, packed, -2), k));
+    kw_tensor *factors = kw_unsqueeze(s, tau, -1), *system = kw_mul(s, factors, kw_matmul(s, adjoint_of(s, v), v));
+    kw_tensor *along = kw_matmul(s, adjoint_of(s, v), b);
+    along = is_adjoint
+                ? times(s, kw_linalg_solve_triangular_ex(s, adjoint_of(s, system), along, false, true, true), factors)
+                : kw_linalg_solve_triangular_ex(s, system, kw_mul(s, factors, along), true, true, true);
+    return kw_sub(s, b, kw_matmul(s, v, along));
+}
+
 static void householder_product(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     kw_tensor *a = ARG(0), *tau = ARG(1);
@@ -86,14 +99,7 @@ static void householder_product(kw_call *c) {
         !aten_expect_sizes(s, tau, "tau", aten_join(&sizes, BATCH, KW_INTS(k))))
         return;
     if (c->shape_only) return return_new(c, BATCH, MATRIX, a->dtype);
-    kw_tensor *q = kw_expand(s, identity_like(s, a, m, n), kw_sizes(a)), *vectors = kw_add(s, kw_tril_ex(s, a, -1), q);
-    kw_scope turn = kw_scope_within(s), *t = &turn;
-    for (int64_t i = k - 1; i >= 0 && kw_ok(t); i--, kw_scope_reset_keeping(t, KW_TENSORS(q))) {
-        kw_tensor *v = kw_narrow(t, vectors, -1, i, 1),
-                  *weighted = kw_mul(t, v, kw_unsqueeze(t, kw_narrow(t, tau, -1, i, 1), -1));
-        q = kw_sub(t, q, kw_mul(t, weighted, kw_matmul(t, adjoint_of(t, v), q)));
-    }
-    kw_return(c, aten_column_major(s, aten_leave(s, t, q)));
+    kw_return(c, aten_column_major(s, reflected(s, a, tau, identity_like(s, a, m, n), false)));
 }
 
 /* The first `n` columns of Q. */
@@ -115,10 +121,22 @@ static void qr(kw_call *c) {
 /* (reflections, tau, other, left, transpose) */
 static void ormqr(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
-    if (!aten_expect_matrices(s, ARG(0)) || !aten_expect_matrices(s, ARG(2))) return;
-    kw_tensor *q = orthogonal_factor(s, ARG(0), ARG(1), MATRIX.at[0]);
-    if (kw_arg_bool(c, 4)) q = adjoint_of(s, q);
-    kw_return(c, aten_column_major(s, kw_arg_bool(c, 3) ? kw_matmul(s, q, ARG(2)) : kw_matmul(s, ARG(2), q)));
+    kw_tensor *other = ARG(2);
+    bool is_left = kw_arg_bool(c, 3);
+    if (!aten_expect_matrices(s, ARG(0)) || !aten_expect_matrices(s, other)) return;
+    for (int i = 1; i <= 2; i++) aten_expect_dtype(s, ARG(i), "each tensor", ARG(0)->dtype);
+    aten_extents sizes;
+    int64_t k = kw_size(s, ARG(1), -1);
+    aten_expect_sizes(s, ARG(1), "tau", aten_join(&sizes, BATCH, KW_INTS(k)));
+    if (!KW_CHECK(s,
+                  k <= DIAGONAL.at[0] && kw_size(s, other, is_left ? -2 : -1) == MATRIX.at[0] &&
+                      kw_same_ints(BATCH, aten_sizes_but_last(other, 2)),
+                  "the reflections in %s cannot be applied to %s", kw_tensor_text(s, ARG(0)), kw_tensor_text(s, other)))
+        return;
+    if (c->shape_only) return return_new(c, BATCH, aten_last_sizes(other, 2), other->dtype);
+    kw_tensor *product =
+        reflected(s, ARG(0), ARG(1), is_left ? other : adjoint_of(s, other), kw_arg_bool(c, 4) == is_left);
+    kw_return(c, aten_column_major(s, is_left ? product : kw_resolve_conj(s, adjoint_of(s, product))));
 }
 
 /* Which of the m rows each row of L U is. Pivot i names, from 1, the row that was exchanged with row i. */
@@ -182,12 +200,19 @@ static void logdet(kw_call *c) {
         aten_return_all(c, __VA_ARGS__);                                                                               \
     }
 
+/* The derivative of the values needs the vectors, which cost less now than in a second factorization. */
+static bool will_need_vectors(kw_scope *s, const kw_tensor *a) {
+    return a->flags & KW_REQUIRES_GRAD && kw_grad_enabled(s);
+}
+
 FIRST_RESULTS(cholesky, kw_linalg_cholesky_ex_ex(s, ARG(0), kw_arg_bool(c, 1), true))
 FIRST_RESULTS(lu_factor, kw_linalg_lu_factor_ex_ex(s, ARG(0), kw_arg_bool(c, 1), true))
 FIRST_RESULTS(ldl_factor, kw_linalg_ldl_factor_ex_ex(s, ARG(0), kw_arg_bool(c, 1), true))
-FIRST_RESULTS(symmetric_eigen, kw__linalg_eigh_ex(s, ARG(0), kw_arg_string(c, 1), c->n_results == 2))
+FIRST_RESULTS(symmetric_eigen,
+              kw__linalg_eigh_ex(s, ARG(0), kw_arg_string(c, 1), c->n_results == 2 || will_need_vectors(s, ARG(0))))
 FIRST_RESULTS(singular_vectors, kw__linalg_svd_ex(s, ARG(0), kw_arg_bool(c, 1), true, NULL))
-GIVES(singular_values, kw__linalg_svd_ex(s, x, false, false, NULL).at[1])
+GIVES(singular_values, kw__linalg_svd_ex(s, x, false, will_need_vectors(s, x), NULL).at[1])
+GIVES(eigenvalues, will_need_vectors(s, x) ? kw_linalg_eig(s, x).at[0] : kw__linalg_eigvals(s, x))
 
 /* (self, some, compute_uv). It gives V itself, and zeros in place of vectors that were not asked for. */
 static void old_svd(kw_call *c) {
@@ -217,11 +242,12 @@ ATEN_RULES(ON_HOST("linalg_cholesky_ex", packed_factors), ON_HOST("linalg_lu_fac
            ON_HOST("linalg_eig", eig), ON_HOST("_linalg_eigvals", eig), ON_HOST("_linalg_svd", svd),
            ON_HOST("linalg_solve_triangular", solution), ON_HOST("linalg_ldl_solve", solution),
            ROW("linalg::pivot_order", .shape = pivot_order), SHAPED("linalg_householder_product", householder_product),
-           DECOMPOSED("linalg_qr", qr), DECOMPOSED("ormqr", ormqr), DECOMPOSED("lu_unpack", lu_unpack),
+           DECOMPOSED("linalg_qr", qr), SHAPED("ormqr", ormqr), DECOMPOSED("lu_unpack", lu_unpack),
            DECOMPOSED("linalg_lu", lu), DECOMPOSED("_linalg_det", determinant),
            DECOMPOSED("_linalg_slogdet", determinant, &(const bool){true}), DECOMPOSED("logdet", logdet),
            DECOMPOSED("linalg_cholesky", cholesky), DECOMPOSED("linalg_lu_factor", lu_factor),
            DECOMPOSED("linalg_ldl_factor", ldl_factor), DECOMPOSED("linalg_eigh", symmetric_eigen),
            DECOMPOSED("linalg_eigvalsh", symmetric_eigen), DECOMPOSED("linalg_svd", singular_vectors),
-           DECOMPOSED("linalg_svdvals", singular_values), DECOMPOSED("svd", old_svd), DECOMPOSED("linalg_polar", polar),
+           DECOMPOSED("linalg_svdvals", singular_values), DECOMPOSED("linalg_eigvals", eigenvalues),
+           DECOMPOSED("svd", old_svd), DECOMPOSED("linalg_polar", polar),
            DECOMPOSED("_linalg_check_errors", check_errors));

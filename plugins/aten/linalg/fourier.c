@@ -115,6 +115,18 @@ static kw_ints result_order(kw_scope *s, aten_extents *order, const kw_tensor *x
     return aten_ints(order);
 }
 
+/* Whether the call is for its shapes alone. Its result then has `n` elements along the halved dimension. */
+static bool return_if_shape_only(kw_call *c, kw_dtype dtype, int64_t halved, int64_t n) {
+    kw_scope *s = kw_call_scope(c);
+    const kw_tensor *x = kw_arg_tensor(c, 0);
+    if (!c->shape_only) return false;
+    aten_extents order, sizes = aten_spliced(kw_sizes(x), 0, 0, KW_NO_INTS);
+    if (halved != NO_DIM) sizes.at[halved] = n;
+    kw_return(
+        c, aten_empty_in_order(s, x, dtype, aten_ints(&sizes), result_order(s, &order, x, kw_arg_ints(c, 1), halved)));
+    return true;
+}
+
 /* Returns y, normalized for a signal with the sizes of `signal`. */
 static void return_normalized(kw_call *c, kw_tensor *y, const kw_tensor *signal, int64_t halved) {
     kw_scope *s = kw_call_scope(c);
@@ -130,6 +142,7 @@ static void return_normalized(kw_call *c, kw_tensor *y, const kw_tensor *signal,
 static void complex_to_complex(kw_call *c) {
     if (!check_arguments(c, true)) return;
     kw_tensor *x = kw_arg_tensor(c, 0);
+    if (return_if_shape_only(c, x->dtype, NO_DIM, 0)) return;
     int sign = kw_arg_bool(c, 3) ? FORWARD : INVERSE;
     return_normalized(c, transform_each(kw_call_scope(c), x, kw_arg_ints(c, 1), sign), x, NO_DIM);
 }
@@ -140,8 +153,10 @@ static void real_to_complex(kw_call *c) {
     kw_tensor *x = kw_arg_tensor(c, 0);
     kw_ints dims = kw_arg_ints(c, 1);
     int64_t last = dims.at[dims.n - 1];
-    kw_tensor *y = transform_each(s, aten_cast(s, x, kw_promote_types(x->dtype, KW_COMPLEX64)), KW_INTS(last), FORWARD);
-    if (kw_arg_bool(c, 3)) y = kw_narrow(s, y, last, 0, x->sizes[last] / 2 + 1);
+    int64_t n_bins = kw_arg_bool(c, 3) ? x->sizes[last] / 2 + 1 : x->sizes[last];
+    kw_dtype dtype = kw_promote_types(x->dtype, KW_COMPLEX64);
+    if (return_if_shape_only(c, dtype, last, n_bins)) return;
+    kw_tensor *y = kw_narrow(s, transform_each(s, aten_cast(s, x, dtype), KW_INTS(last), FORWARD), last, 0, n_bins);
     return_normalized(c, transform_each(s, y, (kw_ints){dims.at, dims.n - 1}, FORWARD), x, last);
 }
 
@@ -159,6 +174,7 @@ static void complex_to_real(kw_call *c) {
                   x->sizes[last], n)) {
         return;
     }
+    if (return_if_shape_only(c, kw_real_dtype(x->dtype), last, n)) return;
     kw_tensor *bins = transform_each(s, kw_narrow(s, x, last, 0, n_bins), (kw_ints){dims.at, dims.n - 1}, INVERSE);
     double *counts = kw_alloc(s, n_bins, sizeof *counts);
     for (int64_t k = 0; counts && k < n_bins; k++) counts[k] = k == 0 || 2 * k == n ? 1 : 2;
@@ -169,5 +185,5 @@ static void complex_to_real(kw_call *c) {
     return_normalized(c, kw_real(s, signal), signal, last);
 }
 
-ATEN_RULES(DECOMPOSED("_fft_c2c", complex_to_complex), DECOMPOSED("_fft_r2c", real_to_complex),
-           DECOMPOSED("_fft_c2r", complex_to_real));
+ATEN_RULES(SHAPED_AND_PLANNED("_fft_c2c", complex_to_complex), SHAPED_AND_PLANNED("_fft_r2c", real_to_complex),
+           SHAPED_AND_PLANNED("_fft_c2r", complex_to_real));

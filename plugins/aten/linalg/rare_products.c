@@ -40,8 +40,9 @@ static void int_mm(kw_call *c) {
 
 GIVES(vdot, kw_dot(s, conjugate(s, x), ARG(1)))
 GIVES(vecdot, sum_over(s, kw_mul(s, conjugate(s, x), ARG(1)), kw_arg_int(c, 2)))
-GIVES(inner,
-      x->dim == 0 || ARG(1)->dim == 0 ? kw_mul(s, x, ARG(1)) : kw_tensordot(s, x, ARG(1), KW_INTS(-1), KW_INTS(-1)))
+GIVES(inner, x->dim == 0 || ARG(1)->dim == 0   ? kw_mul(s, x, ARG(1))
+             : x->dim == 1 && ARG(1)->dim == 1 ? kw_dot(s, x, ARG(1))
+                                               : kw_tensordot(s, x, ARG(1), KW_INTS(-1), KW_INTS(-1)))
 
 static void kron(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
@@ -59,11 +60,16 @@ static void kron(kw_call *c) {
 }
 
 /* With no `dim`, it is the first of size 3. */
+static void cross_along_any(kw_call *c) {
+    int64_t dim = kw_arg_int(c, 2);
+    while (!kw_arg_given(c, 2) && dim < ARG(0)->dim - 1 && ARG(0)->sizes[dim] != 3) dim++;
+    kw_return(c, kw_linalg_cross_ex(kw_call_scope(c), ARG(0), ARG(1), dim));
+}
+
 static void cross(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     kw_tensor *a = aten_widen(s, ARG(0)), *b = aten_widen(s, ARG(1));
     int64_t dim = kw_arg_int(c, 2);
-    while (!kw_arg_given(c, 2) && dim < a->dim - 1 && a->sizes[dim] != 3) dim++;
     aten_expect_dtype(s, ARG(1), "the second factor", ARG(0)->dtype);
     (void)KW_CHECK(s, a->dim == b->dim && kw_size(s, a, dim) == 3 && kw_size(s, b, dim) == 3,
                    "%s and %s must both have 3 elements along dimension %" PRId64, kw_tensor_text(s, a),
@@ -139,7 +145,8 @@ static void grouped_mm(kw_call *c) {
     kw_return(c, kw_cat_ex(s, (kw_tensors){parts, n_parts}, dim));
 }
 
-ATEN_RULES(DECOMPOSED("addr", addr), DECOMPOSED("addbmm", addbmm), DECOMPOSED("_addmm_activation", addmm_activation),
+ATEN_RULES(PLANNED("addr", addr), DECOMPOSED("addbmm", addbmm), DECOMPOSED("_addmm_activation", addmm_activation),
            DECOMPOSED("_int_mm", int_mm), DECOMPOSED("vdot", vdot), DECOMPOSED("linalg_vecdot", vecdot),
-           DECOMPOSED("inner", inner), DECOMPOSED("kron", kron), DECOMPOSED("linalg_cross", cross),
-           DECOMPOSED("cross", cross), DECOMPOSED("linalg_multi_dot", multi_dot), SHAPED("_grouped_mm", grouped_mm));
+           DECOMPOSED("inner", inner), DECOMPOSED("kron", kron), PLANNED("linalg_cross", cross),
+           DECOMPOSED("cross", cross_along_any), DECOMPOSED("linalg_multi_dot", multi_dot),
+           SHAPED("_grouped_mm", grouped_mm));

@@ -31,19 +31,28 @@ static bool has_vectors(const kw_tensor *a, const kw_tensor *b) {
     return b->dim == 1 || kw_same_ints(aten_sizes_but_last(a, 1), kw_sizes(b));
 }
 
-/* Gives the solution, then the factors if it has four results, and then `info`. Without that, it fails on its own. */
-static void solve_with(kw_call *c, kw_tensor *b, bool is_vector, bool is_left) {
+/* The solution, the factors, the pivots and `info`. */
+static kw_tuple solution_of(kw_call *c, kw_tensor *b, bool is_left) {
     kw_scope *s = kw_call_scope(c);
-    if (!aten_expect_systems(s, ARG(0))) return;
-    kw_tuple lu = kw_linalg_lu_factor_ex_ex(s, ARG(0), true, c->n_results == 1 || aten_arg(c, "check_errors").i);
-    kw_tensor *x = aten_column_major(
-        s, solved_by_lu(s, lu.at[0], lu.at[1], is_vector ? kw_unsqueeze(s, b, -1) : b, is_left, false));
-    if (is_vector) x = kw_squeeze_dim(s, x, -1);
-    aten_return_all(c, c->n_results == 4 ? TUPLE(x, lu.at[0], lu.at[1], lu.at[2]) : TUPLE(x, lu.at[2]));
+    aten_expect_systems(s, ARG(0));
+    kw_tuple lu = kw_linalg_lu_factor_ex_ex(s, ARG(0), true, aten_arg(c, "check_errors").i);
+    return TUPLE(aten_column_major(s, solved_by_lu(s, lu.at[0], lu.at[1], b, is_left, false)), lu.at[0], lu.at[1],
+                 lu.at[2]);
 }
 
+static void solve_with_factors(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    bool is_vector = has_vectors(ARG(0), ARG(1));
+    kw_tuple found = solution_of(c, is_vector ? kw_unsqueeze(s, ARG(1), -1) : ARG(1), kw_arg_bool(c, 2));
+    if (is_vector) found.at[0] = kw_squeeze_dim(s, found.at[0], -1);
+    aten_return_all(c, found);
+}
+
+/* One that does not give `info` fails on its own. */
 static void solve(kw_call *c) {
-    solve_with(c, ARG(1), has_vectors(ARG(0), ARG(1)), kw_arg_bool(c, 2));
+    bool checks = c->n_results == 1 || kw_arg_bool(c, 3);
+    kw_tuple found = kw__linalg_solve_ex_ex(kw_call_scope(c), ARG(0), ARG(1), kw_arg_bool(c, 2), checks);
+    aten_return_all(c, TUPLE(found.at[0], found.at[3]));
 }
 
 static kw_tensor *identity_for(kw_scope *s, const kw_tensor *a) {
@@ -51,8 +60,11 @@ static kw_tensor *identity_for(kw_scope *s, const kw_tensor *a) {
 }
 
 static void invert(kw_call *c) {
-    solve_with(c, identity_for(kw_call_scope(c), ARG(0)), false, true);
+    kw_tuple found = solution_of(c, identity_for(kw_call_scope(c), ARG(0)), true);
+    aten_return_all(c, TUPLE(found.at[0], found.at[3]));
 }
+
+GIVES(inverse, kw_linalg_inv_ex_ex(s, x, true).at[0])
 
 /* (B, A, upper, transpose, unitriangular) */
 static void old_triangular_solve(kw_call *c) {
@@ -128,6 +140,14 @@ GIVES(matrix_rank,
                significant_in_call(c, aten_arg(c, "hermitian").i ? kw_linalg_eigvalsh(s, x) : kw_linalg_svdvals(s, x)),
                -1))
 
+/* For a matrix of full rank. */
+static kw_tensor *solved_by_qr(kw_scope *s, kw_tensor *a, kw_tensor *b) {
+    bool is_tall = kw_size(s, a, -2) >= kw_size(s, a, -1);
+    kw_tuple qr = kw_linalg_qr(s, is_tall ? a : adjoint_of(s, a));
+    if (is_tall) return solved_left(s, qr.at[1], true, kw_matmul(s, adjoint_of(s, qr.at[0]), b));
+    return kw_matmul(s, qr.at[0], solved_left(s, adjoint_of(s, qr.at[1]), false, b));
+}
+
 /* (A, B, rcond, driver). Every driver gives the solution of least norm. They differ in which other results are empty.
  */
 static void least_squares(kw_call *c) {
@@ -138,13 +158,13 @@ static void least_squares(kw_call *c) {
     if (!aten_expect_matrices(s, a)) return;
     bool is_vector = has_vectors(a, b);
     if (is_vector) b = kw_unsqueeze(s, b, -1);
-    kw_value rcond = driver == GELS           ? kw_float(0)
-                     : kw_arg_float(c, 2) < 0 ? kw_float(aten_epsilon(a->dtype))
-                                              : c->args[2];
-    kw_tensor *x = kw_matmul(s, kw_linalg_pinv_atol_rtol_float_ex(s, a, kw_none(), rcond, false), b);
+    kw_value rcond = kw_arg_float(c, 2) < 0 ? kw_float(aten_epsilon(a->dtype)) : c->args[2];
+    kw_tensor *x = driver == GELS ? solved_by_qr(s, a, b)
+                                  : kw_matmul(s, kw_linalg_pinv_atol_rtol_float_ex(s, a, kw_none(), rcond, false), b);
     aten_extents sizes;
-    kw_tensor *values = kw_linalg_svdvals(
-        s, kw_expand(s, kw_detach(s, a), aten_join(&sizes, aten_sizes_but_last(x, 2), aten_last_sizes(a, 2))));
+    kw_tensor *each =
+        kw_expand(s, kw_detach(s, a), aten_join(&sizes, aten_sizes_but_last(x, 2), aten_last_sizes(a, 2)));
+    kw_tensor *values = driver == GELS ? kw_new_empty(s, kw_real(s, each), KW_INTS(0)) : kw_linalg_svdvals(s, each);
     kw_tensor *rank = sum_over(s, are_significant(s, a, values, kw_none(), rcond), -1);
     bool has_residuals =
         driver != GELSY && kw_size(s, a, -2) > kw_size(s, a, -1) &&
@@ -181,9 +201,10 @@ static void tensor_solve(kw_call *c) {
 
 ATEN_RULES(DECOMPOSED("linalg_lu_solve", lu_solve), DECOMPOSED("lu_solve", old_lu_solve),
            DECOMPOSED("linalg_solve", solve), DECOMPOSED("linalg_solve_ex", solve),
-           DECOMPOSED("_linalg_solve_ex", solve), DECOMPOSED("linalg_inv", invert), DECOMPOSED("linalg_inv_ex", invert),
-           DECOMPOSED("triangular_solve", old_triangular_solve), DECOMPOSED("cholesky_solve", cholesky_solve),
-           DECOMPOSED("cholesky_inverse", cholesky_inverse), DECOMPOSED("linalg_pinv.atol_rtol_tensor", pseudoinverse),
+           DECOMPOSED("_linalg_solve_ex", solve_with_factors), DECOMPOSED("linalg_inv", inverse),
+           DECOMPOSED("linalg_inv_ex", invert), DECOMPOSED("triangular_solve", old_triangular_solve),
+           DECOMPOSED("cholesky_solve", cholesky_solve), DECOMPOSED("cholesky_inverse", cholesky_inverse),
+           DECOMPOSED("linalg_pinv.atol_rtol_tensor", pseudoinverse),
            DECOMPOSED("linalg_pinv.atol_rtol_float", pseudoinverse_by_tolerances),
            DECOMPOSED("linalg_pinv", pseudoinverse_by_tolerances),
            DECOMPOSED("linalg_pinv.rcond_tensor", pseudoinverse_by_tolerances),

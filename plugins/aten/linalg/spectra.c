@@ -180,4 +180,4 @@ ATEN_RULES(FFT("fft_fft", &forward), FFT("fft_ifft", &inverse), FFT("fft_rfft", 
            FFT("fft_irfft", &real_inverse), FFT("fft_hfft", &hermitian_forward), FFT("fft_ihfft", &hermitian_inverse),
            DECOMPOSED("fft_fftshift", shift_spectrum, &(const int){1}),
            DECOMPOSED("fft_ifftshift", shift_spectrum, &(const int){-1}), DECOMPOSED("stft", stft),
-           DECOMPOSED("stft.center", stft_centred), DECOMPOSED("istft", istft), DECOMPOSED("polar", polar));
+           DECOMPOSED("stft.center", stft_centred), DECOMPOSED("istft", istft), PLANNED("polar", polar));

@@ -66,11 +66,6 @@ static kw_tensor *replicated(kw_scope *s, kw_tensor *positions, int64_t size) {
     return kw_clamp_ex(s, positions, kw_int(0), kw_int(size - 1));
 }
 
-static kw_tensor *wrapped_around(kw_scope *s, kw_tensor *positions, int64_t size) {
-    (void)KW_CHECK(s, size > 0 || positions->numel == 0, "cropping leaves nothing to wrap around");
-    return kw_remainder_scalar(s, positions, kw_int(size));
-}
-
 /* For each element of a dimension once it is padded, the element that it repeats. */
 static kw_tensor *sources_along(kw_scope *s, const kw_tensor *x, kw_ints amounts, int64_t pair, source_of *source) {
     int64_t size = x->sizes[padded_dim(x, pair)];
@@ -127,6 +122,7 @@ static void pad_edges(kw_call *c) {
         !KW_CHECK(s, self->dtype != KW_BOOL, "bool is not supported; convert to uint8 first"))
         return;
     kw_memory_format format = self->dim == kind->n_dims + 2 ? kw_suggested_format(self) : KW_CONTIGUOUS_FORMAT;
+    if (c->shape_only) return kw_return(c, aten_empty(s, self, self->dtype, aten_ints(&sizes), format));
     kw_return(c, kw_contiguous_ex(s, pad_by_index(s, self, amounts, kind->source), format));
 }
 
@@ -134,11 +130,14 @@ static void pad_edges(kw_call *c) {
 static void pad_edges_backward(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     const edge_padding *kind = c->data;
-    kw_tensor *self = kw_arg_tensor(c, 1), *sums = aten_widen(s, kw_arg_tensor(c, 0));
+    kw_tensor *self = kw_arg_tensor(c, 1), *sums = kw_arg_tensor(c, 0);
     kw_ints amounts = kw_arg_ints(c, 2);
     if (!check_image(s, self, amounts, kind->n_dims)) return;
     aten_extents sizes = padded_sizes(s, self, amounts);
     aten_expect_sizes(s, sums, "grad_output", aten_ints(&sizes));
+    if (kind->source == reflected) check_reach(s, self, amounts, 1);
+    if (c->shape_only) return kw_return(c, aten_empty(s, self, self->dtype, kw_sizes(self), kw_suggested_format(self)));
+    sums = aten_widen(s, sums);
     for (int64_t pair = 0; pair < kind->n_dims && kw_ok(s); pair++) {
         int64_t dim = padded_dim(self, pair);
         sizes.at[dim] = self->sizes[dim];
@@ -159,9 +158,22 @@ static void pad_circular(kw_call *c) {
                   kw_tensor_text(s, self)) ||
         !check_reach(s, self, amounts, 0))
         return;
-    aten_extents growth = {0};
-    for (int64_t i = 0; i < amounts.n; i++) aten_push(&growth, amounts.at[i] > 0 ? amounts.at[i] : 0);
-    kw_return(c, pad_by_index(s, without_ends(s, self, amounts, -1), aten_ints(&growth), wrapped_around));
+    kw_tensor *x = without_ends(s, self, amounts, -1);
+    for (int64_t pair = 0; pair < amounts.n / 2 && kw_ok(s); pair++) {
+        int64_t dim = padded_dim(x, pair), n = x->sizes[dim], before = amounts.at[2 * pair],
+                after = amounts.at[2 * pair + 1];
+        before = before > 0 ? before : 0, after = after > 0 ? after : 0;
+        if (!KW_CHECK(s, n > 0 || before + after == 0, "cropping leaves nothing to wrap around")) return;
+        kw_tensor *turns = x;
+        if (before > n || after > n) {
+            aten_extents repeats = aten_ones(x->dim);
+            repeats.at[dim] = (before > after ? before : after) / n + 1;
+            turns = kw_repeat(s, x, aten_ints(&repeats));
+        }
+        kw_tensor *head = kw_narrow(s, turns, dim, kw_size(s, turns, dim) - before, before);
+        x = kw_cat_ex(s, KW_TENSORS(head, x, kw_narrow(s, turns, dim, 0, after)), dim);
+    }
+    kw_return(c, kw_contiguous(s, x));
 }
 
 static void pad(kw_call *c) {
@@ -193,8 +205,8 @@ static void pad(kw_call *c) {
 }
 
 #define EDGES(name, source, n_dims)                                                                                    \
-    DECOMPOSED(name, pad_edges, (&(const edge_padding){source, n_dims})),                                              \
-        DECOMPOSED(name "_backward", pad_edges_backward, (&(const edge_padding){source, n_dims}))
+    SHAPED(name, pad_edges, (&(const edge_padding){source, n_dims})),                                                  \
+        SHAPED(name "_backward", pad_edges_backward, (&(const edge_padding){source, n_dims}))
 
 ATEN_RULES(LOWERED("constant_pad_nd", constant_pad), EDGES("reflection_pad1d", reflected, 1),
            EDGES("reflection_pad2d", reflected, 2), EDGES("reflection_pad3d", reflected, 3),

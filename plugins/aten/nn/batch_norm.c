@@ -169,8 +169,10 @@ static void native_batch_norm_backward(kw_call *c) {
     aten_expect_sizes(s, grad, "grad_out", kw_sizes(x));
     aten_expect_dtype(s, grad, "grad_out", x->dtype);
     if (!check_sizes(s, &b) || !KW_CHECK(s, mean && spread, "save_mean and save_invstd are needed in training")) return;
-    aten_norm n = view_by_channel(s, &b);
-    if (b.training) {
+    (void)KW_CHECK(s, mean->numel == x->sizes[1] && spread->numel == mean->numel,
+                   "there must be a statistic for each channel");
+    aten_norm n = c->shape_only ? (aten_norm){0} : view_by_channel(s, &b);
+    if (b.training && !c->shape_only) {
         n.mean = per_channel(s, &b, mean);
         n.rstd = per_channel(s, &b, spread);
     }
@@ -221,11 +223,12 @@ static void backward_with_reserve(kw_call *c) {
 }
 
 ATEN_RULES(DECOMPOSED("_batch_norm_no_update", with_reserve), DECOMPOSED("_batch_norm_with_update", with_reserve),
-           DECOMPOSED("batch_norm_backward", backward_with_reserve), SHAPED("native_batch_norm", native_batch_norm),
-           SHAPED("_native_batch_norm_legit", native_batch_norm),
+           DECOMPOSED("batch_norm_backward", backward_with_reserve),
+           SHAPED_AND_PLANNED("native_batch_norm", native_batch_norm),
+           SHAPED_AND_PLANNED("_native_batch_norm_legit", native_batch_norm),
            SHAPED("_native_batch_norm_legit.no_stats", native_batch_norm),
            SHAPED("_native_batch_norm_legit_no_training", native_batch_norm),
            DECOMPOSED("_native_batch_norm_legit_functional", functional_batch_norm),
            DECOMPOSED("batch_norm", batch_norm_of_any_size),
-           DECOMPOSED("native_batch_norm_backward", native_batch_norm_backward),
+           SHAPED_AND_PLANNED("native_batch_norm_backward", native_batch_norm_backward),
            DECOMPOSED("instance_norm", instance_norm));

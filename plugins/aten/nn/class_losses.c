@@ -23,24 +23,31 @@ static labels read_labels(kw_scope *s, kw_tensor *target, kw_tensor *weight, int
     return l;
 }
 
-/* Reads (self, target, weight, reduction, ignore_index) from the argument `at`. */
+static int64_t class_dim(const kw_tensor *x) {
+    return x->dim > 1 ? 1 : 0;
+}
+
+/* Reads (self, target, weight, reduction, ignore_index) from the argument `at`. The data is there if the classes may be
+ * followed by positions, each of which is a sample. */
 static bool read_likelihood(kw_call *c, int at, labels *l) {
     kw_scope *s = kw_call_scope(c);
     const kw_tensor *x = kw_arg_tensor(c, at);
     kw_tensor *target = kw_arg_tensor(c, at + 1);
     kw_tensor *weight = kw_arg_tensor(c, at + 2);
-    bool fits = x->dim == 1 ? target->dim <= 1 && target->numel == 1
-                            : x->dim == 2 && target->dim == 1 && target->numel == x->sizes[0];
+    if (!aten_expect_rank(s, x, "the input", 1, c->data ? KW_MAX_DIMS : 2)) return false;
+    aten_extents samples = aten_spliced(kw_sizes(x), class_dim(x), class_dim(x) + 1, KW_NO_INTS);
+    bool fits =
+        x->dim == 1 ? target->dim <= 1 && target->numel == 1 : kw_same_ints(kw_sizes(target), aten_ints(&samples));
     (void)KW_CHECK(
         s, fits,
         "the input must be [classes] or [batch, classes], with a target for each sample, but they are %s and %s",
         kw_tensor_text(s, x), kw_tensor_text(s, target));
     aten_expect_float(s, x, "the input");
     if (target->dtype != KW_UINT8) aten_expect_dtype(s, target, "the target", KW_INT64);
-    aten_expect_sizes(s, weight, "the weight", aten_last_sizes(x, 1));
+    aten_expect_sizes(s, weight, "the weight", KW_INTS(x->sizes[class_dim(x)]));
     aten_expect_dtype(s, weight, "the weight", x->dtype);
     if (!aten_expect_loss_reduction(s, kw_arg_int(c, at + 3))) return false;
-    *l = read_labels(s, kw_reshape(s, target, aten_sizes_but_last(x, 1)), weight, kw_arg_int(c, at + 4), x->dtype);
+    *l = read_labels(s, kw_reshape(s, target, aten_ints(&samples)), weight, kw_arg_int(c, at + 4), x->dtype);
     return kw_ok(s);
 }
 
@@ -51,7 +58,8 @@ static void nll_loss_forward(kw_call *c) {
     if (!read_likelihood(c, 0, &l)) return;
     kw_tensor *x = kw_arg_tensor(c, 0);
     int64_t reduction = kw_arg_int(c, 3);
-    kw_tensor *picked = kw_squeeze_dim(s, kw_gather(s, x, -1, kw_unsqueeze(s, l.classes, -1)), -1);
+    int64_t dim = class_dim(x);
+    kw_tensor *picked = kw_squeeze_dim(s, kw_gather(s, x, dim, kw_unsqueeze(s, l.classes, dim)), dim);
     kw_tensor *weighted = kw_mul(s, aten_widen(s, picked), l.weights);
     kw_tensor *terms = kw_masked_fill(s, kw_neg(s, weighted), l.ignored, kw_int(0));
     bool is_totalled = reduction != LOSS_EACH || x->dim == 1;
@@ -73,38 +81,23 @@ static void nll_loss_backward(kw_call *c) {
     if (reduction == LOSS_MEAN) grad = kw_div(s, grad, total);
     kw_tensor *weighted = kw_mul(s, kw_neg(s, grad), l.weights);
     kw_tensor *slopes = aten_cast(s, kw_masked_fill(s, weighted, l.ignored, kw_int(0)), x->dtype);
-    kw_tensor *zeros = kw_new_zeros(s, x, kw_sizes(x));
-    kw_tensor *index = kw_unsqueeze(s, l.classes, -1);
-    kw_return(c, kw_scatter(s, zeros, -1, index, kw_unsqueeze(s, slopes, -1)));
+    kw_tensor *zeros = aten_constant(s, x, x->dtype, kw_sizes(x), kw_int(0)),
+              *index = kw_unsqueeze(s, l.classes, class_dim(x));
+    kw_return(c, kw_scatter(s, zeros, class_dim(x), index, kw_unsqueeze(s, slopes, class_dim(x))));
 }
 
-/* Every position of [batch, classes, positions...] is a sample. Gives the input and the target of those. */
-static kw_tuple as_samples(kw_scope *s, kw_tensor *x, kw_tensor *target) {
-    if (x->dim <= 2) return TUPLE(x, target);
-    aten_extents sizes;
-    aten_expect_sizes(s, target, "the target", aten_join(&sizes, KW_INTS(x->sizes[0]), aten_last_sizes(x, x->dim - 2)));
-    return TUPLE(kw_flatten_ex(s, kw_movedim(s, x, 1, -1), 0, -2), kw_flatten(s, target));
-}
-
+/* Any number of dimensions of positions become the two of an image. */
 static void nll_loss_nd(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
+    kw_tensor *x = ARG(0), *target = ARG(1);
     int64_t reduction = kw_arg_int(c, 3);
-    kw_tuple rows = as_samples(s, ARG(0), ARG(1));
-    kw_tuple loss = kw_nll_loss_forward(s, rows.at[0], rows.at[1], ARG(2), reduction, kw_arg_int(c, 4));
-    if (ARG(0)->dim > 2 && reduction == LOSS_EACH) loss.at[0] = kw_view(s, loss.at[0], kw_sizes(ARG(1)));
-    aten_return_all(c, loss);
-}
-
-static void nll_loss_nd_backward(kw_call *c) {
-    kw_scope *s = kw_call_scope(c);
-    kw_tuple rows = as_samples(s, ARG(1), ARG(2));
-    kw_tensor *grad =
-        kw_nll_loss_backward(s, ARG(0), rows.at[0], rows.at[1], ARG(3), kw_arg_int(c, 4), kw_arg_int(c, 5), ARG(6));
-    kw_return(c, kw_contiguous(s, kw_movedim(s, kw_view_as(s, grad, kw_movedim(s, ARG(1), 1, -1)), -1, 1)));
-}
-
-static int64_t class_dim(const kw_tensor *x) {
-    return x->dim > 1 ? 1 : 0;
+    if (x->dim <= 2) return kw_return(c, kw_nll_loss_forward(s, x, target, ARG(2), reduction, kw_arg_int(c, 4)).at[0]);
+    aten_extents sizes;
+    aten_expect_sizes(s, target, "the target", aten_join(&sizes, KW_INTS(x->sizes[0]), aten_last_sizes(x, x->dim - 2)));
+    if (x->dim != 4) x = kw_unsqueeze(s, kw_flatten_ex(s, x, 2, -1), 2);
+    if (target->dim != 3) target = kw_unsqueeze(s, kw_flatten_ex(s, target, 1, -1), 1);
+    kw_tensor *loss = kw_nll_loss2d_forward(s, x, target, ARG(2), reduction, kw_arg_int(c, 4)).at[0];
+    kw_return(c, reduction == LOSS_EACH ? aten_reshaped(s, loss, aten_ints(&sizes)) : loss);
 }
 
 /* -sum over the classes of weight x. */
@@ -150,6 +143,6 @@ static void cross_entropy_loss(kw_call *c) {
 }
 
 ATEN_RULES(DECOMPOSED("nll_loss_forward", nll_loss_forward), DECOMPOSED("nll_loss_backward", nll_loss_backward),
-           DECOMPOSED("nll_loss_nd", nll_loss_nd), DECOMPOSED("nll_loss2d_forward", nll_loss_nd),
-           DECOMPOSED("nll_loss2d_backward", nll_loss_nd_backward),
+           DECOMPOSED("nll_loss_nd", nll_loss_nd), DECOMPOSED("nll_loss2d_forward", nll_loss_forward, "positions"),
+           DECOMPOSED("nll_loss2d_backward", nll_loss_backward, "positions"),
            DECOMPOSED("cross_entropy_loss", cross_entropy_loss));

@@ -108,9 +108,9 @@ static void binary_cross_entropy(kw_call *c) {
     aten_expect_float(s, x, "the input");
     aten_expect_dtype(s, ARG(1), "the target", ARG(0)->dtype);
     kw_tensor *y = kw_reshape(s, aten_widen(s, ARG(1)), kw_sizes(x));
-    kw_tensor *both = kw_stack(s, KW_TENSORS(x, y));
-    kw__assert_async_msg(s, kw_all(s, kw_eq(s, kw_clamp_ex(s, both, kw_int(0), kw_int(1)), both)),
-                         "the input and the target must be from 0 to 1");
+    kw_tensor *is_valid = kw_ge_scalar(s, kw_minimum(s, x, y), kw_int(0));
+    is_valid = kw_logical_and(s, is_valid, kw_le_scalar(s, kw_maximum(s, x, y), kw_int(1)));
+    kw__assert_async_msg(s, kw_all(s, is_valid), "the input and the target must be from 0 to 1");
     kw_tensor *if_true = kw_clamp_min(s, kw_log(s, x), kw_int(-100));
     kw_tensor *if_false = kw_clamp_min(s, kw_log1p(s, kw_neg(s, x)), kw_int(-100));
     kw_tensor *terms = kw_neg(s, kw_lerp(s, if_false, if_true, y));
@@ -160,13 +160,13 @@ static void poisson_nll_loss(kw_call *c) {
     kw_return(c, aten_reduce_loss(s, terms, kw_arg_int(c, 5), NULL));
 }
 
-ATEN_RULES(DECOMPOSED("l1_loss", l1_loss), DECOMPOSED("mse_loss", mse_loss),
-           DECOMPOSED("mse_loss_backward", mse_loss_backward), DECOMPOSED("huber_loss", huber_loss),
-           DECOMPOSED("huber_loss_backward", huber_loss_backward), DECOMPOSED("smooth_l1_loss", smooth_l1_loss),
-           DECOMPOSED("smooth_l1_loss_backward", huber_loss_backward, &(const bool){true}),
-           DECOMPOSED("binary_cross_entropy_with_logits", binary_cross_entropy_with_logits),
-           DECOMPOSED("binary_cross_entropy", binary_cross_entropy),
-           DECOMPOSED("binary_cross_entropy_backward", binary_cross_entropy_backward),
-           DECOMPOSED("soft_margin_loss", soft_margin_loss),
-           DECOMPOSED("soft_margin_loss_backward", soft_margin_loss_backward), DECOMPOSED("kl_div", kl_div),
-           DECOMPOSED("poisson_nll_loss", poisson_nll_loss));
+ATEN_RULES(PLANNED("l1_loss", l1_loss), PLANNED("mse_loss", mse_loss), PLANNED("mse_loss_backward", mse_loss_backward),
+           PLANNED("huber_loss", huber_loss), PLANNED("huber_loss_backward", huber_loss_backward),
+           PLANNED("smooth_l1_loss", smooth_l1_loss),
+           PLANNED("smooth_l1_loss_backward", huber_loss_backward, &(const bool){true}),
+           PLANNED("binary_cross_entropy_with_logits", binary_cross_entropy_with_logits),
+           PLANNED("binary_cross_entropy", binary_cross_entropy),
+           PLANNED("binary_cross_entropy_backward", binary_cross_entropy_backward),
+           PLANNED("soft_margin_loss", soft_margin_loss),
+           PLANNED("soft_margin_loss_backward", soft_margin_loss_backward), PLANNED("kl_div", kl_div),
+           PLANNED("poisson_nll_loss", poisson_nll_loss));

@@ -105,13 +105,20 @@ static void native_group_norm_backward(kw_call *c) {
     grouping g;
     kw_dtype dtype = aten_parameter_dtype(s, x, KW_TENSORS(weight, mean, rstd));
     if (!read_grouping(c, 5, x, weight, NULL, &g) || !aten_expect_dtype(s, grad, "grad_out", x->dtype)) return;
-    aten_norm n = view_in_groups(s, &g, x, weight, NULL);
-    n.mean = aten_norm_operand(s, mean, KW_INTS(g.batch, g.groups, 1, 1));
-    n.rstd = aten_norm_operand(s, rstd, KW_INTS(g.batch, g.groups, 1, 1));
+    (void)KW_CHECK(s, grad->numel == x->numel && mean->numel == g.batch * g.groups && rstd->numel == mean->numel,
+                   "grad_out %s, mean %s and rstd %s do not fit the input %s", kw_tensor_text(s, grad),
+                   kw_tensor_text(s, mean), kw_tensor_text(s, rstd), kw_tensor_text(s, x));
+    aten_norm n = {0};
+    if (!c->shape_only) {
+        n = view_in_groups(s, &g, x, weight, NULL);
+        n.mean = aten_norm_operand(s, mean, KW_INTS(g.batch, g.groups, 1, 1));
+        n.rstd = aten_norm_operand(s, rstd, KW_INTS(g.batch, g.groups, 1, 1));
+    }
     aten_norm_gradients results = {kw_arg_ints(c, 9), x, kw_suggested_format(x), dtype, KW_INTS(g.channels),
                                    KW_INTS(0, 3)};
     aten_return_norm_gradients(c, &n, grad, &results);
 }
 
 ATEN_RULES(SHAPED("native_group_norm", native_group_norm), DECOMPOSED("group_norm", group_norm),
-           FUSED("group_scales", group_scales), DECOMPOSED("native_group_norm_backward", native_group_norm_backward));
+           FUSED("group_scales", group_scales),
+           SHAPED_AND_PLANNED("native_group_norm_backward", native_group_norm_backward));

@@ -97,4 +97,4 @@ static void rms_norm(kw_call *c) {
 }
 
 ATEN_RULES(SHAPED("native_layer_norm", native_layer_norm), DECOMPOSED("layer_norm", layer_norm),
-           SHAPED("native_layer_norm_backward", native_layer_norm_backward), SHAPED("rms_norm", rms_norm));
+           SHAPED_AND_PLANNED("native_layer_norm_backward", native_layer_norm_backward), SHAPED("rms_norm", rms_norm));

@@ -91,12 +91,9 @@ static void multi_margin(kw_call *c) {
               aten_cast(s, kw_reshape(s, kw_mul(s, slopes, sample_gradients(c, x)), kw_sizes(ARG(1))), ARG(1)->dtype));
 }
 
-/* A sample's labels end at the first that is negative. `excess` is [samples, labels, classes]. */
-static void multilabel_margin(kw_call *c) {
-    kw_scope *s = kw_call_scope(c);
-    kw_tensor *x = scores_of(c), *target = aten_arg(c, "target").tensor;
-    aten_expect_rank(s, target, "the target", 0, 2);
-    kw_tensor *labels = kw_reshape(s, target, kw_sizes(x));
+/* For some samples: the loss of each class, or its slope; and which classes are labels. A sample's labels end at the
+ * first that is negative. `excess` is [samples, labels, classes]. */
+static kw_tuple multilabel_terms(kw_scope *s, kw_tensor *x, kw_tensor *labels, bool gives_slopes) {
     kw_tensor *counts = is_zero(s, kw_cumsum(s, kw_lt_scalar(s, labels, kw_int(0)), 1));
     labels = only_where(s, counts, labels);
     kw_tensor *is_label =
@@ -104,23 +101,40 @@ static void multilabel_margin(kw_call *c) {
     kw_tensor *leads = kw_sub(s, kw_unsqueeze(s, kw_gather(s, x, 1, labels), 2), kw_unsqueeze(s, x, 1));
     kw_tensor *is_pair = kw_logical_and(s, kw_unsqueeze(s, counts, 2), kw_unsqueeze(s, kw_logical_not(s, is_label), 1));
     kw_tensor *excess = only_where(s, is_pair, hinge(s, one_minus(s, leads)));
-    if (!c->data) {
-        kw_return(c, mean_over_classes(c, sum_over(s, excess, 1), ARG(0)->dim == 2));
-        if (c->n_results > 1) kw_return(c, aten_cast(s, kw_reshape(s, is_label, kw_sizes(target)), ARG(0)->dtype));
-        return;
-    }
-    kw_tensor *is_short = kw_sign(s, excess);
-    kw_tensor *slopes = kw_scatter_add(s, sum_over(s, is_short, 1), 1, labels, kw_neg(s, sum_over(s, is_short, 2)));
-    kw_return(c,
-              aten_cast(s, kw_reshape(s, kw_mul(s, slopes, sample_gradients(c, x)), kw_sizes(ARG(1))), ARG(1)->dtype));
+    if (!gives_slopes) return TUPLE(sum_over(s, excess, 1), is_label);
+    kw_tensor *is_short = kw_sign(s, excess), *of_classes = sum_over(s, is_short, 1);
+    return TUPLE(kw_scatter_add(s, of_classes, 1, labels, kw_neg(s, sum_over(s, is_short, 2))), is_label);
 }
+
+static void multilabel_margin(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *x = scores_of(c), *target = aten_arg(c, "target").tensor;
+    aten_expect_rank(s, target, "the target", 0, 2);
+    int64_t n_classes = kw_size(s, x, 1), step = 1 + ATEN_PIECE / 4 / (n_classes * n_classes + 1);
+    kw_tensors scores = kw_split(s, x, step), labels = kw_split(s, kw_reshape(s, target, kw_sizes(x)), step);
+    kw_tensor **parts = kw_alloc(s, 2 * scores.n, sizeof *parts);
+    for (int64_t i = 0; i < scores.n && kw_ok(s); i++) {
+        kw_scope piece = kw_scope_within(s);
+        kw_tuple found = multilabel_terms(&piece, scores.at[i], labels.at[i], c->data);
+        parts[i] = found.at[0], parts[scores.n + i] = found.at[1];
+        kw_scope_close_keeping(&piece, (kw_tensors){found.at, 2});
+    }
+    kw_tensor *terms = kw_cat(s, (kw_tensors){parts, scores.n});
+    if (c->data)
+        return kw_return(
+            c, aten_cast(s, kw_reshape(s, kw_mul(s, terms, sample_gradients(c, x)), kw_sizes(ARG(1))), ARG(1)->dtype));
+    kw_return(c, mean_over_classes(c, terms, ARG(0)->dim == 2));
+    kw_tensor *is_label = kw_cat(s, (kw_tensors){parts + scores.n, scores.n});
+    kw_return(c, aten_cast(s, kw_reshape(s, is_label, kw_sizes(target)), ARG(0)->dtype));
+}
+
+GIVES(multilabel_margin_alone, kw_multilabel_margin_loss_forward(s, x, ARG(1), kw_arg_int(c, 2)).at[0])
 
 #define BACKWARD (&(const bool){true})
 
-ATEN_RULES(DECOMPOSED("margin_ranking_loss", margin_ranking), DECOMPOSED("hinge_embedding_loss", hinge_embedding),
-           DECOMPOSED("cosine_embedding_loss", cosine_embedding), DECOMPOSED("triplet_margin_loss", triplet_margin),
-           DECOMPOSED("multi_margin_loss", multi_margin),
-           DECOMPOSED("multi_margin_loss_backward", multi_margin, BACKWARD),
-           DECOMPOSED("multilabel_margin_loss", multilabel_margin),
+ATEN_RULES(PLANNED("margin_ranking_loss", margin_ranking), PLANNED("hinge_embedding_loss", hinge_embedding),
+           PLANNED("cosine_embedding_loss", cosine_embedding), PLANNED("triplet_margin_loss", triplet_margin),
+           PLANNED("multi_margin_loss", multi_margin), PLANNED("multi_margin_loss_backward", multi_margin, BACKWARD),
+           DECOMPOSED("multilabel_margin_loss", multilabel_margin_alone),
            DECOMPOSED("multilabel_margin_loss_forward", multilabel_margin),
            DECOMPOSED("multilabel_margin_loss_backward", multilabel_margin, BACKWARD));

@@ -83,9 +83,10 @@ static void softmax_backward(kw_call *c) {
     kw_return(c, aten_finish(s, dx, grad->dtype, KW_CONTIGUOUS_FORMAT));
 }
 
-ATEN_RULES(SHAPED("_softmax", softmax, &variants[PLAIN]), SHAPED("_log_softmax", softmax, &variants[LOGARITHM]),
+ATEN_RULES(SHAPED_AND_PLANNED("_softmax", softmax, &variants[PLAIN]),
+           SHAPED_AND_PLANNED("_log_softmax", softmax, &variants[LOGARITHM]),
            SHAPED("_safe_softmax", softmax, &variants[SAFE]),
            DECOMPOSED("softmax.int", softmax_in_dtype, &variants[PLAIN]),
            DECOMPOSED("log_softmax.int", softmax_in_dtype, &variants[LOGARITHM]),
-           SHAPED("_softmax_backward_data", softmax_backward, &variants[PLAIN]),
-           SHAPED("_log_softmax_backward_data", softmax_backward, &variants[LOGARITHM]));
+           SHAPED_AND_PLANNED("_softmax_backward_data", softmax_backward, &variants[PLAIN]),
+           SHAPED_AND_PLANNED("_log_softmax_backward_data", softmax_backward, &variants[LOGARITHM]));

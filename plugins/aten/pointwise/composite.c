@@ -118,8 +118,8 @@ static void where_with_numbers(kw_call *c) {
 }
 
 ATEN_RULES(DECOMPOSED("celu", celu), DECOMPOSED("celu_", celu), DECOMPOSED("conj_physical", conj_physical),
-           DECOMPOSED("isclose", is_close), DECOMPOSED("isfinite", is_finite), DECOMPOSED("relu6", relu6),
+           PLANNED("isclose", is_close), PLANNED("isfinite", is_finite), DECOMPOSED("relu6", relu6),
            DECOMPOSED("relu6_", relu6), DECOMPOSED("selu", selu), DECOMPOSED("selu_", selu),
-           DECOMPOSED("silu_backward", silu_backward), DECOMPOSED("square", square), DECOMPOSED("square_", square),
+           PLANNED("silu_backward", silu_backward), DECOMPOSED("square", square), DECOMPOSED("square_", square),
            DECOMPOSED("where.Scalar", where_with_numbers), DECOMPOSED("where.ScalarOther", where_with_numbers),
            DECOMPOSED("where.ScalarSelf", where_with_numbers));

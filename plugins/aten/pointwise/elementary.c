@@ -83,8 +83,8 @@ static void angle(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     kw_tensor *x = aten_cast(s, ARG(0), aten_inexact_dtype(ARG(0)->dtype));
     if (is_complex(x->dtype)) return kw_return(c, kw_atan2(s, kw_imag(s, x), kw_real(s, x)));
-    kw_tensor *turned = scaled(s, kw_relu(s, kw_neg(s, kw_sign(s, x))), M_PI);
-    kw_return(c, filled_where(s, kw_isnan(s, x), NAN, turned));
+    /* Clamping keeps a NaN, and has the slope 0. */
+    kw_return(c, filled_where(s, is_below(s, x, 0), M_PI, kw_clamp_ex(s, x, kw_int(0), kw_int(0))));
 }
 
 static void heaviside(kw_call *c) {
@@ -105,6 +105,7 @@ static void next_after(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     kw_dtype dtype = kw_result_type((kw_values){c->args, 2});
     kw_tensor *x = float_only(s, aten_cast(s, ARG(0), dtype)), *y = aten_cast(s, ARG(1), dtype);
+    if (c->shape_only) return kw_return(c, aten_broadcast_result(c, dtype));
     kw_dtype bits = dtype == KW_FLOAT64 ? KW_INT64 : dtype == KW_FLOAT32 ? KW_INT32 : KW_INT16;
     kw_tensor *start = kw_where(s, is_zero(s, x), kw_copysign(s, x, y), x), *size = kw_abs(s, start);
     kw_tensor *grows = kw_ne(s, kw_gt(s, y, x), kw_signbit(s, start));
@@ -140,15 +141,16 @@ static void positive(kw_call *c) {
 
 GIVES(hardshrink, except_where(s, kw_le_scalar(s, kw_abs(s, float_only(s, x)), c->args[1]), x))
 GIVES(prelu_kernel, kw_where(s, is_above(s, x, 0), x, kw_mul(s, ARG(1), x)))
-GIVES(is_real, is_zero(s, is_complex(x->dtype) ? kw_imag(s, x) : kw_zeros_like(s, x)))
+GIVES(is_real, is_complex(x->dtype)
+                   ? is_zero(s, kw_imag(s, x))
+                   : kw_ones_like_ex(s, x, KW_BOOL, KW_NO_LAYOUT, KW_NO_DEVICE, kw_none(), KW_PRESERVE_FORMAT))
 
-ATEN_RULES(DECOMPOSED("deg2rad", deg2rad), DECOMPOSED("rad2deg", rad2deg), DECOMPOSED("sinc", sinc),
-           DECOMPOSED("special_spherical_bessel_j0", spherical_bessel_j0), DECOMPOSED("special_entr", entropy),
-           DECOMPOSED("special_ndtr", normal_cdf), DECOMPOSED("mvlgamma", mvlgamma),
-           DECOMPOSED("special_xlog1py", xlog1py), DECOMPOSED("ldexp.Tensor", ldexp_rule),
-           DECOMPOSED("logaddexp2", logaddexp2), DECOMPOSED("round.decimals", round_decimals),
-           DECOMPOSED("angle", angle), DECOMPOSED("heaviside", heaviside),
-           DECOMPOSED("float_power.Tensor_Tensor", float_power), DECOMPOSED("nextafter", next_after),
-           DECOMPOSED("lcm", lcm), DECOMPOSED("softshrink", softshrink), DECOMPOSED("hardshrink", hardshrink),
+ATEN_RULES(DECOMPOSED("deg2rad", deg2rad), DECOMPOSED("rad2deg", rad2deg), PLANNED("sinc", sinc),
+           PLANNED("special_spherical_bessel_j0", spherical_bessel_j0), PLANNED("special_entr", entropy),
+           PLANNED("special_ndtr", normal_cdf), PLANNED("mvlgamma", mvlgamma), PLANNED("special_xlog1py", xlog1py),
+           PLANNED("ldexp.Tensor", ldexp_rule), PLANNED("logaddexp2", logaddexp2),
+           PLANNED("round.decimals", round_decimals), PLANNED("angle", angle), PLANNED("heaviside", heaviside),
+           DECOMPOSED("float_power.Tensor_Tensor", float_power), SHAPED_AND_PLANNED("nextafter", next_after),
+           DECOMPOSED("lcm", lcm), PLANNED("softshrink", softshrink), PLANNED("hardshrink", hardshrink),
            DECOMPOSED("log_sigmoid_forward", log_sigmoid_forward), DECOMPOSED("positive", positive),
-           DECOMPOSED("_prelu_kernel", prelu_kernel), DECOMPOSED("isreal", is_real));
+           PLANNED("_prelu_kernel", prelu_kernel), DECOMPOSED("isreal", is_real));

@@ -1,7 +1,7 @@
 /* The shapes of the pointwise operators that have no expression, because they need loops and branches. */
 #include "brief.h"
 
-static kw_tensor *broadcast_result(kw_call *c, kw_dtype dtype) {
+kw_tensor *aten_broadcast_result(kw_call *c, kw_dtype dtype) {
     kw_scope *s = kw_call_scope(c);
     int64_t room[KW_MAX_DIMS], strides[KW_MAX_DIMS];
     kw_ints sizes = KW_NO_INTS;
@@ -18,19 +18,19 @@ static void special_function(kw_call *c) {
     bool has_order = c->args[0].tag == KW_TAG_INT;
     kw_dtype dtype = kw_result_type((kw_values){c->args + has_order, c->n_args - has_order});
     (void)KW_CHECK(s, !has_order || kw_arg_int(c, 0) >= 0, "n must not be negative, but is %" PRId64, kw_arg_int(c, 0));
-    if (aten_expect_real(s, dtype)) kw_return(c, broadcast_result(c, aten_inexact_dtype(dtype)));
+    if (aten_expect_real(s, dtype)) kw_return(c, aten_broadcast_result(c, aten_inexact_dtype(dtype)));
 }
 
 static void gcd(kw_call *c) {
     kw_dtype dtype = kw_result_type((kw_values){c->args, 2});
     if (KW_CHECK(kw_call_scope(c), kw_dtype_kind(dtype) == KW_KIND_INTEGER, "not defined for %s", kw_dtype_name(dtype)))
-        kw_return(c, broadcast_result(c, dtype));
+        kw_return(c, aten_broadcast_result(c, dtype));
 }
 
 static void frexp_rule(kw_call *c) {
     if (!aten_expect_float(kw_call_scope(c), ARG(0), "the input")) return;
-    kw_return(c, broadcast_result(c, ARG(0)->dtype));
-    kw_return(c, broadcast_result(c, KW_INT32));
+    kw_return(c, aten_broadcast_result(c, ARG(0)->dtype));
+    kw_return(c, aten_broadcast_result(c, KW_INT32));
 }
 
 /* Its arguments are not in the order of polygamma's, so it is not derived from that. */
@@ -41,9 +41,9 @@ static void polygamma_in_place(kw_call *c) {
 }
 
 static const aten_row rows[] = {
-#define X(name, function) ON_HOST(name, special_function),
+#define X(name, ...) ON_HOST(name, special_function),
+#define P X
 #include "shared/special_functions.def"
-#undef X
     ON_HOST("gcd", gcd), ON_HOST("frexp.Tensor", frexp_rule), DECOMPOSED("polygamma_", polygamma_in_place)};
 
 ATEN_FAMILY(rows);

@@ -21,8 +21,9 @@ static kw_tensor *is_outside(kw_scope *s, kw_tensor *x, double low, double high)
 static kw_tensor *elu_slope(kw_call *c, kw_tensor *x) {
     kw_scope *s = kw_call_scope(c);
     double floor = NUMBER(1) * NUMBER(2);
-    kw_tensor *above_floor =
-        kw_arg_bool(c, 4) ? plus(s, x, floor) : scaled(s, kw_exp(s, scaled(s, x, NUMBER(3))), floor);
+    kw_tensor *above_floor = kw_arg_bool(c, 4)
+                                 ? plus(s, x, floor)
+                                 : scaled(s, kw_exp(s, scaled(s, kw_clamp_max(s, x, kw_int(0)), NUMBER(3))), floor);
     return kw_where_scalarother(s, kw_le_scalar(s, x, kw_int(0)), scaled(s, above_floor, NUMBER(3)),
                                 kw_float(NUMBER(2)));
 }
@@ -94,11 +95,10 @@ static void glu_backward(kw_call *c) {
     kw_return(c, aten_cast(s, kw_cat_ex(s, KW_TENSORS(kw_mul(s, g, gate), of_gate), dim), ARG(1)->dtype));
 }
 
-ATEN_RULES(DECOMPOSED("elu_backward", elu_backward), DECOMPOSED("hardshrink_backward", shrink_backward),
-           DECOMPOSED("softshrink_backward", shrink_backward), DECOMPOSED("hardsigmoid_backward", hardsigmoid_backward),
-           DECOMPOSED("hardswish_backward", hardswish_backward), DECOMPOSED("hardtanh_backward", hardtanh_backward),
-           DECOMPOSED("leaky_relu_backward", leaky_relu_backward),
-           DECOMPOSED("log_sigmoid_backward", log_sigmoid_backward), DECOMPOSED("logit_backward", logit_backward),
-           DECOMPOSED("mish_backward", mish_backward), DECOMPOSED("softplus_backward", softplus_backward),
-           DECOMPOSED("rrelu_with_noise_backward", rrelu_backward),
-           DECOMPOSED("_prelu_kernel_backward", prelu_backward), DECOMPOSED("glu_backward", glu_backward));
+ATEN_RULES(PLANNED("elu_backward", elu_backward), PLANNED("hardshrink_backward", shrink_backward),
+           PLANNED("softshrink_backward", shrink_backward), PLANNED("hardsigmoid_backward", hardsigmoid_backward),
+           PLANNED("hardswish_backward", hardswish_backward), PLANNED("hardtanh_backward", hardtanh_backward),
+           PLANNED("leaky_relu_backward", leaky_relu_backward), PLANNED("log_sigmoid_backward", log_sigmoid_backward),
+           PLANNED("logit_backward", logit_backward), PLANNED("mish_backward", mish_backward),
+           PLANNED("softplus_backward", softplus_backward), PLANNED("rrelu_with_noise_backward", rrelu_backward),
+           PLANNED("_prelu_kernel_backward", prelu_backward), PLANNED("glu_backward", glu_backward));

@@ -81,9 +81,9 @@ static void gradient(kw_call *c) {
     if (kw_ok(s)) kw_return_value(c, kw_tensors_value((kw_tensors){results, dims.n}));
 }
 
-ATEN_RULES(DECOMPOSED("trapezoid.x", trapezoid), DECOMPOSED("trapezoid.dx", trapezoid),
-           DECOMPOSED("cumulative_trapezoid.x", cumulative_trapezoid),
-           DECOMPOSED("cumulative_trapezoid.dx", cumulative_trapezoid), DECOMPOSED("gradient.scalarint", gradient),
-           DECOMPOSED("gradient.scalararray", gradient), DECOMPOSED("gradient.array", gradient),
-           DECOMPOSED("gradient.scalarrayint", gradient), DECOMPOSED("gradient.scalarrayarray", gradient),
-           DECOMPOSED("gradient.tensorarrayint", gradient), DECOMPOSED("gradient.tensorarray", gradient));
+ATEN_RULES(PLANNED("trapezoid.x", trapezoid), PLANNED("trapezoid.dx", trapezoid),
+           PLANNED("cumulative_trapezoid.x", cumulative_trapezoid),
+           PLANNED("cumulative_trapezoid.dx", cumulative_trapezoid), PLANNED("gradient.scalarint", gradient),
+           PLANNED("gradient.scalararray", gradient), PLANNED("gradient.array", gradient),
+           PLANNED("gradient.scalarrayint", gradient), PLANNED("gradient.scalarrayarray", gradient),
+           PLANNED("gradient.tensorarrayint", gradient), PLANNED("gradient.tensorarray", gradient));

@@ -50,6 +50,13 @@ static void cdist_forward(kw_call *c) {
                   kw_tensor_text(s, x2)) ||
         !KW_CHECK(s, mode >= 0 && mode <= PRODUCT_NEVER, "compute_mode must be 0, 1 or 2, got %" PRId64, mode))
         return;
+    if (c->shape_only) {
+        int64_t room[KW_MAX_DIMS];
+        aten_extents sizes;
+        aten_join(&sizes, kw_broadcast_sizes(s, aten_sizes_but_last(x1, 2), aten_sizes_but_last(x2, 2), room),
+                  KW_INTS(kw_size(s, x1, -2), kw_size(s, x2, -2)));
+        return kw_return(c, aten_empty(s, x1, x1->dtype, aten_ints(&sizes), KW_CONTIGUOUS_FORMAT));
+    }
     bool is_large = kw_size(s, x1, -2) > LARGE || kw_size(s, x2, -2) > LARGE;
     bool by_product = p == 2 && (mode == PRODUCT_ALWAYS || (mode == PRODUCT_IF_LARGE && is_large));
     kw_return(c, kw_contiguous(s, by_product ? cdist_by_product(s, x1, x2) : cdist_by_differences(s, x1, x2, p)));
@@ -68,6 +75,9 @@ static void pdist_forward(kw_call *c) {
     if (!check_points(s, self, p)) return;
     if (!KW_CHECK(s, self->dim == 2, "expected a matrix, got %s", kw_tensor_text(s, self))) return;
     int64_t n = self->sizes[0];
+    if (c->shape_only)
+        return kw_return(
+            c, aten_empty(s, self, self->dtype, KW_INTS(aten_checked_product(s, n, n - 1) / 2), KW_CONTIGUOUS_FORMAT));
     kw_tensor **parts = kw_alloc(s, n + 1, sizeof *parts);
     for (int64_t i = 0; i < n && kw_ok(s); i++) {
         kw_tensor *row = kw_select(s, self, 0, i);
@@ -95,12 +105,20 @@ static void cdist_backward(kw_call *c) {
     double p = kw_arg_float(c, 3);
     if (!check_points(s, ARG(1), p) || !check_points(s, ARG(2), p)) return;
     aten_expect_sizes(s, ARG(0), "the gradient", kw_sizes(ARG(4)));
-    if (ARG(0)->numel == 0) return kw_return(c, kw_zeros_like(s, ARG(1)));
+    for (int i = 0; i <= 4; i += 2) aten_expect_dtype(s, ARG(i), "each tensor", ARG(1)->dtype);
+    int64_t room[KW_MAX_DIMS], n = kw_size(s, ARG(1), -2), m = kw_size(s, ARG(1), -1);
+    kw_ints batch = kw_broadcast_sizes(s, aten_sizes_but_last(ARG(1), 2), aten_sizes_but_last(ARG(2), 2), room);
+    aten_extents sizes;
+    aten_expect_sizes(s, ARG(0), "the gradient", aten_join(&sizes, batch, KW_INTS(n, kw_size(s, ARG(2), -2))));
+    if (!KW_CHECK(s, kw_size(s, ARG(2), -1) == m, "the points differ in their number of columns")) return;
+    aten_join(&sizes, ARG(0)->numel > 0 ? batch : aten_sizes_but_last(ARG(1), 2), KW_INTS(n, m));
+    if (c->shape_only)
+        return kw_return(c, aten_empty(s, ARG(1), ARG(1)->dtype, aten_ints(&sizes), KW_CONTIGUOUS_FORMAT));
+    if (ARG(0)->numel == 0) return kw_return(c, kw_new_zeros(s, ARG(1), aten_ints(&sizes)));
     int64_t rows = 1 + ATEN_PIECE / (ARG(2)->numel + 1);
     kw_tensors grads = kw_split_ex(s, ARG(0), rows, -2), norms = kw_split_ex(s, ARG(4), rows, -2);
     kw_tensors points = kw_split_ex(s, ARG(1), rows, -2);
     kw_tensor **parts = kw_alloc(s, points.n, sizeof *parts);
-    (void)KW_CHECK(s, grads.n == points.n, "the gradient must have a row for each point");
     for (int64_t i = 0; i < points.n && kw_ok(s); i++) {
         kw_scope piece = kw_scope_within(s), *t = &piece;
         kw_tensor *d = kw_sub(t, kw_unsqueeze(t, points.at[i], -2), kw_unsqueeze(t, ARG(2), -3));
@@ -121,6 +139,6 @@ static kw_tensor *square_form(kw_scope *s, kw_tensor *listed, int64_t n) {
 GIVES(pdist_backward, kw__cdist_backward(s, square_form(s, x, kw_size(s, ARG(1), 0)), ARG(1), ARG(1),
                                          kw_arg_float(c, 2), square_form(s, ARG(3), kw_size(s, ARG(1), 0))))
 
-ATEN_RULES(DECOMPOSED("_cdist_forward", cdist_forward), DECOMPOSED("cdist", cdist),
-           DECOMPOSED("_cdist_backward", cdist_backward), DECOMPOSED("_euclidean_dist", euclidean_distances),
-           DECOMPOSED("_pdist_forward", pdist_forward), DECOMPOSED("_pdist_backward", pdist_backward));
+ATEN_RULES(SHAPED("_cdist_forward", cdist_forward), DECOMPOSED("cdist", cdist),
+           SHAPED("_cdist_backward", cdist_backward), DECOMPOSED("_euclidean_dist", euclidean_distances),
+           SHAPED("_pdist_forward", pdist_forward), DECOMPOSED("_pdist_backward", pdist_backward));

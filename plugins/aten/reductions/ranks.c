@@ -28,12 +28,26 @@ static kw_tensor *fixed_place(kw_scope *s, const ranking *r, int64_t place) {
     return aten_constant(s, r->values, KW_INT64, KW_INTS(1), kw_int(place));
 }
 
+/* Whether there is no more to do, as the call is for its shapes alone. */
+static bool return_if_shape_only(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_ints dim = KW_INTS(aten_arg(c, "dim").i);
+    if (!c->shape_only || !aten_check_reduces_something(s, ARG(0), dim) || !aten_check_ordered(s, ARG(0)->dtype))
+        return !kw_ok(s);
+    reduced_dims reduced = aten_reduced_dims(s, ARG(0), dim, aten_arg(c, "keepdim").i);
+    kw_return(c, aten_empty(s, ARG(0), ARG(0)->dtype, aten_ints(&reduced.result), KW_CONTIGUOUS_FORMAT));
+    kw_return(c, aten_empty(s, ARG(0), KW_INT64, aten_ints(&reduced.result), KW_CONTIGUOUS_FORMAT));
+    return true;
+}
+
 static void kthvalue(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
+    int64_t k = kw_arg_int(c, 1), n = kw_size(s, ARG(0), kw_arg_int(c, 2));
+    if (!KW_CHECK(s, k >= 1 && k <= n, "k must be from 1 to %" PRId64 ", not %" PRId64, n, k) ||
+        return_if_shape_only(c))
+        return;
     ranking r = ranked(s, ARG(0), kw_arg_int(c, 2));
-    int64_t k = kw_arg_int(c, 1);
-    if (KW_CHECK(s, k >= 1 && k <= r.n, "k must be from 1 to %" PRId64 ", not %" PRId64, r.n, k))
-        return_ranked(c, &r, fixed_place(s, &r, k - 1));
+    return_ranked(c, &r, fixed_place(s, &r, k - 1));
 }
 
 static kw_tensor *count_numbers(kw_scope *s, const ranking *r) {
@@ -43,6 +57,7 @@ static kw_tensor *count_numbers(kw_scope *s, const ranking *r) {
 /* The lower of the two in the middle. NaN sorts last, and the first of them wins unless it is ignored. */
 static void median_along(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
+    if (return_if_shape_only(c)) return;
     ranking r = ranked(s, ARG(0), kw_arg_int(c, 1));
     kw_tensor *n = count_numbers(s, &r), *middle = fixed_place(s, &r, (r.n - 1) / 2);
     bool ignores_nan = c->data;
@@ -107,9 +122,9 @@ GIVES(msort, kw_sort_ex(s, x, 0, false).at[0])
 
 #define IGNORING_NAN (&(const bool){true})
 
-ATEN_RULES(DECOMPOSED("kthvalue", kthvalue), DECOMPOSED("median.dim", median_along),
-           DECOMPOSED("nanmedian.dim", median_along, IGNORING_NAN), DECOMPOSED("median", median_of_all),
-           DECOMPOSED("nanmedian", median_of_all, IGNORING_NAN), DECOMPOSED("mode", mode),
+ATEN_RULES(SHAPED("kthvalue", kthvalue), SHAPED("median.dim", median_along),
+           SHAPED("nanmedian.dim", median_along, IGNORING_NAN), DECOMPOSED("median", median_of_all),
+           DECOMPOSED("nanmedian", median_of_all, IGNORING_NAN), PLANNED("mode", mode),
            DECOMPOSED("quantile", quantile), DECOMPOSED("quantile.scalar", quantile),
            DECOMPOSED("nanquantile", quantile, IGNORING_NAN), DECOMPOSED("nanquantile.scalar", quantile, IGNORING_NAN),
            DECOMPOSED("msort", msort));

@@ -55,10 +55,12 @@ static void searchsorted(kw_call *c) {
                   "sorter must be int64 with the sizes of %s, got %s", kw_tensor_text(s, sorted),
                   kw_tensor_text(s, sorter)))
         return;
+    kw_dtype index_dtype = kw_arg_bool(c, 2) ? KW_INT32 : KW_INT64;
+    if (c->shape_only) return kw_return(c, aten_empty(s, sorted, index_dtype, kw_sizes(self), KW_CONTIGUOUS_FORMAT));
     if (sorter) sorted = kw_gather(s, sorted, -1, sorter);
     kw_tensor *values = aten_moved(s, sorted->dim == 1 ? aten_flat(s, self) : self, sorted, dtype);
     kw_tensor *counts = kw_contiguous(s, count_below(s, aten_cast(s, sorted, dtype), values, right));
-    kw_return(c, aten_cast(s, aten_reshaped(s, counts, kw_sizes(self)), kw_arg_bool(c, 2) ? KW_INT32 : KW_INT64));
+    kw_return(c, aten_cast(s, aten_reshaped(s, counts, kw_sizes(self)), index_dtype));
 }
 
 static void bucketize(kw_call *c) {
@@ -90,5 +92,5 @@ static void isin(kw_call *c) {
     kw_return(c, aten_reshaped(s, kw_arg_bool(c, 3) ? kw_logical_not(s, found) : found, kw_sizes(elements)));
 }
 
-ATEN_RULES(DECOMPOSED("searchsorted.Tensor", searchsorted), DECOMPOSED("bucketize.Tensor", bucketize),
+ATEN_RULES(SHAPED("searchsorted.Tensor", searchsorted), DECOMPOSED("bucketize.Tensor", bucketize),
            DECOMPOSED("isin.Tensor_Tensor", isin));

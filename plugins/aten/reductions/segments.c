@@ -88,5 +88,4 @@ static void segment_reduce_backward(kw_call *c) {
     kw_return(c, aten_finish(s, grad, ARG(2)->dtype, KW_CONTIGUOUS_FORMAT));
 }
 
-ATEN_RULES(DECOMPOSED("segment_reduce", segment_reduce),
-           DECOMPOSED("_segment_reduce_backward", segment_reduce_backward));
+ATEN_RULES(PLANNED("segment_reduce", segment_reduce), PLANNED("_segment_reduce_backward", segment_reduce_backward));

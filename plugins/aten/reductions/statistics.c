@@ -61,6 +61,6 @@ static void variance_and_mean(kw_call *c) {
     aten_return_all(c, of_all(kw_call_scope(c), ARG(0), KW_NONE_INTS, kw_int(kw_arg_bool(c, 1)), false));
 }
 
-ATEN_RULES(DECOMPOSED("nansum", nansum), DECOMPOSED("nanmean", nanmean), DECOMPOSED("cov", covariance),
+ATEN_RULES(PLANNED("nansum", nansum), PLANNED("nanmean", nanmean), DECOMPOSED("cov", covariance),
            DECOMPOSED("corrcoef", correlation), DECOMPOSED("var_mean", variance_and_mean),
            DECOMPOSED("std_mean", variance_and_mean, &(const bool){true}));

@@ -12,28 +12,13 @@ static int64_t bin_length(int64_t i, int64_t n, int64_t m) {
     return ((i + 1) * n + m - 1) / m - bin_start(i, n, m);
 }
 
-/* The spare taps of a short bin share its last input, since a weight of 0 would turn an infinity into NaN. */
 static aten_taps bin_taps(kw_scope *s, int64_t n, int64_t m) {
-    int64_t longest = 1;
-    for (int64_t i = 0; i < m; i++) longest = bin_length(i, n, m) > longest ? bin_length(i, n, m) : longest;
-    aten_taps taps = aten_taps_new(s, n, m, longest);
+    aten_taps taps = aten_taps_new(s, n, m, n + m);
     for (int64_t i = 0; i < m && kw_ok(s); i++) {
-        int64_t length = bin_length(i, n, m);
-        for (int64_t tap = 0; tap < longest; tap++) {
-            bool is_last = tap >= length - 1;
-            int64_t sharers = is_last ? longest - length + 1 : 1;
-            aten_set_tap(&taps, i, tap, bin_start(i, n, m) + (is_last ? length - 1 : tap),
-                         1.0 / (double)(length * sharers));
-        }
+        int64_t start = bin_start(i, n, m), length = bin_length(i, n, m);
+        for (int64_t tap = 0; tap < length; tap++) aten_add_tap(&taps, i, start + tap, 1.0 / (double)length);
     }
     return taps;
-}
-
-static kw_tensor *pool_dim(kw_scope *s, kw_tensor *x, int64_t dim, int64_t m) {
-    int64_t n = kw_size(s, x, dim);
-    if (m > 0 && n % m == 0) return kw_mean_dim(s, kw_unflatten(s, x, dim, KW_INTS(m, n / m)), KW_INTS(dim));
-    aten_taps taps = bin_taps(s, n, m);
-    return aten_resample(s, &taps, x, dim);
 }
 
 static bool check_output_size(kw_scope *s, kw_ints size, int rank) {
@@ -52,7 +37,7 @@ static kw_memory_format result_format(const kw_tensor *x, int rank) {
     return rank == 2 ? kw_suggested_format(x) : KW_CONTIGUOUS_FORMAT;
 }
 
-static void pool(kw_call *c) {
+static void pool_with(kw_call *c, aten_resampler *resample) {
     kw_scope *s = kw_call_scope(c);
     int rank = *(const int *)c->data;
     kw_tensor *x = kw_arg_tensor(c, 0);
@@ -64,12 +49,13 @@ static void pool(kw_call *c) {
         kw_return(c, aten_empty(s, x, x->dtype, aten_ints(&sizes), result_format(x, rank)));
         return;
     }
-    kw_tensor *y = aten_widen(s, x);
-    for (int i = 0; i < rank; i++) y = pool_dim(s, y, i - rank, size.at[i]);
+    aten_taps taps[MAX_WINDOW_RANK];
+    for (int i = 0; i < rank; i++) taps[i] = bin_taps(s, kw_size(s, x, i - rank), size.at[i]);
+    kw_tensor *y = aten_resample_image(s, taps, rank, aten_widen(s, x), resample);
     kw_return(c, aten_finish(s, y, x->dtype, result_format(x, rank)));
 }
 
-static void pool_backward(kw_call *c) {
+static void pool_backward_with(kw_call *c, aten_resampler *resample) {
     kw_scope *s = kw_call_scope(c);
     int rank = *(const int *)c->data;
     kw_tensor *grad = kw_arg_tensor(c, 0);
@@ -79,13 +65,17 @@ static void pool_backward(kw_call *c) {
     aten_expect_sizes(s, grad, "grad_output",
                       aten_join(&sizes, aten_sizes_but_last(x, rank), aten_last_sizes(grad, rank)));
     aten_expect_dtype(s, grad, "grad_output", x->dtype);
-    kw_tensor *sums = aten_widen(s, grad);
-    for (int dim = -1; dim >= -rank; dim--) {
-        aten_taps taps = bin_taps(s, kw_size(s, x, dim), kw_size(s, grad, dim));
-        sums = aten_resample_adjoint(s, &taps, sums, dim);
+    aten_taps taps[MAX_WINDOW_RANK];
+    for (int i = 0; i < rank; i++) {
+        taps[i] = bin_taps(s, kw_size(s, x, i - rank), kw_size(s, grad, i - rank));
+        taps[i] = aten_transposed_taps(s, &taps[i]);
     }
+    kw_tensor *sums = aten_resample_image(s, taps, rank, aten_widen(s, grad), resample);
     kw_return(c, aten_finish(s, sums, x->dtype, result_format(x, rank)));
 }
+
+RESAMPLING_RULES(pool)
+RESAMPLING_RULES(pool_backward)
 
 /* Pooling to a single element is a mean. */
 static void pool_or_mean(kw_call *c) {
@@ -118,6 +108,12 @@ static void max_pool(kw_call *c) {
     kw_tensor *x = kw_arg_tensor(c, 0);
     kw_ints size = kw_arg_ints(c, 1);
     if (!check_output_size(s, size, rank) || !check_input(s, x, rank)) return;
+    if (c->shape_only) {
+        aten_extents sizes;
+        aten_join(&sizes, aten_sizes_but_last(x, rank), size);
+        kw_return(c, aten_empty(s, x, x->dtype, aten_ints(&sizes), result_format(x, rank)));
+        return kw_return(c, aten_empty(s, x, KW_INT64, aten_ints(&sizes), result_format(x, rank)));
+    }
     kw_ints image = aten_last_sizes(x, rank);
     kw_tensor *numbering = kw_view(s, aten_range(s, x, 0, aten_volume(image)), image);
     kw_tensor *y = x, *positions = kw_expand(s, numbering, kw_sizes(x));
@@ -132,13 +128,23 @@ static void max_pool(kw_call *c) {
     kw_return(c, aten_finish(s, positions, KW_INT64, result_format(x, rank)));
 }
 
-ATEN_RULES(DECOMPOSED("adaptive_max_pool1d", max_pool, &aten_window_ranks[1]),
-           DECOMPOSED("adaptive_max_pool2d", max_pool, &aten_window_ranks[2]),
-           DECOMPOSED("adaptive_max_pool3d", max_pool, &aten_window_ranks[3]),
-           DECOMPOSED("adaptive_avg_pool1d", pool_rows),
+static void max_pool_rows(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *x = kw_arg_tensor(c, 0);
+    kw_ints size = kw_arg_ints(c, 1);
+    if (!check_output_size(s, size, 1) || !check_input(s, x, 1)) return;
+    kw_tuple pooled = kw_adaptive_max_pool2d(s, kw_unsqueeze(s, x, -2), KW_INTS(1, size.at[0]));
+    for (int i = 0; i < 2; i++) kw_return(c, kw_squeeze_dim(s, pooled.at[i], -2));
+}
+
+#define AVERAGE_POOL(name, rank)                                                                                       \
+    ROW("aten::" name, .shape = pool, .lowering = lower_pool, .decomposition = pool,                                   \
+        .data = &aten_window_ranks[rank]),                                                                             \
+        RESAMPLING(name "_backward", pool_backward, &aten_window_ranks[rank])
+
+ATEN_RULES(DECOMPOSED("adaptive_max_pool1d", max_pool_rows),
+           SHAPED("adaptive_max_pool2d", max_pool, &aten_window_ranks[2]),
+           SHAPED("adaptive_max_pool3d", max_pool, &aten_window_ranks[3]), DECOMPOSED("adaptive_avg_pool1d", pool_rows),
            DECOMPOSED("adaptive_avg_pool2d", pool_or_mean, &aten_window_ranks[2]),
            DECOMPOSED("adaptive_avg_pool3d", pool_or_mean, &aten_window_ranks[3]),
-           SHAPED("_adaptive_avg_pool2d", pool, &aten_window_ranks[2]),
-           SHAPED("_adaptive_avg_pool3d", pool, &aten_window_ranks[3]),
-           DECOMPOSED("_adaptive_avg_pool2d_backward", pool_backward, &aten_window_ranks[2]),
-           DECOMPOSED("_adaptive_avg_pool3d_backward", pool_backward, &aten_window_ranks[3]));
+           AVERAGE_POOL("_adaptive_avg_pool2d", 2), AVERAGE_POOL("_adaptive_avg_pool3d", 3));

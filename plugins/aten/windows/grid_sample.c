@@ -1,6 +1,6 @@
 /* An image or a volume read at arbitrary points. Each corner around the points takes one gather. */
 #include "brief.h"
-#include "cubic.h"
+#include "shared/cubic.h"
 #include "window.h"
 
 enum { BILINEAR, NEAREST, BICUBIC };
@@ -98,6 +98,7 @@ static bool read_sampler(kw_call *c, int at, bool finds_slopes, sampler *m) {
     if (!aten_expect_float(s, x, "the input") || !aten_expect_dtype(s, grid, "the grid", x->dtype) || !kw_ok(s))
         return false;
     m->n_taps = m->interpolation == NEAREST ? 1 : m->interpolation == BILINEAR ? 2 : CUBIC_TAPS;
+    if (c->shape_only) return true;
     m->pixels = kw_flatten_ex(s, aten_widen(s, x), 2, -1);
     m->n_points = aten_volume((kw_ints){grid->sizes + 1, m->rank});
     kw_tensor *points = kw_reshape(s, aten_widen(s, grid), KW_INTS(x->sizes[0], 1, m->n_points, m->rank));
@@ -132,6 +133,10 @@ static void sample(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     sampler m;
     if (!read_sampler(c, 0, false, &m)) return;
+    aten_extents sizes;
+    aten_join(&sizes, (kw_ints){ARG(0)->sizes, 2}, (kw_ints){ARG(1)->sizes + 1, m.rank});
+    if (c->shape_only)
+        return kw_return(c, aten_empty(s, ARG(0), ARG(0)->dtype, aten_ints(&sizes), KW_CONTIGUOUS_FORMAT));
     kw_scope corners = kw_scope_within(s), *t = &corners;
     kw_tensor *sum = NULL;
     for (int i = 0; i < count_corners(&m) && kw_ok(t); i++) {
@@ -156,9 +161,15 @@ static void sample_backward(kw_call *c) {
         !aten_expect_sizes(s, ARG(0), "grad_output",
                            aten_join(&sizes, (kw_ints){ARG(1)->sizes, 2}, (kw_ints){ARG(2)->sizes + 1, m.rank})))
         return;
+    bool wants_input = c->args[6].n > 0 && c->args[6].ints[0];
+    for (int i = 1; i <= 2 && c->shape_only; i++)
+        kw_return(c, i == 2 || wants_input
+                         ? aten_empty(s, ARG(i), ARG(i)->dtype, kw_sizes(ARG(i)), KW_CONTIGUOUS_FORMAT)
+                         : NULL);
+    if (c->shape_only) return;
     kw_tensor *grad = kw_flatten_ex(s, aten_widen(s, ARG(0)), 2, -1), *sums[1 + MAX_WINDOW_RANK];
     kw_scope corners = kw_scope_within(s), *t = &corners;
-    sums[0] = c->args[6].n > 0 && c->args[6].ints[0] ? kw_zeros_like(t, m.pixels) : NULL;
+    sums[0] = wants_input ? kw_zeros_like(t, m.pixels) : NULL;
     for (int axis = 0; axis < m.rank; axis++)
         sums[1 + axis] = kw_new_zeros(t, grad, KW_INTS(grad->sizes[0], 1, m.n_points));
     for (int i = 0; i < count_corners(&m) && kw_ok(t); i++) {
@@ -183,8 +194,8 @@ static void sample_backward(kw_call *c) {
 GIVES(grid_sampler, (x->dim == 5 ? kw_grid_sampler_3d : kw_grid_sampler_2d)(s, x, ARG(1), kw_arg_int(c, 2),
                                                                             kw_arg_int(c, 3), kw_arg_bool(c, 4)))
 
-ATEN_RULES(DECOMPOSED("grid_sampler_2d", sample, &aten_window_ranks[2]),
-           DECOMPOSED("grid_sampler_3d", sample, &aten_window_ranks[3]),
-           DECOMPOSED("grid_sampler_2d_backward", sample_backward, &aten_window_ranks[2]),
-           DECOMPOSED("grid_sampler_3d_backward", sample_backward, &aten_window_ranks[3]),
+ATEN_RULES(SHAPED("grid_sampler_2d", sample, &aten_window_ranks[2]),
+           SHAPED("grid_sampler_3d", sample, &aten_window_ranks[3]),
+           SHAPED("grid_sampler_2d_backward", sample_backward, &aten_window_ranks[2]),
+           SHAPED("grid_sampler_3d_backward", sample_backward, &aten_window_ranks[3]),
            DECOMPOSED("grid_sampler", grid_sampler));

@@ -1,6 +1,7 @@
 /* Max and average pooling, as reductions over the unfolded windows. */
 #include "aten.h"
 #include "formula.h"
+#include "taps.h"
 #include "window.h"
 #include <math.h>
 
@@ -221,32 +222,44 @@ static void average_pool_rows(kw_call *c) {
     kw_return(c, kw_squeeze_dim(s, pooled, -2));
 }
 
-/* Adds each share to all of its window along one axis. All at once would take a copy for every tap of the kernel. */
-static kw_tensor *spread_along(kw_scope *s, const aten_window *w, int i, kw_tensor *shares) {
-    aten_window line = {1, {w->kernel[i]}, {w->stride[i]}, {w->padding[i]}, {1}, {w->image[i]}, {w->count[i]}};
-    kw_tensor *rows = kw_movedim(s, shares, i - w->rank, -1);
-    return kw_movedim(s, aten_fold(s, &line, kw_tile(s, rows, KW_INTS(w->kernel[i]))), -1, i - w->rank);
+/* The sums of the windows along one axis. */
+static aten_taps window_taps(kw_scope *s, const aten_window *w, int axis) {
+    int64_t n = w->image[axis], kernel = w->kernel[axis];
+    aten_taps taps =
+        aten_taps_new(s, n, w->count[axis], aten_checked_product(s, w->count[axis], kernel < n ? kernel : n));
+    for (int64_t i = 0; i < w->count[axis] && kw_ok(s); i++) {
+        int64_t start = i * w->stride[axis] - w->padding[axis];
+        for (int64_t at = start < 0 ? 0 : start; at < start + kernel && at < n; at++) aten_add_tap(&taps, i, at, 1);
+    }
+    return taps;
 }
 
-static void average_pool_backward(kw_call *c) {
+static void average_pool_backward_with(kw_call *c, aten_resampler *resample) {
     kw_scope *s = kw_call_scope(c);
     pooling p;
     kw_tensor *grad = kw_arg_tensor(c, 0);
     if (!read_average_pooling(c, 1, &p) || !check_gradient(s, &p, grad)) return;
-    kw_tensor *image = divide_by_window(c, 1, &p.w, aten_widen(s, grad));
-    for (int i = 0; i < p.w.rank && kw_ok(s); i++) image = spread_along(s, &p.reach, i, image);
-    kw_return(c, aten_finish(s, image, grad->dtype, average_format(&p)));
+    aten_taps taps[MAX_WINDOW_RANK];
+    for (int i = 0; i < p.w.rank; i++) {
+        taps[i] = window_taps(s, &p.w, i);
+        taps[i] = aten_transposed_taps(s, &taps[i]);
+    }
+    kw_tensor *image =
+        aten_resample_image(s, taps, p.w.rank, divide_by_window(c, 1, &p.w, aten_widen(s, grad)), resample);
+    kw_return(c, aten_finish(s, grad->dtype == KW_INT64 ? kw_round(s, image) : image, grad->dtype, average_format(&p)));
 }
+
+RESAMPLING_RULES(average_pool_backward)
 
 ATEN_RULES(DECOMPOSED("max_pool1d", max_pool, &aten_window_ranks[1]),
            DECOMPOSED("max_pool1d_with_indices", max_pool, &aten_window_ranks[1]),
            SHAPED("max_pool2d", max_pool, &aten_window_ranks[2]), SHAPED("max_pool3d", max_pool, &aten_window_ranks[3]),
            SHAPED("max_pool2d_with_indices", max_pool_with_indices, &aten_window_ranks[2]),
            SHAPED("max_pool3d_with_indices", max_pool_with_indices, &aten_window_ranks[3]),
-           DECOMPOSED("max_pool2d_with_indices_backward", max_pool_backward, &aten_window_ranks[2]),
-           DECOMPOSED("max_pool3d_with_indices_backward", max_pool_backward, &aten_window_ranks[3]),
+           PLANNED("max_pool2d_with_indices_backward", max_pool_backward, &aten_window_ranks[2]),
+           PLANNED("max_pool3d_with_indices_backward", max_pool_backward, &aten_window_ranks[3]),
            DECOMPOSED("avg_pool1d", average_pool_rows, &aten_window_ranks[1]),
            SHAPED("avg_pool2d", average_pool, &aten_window_ranks[2]),
            SHAPED("avg_pool3d", average_pool, &aten_window_ranks[3]),
-           DECOMPOSED("avg_pool2d_backward", average_pool_backward, &aten_window_ranks[2]),
-           DECOMPOSED("avg_pool3d_backward", average_pool_backward, &aten_window_ranks[3]));
+           RESAMPLING("avg_pool2d_backward", average_pool_backward, &aten_window_ranks[2]),
+           RESAMPLING("avg_pool3d_backward", average_pool_backward, &aten_window_ranks[3]));

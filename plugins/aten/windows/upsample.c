@@ -1,6 +1,6 @@
 /* Nearest, linear and cubic interpolation of images to a new size. */
 #include "brief.h"
-#include "cubic.h"
+#include "shared/cubic.h"
 #include "taps.h"
 #include "window.h"
 
@@ -46,7 +46,7 @@ static double source_position(const axis *a, int64_t output) {
 static void set_taps(aten_taps *taps, const axis *a, interpolation mode, int64_t i) {
     if (mode == NEAREST || mode == NEAREST_EXACT) {
         double centre = (double)i + (mode == NEAREST_EXACT ? 0.5 : 0);
-        aten_set_tap(taps, i, 0, (int64_t)fmin((float)(centre * inputs_per_output(a)), (double)a->n_inputs), 1);
+        aten_add_tap(taps, i, (int64_t)fmin((float)(centre * inputs_per_output(a)), (double)a->n_inputs), 1);
         return;
     }
     double position = source_position(a, i);
@@ -54,13 +54,13 @@ static void set_taps(aten_taps *taps, const axis *a, interpolation mode, int64_t
     double below = fmin(floor(position), (double)(a->n_inputs - 1));
     double t = fmin(position - below, 1);
     if (mode == LINEAR) {
-        aten_set_tap(taps, i, 0, (int64_t)below, 1 - t);
-        aten_set_tap(taps, i, 1, (int64_t)below + 1, t);
+        aten_add_tap(taps, i, (int64_t)below, 1 - t);
+        aten_add_tap(taps, i, (int64_t)below + 1, t);
         return;
     }
     for (int tap = 0; tap < CUBIC_TAPS; tap++) {
         const double *k = cubic_weights[tap];
-        aten_set_tap(taps, i, tap, (int64_t)below - 1 + tap, ((k[0] * t + k[1]) * t + k[2]) * t + k[3]);
+        aten_add_tap(taps, i, (int64_t)below - 1 + tap, ((k[0] * t + k[1]) * t + k[2]) * t + k[3]);
     }
 }
 
@@ -77,32 +77,29 @@ static aten_taps antialiased_taps(kw_scope *s, const axis *a, interpolation mode
     double step = inputs_per_output(a), stretch = fmax(step, 1);
     double reach = (mode == ANTIALIASED_LINEAR ? 1 : 2) * stretch;
     double n = (double)a->n_inputs;
-    aten_taps taps = aten_taps_new(s, a->n_inputs, a->n_outputs, (int64_t)fmin(2 * ceil(reach) + 1, n + 1));
+    int64_t most = aten_checked_product(s, a->n_outputs, (int64_t)fmin(2 * ceil(reach) + 2, n));
+    aten_taps taps = aten_taps_new(s, a->n_inputs, a->n_outputs, most);
     for (int64_t i = 0; i < a->n_outputs && kw_ok(s); i++) {
-        double centre = rounded(a, step * ((double)i + 0.5));
-        int64_t first = (int64_t)fmin(fmax(centre - reach + 0.5, 0), n);
-        double total = 0;
-        for (int64_t tap = 0; tap < taps.n_taps; tap++) {
-            double position = (double)(first + tap) + 0.5;
-            double weight = position < n ? filter_at(mode, (position - centre) / stretch) : 0;
-            aten_set_tap(&taps, i, tap, first + tap, weight);
+        double centre = rounded(a, step * ((double)i + 0.5)), total = 0;
+        int64_t first = (int64_t)fmin(fmax(centre - reach + 0.5, 0), n - 1), before = taps.n_taps;
+        int64_t end = (int64_t)fmin(fmax(centre + reach + 0.5, (double)first + 1), n);
+        for (int64_t source = first; source < end; source++) {
+            double weight = filter_at(mode, ((double)source + 0.5 - centre) / stretch);
+            aten_add_tap(&taps, i, source, weight);
             total += weight;
         }
-        for (int64_t tap = 0; tap < taps.n_taps && total != 0; tap++) taps.weights[tap * a->n_outputs + i] /= total;
+        for (int64_t t = before; t < taps.n_taps && total != 0; t++) taps.weights[t] /= total;
     }
     return taps;
 }
 
-static kw_tensor *interpolate(kw_scope *s, kw_tensor *x, int64_t dim, const axis *a, interpolation mode,
-                              aten_resampler *resample) {
-    if (mode >= ANTIALIASED_LINEAR) {
-        aten_taps taps = antialiased_taps(s, a, mode);
-        return a->n_inputs == a->n_outputs ? kw_clone(s, x) : resample(s, &taps, x, dim);
-    }
+static aten_taps taps_along(kw_scope *s, axis a, interpolation mode) {
+    if (mode >= ANTIALIASED_LINEAR && a.n_inputs != a.n_outputs) return antialiased_taps(s, &a, mode);
+    if (mode >= ANTIALIASED_LINEAR) a.given_scale = 1, a.align_corners = false, mode = NEAREST;
     static const int n_taps[] = {[NEAREST] = 1, [NEAREST_EXACT] = 1, [LINEAR] = 2, [CUBIC] = CUBIC_TAPS};
-    aten_taps taps = aten_taps_new(s, a->n_inputs, a->n_outputs, n_taps[mode]);
-    for (int64_t i = 0; i < a->n_outputs && kw_ok(s); i++) set_taps(&taps, a, mode, i);
-    return resample(s, &taps, x, dim);
+    aten_taps taps = aten_taps_new(s, a.n_inputs, a.n_outputs, aten_checked_product(s, a.n_outputs, n_taps[mode]));
+    for (int64_t i = 0; i < a.n_outputs && kw_ok(s); i++) set_taps(&taps, &a, mode, i);
+    return taps;
 }
 
 /* PyTorch disregards a given scale at some sizes. For NEAREST only one of its two CPU kernels does, which takes
@@ -132,33 +129,29 @@ static void upsample_with(kw_call *c, aten_resampler *resample) {
     if (!check_image(s, u, x)) return;
 
     bool blends = u->mode >= LINEAR;
-    kw_tensor *y = blends ? aten_cast(s, x, kw_promote_types(x->dtype, KW_FLOAT32)) : x;
-    for (int dim = -1; dim >= -u->rank; dim--) {
-        axis a = {kw_size(s, x, dim), size.at[u->rank + dim], kw_arg_float(c, c->n_args + dim),
+    aten_taps taps[MAX_WINDOW_RANK];
+    for (int i = 0, dim = -u->rank; dim < 0; i++, dim++) {
+        axis a = {kw_size(s, x, dim), size.at[i], kw_arg_float(c, c->n_args + dim),
                   .align_corners = blends && kw_arg_bool(c, 2), .in_float64 = x->dtype == KW_FLOAT64};
         if (disregards_scale(u, x, size, &a)) a.given_scale = 0;
-        y = interpolate(s, y, dim, &a, u->mode, resample);
-        if (blends && x->dtype == KW_UINT8) {
-            kw_tensor *whole = kw_floor(s, kw_add_scalar(s, y, kw_float(0.5)));
-            y = kw_clamp_ex(s, whole, kw_int(0), kw_int(UINT8_MAX));
-        }
+        taps[i] = taps_along(s, a, u->mode);
+    }
+    kw_tensor *y = blends ? aten_cast(s, x, kw_promote_types(x->dtype, KW_FLOAT32)) : x;
+    if (!blends || x->dtype != KW_UINT8)
+        return kw_return(c, aten_finish_like(s, aten_resample_image(s, taps, u->rank, y, resample), x));
+    /* Bytes are rounded after each dimension, from the last. */
+    for (int dim = -1; dim >= -u->rank; dim--) {
+        kw_tensor *whole = kw_floor(s, plus(s, resample(s, &taps[u->rank + dim], y, dim), 0.5));
+        y = kw_clamp_ex(s, whole, kw_int(0), kw_int(UINT8_MAX));
     }
     kw_return(c, aten_finish_like(s, y, x));
 }
 
-static void upsample(kw_call *c) {
-    upsample_with(c, aten_resample);
-}
-
-static void lower_upsample(kw_call *c) {
-    upsample_with(c, aten_resample_fused);
-}
-
 /* (grad_output, output_size, input_size, align_corners unless nearest, a scale for each axis) */
-static void upsample_backward(kw_call *c) {
+static void upsample_backward_with(kw_call *c, aten_resampler *resample) {
     kw_scope *s = kw_call_scope(c);
     const upsampler *u = c->data;
-    kw_tensor *grad = ARG(0), *sums = aten_widen(s, grad);
+    kw_tensor *grad = ARG(0);
     kw_ints size = kw_arg_ints(c, 1), input = kw_arg_ints(c, 2);
     bool fits = input.n == u->rank + 2;
     for (int64_t i = 1; i < input.n; i++) fits &= input.at[i] > 0;
@@ -166,14 +159,19 @@ static void upsample_backward(kw_call *c) {
     if (!KW_CHECK(s, fits, "input_size cannot be %s", kw_ints_text(s, input)) || !check_image(s, u, grad) ||
         !aten_expect_sizes(s, grad, "grad_output", aten_join(&sizes, (kw_ints){input.at, 2}, size)))
         return;
-    for (int dim = -1; dim >= -u->rank; dim--) {
-        axis a = {input.at[input.n + dim], size.at[u->rank + dim], kw_arg_float(c, c->n_args + dim),
+    aten_taps taps[MAX_WINDOW_RANK];
+    for (int i = 0, dim = -u->rank; dim < 0; i++, dim++) {
+        axis a = {input.at[input.n + dim], size.at[i], kw_arg_float(c, c->n_args + dim),
                   .align_corners = u->mode >= LINEAR && kw_arg_bool(c, 3), .in_float64 = grad->dtype == KW_FLOAT64};
         if (disregards_scale(u, grad, size, &a)) a.given_scale = 0;
-        sums = interpolate(s, sums, dim, &a, u->mode, aten_resample_adjoint);
+        taps[i] = taps_along(s, a, u->mode);
+        taps[i] = aten_transposed_taps(s, &taps[i]);
     }
-    kw_return(c, aten_finish_like(s, sums, grad));
+    kw_return(c, aten_finish_like(s, aten_resample_image(s, taps, u->rank, aten_widen(s, grad), resample), grad));
 }
+
+RESAMPLING_RULES(upsample)
+RESAMPLING_RULES(upsample_backward)
 
 /* (input, output_size, align_corners unless nearest, scale_factors) */
 static void upsample_by_size_or_scale(kw_call *c) {
@@ -201,9 +199,8 @@ static void upsample_by_size_or_scale(kw_call *c) {
 }
 
 #define UPSAMPLER(name, mode, rank)                                                                                    \
-    ROW("aten::" name, .lowering = lower_upsample, .decomposition = upsample,                                          \
-        .data = (&(const upsampler){"aten::" name, mode, rank})),                                                      \
-        DECOMPOSED(name "_backward", upsample_backward, (&(const upsampler){"aten::" name, mode, rank})),              \
+    RESAMPLING(name, upsample, &(const upsampler){"aten::" name, mode, rank}),                                         \
+        RESAMPLING(name "_backward", upsample_backward, &(const upsampler){"aten::" name, mode, rank}),                \
         DECOMPOSED(name ".vec", upsample_by_size_or_scale, (&(const upsampler){"aten::" name, mode, rank}))
 
 ATEN_RULES(UPSAMPLER("upsample_nearest1d", NEAREST, 1), UPSAMPLER("upsample_nearest2d", NEAREST, 2),

@@ -54,10 +54,17 @@ static void fractional_pool(kw_call *c) {
     int64_t batch = x->dim == rank + 2 ? x->sizes[0] : 1, n_planes = aten_volume(aten_sizes_but_last(x, rank));
     kw_tensor *samples =
         kw_reshape(s, kw_narrow(s, aten_widen(s, kw_detach(s, ARG(3))), 0, 0, batch), KW_INTS(n_planes, rank));
+    aten_extents output_sizes;
+    kw_ints output = aten_join(&output_sizes, aten_sizes_but_last(x, rank), WINDOW_INTS(&w, count));
+    for (int i = 0; i < rank; i++) {
+        (void)KW_CHECK(s, w.count[i] + w.kernel[i] - 1 <= x->sizes[x->dim - rank + i],
+                       "%s is too small for the kernel and the output", kw_tensor_text(s, x));
+    }
+    if (c->shape_only)
+        return aten_return_all(c, TUPLE(aten_empty(s, x, x->dtype, output, KW_CONTIGUOUS_FORMAT),
+                                        aten_empty(s, x, KW_INT64, output, KW_CONTIGUOUS_FORMAT)));
     for (int i = 0; i < rank && kw_ok(s); i++) {
         int64_t size = x->sizes[x->dim - rank + i];
-        (void)KW_CHECK(s, w.count[i] + w.kernel[i] - 1 <= size, "%s is too small for the kernel and the output",
-                       kw_tensor_text(s, x));
         kw_tensor *starts =
             window_starts(s, kw_narrow(s, samples, 1, rank == 2 ? 1 - i : i, 1), size - w.kernel[i], w.count[i]);
         aten_extents sizes = aten_ones(1 + 2 * rank);
@@ -70,17 +77,15 @@ static void fractional_pool(kw_call *c) {
     positions = kw_flatten_ex(s, positions, -rank, -1);
     kw_tuple best = kw_max_dim_ex(
         s, kw_view_as(s, kw_gather(s, planes, 1, kw_flatten_ex(s, positions, 1, -1)), positions), -1, true);
-    aten_extents sizes;
-    kw_ints output = aten_join(&sizes, aten_sizes_but_last(x, rank), WINDOW_INTS(&w, count));
     aten_return_all(c,
                     TUPLE(kw_view(s, best.at[0], output), kw_view(s, kw_gather(s, positions, -1, best.at[1]), output)));
 }
 
-ATEN_RULES(DECOMPOSED("adaptive_max_pool2d_backward", pool_backward, &aten_window_ranks[2]),
-           DECOMPOSED("adaptive_max_pool3d_backward", pool_backward, &aten_window_ranks[3]),
-           DECOMPOSED("fractional_max_pool2d_backward", pool_backward, &aten_window_ranks[2]),
-           DECOMPOSED("fractional_max_pool3d_backward", pool_backward, &aten_window_ranks[3]),
-           DECOMPOSED("fractional_max_pool2d", fractional_pool, &aten_window_ranks[2]),
-           DECOMPOSED("fractional_max_pool3d", fractional_pool, &aten_window_ranks[3]),
-           DECOMPOSED("max_unpool2d", unpool, &aten_window_ranks[2]),
-           DECOMPOSED("max_unpool3d", unpool, &aten_window_ranks[3]));
+ATEN_RULES(PLANNED("adaptive_max_pool2d_backward", pool_backward, &aten_window_ranks[2]),
+           PLANNED("adaptive_max_pool3d_backward", pool_backward, &aten_window_ranks[3]),
+           PLANNED("fractional_max_pool2d_backward", pool_backward, &aten_window_ranks[2]),
+           PLANNED("fractional_max_pool3d_backward", pool_backward, &aten_window_ranks[3]),
+           SHAPED("fractional_max_pool2d", fractional_pool, &aten_window_ranks[2]),
+           SHAPED("fractional_max_pool3d", fractional_pool, &aten_window_ranks[3]),
+           PLANNED("max_unpool2d", unpool, &aten_window_ranks[2]),
+           PLANNED("max_unpool3d", unpool, &aten_window_ranks[3]));

@@ -4,6 +4,8 @@
 
 #include "cpu.h"
 
+#include <keyway/private/values.h>
+
 /* to = from, broadcast and converted. */
 void cpu_assign(kw_scope *s, const kw_tensor *to, const kw_tensor *from);
 
@@ -31,7 +33,7 @@ const kw_tensor *cpu_target_with(kw_scope *s, const kw_tensor *out, const int64_
 
 /* Whether the fused kernels take `t`: it is computed in float32, and is not empty. */
 static inline bool cpu_is_fusable(const kw_tensor *t) {
-    return kw_compute_dtype(t->dtype) == KW_FLOAT32 && t->dtype <= KW_BFLOAT16 && t->numel > 0;
+    return is_float32_or_half(t->dtype) && t->numel > 0;
 }
 
 /* The size and stride of the dimension `back` from the end, where 1 is the last, as broadcasting sees them. */

@@ -5,6 +5,9 @@
 
 enum { WINDOW_RANK = 3 };
 
+/* The data of a kernel that serves several ranks: &window_ranks[2]. */
+static const int window_ranks[] = {0, 1, 2, 3};
+
 typedef struct window_axis {
     int64_t image, count; /* The sizes of the input and of the output. */
     int64_t kernel, stride, padding, dilation;

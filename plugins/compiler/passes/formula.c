@@ -59,6 +59,29 @@ void write_formula(kw_scope *s, const formula *f, int n_products, kw_value args[
         (kw_ints){(const int64_t *)steps, steps ? f->n_steps * (int64_t)(sizeof *steps / sizeof(int64_t)) : 0});
 }
 
+kw_step step_for(int64_t expression, kw_dtype compute, kw_dtype result) {
+    if (compute == KW_BOOL && (expression == KW_EXPR_MUL || expression == KW_EXPR_BITWISE_AND))
+        expression = KW_EXPR_LOGICAL_AND;
+    if (compute == KW_BOOL && expression == KW_EXPR_BITWISE_OR) expression = KW_EXPR_LOGICAL_OR;
+    bool is_logic = compute == KW_BOOL && expression >= KW_EXPR_LOGICAL_NOT && expression <= KW_EXPR_LOGICAL_XOR;
+    bool fits =
+        (is_logic || kw_compute_dtype(compute) == KW_FLOAT32) && (result == KW_BOOL || is_float32_or_half(result));
+    return (kw_step){fits ? expression : -1, result, {-1, -1, -1, -1}};
+}
+
+int64_t source_for_number(kw_scope *s, formula *f, kw_value number, kw_dtype compute) {
+    double element[2];
+    if (number.tag == KW_TAG_TENSOR) number = kw_load_element(s, number.tensor->dtype, kw_data(number.tensor));
+    if (number.tag == KW_TAG_COMPLEX) return -1;
+    kw_store_element(compute, element, number);
+    return add_number(f, kw_as_float(kw_load_element(s, compute, element)));
+}
+
+bool can_be_operand(const kw_tensor *t, kw_dtype compute) {
+    return kw_dtype_kind(t->dtype) <= KW_KIND_FLOAT &&
+           (compute == KW_FLOAT32 || t->dtype == compute || t->dtype == KW_BOOL);
+}
+
 /* Listening to a rule */
 
 typedef struct listener {
@@ -71,26 +94,10 @@ typedef struct listener {
     bool is_paused;
 } listener;
 
-static bool can_round_to(kw_dtype dtype) {
-    return dtype == KW_BOOL || (kw_compute_dtype(dtype) == KW_FLOAT32 && dtype <= KW_BFLOAT16);
-}
-
-static int64_t source_for_number(kw_scope *s, formula *f, kw_value number, kw_dtype compute) {
-    double element[2];
-    if (number.tag == KW_TAG_COMPLEX) return -1;
-    kw_store_element(compute, element, number);
-    return add_number(f, kw_as_float(kw_load_element(s, compute, element)));
-}
-
-/* An operand that would first be rounded to 16 bits has none. */
 static int64_t source_for(kw_scope *s, listener *l, kw_value operand, kw_dtype compute) {
     const kw_tensor *t = kw_tensor_at(operand, 0);
-    if (!t) return source_for_number(s, l->f, operand, compute);
-    if (t->flags & KW_IS_WRAPPED_NUMBER)
-        return source_for_number(s, l->f, kw_load_element(s, t->dtype, kw_data(t)), compute);
-    if (kw_dtype_kind(t->dtype) > KW_KIND_FLOAT ||
-        (compute != KW_FLOAT32 && t->dtype != compute && t->dtype != KW_BOOL))
-        return -1;
+    if (!t || t->flags & KW_IS_WRAPPED_NUMBER) return source_for_number(s, l->f, operand, compute);
+    if (!can_be_operand(t, compute)) return -1;
     for (int64_t i = l->f->n_steps - 1; i >= 0; i--) {
         if (l->results[i] == t) return STEP_SOURCE + i;
     }
@@ -99,15 +106,15 @@ static int64_t source_for(kw_scope *s, listener *l, kw_value operand, kw_dtype c
         if (example_of(l->r->d, l->node->args[i]) != t) continue;
         if (!constant || constant->dim > 0 || !(constant->flags & KW_IS_HOST))
             return add_tensor(l->f, l->node->args[i]);
-        return source_for_number(s, l->f, kw_load_element(s, constant->dtype, kw_data(constant)), compute);
+        return source_for_number(s, l->f, kw_tensor_value(constant), compute);
     }
     return -1;
 }
 
 static void hear_step(kw_scope *s, listener *l, const kw_tensor *out, int64_t expression, kw_dtype compute,
                       kw_values operands) {
-    kw_step step = {expression, out->dtype, {-1, -1, -1, -1}};
-    bool fits = kw_compute_dtype(compute) == KW_FLOAT32 && can_round_to(out->dtype);
+    kw_step step = step_for(expression, compute, out->dtype);
+    bool fits = step.expression >= 0;
     for (int64_t k = 0; fits && k < operands.n; k++)
         fits = (step.sources[k] = source_for(s, l, operands.at[k], compute)) >= 0;
     if (!KW_CHECK(s, fits && add_step(l->f, step) >= 0, "it is no step of a formula")) return;

@@ -20,6 +20,15 @@ int64_t add_tensor(formula *f, kw_value tensor);
 int64_t add_number(formula *f, double number);
 int64_t add_step(formula *f, kw_step step);
 
+/* What a call of prim::map is as a step, less its sources. The expression is -1 if it cannot be one. */
+kw_step step_for(int64_t expression, kw_dtype compute, kw_dtype result);
+
+/* add_number for a number or a 0-dim host tensor, as prim::map would convert it. */
+int64_t source_for_number(kw_scope *s, formula *f, kw_value number, kw_dtype compute);
+
+/* Not if prim::map would first round it to 16 bits. */
+bool can_be_operand(const kw_tensor *t, kw_dtype compute);
+
 /* Appends the steps of `part`, whose tensors become these sources. */
 int64_t add_formula(formula *f, const formula *part, const int64_t *sources);
 

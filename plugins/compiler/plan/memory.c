@@ -48,7 +48,7 @@ void place_buffers(kw_scope *s, plan *p) {
     int64_t n = 0;
     for (int64_t i = 0; i < p->buffers.n && kw_ok(&work); i++) {
         buffer *b = p->buffers.at[i];
-        if (b->input >= 0) continue;
+        if (b->input >= 0 || b->first_step < 0) continue;
         b->is_in_arena &= can_share_storage(&work, &p->workspace->target, b->dtype);
         if (b->is_in_arena) shared[n++] = b;
         if (b->last_step == p->steps.n) continue;

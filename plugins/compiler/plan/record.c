@@ -53,7 +53,7 @@ static void add_buffer(kw_scope *s, recorder *r, origin *o, const kw_tensor *t, 
     buffer *b = arena_alloc(s, &p->memory, 1, sizeof *b);
     o->marker = kw_object_retain(kw_storage_wrap(s, t->device, b, INT64_MAX, NULL));
     if (!kw_ok(s)) return;
-    *b = (buffer){(int32_t)p->buffers.n, input, (int32_t)p->steps.n, .dtype = t->dtype, .is_in_arena = input < 0};
+    *b = (buffer){(int32_t)p->buffers.n, input, -1, -1, .dtype = t->dtype, .is_in_arena = input < 0};
     o->buffer = b;
     APPEND(s, p->buffers, b);
     if (input < 0) APPEND(s, r->temporaries, o);
@@ -70,7 +70,6 @@ static kw_tensor *stand_in(kw_scope *s, kw_tensor *t, void *data) {
     if (o && !o->buffer) add_buffer(s, r, o, t, -1);
     if (!o || !kw_ok(s)) return t;
     buffer *b = o->buffer;
-    b->last_step = (int32_t)r->plan->steps.n;
     if (t == o->whole && b->whole) return (kw_tensor *)b->whole;
     kw_tensor *made = kw_tensor_on(s, o->marker, t->dtype, kw_sizes(t), t->strides, t->offset);
     if (t == o->whole) b->whole = made;
@@ -107,9 +106,10 @@ static void add_step(kw_call *c, recorder *r) {
     }
     check_results_are_new(c, r);
     for (int i = 0; i < c->n_results; i++) results[i] = kw_map_tensors(s, c->results[i], result_stand_in, r);
-    const char *name = r->node->n_results > 0 ? r->d->values.at[r->node->first_result].name : NULL;
+    const char *name = r->node && r->node->n_results > 0 ? r->d->values.at[r->node->first_result].name : NULL;
     if (!APPEND(s, r->plan->steps,
-                (step){c->op, .written = effects_of(c->op, c->args).written, .node_op = r->node->op, name}))
+                (step){c->op, .written = effects_of(c->op, c->args).written, .node_op = r->node ? r->node->op : c->op,
+                       name}))
         return;
     step *added = &r->plan->steps.at[r->plan->steps.n - 1];
     added->args = kw_value_own(s, kw_list_value((kw_values){args, c->n_args}));
@@ -188,12 +188,14 @@ static void destroy_recorder(kw_object *object) {
     map_clear(&r->verdicts, NULL);
 }
 
-/* Without a plan, it only finds the values. The draft must outlive it. */
+/* Without a plan, it only finds the values. The draft, if there is one, must outlive it. */
 static recorder *recorder_new(kw_scope *s, const target *on, const draft *d, plan *p, kw_values examples) {
     static const kw_type type = {"Recorder", destroy_recorder};
     recorder *r = kw_object_new(s, &type, sizeof *r);
     if (!r) return NULL;
-    *r = (recorder){{r->head.object, watch_call}, p, on, d, .values = calloc(d->values.n + 1, sizeof *r->values)};
+    *r = (recorder){{r->head.object, watch_call}, p, on, d};
+    if (!d) return r;
+    r->values = calloc(d->values.n + 1, sizeof *r->values);
     if (!r->values) kw_fail(s, KW_OUT_OF_MEMORY, "out of memory for %" PRId64 " values", d->values.n);
     for (int64_t i = 0; r->values && i < examples.n; i++) r->values[d->inputs.at[i]] = kw_value_own(s, examples.at[i]);
     return kw_ok(s) ? r : NULL;
@@ -220,7 +222,7 @@ static kw_values input_examples(kw_scope *s, const target *on, const kw_graph *o
 static void add_inputs(kw_scope *s, recorder *r, kw_values examples) {
     for (int64_t i = 0; i < examples.n; i++) {
         const kw_tensor *t = kw_tensor_at(examples.at[i], 0);
-        origin *o = t ? origin_of(s, r, t) : NULL;
+        origin *o = is_on_meta(t) ? origin_of(s, r, t) : NULL;
         if (o) add_buffer(s, r, o, t, (int32_t)i);
         if (!o || !kw_ok(s)) continue;
         o->whole = t;
@@ -243,6 +245,12 @@ static void check_inputs_kept_shapes(kw_scope *s, kw_values examples, kw_values 
     }
 }
 
+static void set_outputs(kw_scope *s, recorder *r, kw_value outputs) {
+    r->plan->outputs = kw_value_own(s, kw_map_tensors(s, outputs, output_stand_in, r));
+    for (int64_t i = 0; i < r->temporaries.n; i++)
+        r->temporaries.at[i]->buffer->bytes = r->temporaries.at[i]->storage->bytes;
+}
+
 static void record(kw_scope *s, plan *p, const kw_graph *original, const optimized *graph, kw_values inputs,
                    bool reads_offsets) {
     const target *on = &p->workspace->target;
@@ -254,11 +262,19 @@ static void record(kw_scope *s, plan *p, const kw_graph *original, const optimiz
     kw_thread_set_slot(s, compiler_keys.watcher, r);
     run_nodes(s, r);
     check_inputs_kept_shapes(s, examples, inputs);
-    if (!kw_ok(s)) return;
-    kw_value outputs = map_refs(s, kw_list_value(args_of(r->d->outputs)), value_at, r);
-    p->outputs = kw_value_own(s, kw_map_tensors(s, outputs, output_stand_in, r));
-    for (int64_t i = 0; i < r->temporaries.n; i++)
-        r->temporaries.at[i]->buffer->bytes = r->temporaries.at[i]->storage->bytes;
+    if (kw_ok(s)) set_outputs(s, r, map_refs(s, kw_list_value(args_of(r->d->outputs)), value_at, r));
+}
+
+static void record_function(kw_scope *s, plan *p, const kw_fusing *job) {
+    const target *on = &p->workspace->target;
+    begin_rehearsal(s, on);
+    kw_values examples = as_values(example_for(s, on, kw_list_value(job->inputs)));
+    recorder *r = recorder_new(s, on, NULL, p, examples);
+    if (!r) return;
+    add_inputs(s, r, examples);
+    kw_thread_set_slot(s, compiler_keys.watcher, r);
+    job->function(s, examples.at, job->outputs, job->data);
+    if (kw_ok(s)) set_outputs(s, r, kw_list_value((kw_values){job->outputs, job->n_outputs}));
 }
 
 /* The plan */
@@ -285,17 +301,47 @@ static void print_plan(kw_scope *s, compiled *self, FILE *out, int indent) {
     }
 }
 
+static plan *empty_plan(kw_scope *s, workspace *w) {
+    static const kw_type type = {"Compiled", destroy_plan};
+    plan *p = kw_object_new(s, &type, sizeof *p);
+    if (p) *p = (plan){{p->head.object, run_plan, print_plan}, kw_object_retain(w)};
+    return p;
+}
+
+static compiled *finish_plan(kw_scope *s, plan *p, bool skips_checks) {
+    shorten_plan(s, p, skips_checks);
+    place_buffers(s, p);
+    return kw_ok(s) ? &p->head : NULL;
+}
+
 compiled *plan_new(kw_scope *s, workspace *w, const kw_graph *original, const optimized *graph, kw_values inputs,
                    bool reads_offsets, size_t *bytes) {
     enum { BYTES_OF_A_STEP = 1500 }; /* With its tensors. */
-    static const kw_type type = {"Compiled", destroy_plan};
-    plan *p = kw_object_new(s, &type, sizeof *p);
+    plan *p = empty_plan(s, w);
     if (!p) return NULL;
-    *p = (plan){{p->head.object, run_plan, print_plan}, kw_object_retain(w)};
     kw_scope rehearsal = kw_scope_within(s);
     record(&rehearsal, p, original, graph, inputs, reads_offsets);
     kw_scope_close(&rehearsal);
-    place_buffers(s, p);
     *bytes = p->steps.n * BYTES_OF_A_STEP;
-    return kw_ok(s) ? &p->head : NULL;
+    return finish_plan(s, p, false);
+}
+
+bool plan_and_run(kw_scope *s, const kw_fusing *job) {
+    target on;
+    if (!find_target(s, job->inputs, &on) || !is_plain(s, kw_list_value(job->inputs)) || on.autocast_state ||
+        !has_own_kernel(&on, kw_op_named(s, "fused::map")))
+        return false;
+    kw_scope attempt = kw_scope_within(s);
+    plan *p = empty_plan(&attempt, workspace_new(&attempt, &on));
+    kw_scope rehearsal = kw_scope_within(&attempt);
+    if (p) record_function(&rehearsal, p, job);
+    kw_scope_close(&rehearsal);
+    compiled *made = p ? kw_object_retain(finish_plan(&attempt, p, job->skips_checks)) : NULL;
+    kw_error_clear(&attempt);
+    kw_scope_close(&attempt);
+    if (!made) return false;
+    kw_values outputs = run_plan(s, made, job->inputs);
+    for (int64_t i = 0; i < job->n_outputs; i++) job->outputs[i] = i < outputs.n ? outputs.at[i] : kw_none();
+    kw_object_release(made);
+    return true;
 }

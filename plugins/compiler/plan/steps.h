@@ -1,4 +1,5 @@
-/* What a plan is made of. record.c finds its steps, memory.c places their buffers, and run.c calls them. */
+/* What a plan is made of. record.c finds its steps, fuse.c makes them fewer, memory.c places their buffers, and run.c
+ * calls them. */
 #pragma once
 
 #include "plan.h"
@@ -6,8 +7,8 @@
 /* The memory of a tensor and of its views. */
 typedef struct buffer {
     int32_t number;
-    int32_t input; /* The position of the input whose memory it is, or -1. */
-    int32_t first_step, last_step;
+    int32_t input;                 /* The position of the input whose memory it is, or -1. */
+    int32_t first_step, last_step; /* -1 if no step uses it. */
     size_t bytes;
     kw_dtype dtype;
     const kw_tensor *whole; /* The stand-in for the input itself. */
@@ -33,7 +34,7 @@ typedef struct plan {
     compiled head;
     workspace *workspace; /* Retained. */
     ARRAY(step) steps;
-    ARRAY(buffer *) buffers; /* In the order of their first steps. */
+    ARRAY(buffer *) buffers;
     kw_value outputs;
     size_t arena_bytes;
     arena memory;
@@ -44,5 +45,6 @@ static inline buffer *buffer_of(const kw_tensor *t) {
     return t->device.key == compiler_keys.meta ? t->storage->memory : NULL;
 }
 
+void shorten_plan(kw_scope *s, plan *whole, bool skips_checks);
 void place_buffers(kw_scope *s, plan *p);
 kw_values run_plan(kw_scope *s, compiled *self, kw_values inputs);

@@ -1,5 +1,8 @@
 /* Differentiates one call of an operator: by its formula, or else through its decomposition. */
+#include "formulas/formula.h"
 #include "plan.h"
+
+#include <keyway/private/fusing.h>
 
 /* A kw_backward_call and the arrays that it points to. */
 typedef struct call_frame {
@@ -144,7 +147,7 @@ static void differentiate(kw_scope *s, const plan *p, call_frame *f) {
     }
 }
 
-void differentiate_call(kw_scope *s, const node *n, kw_operand *operands) {
+static void differentiate_node(kw_scope *s, const node *n, kw_operand *operands) {
     const plan *p = (const plan *)n->kind;
     const kw_value *kept = node_values(n);
     call_frame f;
@@ -158,6 +161,54 @@ void differentiate_call(kw_scope *s, const node *n, kw_operand *operands) {
         next += count;
     }
     differentiate(s, p, &f);
+}
+
+typedef struct node_call {
+    const node *node;
+    const kw_operand *operands;
+} node_call;
+
+/* The inputs are each operand's value and then its gradient. The outputs are the gradients of the node's inputs. */
+static void differentiate_stand_ins(kw_scope *s, const kw_value *inputs, kw_value *outputs, void *data) {
+    const node_call *real = data;
+    const node *n = real->node;
+    kw_operand *operands = kw_alloc(s, n->n_inputs + n->n_outputs, sizeof *operands);
+    if (!operands) return;
+    for (size_t i = 0; i < n->n_inputs + n->n_outputs; i++) {
+        operands[i] = real->operands[i];
+        operands[i].value = inputs[2 * i].tensor;
+        operands[i].grad = inputs[2 * i + 1].tensor;
+        operands[i].device = kw_resolve_device(s, KW_NO_DEVICE);
+    }
+    differentiate_node(s, n, operands);
+    for (uint32_t i = 0; i < n->n_inputs; i++) outputs[i] = kw_tensor_value(operands[i].grad);
+}
+
+static bool differentiate_fused(kw_scope *s, const node *n, kw_operand *operands) {
+    size_t n_operands = n->n_inputs + n->n_outputs;
+    bool is_large = false;
+    for (size_t i = 0; i < n_operands; i++) is_large |= repays_fusing(volume(operands[i].sizes));
+    kw_value *inputs =
+        is_large && !kw_grad_enabled(s) ? kw_alloc(s, 2 * n_operands + n->n_inputs, sizeof *inputs) : NULL;
+    if (!inputs) return false;
+    for (size_t i = 0; i < n_operands; i++) {
+        inputs[2 * i] = kw_tensor_value(operands[i].value);
+        inputs[2 * i + 1] = kw_tensor_value(operands[i].grad);
+    }
+    kw_fusing job = {differentiate_stand_ins,
+                     &(node_call){n, operands},
+                     {inputs, 2 * (int64_t)n_operands},
+                     inputs + 2 * n_operands,
+                     n->n_inputs,
+                     .skips_checks = true};
+    if (!run_fused(s, &job)) return false;
+    for (uint32_t i = 0; i < n->n_inputs; i++) operands[i].grad = job.outputs[i].tensor;
+    return true;
+}
+
+void differentiate_call(kw_scope *s, const node *n, kw_operand *operands) {
+    if (!((const plan *)n->kind)->is_fusible || !differentiate_fused(s, n, operands))
+        differentiate_node(s, n, operands);
 }
 
 static const plan *checked_plan(kw_scope *s, const kw_op *op) {

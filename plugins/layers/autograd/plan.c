@@ -13,10 +13,15 @@ static const char not_differentiable[] =
     "detach view.dtype eq ne lt le gt ge isnan isinf isposinf isneginf signbit logical_and logical_or logical_xor "
     "logical_not all any argmax argmin count_nonzero nonzero searchsorted bucketize isin multinomial histc histogram";
 
+static const char prefix[] = "aten::";
+
+static bool is_of_aten(const kw_op *op) {
+    return strncmp(kw_op_name(op), prefix, strlen(prefix)) == 0;
+}
+
 /* Whether one of `names` is the operator, with its overload or without. */
 static bool is_named(const kw_op *op, const char *names) {
-    static const char prefix[] = "aten::";
-    if (strncmp(kw_op_name(op), prefix, strlen(prefix)) != 0) return false;
+    if (!is_of_aten(op)) return false;
     const char *name = kw_op_name(op) + strlen(prefix);
     for (size_t n; (n = strcspn(names, " ")); names += n + (names[n] == ' ')) {
         if (strncmp(names, name, n) == 0 && (name[n] == '\0' || name[n] == '.')) return true;
@@ -113,6 +118,7 @@ static void complete_plan(plan *p) {
     p->has_hidden_writes = !p->is_implicit && effects_of(p->op, NULL).written & ~p->written_args;
     read_derivative(p);
     p->method = choose_method(p);
+    p->is_fusible = !p->basis.registered && (p->n_reads > 0 || !has_own_formula(p)) && is_of_aten(p->op);
     /* A composite's parts must be seen, as it is they that write and take views. A lowering hides its own. */
     p->guard = p->is_implicit ? 0 : own_keys();
     bool is_simple =

@@ -41,6 +41,7 @@ typedef struct plan {
     kw_keyset detours; /* A call with one of these keys needs that guard even if it records nothing. */
     method method;
     bool is_implicit, is_inplace_view, is_detach, keeps_strides, saves_every_input;
+    bool is_fusible;                  /* Its derivative is Keyway's own, and may take several passes. */
     bool has_hidden_writes;           /* Its tags name arguments that it may write to, and its schema does not. */
     uint64_t single_args, other_args; /* A bit for each that is one tensor, or may hold several. */
     uint64_t written_args, single_results;

@@ -54,7 +54,10 @@ def microseconds(bench: Bench, sides: list[Work]) -> list[float]:
     """Each side's fastest round. Slow calls get one turn."""
     timers = [timeit.Timer(side) for side in sides]
     best = [timer.timeit(1) for timer in timers]
-    calls = [math.ceil(SECONDS_A_ROUND / min(once, timer.timeit(1))) if once < 0.05 else 1 for once, timer in zip(best, timers, strict=True)]
+    calls = [
+        math.ceil(SECONDS_A_ROUND / min(once, timer.timeit(1))) if once < 0.05 else 1
+        for once, timer in zip(best, timers, strict=True)
+    ]
     for _ in range(bench.turns if max(best) < 0.05 else int(max(best) < 0.5)):
         best = [min(old, timer.timeit(n) / n) for old, timer, n in zip(best, timers, calls, strict=True)]
     return [seconds * 1e6 for seconds in best]
@@ -83,7 +86,9 @@ def check_results(torch: Any, got: list[Any], want: list[Any], repeats: bool) ->
 
 
 def gradients(library: Any, run: Any, inputs: list[Any], n_leaves: int, weights: list[Any]) -> Work:
-    leaves = [t.detach().requires_grad_() if i < n_leaves and t.is_floating_point() else t for i, t in enumerate(inputs)]
+    leaves = [
+        t.detach().requires_grad_() if i < n_leaves and t.is_floating_point() else t for i, t in enumerate(inputs)
+    ]
     outputs = [t for t, weight in zip(run(*leaves), weights, strict=True) if weight is not None]
     wanted, given = [t for t in leaves if t.requires_grad], [weight for weight in weights if weight is not None]
     return partial(library.autograd.grad, outputs, wanted, given, retain_graph=True, allow_unused=True)
@@ -95,7 +100,11 @@ def passes(entry: Any, recording: Any, arguments: Any) -> Iterator[tuple[str, Wo
     ours, theirs = recording.on(keyway), recording.on(torch)
     inputs = [t.clone() if t.is_inference() else t for t in recording.inputs]
     shared = [keyway.from_dlpack(t) for t in inputs]
-    yield "forward", partial(ours, *shared), [partial(theirs, *inputs), partial(entry.op, *arguments[0], **arguments[1])]
+    yield (
+        "forward",
+        partial(ours, *shared),
+        [partial(theirs, *inputs), partial(entry.op, *arguments[0], **arguments[1])],
+    )
     for n_leaves in (recording.n_arguments, 1) if entry.supports_autograd else ():
         try:  # Some arguments, such as running statistics, take no gradient.
             leaves = [t.detach().requires_grad_(i < n_leaves and t.is_floating_point()) for i, t in enumerate(inputs)]
@@ -120,7 +129,9 @@ def rows_of(bench: Bench, entry: Any) -> Iterator[Row | str]:
         recording = samples.Recording(entry.op, arguments)
         call = "; ".join(f"{op.__name__}{args}{kwargs or ''}" for op, args, kwargs, _ in recording.calls[:3])
         call += " " + " ".join(str(list(t.shape)) for t in recording.inputs[:4])
-        repeats = not any(torch.Tag.nondeterministic_seeded in op.tags or "empty" in op.name() for op, *_ in recording.calls)
+        repeats = not any(
+            torch.Tag.nondeterministic_seeded in op.tags or "empty" in op.name() for op, *_ in recording.calls
+        )
         for direction, ours, theirs in passes(entry, recording, arguments) if recording.calls else ():
             (got, our_peak), (want, their_peak) = with_peak_mib(ours), with_peak_mib(theirs[0])
             try:

@@ -41,7 +41,8 @@ static const struct hint_row {
     {"fused::convolution", "operands=1 margins=.|W"},
     {"fused::attention", "query=ngap:unit key=ngbp:unit value=ngbm:unit operands=ab:unit"},
     {"fused::group_scales", "input=ncX groups=g weight=c bias=c"},
-    {"fused::resample", "input=m3|m3k dim=1 size=2 sources=20|0112 weights=11|1213"},
+    {"fused::resample", "input=m3|m3k dim=1 ends=12|14 sources=20|0112 weights=11|1213"},
+    {"fused::weighted_rows", "table=mp sources=7:<m targets=7:<4 weights=7 n=3"},
     {"fused::*", "numbers=? steps=F|FG"},
 
     {"torchao::*", "input=46 block_size=23|16 scale=22:positive|4:positive zero_point=22:int8|4:int8 "

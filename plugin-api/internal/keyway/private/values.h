@@ -36,6 +36,11 @@ static inline kw_value arg_named(const kw_op *op, const kw_value *args, const ch
     return at < 0 ? kw_none() : args[at];
 }
 
+/* The dtypes that fused kernels take, and compute in float32. */
+static inline bool is_float32_or_half(kw_dtype dtype) {
+    return dtype == KW_FLOAT32 || dtype == KW_FLOAT16 || dtype == KW_BFLOAT16;
+}
+
 /* What its elements take when they lie side by side. */
 static inline size_t tensor_bytes(const kw_tensor *t) {
     return (size_t)t->numel * kw_dtype_size(t->dtype);

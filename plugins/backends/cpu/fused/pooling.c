@@ -123,7 +123,5 @@ static void average_pool(kw_call *c) {
     pool(c, (pooling){.averages = true, .counts_padding = kw_arg_bool(c, 5), .divisor = kw_arg_int(c, 6)}, KW_INTS(1));
 }
 
-static const int ranks[] = {0, 1, 2, 3};
-
-CPU_KERNELS({"aten::max_pool2d", max_pool, &ranks[2]}, {"aten::max_pool3d", max_pool, &ranks[3]},
-            {"aten::avg_pool2d", average_pool, &ranks[2]}, {"aten::avg_pool3d", average_pool, &ranks[3]});
+CPU_KERNELS({"aten::max_pool2d", max_pool, &window_ranks[2]}, {"aten::max_pool3d", max_pool, &window_ranks[3]},
+            {"aten::avg_pool2d", average_pool, &window_ranks[2]}, {"aten::avg_pool3d", average_pool, &window_ranks[3]});

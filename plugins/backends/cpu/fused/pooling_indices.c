@@ -1,9 +1,9 @@
-/* max_pool2d_with_indices, a row of the result at a time, with vectors along the row. */
+/* Max pooling with indices, a row of the result at a time, with vectors along the row. */
 #include "simd.h"
 #include "window.h"
 
 typedef struct pooling {
-    window_axis down, across;
+    window_axis deep, down, across;
     const float *input;
     float *values;
     int64_t *indices;
@@ -24,7 +24,7 @@ ALWAYS_INLINE void offer(float *values, int64_t *indices, int64_t n, const float
 /* Offers a row of the image, which starts at `start`, to a row of windows. */
 static void offer_row(const pooling *p, float *values, int64_t *indices, const float *image, int64_t start) {
     window_axis across = p->across;
-    int64_t none = p->down.image * across.image;
+    int64_t none = p->deep.image * p->down.image * across.image;
     for (int64_t tap = 0; tap < across.kernel; tap++) {
         int64_t shift = tap * across.dilation - across.padding;
         int64_t begin = shift < 0 ? cpu_ceil_div(-shift, across.stride) : 0;
@@ -40,7 +40,7 @@ static void offer_row(const pooling *p, float *values, int64_t *indices, const f
 
 static void pool_rows(void *context, int64_t begin, int64_t end) {
     const pooling *p = context;
-    int64_t width = p->across.count, image_size = p->down.image * p->across.image;
+    int64_t width = p->across.count, image_size = p->deep.image * p->down.image * p->across.image;
     for (int64_t row = begin; row < end; row++) {
         float *values = p->values + row * width;
         int64_t *indices = p->indices + row * width;
@@ -48,15 +48,20 @@ static void pool_rows(void *context, int64_t begin, int64_t end) {
             values[i] = -INFINITY;
             indices[i] = image_size;
         }
-        const float *image = p->input + row / p->down.count * image_size;
-        int64_t y = row % p->down.count * p->down.stride - p->down.padding;
-        for (int64_t tap = 0; tap < p->down.kernel; tap++, y += p->down.dilation) {
-            if (y >= 0 && y < p->down.image) offer_row(p, values, indices, image, y * p->across.image);
+        int64_t layer = row / p->down.count;
+        const float *image = p->input + layer / p->deep.count * image_size;
+        for (int64_t i = 0; i < p->deep.kernel; i++) {
+            int64_t z = tap_position(&p->deep, layer % p->deep.count, i);
+            for (int64_t j = 0; j < p->down.kernel && is_in_image(&p->deep, z); j++) {
+                int64_t y = tap_position(&p->down, row % p->down.count, j);
+                if (is_in_image(&p->down, y))
+                    offer_row(p, values, indices, image, (z * p->down.image + y) * p->across.image);
+            }
         }
     }
 }
 
-static void max_pool2d_with_indices(kw_call *c) {
+static void max_pool_with_indices(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     const kw_tensor *x = kw_arg_tensor(c, 0);
     if (!cpu_accept(c, cpu_is_fusable(x))) return;
@@ -67,12 +72,13 @@ static void max_pool2d_with_indices(kw_call *c) {
     kw_ints kernel = kw_arg_ints(c, 1), stride = kw_arg_ints(c, 2);
     window_axis axes[WINDOW_RANK];
     window_lists lists = {kernel, stride.n > 0 ? stride : kernel, kw_arg_ints(c, 3), kw_arg_ints(c, 4)};
-    read_window(axes, 2, x, kw_sizes(values), lists);
-    pooling p = {axes[1], axes[2], input, kw_data(values), kw_data(indices)};
-    int64_t row_cost = p.across.count * p.across.kernel * p.down.kernel;
+    read_window(axes, *(const int *)c->data, x, kw_sizes(values), lists);
+    pooling p = {axes[0], axes[1], axes[2], input, kw_data(values), kw_data(indices)};
+    int64_t row_cost = p.across.count * p.across.kernel * p.down.kernel * p.deep.kernel;
     cpu_parallel_for(values->numel / p.across.count, cpu_grain_for(row_cost), pool_rows, &p);
     cpu_assign(s, kw_result(c, 0), values);
     cpu_assign(s, kw_result(c, 1), indices);
 }
 
-CPU_KERNELS({"aten::max_pool2d_with_indices", max_pool2d_with_indices});
+CPU_KERNELS({"aten::max_pool2d_with_indices", max_pool_with_indices, &window_ranks[2]},
+            {"aten::max_pool3d_with_indices", max_pool_with_indices, &window_ranks[3]});

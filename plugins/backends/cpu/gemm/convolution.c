@@ -1,6 +1,10 @@
 /* aten::convolution and fused::convolution: their arguments, and the choice of a way. */
 #include "convolution.h"
 
+#include <keyway/ops.h>
+#include <keyway/thread.h>
+#include <math.h>
+
 enum {
     INPUT,
     WEIGHT,
@@ -67,9 +71,36 @@ static bool needs_much_memory(const kw_call *c) {
     return overlap > MOST_AN_OUTPUT && n_products > ALWAYS_ALLOWED;
 }
 
+/* With a stride of 1, a transposed convolution is a plain one by the mirrored weight, which is faster. But that pads
+ * the input with zeros, so the weight must be finite. */
+static bool convolve_by_mirror(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *x = kw_arg_tensor(c, INPUT), *weight = kw_arg_tensor(c, WEIGHT);
+    if (!kw_arg_bool(c, TRANSPOSED) || c->n_args > MARGINS || !cpu_is_fusable(x) || x->numel < CPU_GRAIN ||
+        !kw_allocate_results(c))
+        return !kw_ok(s);
+    int64_t rank = x->dim - 2, groups = kw_arg_int(c, GROUPS), padding[WINDOW_RANK];
+    for (int back = 1; back <= rank; back++) {
+        padding[rank - back] = list_entry(kw_arg_ints(c, DILATION), back) * (cpu_size_back(weight, back) - 1) -
+                               list_entry(kw_arg_ints(c, PADDING), back);
+        if (padding[rank - back] < 0 || list_entry(kw_arg_ints(c, STRIDE), back) > 1 ||
+            list_entry(kw_arg_ints(c, OUTPUT_PADDING), back) > 0)
+            return false;
+    }
+    kw_below_layers(s);
+    if (weight->numel == 0 || !isfinite(kw_as_float(kw_item(s, kw_sum_ex(s, weight, KW_FLOAT32))))) return false;
+    weight = kw_flatten_ex(s, kw_transpose(s, kw_unflatten(s, weight, 0, KW_INTS(groups, -1)), 1, 2), 0, 1);
+    weight = kw_flip(s, weight, (kw_ints){(int64_t[]){2, 3, 4}, rank});
+    cpu_assign(s, kw_result(c, 0),
+               kw_convolution(s, x, weight, kw_arg_tensor(c, BIAS), KW_INTS(1), (kw_ints){padding, rank},
+                              kw_arg_ints(c, DILATION), false, KW_INTS(0), groups));
+    return true;
+}
+
 static void convolve(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     const kw_tensor *x = kw_arg_tensor(c, INPUT), *weight = kw_arg_tensor(c, WEIGHT);
+    if (convolve_by_mirror(c)) return;
     if (!cpu_accept(c, cpu_is_fusable(x) && cpu_is_fusable(weight) && !needs_much_memory(c))) return;
     bool is_fused = c->n_args > MARGINS, is_transposed = kw_arg_bool(c, TRANSPOSED);
     kw_ints margins = is_fused ? kw_arg_ints(c, MARGINS) : KW_NO_INTS;

@@ -1,6 +1,7 @@
 /* prim::matmul and aten::addmm: which code multiplies which dtype. */
 #include "blas.h"
 #include "gemm.h"
+#include "primitives/float_folds.h"
 #include "stage.h"
 
 /* out = addend + a b. The addend broadcasts to `out`, and may be `out` or NULL. */
@@ -83,7 +84,33 @@ static void multiply_integers(kw_scope *s, operands o) {
         cpu_parallel_for(o.out->numel / n, cpu_grain_for(n * cpu_size_back(o.a, 1)), multiply_integer_rows, &o);
 }
 
+static void multiply(kw_scope *s, operands given);
+
+/* One long sum is no work for a second thread, so it is cut into a batch of shorter ones. Returns what is left of it.
+ */
+static operands without_long_sum(kw_scope *s, operands o) {
+    enum { PIECE = 16384, FEWEST = 8 };
+    int64_t n_pieces = o.a->numel / PIECE, done = n_pieces * PIECE;
+    if (o.out->numel > 1 || n_pieces < FEWEST || o.addend || o.a->dtype != KW_FLOAT32) return o;
+    int64_t a_step = cpu_stride_back(o.a, 1), b_step = cpu_stride_back(o.b, 2), rest = o.a->numel - done;
+    kw_tensor *sums = kw_tensor_new(s, o.out->device, KW_FLOAT32, KW_INTS(n_pieces, 1, 1), NULL);
+    const kw_tensor *a = kw_tensor_view(s, o.a, KW_FLOAT32, KW_INTS(n_pieces, 1, PIECE),
+                                        (int64_t[]){PIECE * a_step, 0, a_step}, o.a->offset);
+    const kw_tensor *b = kw_tensor_view(s, o.b, KW_FLOAT32, KW_INTS(n_pieces, PIECE, 1),
+                                        (int64_t[]){PIECE * b_step, b_step, 0}, o.b->offset);
+    if (kw_ok(s)) multiply(s, (operands){sums, a, b});
+    o.a = kw_tensor_view(s, o.a, KW_FLOAT32, KW_INTS(1, rest), (int64_t[]){0, a_step},
+                         o.a->offset + (rest ? done * a_step : 0));
+    o.b = kw_tensor_view(s, o.b, KW_FLOAT32, KW_INTS(rest, 1), (int64_t[]){b_step, 0},
+                         o.b->offset + (rest ? done * b_step : 0));
+    cpu_reduce(s, kw_tensor_view(s, o.out, KW_FLOAT32, KW_INTS(1, 1, 1), NULL, o.out->offset), KW_REDUCE_SUM, sums);
+    o.addend = o.out;
+    return o;
+}
+
 static void multiply(kw_scope *s, operands given) {
+    given = without_long_sum(s, given);
+    if (!kw_ok(s)) return;
     if (given.out->numel == 0) return;
     if (given.a->numel == 0) {
         start_with_addend(s, given.out, given.addend);

@@ -66,21 +66,56 @@ static void householder_product(kw_call *c) {
     lapack_run(c, &(lapack_job){"orgqr", "ungqr", serve_reflections, true, {kw_result(c, 0), tau}});
 }
 
+static void serve_reflected(lapack_call *l) {
+    bool is_left = flag(l->c, "left");
+    int k = (int)cpu_size_back(kw_arg_tensor(l->c, 1), 1);
+    LAPACK(l, is_left ? "L" : "R",
+           !flag(l->c, "transpose") ? "N"
+           : is_complex(l)          ? "C"
+                                    : "T",
+           &l->m, &l->n, &k, l->at[1], is_left ? &l->m : &l->n, l->at[2], l->at[0], &l->m, l->work, &l->n_work,
+           &l->info);
+}
+
+static void ormqr(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    if (!start_in_place(c, 2)) return;
+    const kw_tensor *x = kw_result(c, 0), *packed = lapack_copy(s, kw_arg_tensor(c, 0), x);
+    lapack_run(
+        c, &(lapack_job){
+               "ormqr", "unmqr", serve_reflected, true, {x, packed, cpu_contiguous(s, kw_arg_tensor(c, 1), x->dtype)}});
+}
+
 /* Solvers */
 
-static void serve_triangular(lapack_call *l) {
+static void solve_one(lapack_call *l, bool is_row_major) {
     static const float single_one[2] = {1};
     static const double double_one[2] = {1};
     bool is_left = flag(l->c, "left");
-    LAPACK(l, is_left ? "L" : "R", flag(l->c, "upper") ? "U" : "L", "N", flag(l->c, "unitriangular") ? "U" : "N", &l->m,
-           &l->n, kw_real_dtype(l->dtype) == KW_FLOAT32 ? (const void *)single_one : double_one, l->at[1],
+    LAPACK(l, is_left ? "L" : "R", flag(l->c, "upper") != is_row_major ? "U" : "L", is_row_major ? "T" : "N",
+           flag(l->c, "unitriangular") ? "U" : "N", &l->m, &l->n,
+           kw_real_dtype(l->dtype) == KW_FLOAT32 ? (const void *)single_one : double_one, l->at[1],
            is_left ? &l->m : &l->n, l->at[0], &l->m);
 }
 
+static void serve_by_columns(lapack_call *l) {
+    solve_one(l, false);
+}
+
+static void serve_by_rows(lapack_call *l) {
+    solve_one(l, true);
+}
+
+/* The system is only read, so it is not copied where it is dense. */
 static void solve_triangular(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
     if (!start_in_place(c, 1)) return;
-    const kw_tensor *x = kw_result(c, 0), *a = lapack_copy(kw_call_scope(c), kw_arg_tensor(c, 0), x);
-    lapack_run(c, &(lapack_job){"trsm", NULL, serve_triangular, .operands = {x, a}});
+    const kw_tensor *x = kw_result(c, 0), *a = kw_arg_tensor(c, 0);
+    bool has_batch = kw_same_ints((kw_ints){a->sizes, a->dim - 2}, (kw_ints){x->sizes, x->dim - 2});
+    kw_below_layers(s);
+    bool by_rows = has_batch && kw_is_contiguous(a);
+    if (!by_rows && !(has_batch && kw_is_contiguous(kw_mt(s, kw_arg_tensor(c, 0))))) a = lapack_copy(s, a, x);
+    lapack_run(c, &(lapack_job){"trsm", NULL, by_rows ? serve_by_rows : serve_by_columns, .operands = {x, a}});
 }
 
 /* A pair of equal negative pivots stands for a block of two rows. LAPACK would follow any others out of bounds. */
@@ -232,7 +267,7 @@ static const lapack_job cholesky = {"potrf", .serve = serve_cholesky, .failure =
 
 CPU_KERNELS({"aten::linalg_cholesky_ex", factorize, &cholesky}, {"aten::linalg_lu_factor_ex", factorize, &lu},
             {"aten::linalg_ldl_factor_ex", factorize, &ldl}, {"aten::geqrf", factorize, &qr},
-            {"aten::linalg_householder_product", householder_product},
+            {"aten::linalg_householder_product", householder_product}, {"aten::ormqr", ormqr},
             {"aten::linalg_solve_triangular", solve_triangular}, {"aten::linalg_ldl_solve", ldl_solve},
             {"linalg::pivot_order", pivot_order}, {"aten::_linalg_eigh", eigh}, {"aten::linalg_eig", eig},
             {"aten::_linalg_eigvals", eig}, {"aten::_linalg_svd", svd});

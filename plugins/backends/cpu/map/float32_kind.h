@@ -4,30 +4,29 @@
 typedef float T;
 #include "real_kind.h"
 
-/* While the quotient has at most 24 bits, double precision is exact here, and much faster than libm. It goes lane by
- * lane, but in a function of its own, so that what is around it still vectorizes. */
-#if __has_attribute(simd)
-__attribute__((simd("notinbranch"), const, noinline))
-#endif
-static float
-float32_fmod(float a, float b) {
-    double quotient = (double)a / b;
-    if (!(__builtin_fabs(quotient) < 0x1p24) || __builtin_isinf(b)) return __builtin_fmodf(a, b);
-    return __builtin_copysignf((float)(a - (double)(int32_t)quotient * b), a);
+/* While the quotient has at most 24 bits, double precision is exact here. Others go to cpu_run_remainders. */
+static inline float float32_fmod(float a, float b) {
+    return __builtin_copysignf((float)(a - (double)(int32_t)((double)a / b) * b), a);
 }
 
 #undef cosh
 #undef erf
+#undef erfc
 #undef exp
+#undef expm1
 #undef fmod
 #undef log
+#undef log1p
 #undef sinh
 #undef tanh
 #define cosh float32_cosh
 #define erf float32_erf
+#define erfc float32_erfc
 #define exp float32_exp
+#define expm1 float32_expm1
 #define fmod float32_fmod
 #define log float32_log
+#define log1p float32_log1p
 #define sinh float32_sinh
 #define tanh float32_tanh
 

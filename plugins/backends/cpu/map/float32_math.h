@@ -1,6 +1,6 @@
 /* The functions in float32 on which real models rest, and those that SLEEF lacks. They have no branches or
  * calls, so they vectorize in line, at several times the speed of a call to SLEEF. The polynomials are minimax fits,
- * and the results are within 2 units in the last place. */
+ * and the results are within 2 units in the last place, or 5 for erfc. */
 #pragma once
 
 #include <keyway/base.h>
@@ -9,7 +9,7 @@
 /* The highest power comes first. */
 static inline float horner(float x, const float *coefficients, int n) {
     float sum = coefficients[0];
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (int i = 1; i < n; i++) sum = sum * x + coefficients[i];
     return sum;
 }
@@ -104,4 +104,33 @@ static inline float float32_log(float x) {
     result = x < __builtin_inff() ? result : x;
     result = x == 0 ? -__builtin_inff() : result;
     return x < 0 ? __builtin_nanf("") : result;
+}
+
+/* With u = 1 + x as it is rounded, the second term makes up for that rounding. */
+static inline float float32_log1p(float x) {
+    float u = 1 + x, result = float32_log(u);
+    return u == 1 ? x : (u > 0) & (u < 0x1p24F) ? result + (x - (u - 1)) / u : result;
+}
+
+/* 2^n (e^r - 1) + 2^n - 1, with half of 2^n, which is finite for as long as the result is. */
+static inline float float32_expm1(float x) {
+    static const float fit[] = {0.000198992851F, 0.00139336504F, 0.00833329847F, 0.0416664649F, 0.166666667F, 0.5F};
+    float bounded = x > 89 ? 89 : x < -20 ? -20 : x, shifted = bounded * LOG2_E + ROUNDER;
+    float r = EXP_REST(bounded, shifted - ROUNDER), small = r + r * r * horner(r, fit, KW_COUNT(fit));
+    float half = power_of_two((int32_t)(kw_float_to_bits(shifted) - kw_float_to_bits(ROUNDER)) - 1);
+    return __builtin_fabsf(x) < 0x1p-25F ? x : 2 * (half * small + (half - 0.5F));
+}
+
+/* e^(-x^2) t P(t), where t = 1 / (1 + |x| / 2). The square is split so that its first part is exact. */
+static inline float float32_erfc(float x) {
+    static const float fit[] = {0.0129315484F, -0.0682030128F, 0.0462015018F, 0.0975040656F, -0.102932253F,
+                                -0.172033686F, 0.145742166F,   0.558943333F,  0.687160946F,  0.510791356F};
+    float size = __builtin_fabsf(x) > 10.2F ? 10.2F : __builtin_fabsf(x), t = 2 / (2 + size);
+    float head = kw_bits_to_float(kw_float_to_bits(size) & 0xfffff000);
+    float rest = (head - size) * (head + size), shifted = -head * head * LOG2_E + ROUNDER;
+    int32_t n = (int32_t)(kw_float_to_bits(shifted) - kw_float_to_bits(ROUNDER));
+    float fraction = horner(EXP_REST(-head * head, shifted - ROUNDER) + rest, exp_fit, KW_COUNT(exp_fit));
+    float tail =
+        fraction * t * horner(t - 0.5F, fit, KW_COUNT(fit)) * power_of_two(n >> 1) * power_of_two(n - (n >> 1));
+    return x < 0 ? 2 - tail : tail;
 }

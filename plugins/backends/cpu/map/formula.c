@@ -49,6 +49,12 @@ void cpu_formula_init(cpu_formula *made, const kw_formula *given, int64_t first)
     choose_rooms(made);
 }
 
+/* A comparison gives 0 or 1 as it is. */
+static bool needs_rounding(const cpu_step *step) {
+    bool is_truth = step->expression >= KW_EXPR_EQ && step->expression <= KW_EXPR_LOGICAL_XOR;
+    return step->dtype != KW_FLOAT32 && !(is_truth && step->expression != KW_EXPR_NAN_TO_NUM);
+}
+
 static void round_to(kw_dtype dtype, float *values, int64_t n) {
     uint16_t narrow[PIECE];
     cpu_convert(narrow, dtype, values, KW_FLOAT32, n);
@@ -72,7 +78,7 @@ void cpu_run_formula(const cpu_formula *f, float *out, const cpu_arrays *tensors
                                        : rooms[f->steps[source - CPU_FIRST_STEP].room];
             }
             f->loops->run(step->expression, step == last ? out + at : rooms[step->room], &in, length);
-            if (step != last && step->dtype != KW_FLOAT32) round_to(step->dtype, rooms[step->room], length);
+            if (step != last && needs_rounding(step)) round_to(step->dtype, rooms[step->room], length);
         }
     }
 }

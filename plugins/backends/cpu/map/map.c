@@ -21,7 +21,8 @@ static bool is_all_bfloat16(const cpu_map *map) {
 
 static void choose_loops(cpu_map *map) {
     map->wide = map->compute == KW_BOOL && map->out->dtype == KW_BOOL ? KW_BOOL : cpu_wide_dtype(map->compute);
-    map->element = is_all_bfloat16(map) && !cpu_is_activation(map->expression) ? KW_BFLOAT16 : map->wide;
+    bool is_apart = cpu_is_activation(map->expression) || cpu_takes_remainder(map->expression);
+    map->element = is_all_bfloat16(map) && !is_apart ? KW_BFLOAT16 : map->wide;
     map->loops = cpu_loops_for(map->element);
 }
 

@@ -19,6 +19,8 @@ typedef struct cpu_arrays {
     uint32_t constant; /* Bit k is set if at[k] is one number, of the type that the loop computes in. */
 } cpu_arrays;
 
+#define CPU_OPERAND(type, arrays, k, i) ((const type *)(arrays)->at[k])[(arrays)->constant >> (k)&1 ? 0 : (i)]
+
 /* The expressions for one type. */
 typedef struct cpu_loops {
     void (*run)(kw_expression expression, void *out, const cpu_arrays *operands, int64_t n);
@@ -41,6 +43,13 @@ static inline bool cpu_is_activation(kw_expression e) {
 
 typedef void cpu_activation_loop(kw_expression expression, float *out, const float *in, int64_t n);
 CPU_DECLARE_VARIANTS(cpu_activation_loop, cpu_activate);
+
+/* The float32 loops take these only where the quotients are small. */
+static inline bool cpu_takes_remainder(kw_expression e) {
+    return e == KW_EXPR_DIV_FLOOR || e == KW_EXPR_FMOD || e == KW_EXPR_REMAINDER;
+}
+
+void cpu_run_remainders(kw_expression expression, float *out, const cpu_arrays *operands, int64_t n);
 
 /* The loops whose arrays hold `element`, or NULL. */
 static inline const cpu_loops *cpu_loops_for(kw_dtype element) {

@@ -6,6 +6,16 @@
 #include <keyway/shapes.h>
 #include <string.h>
 
+static bool are_in_range(const int64_t *index, int64_t stride, int64_t n, int64_t size) {
+    uint64_t signs = 0;
+    if (stride == 1) {
+        for (int64_t i = 0; i < n; i++) signs |= (uint64_t)index[i] | ((uint64_t)size - 1 - index[i]);
+    } else {
+        for (int64_t i = 0; i < n; i++) signs |= (uint64_t)index[i * stride] | ((uint64_t)size - 1 - index[i * stride]);
+    }
+    return signs >> 63 == 0;
+}
+
 /* Every index is checked before anything is written, so a failed scatter leaves its target as it was. */
 static bool check_indices(kw_scope *s, kw_tensor *index, int64_t dim, int64_t size) {
     int64_t distinct[KW_MAX_DIMS];
@@ -15,6 +25,9 @@ static bool check_indices(kw_scope *s, kw_tensor *index, int64_t dim, int64_t si
     cpu_cursor row;
     cpu_walk_seek(&walk, 1, &row, 0);
     for (int64_t rows = cpu_walk_count(&walk, 1); rows > 0; rows--, cpu_walk_next(&walk, 1, &row)) {
+        if (are_in_range((const int64_t *)row.at[0], walk.strides[0][0] / (int64_t)sizeof(int64_t), walk.sizes[0],
+                         size))
+            continue;
         for (int64_t i = 0; i < walk.sizes[0]; i++) {
             int64_t value = *(const int64_t *)(row.at[0] + i * walk.strides[0][0]);
             if ((uint64_t)value < (uint64_t)size) continue;
@@ -27,9 +40,14 @@ static bool check_indices(kw_scope *s, kw_tensor *index, int64_t dim, int64_t si
 }
 
 static inline __attribute__((always_inline)) void copy_elements(cpu_index_row r, size_t size) {
-    for (int64_t i = 0; i < r.n; i++) {
-        int64_t index = r.index[i * r.index_stride];
-        memcpy(cpu_indexed_at(r.to, i, index), cpu_indexed_at(r.from, i, index), size);
+    if (r.to.step == 0) {
+#pragma GCC unroll 4
+        for (int64_t i = 0; i < r.n; i++)
+            memcpy(r.to.at + i * r.to.stride, cpu_indexed_at(r.from, i, r.index[i * r.index_stride]), size);
+    } else {
+#pragma GCC unroll 4
+        for (int64_t i = 0; i < r.n; i++)
+            memcpy(cpu_indexed_at(r.to, i, r.index[i * r.index_stride]), r.from.at + i * r.from.stride, size);
     }
 }
 
@@ -55,6 +73,7 @@ typedef struct transfer {
 } transfer;
 
 enum { DIRECT, INDEXED, INDEX };
+enum { SHORT_ROW = 8 };
 
 /* Whether each row of the walk is one slice, which is adjacent on both sides. */
 static bool takes_slices(const cpu_walk *walk, int64_t size) {
@@ -106,6 +125,9 @@ static void transfer_part(void *context, int64_t begin, int64_t end) {
     int64_t size = (int64_t)kw_dtype_size(t->indexed->dtype), step = t->indexed->strides[t->dim] * size;
     bool by_slices = takes_slices(&walk, size);
     int32_t outer = by_slices ? 2 : 1;
+    /* Rows of a few elements would be all overhead. */
+    if (!by_slices && !t->is_scatter && walk.sizes[0] < SHORT_ROW && walk.sizes[1] > walk.sizes[0])
+        cpu_walk_swap(&walk, 0, 1);
     cpu_cursor cursor;
     cpu_walk_seek(&walk, outer, &cursor, 0);
     for (int64_t n = cpu_walk_count(&walk, outer); n > 0; n--, cpu_walk_next(&walk, outer, &cursor)) {

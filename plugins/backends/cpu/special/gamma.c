@@ -55,16 +55,18 @@ double hurwitz_zeta(double x, double q) {
     return sum;
 }
 
-static double trigamma(double x) {
-    if (x < 0.5) return pow(M_PI / sin(M_PI * x), 2) - trigamma(1 - x);
+static double psi_slope(double x) {
+    if (x < 0.5) return pow(M_PI / sin(M_PI * x), 2) - psi_slope(1 - x);
     double skipped = 0, series = 0;
     for (; x < FAR; x++) skipped += 1 / (x * x); /* NOLINT(cert-flp30-c,clang-analyzer-security.FloatLoopCounter) */
     for (int k = N_BERNOULLI; k > 0; k--) series = (series + bernoulli[k - 1]) * (1 / (x * x));
     return skipped + (1 + 0.5 / x + series) / x;
 }
 
+OF_ONE(trigamma, psi_slope(x))
+
 double polygamma(double n, double x) {
-    if (n <= 1) return n == 0 ? psi(x) : trigamma(x);
+    if (n <= 1) return n == 0 ? psi(x) : psi_slope(x);
     return (fmod(n, 2) == 0 ? -1 : 1) * tgamma(n + 1) * hurwitz_zeta(n + 1, x);
 }
 

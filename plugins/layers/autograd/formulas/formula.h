@@ -79,3 +79,7 @@ static inline kw_tensor *indices_like(kw_scope *s, int64_t n, const kw_tensor *l
 
 /* For an operator that is constant almost everywhere, in all its arguments. */
 void zero_formula(kw_scope *s, const kw_backward_call *b);
+
+/* NAME_backward, for the operator NAME or NAME_forward; and the formula that is one call of it. */
+const kw_op *backward_operator(kw_scope *s, const kw_backward_call *b);
+void by_backward_operator(kw_scope *s, const kw_backward_call *b);

@@ -137,10 +137,68 @@ static void svd_formula(kw_scope *s, const kw_backward_call *b) {
 /* It holds wherever the rank stays the same, which the derivative of the singular vectors does not. */
 static void pinv_formula(kw_scope *s, const kw_backward_call *b) {
     kw_tensor *a = arg_tensor(b, 0), *p = b->results[0].value, *g = b->grad;
-    kw_tensor *left = TIMES(TIMES(H(g), p), H(p)), *right = TIMES(H(p), TIMES(p, H(g)));
+    /* No product is larger than A. */
+    bool is_wide = kw_size(s, a, -2) < kw_size(s, a, -1);
+    if (is_wide) a = H(a), p = H(p), g = H(g);
+    kw_tensor *left = TIMES(H(g), TIMES(p, H(p))), *turn = TIMES(p, H(g));
     left = kw_sub(s, left, TIMES(a, TIMES(p, left)));
-    right = kw_sub(s, right, TIMES(TIMES(right, p), a));
-    GRADIENT(0, kw_sub(s, kw_add(s, left, right), TIMES(TIMES(H(p), g), H(p))));
+    turn = kw_sub(s, kw_sub(s, turn, TIMES(turn, TIMES(p, a))), H(turn));
+    kw_tensor *sum = kw_add(s, left, TIMES(H(p), turn));
+    GRADIENT(0, is_wide ? H(sum) : sum);
+}
+
+static void inverse_formula(kw_scope *s, const kw_backward_call *b) {
+    kw_tensor *y = b->results[0].value;
+    GRADIENT(0, kw_neg(s, TIMES(TIMES(H(y), b->grad), H(y))));
+}
+
+/* (A, B, left), which gives its factors too. They have no history, so a higher order starts again from A. */
+static void solve_formula(kw_scope *s, const kw_backward_call *b) {
+    kw_tensor *x = b->results[0].value, *g = b->grad;
+    kw_ints systems = {self_sizes(b).at, self_sizes(b).n - 1};
+    bool is_left = b->args[2].i, is_vector = b->inputs[1]->sizes.n == 1 || kw_same_ints(systems, b->inputs[1]->sizes);
+    if (is_vector) x = kw_unsqueeze(s, x, -1), g = kw_unsqueeze(s, g, -1);
+    kw_tuple lu = kw_grad_enabled(s) ? kw_linalg_lu_factor_ex(s, arg_tensor(b, 0))
+                                     : (kw_tuple){{b->results[1].value, b->results[2].value}};
+    kw_tensor *of_b = kw_linalg_lu_solve_ex(s, lu.at[0], lu.at[1], g, is_left, true);
+    GRADIENT(0, is_left ? TIMES(kw_neg(s, of_b), H(x)) : TIMES(H(x), kw_neg(s, of_b)));
+    GRADIENT(1, is_vector ? kw_squeeze_dim(s, of_b, -1) : of_b);
+}
+
+/* The logarithm of the determinant has the slope A^-H. Its imaginary part turns the sign. */
+static void slogdet_formula(kw_scope *s, const kw_backward_call *b) {
+    kw_tensor *g = gradient_of(s, b, 1), *sign = b->results[0].value;
+    if (is_complex(sign->dtype)) g = kw_complex(s, g, kw_imag(s, times(s, gradient_of(s, b, 0), sign)));
+    GRADIENT(0, kw_mul(s, kw_unsqueeze(s, kw_unsqueeze(s, g, -1), -1), H(kw_linalg_inv_ex(s, arg_tensor(b, 0)).at[0])));
+}
+
+/* From the gradient of L L^H to that of its factor. As in PyTorch, the other triangle is not cleared. */
+static kw_tensor *factor_gradient(kw_scope *s, kw_tensor *g, kw_tensor *factor, bool is_upper) {
+    g = kw_neg(s, kw_add(s, g, H(g)));
+    return is_upper ? TIMES(factor, g) : TIMES(g, factor);
+}
+
+static void cholesky_solve_formula(kw_scope *s, const kw_backward_call *b) {
+    kw_tensor *of_b = kw_cholesky_solve_ex(s, b->grad, arg_tensor(b, 1), b->args[2].i);
+    GRADIENT(0, of_b);
+    GRADIENT(1, factor_gradient(s, TIMES(of_b, H(b->results[0].value)), arg_tensor(b, 1), b->args[2].i));
+}
+
+OF_SELF(cholesky_inverse_formula, factor_gradient(s, TIMES(TIMES(y, g), y), x, b->args[1].i))
+
+static void cross_formula(kw_scope *s, const kw_backward_call *b) {
+    GRADIENT(0, kw_linalg_cross_ex(s, conjugate(s, arg_tensor(b, 1)), b->grad, b->args[2].i));
+    GRADIENT(1, kw_linalg_cross_ex(s, b->grad, conjugate(s, arg_tensor(b, 0)), b->args[2].i));
+}
+
+/* (self, vec1, vec2, beta, alpha) */
+static void addr_formula(kw_scope *s, const kw_backward_call *b) {
+    GRADIENT(0, times_number(s, b->grad, b->args[3]));
+    for (int i = 1; i <= 2; i++) {
+        if (!b->inputs[i]->needs_grad) continue;
+        kw_tensor *other = conjugate(s, kw_to(s, arg_tensor(b, 3 - i), b->grad->dtype));
+        GRADIENT(i, times_number(s, kw_mv(s, i == 1 ? b->grad : kw_t(s, b->grad), other), b->args[4]));
+    }
 }
 
 /* exp [[A^H, g], [0, A^H]] has the gradient in its top right block. */
@@ -176,6 +234,13 @@ const formula_row linalg_formulas[] = {
     ROW("linalg_solve_triangular", triangular_formula, "self result"),
     ROW("linalg_lu_factor_ex", lu_formula, "result result1", .first_result_only = true),
     ROW("_linalg_det", determinant_formula, "A", .first_result_only = true),
+    ROW("_linalg_slogdet", slogdet_formula, "A result"),
+    ROW("linalg_inv_ex", inverse_formula, "result", .first_result_only = true),
+    ROW("_linalg_solve_ex", solve_formula, "A result result1 result2", .first_result_only = true),
+    ROW("cholesky_solve", cholesky_solve_formula, "input2 input2:result"),
+    ROW("cholesky_inverse", cholesky_inverse_formula, "self result"),
+    ROW("linalg_cross", cross_formula, "self:other other:self"),
+    ROW("addr", addr_formula, "vec1:vec2 vec2:vec1"),
     ROW("linalg_qr", qr_formula, "result result1"),
     ROW("_linalg_eigh", eigh_formula, "!compute_v:A result result1"),
     ROW("linalg_eig", eig_formula, "result result1"),

@@ -48,6 +48,34 @@ static void view_scatter_formula(kw_scope *s, const kw_backward_call *b) {
     GRADIENT(0, result.tensor);
 }
 
+/* In a real signal's spectrum, each bin but the first and the middle one stands for two. */
+static kw_tensor *with_inner_bins_scaled(kw_scope *s, kw_tensor *bins, int64_t dim, int64_t n, double factor) {
+    kw_tensor *at = indices_like(s, kw_size(s, bins, dim), bins);
+    kw_tensor *is_alone = is_zero(s, kw_remainder_scalar(s, kw_mul_scalar(s, at, kw_int(2)), kw_int(n)));
+    kw_tensor *factors = filled_where(s, is_alone, 1,
+                                      kw_full_like_ex(s, at, kw_float(factor), kw_real_dtype(bins->dtype), KW_NO_LAYOUT,
+                                                      KW_NO_DEVICE, kw_none(), KW_NO_FORMAT));
+    for (int64_t d = dim + 1; d < bins->dim; d++) factors = kw_unsqueeze(s, factors, -1);
+    return kw_view_as_complex(s, kw_mul(s, kw_view_as_real(s, kw_resolve_conj(s, bins)), kw_unsqueeze(s, factors, -1)));
+}
+
+/* (self, dim, normalization, onesided) */
+static void real_spectrum_formula(kw_scope *s, const kw_backward_call *b) {
+    kw_ints dims = arg_ints(b, 1);
+    int64_t last = dims.at[dims.n - 1], n = self_sizes(b).at[last];
+    GRADIENT(0, b->args[3].i ? kw_fft_c2r(s, with_inner_bins_scaled(s, b->grad, last, n, 0.5), dims, b->args[2].i, n)
+                             : kw_real(s, kw_fft_c2c(s, b->grad, dims, b->args[2].i, false)));
+}
+
+/* (self, dim, normalization, last_dim_size). Bins past the middle one are not read. */
+static void real_signal_formula(kw_scope *s, const kw_backward_call *b) {
+    kw_ints dims = arg_ints(b, 1);
+    int64_t last = dims.at[dims.n - 1], n = b->args[3].i, spare = self_sizes(b).at[last] - (n / 2 + 1);
+    kw_tensor *bins = with_inner_bins_scaled(s, kw_fft_r2c(s, b->grad, dims, b->args[2].i, true), last, n, 2);
+    GRADIENT(0, spare > 0 ? kw_slice_backward(s, bins, self_sizes(b), last, 0, n / 2 + 1, 1) : bins);
+}
+
+OF_SELF(spectrum_formula, kw_fft_c2c(s, g, arg_ints(b, 1), b->args[2].i, !b->args[3].i))
 OF_SELF(flip_formula, kw_flip(s, g, arg_ints(b, 1)))
 OF_SELF(tril_formula, kw_tril_ex(s, g, b->args[1].i))
 OF_SELF(triu_formula, kw_triu_ex(s, g, b->args[1].i))
@@ -75,8 +103,11 @@ const formula_row movement_formulas[] = {
     ROW("slice_backward", slice_backward_formula),
     ROW("diagonal_backward", diagonal_backward_formula),
     ROW("diag_embed", diag_embed_formula),
-    LINEAR("repeat channel_shuffle im2col col2im _fft_c2c _fft_c2r _fft_r2c", NULL),
-    LINEAR("reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d replication_pad3d",
-           NULL),
+    ROW("_fft_c2c", spectrum_formula),
+    ROW("_fft_r2c", real_spectrum_formula),
+    ROW("_fft_c2r", real_signal_formula),
+    ROW("reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d replication_pad3d",
+        by_backward_operator, "self"),
+    LINEAR("repeat channel_shuffle im2col col2im block_diag", NULL),
     {0},
 };

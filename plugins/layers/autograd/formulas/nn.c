@@ -44,16 +44,46 @@ static void dot_formula(kw_scope *s, const kw_backward_call *b) {
 OF_SELF(softmax_formula, kw__softmax_backward_data(s, g, y, b->args[1].i, y->dtype))
 OF_SELF(log_softmax_formula, kw__log_softmax_backward_data(s, g, y, b->args[1].i, y->dtype))
 
-static void nll_loss_formula(kw_scope *s, const kw_backward_call *b) {
-    GRADIENT(0, kw_nll_loss_backward(s, b->grad, arg_tensor(b, 0), arg_tensor(b, 1), arg_tensor(b, 2), b->args[3].i,
-                                     b->args[4].i, b->results[1].value));
-}
-
-static void mse_loss_formula(kw_scope *s, const kw_backward_call *b) {
+/* For a loss of the difference of its first two arguments. */
+static void difference_loss_formula(kw_scope *s, const kw_backward_call *b) {
     kw_tensors sides = KW_TENSORS(arg_tensor(b, 0), arg_tensor(b, 1));
     if (!kw_same_ints(self_sizes(b), b->inputs[1]->sizes)) sides = kw_broadcast_tensors(s, sides);
-    for (int i = 0; i < sides.n; i++)
-        GRADIENT(i, kw_mse_loss_backward(s, b->grad, sides.at[i], sides.at[1 - i], b->args[2].i));
+    for (int i = 0; i < sides.n; i++) {
+        kw_value args[KW_MAX_ARGS], result;
+        for (int k = 2; k < kw_op_schema(b->op)->n_args; k++) args[k + 1] = b->args[k];
+        args[0] = kw_tensor_value(b->grad), args[1] = kw_tensor_value(sides.at[i]),
+        args[2] = kw_tensor_value(sides.at[1 - i]);
+        if (b->inputs[i]->needs_grad)
+            kw_dispatch(s, backward_operator(s, b), args, kw_op_schema(b->op)->n_args + 1, &result, 1);
+        GRADIENT(i, result.tensor);
+    }
+}
+
+/* (self, target, weight, pos_weight, reduction). With w = 1 + (pos_weight - 1) y, the slope in x is w sigmoid(x) - w +
+ * 1 - y. */
+static void logits_formula(kw_scope *s, const kw_backward_call *b) {
+    enum { MEAN = 1 };
+    kw_tensor *x = arg_tensor(b, 0), *y = arg_tensor(b, 1), *weight = arg_tensor(b, 2), *boost = arg_tensor(b, 3);
+    kw_tensor *g = scaled(s, b->grad, b->args[4].i == MEAN ? 1.0 / (double)y->numel : 1);
+    if (weight) g = kw_mul(s, g, weight);
+    if (b->inputs[0]->needs_grad) {
+        kw_tensor *p = kw_sigmoid(s, x), *boosted = boost ? kw_mul(s, boost, y) : y;
+        if (boost) p = kw_mul(s, p, kw_add(s, one_minus(s, y), boosted));
+        GRADIENT(0, kw_mul(s, g, kw_sub(s, p, boosted)));
+    }
+    if (!b->inputs[1]->needs_grad) return;
+    GRADIENT(1, kw_mul(s, g, kw_neg(s, boost ? kw_addcmul(s, x, plus(s, boost, -1), kw_log_sigmoid(s, x)) : x)));
+}
+
+/* (weight, indices, offsets, scale_grad_by_freq, mode, sparse, per_sample_weights, include_last_offset, padding_idx) */
+static void embedding_bag_formula(kw_scope *s, const kw_backward_call *b) {
+    const kw_operand *results = b->results;
+    GRADIENT(0, kw__embedding_bag_dense_backward_ex(s, b->grad, arg_tensor(b, 1), results[1].value, results[2].value,
+                                                    results[3].value, self_sizes(b).at[0], b->args[3].i, b->args[4].i,
+                                                    arg_tensor(b, 6), b->args[8].i));
+    GRADIENT(6, kw__embedding_bag_per_sample_weights_backward_ex(s, b->grad, arg_tensor(b, 0), arg_tensor(b, 1),
+                                                                 arg_tensor(b, 2), results[1].value, b->args[4].i,
+                                                                 b->args[8].i));
 }
 
 static void binary_cross_entropy_formula(kw_scope *s, const kw_backward_call *b) {
@@ -182,17 +212,10 @@ static void convolution_formula(kw_scope *s, const kw_backward_call *b) {
                                       output_mask(b, 1, mask)));
 }
 
-/* The operator that the data names takes the gradient, the first of the arguments, and then any indices. */
-static void pool_formula(kw_scope *s, const kw_backward_call *b) {
-    const kw_op *op = kw_find_op(s, b->data);
-    if (!op) return;
-    int n_args = kw_op_schema(op)->n_args;
-    kw_value args[KW_MAX_ARGS], result;
-    args[0] = kw_tensor_value(b->grad);
-    for (int i = 1; i < n_args - (b->n_results > 1); i++) args[i] = b->args[i - 1];
-    if (b->n_results > 1) args[n_args - 1] = kw_tensor_value(b->results[1].value);
-    kw_dispatch(s, op, args, n_args, &result, 1);
-    GRADIENT(0, result.tensor);
+static void unpool_formula(kw_scope *s, const kw_backward_call *b) {
+    int64_t first = -arg_ints(b, 2).n;
+    kw_tensor *indices = kw_flatten_ex(s, arg_tensor(b, 1), first, -1);
+    GRADIENT(0, kw_reshape(s, kw_gather(s, kw_flatten_ex(s, b->grad, first, -1), -1, indices), self_sizes(b)));
 }
 
 const formula_row nn_formulas[] = {
@@ -202,8 +225,14 @@ const formula_row nn_formulas[] = {
     ROW("dot", dot_formula, "self:tensor tensor:self"),
     ROW("_softmax _safe_softmax", softmax_formula, "result"),
     ROW("_log_softmax", log_softmax_formula, "result"),
-    ROW("nll_loss_forward", nll_loss_formula, "self target weight result1", .first_result_only = true),
-    ROW("mse_loss", mse_loss_formula, "self target"),
+    ROW("nll_loss_forward nll_loss2d_forward", by_backward_operator, "self target weight result1",
+        .first_result_only = true),
+    ROW("multilabel_margin_loss_forward", by_backward_operator, "self target result1", .first_result_only = true),
+    ROW("mse_loss huber_loss smooth_l1_loss", difference_loss_formula, "self target"),
+    ROW("binary_cross_entropy_with_logits", logits_formula, "self target weight pos_weight"),
+    ROW("_embedding_bag", embedding_bag_formula,
+        "indices offsets per_sample_weights per_sample_weights:weight result1 result2 result3",
+        .first_result_only = true),
     ROW("binary_cross_entropy", binary_cross_entropy_formula, "self target weight"),
     ROW("_scaled_dot_product_flash_attention_for_cpu", attention_formula, "query key value attn_mask result result1",
         .first_result_only = true),
@@ -218,15 +247,14 @@ const formula_row nn_formulas[] = {
         batch_norm_formula, "input weight !training:running_mean !training:running_var result1 result2",
         .first_result_only = true),
     ROW("convolution", convolution_formula, "input weight"),
-    ROW("avg_pool2d", pool_formula, "self", "aten::avg_pool2d_backward"),
-    ROW("avg_pool3d", pool_formula, "self", "aten::avg_pool3d_backward"),
-    ROW("_adaptive_avg_pool2d", pool_formula, "self", "aten::_adaptive_avg_pool2d_backward"),
-    ROW("_adaptive_avg_pool3d", pool_formula, "self", "aten::_adaptive_avg_pool3d_backward"),
-    ROW("max_pool2d_with_indices", pool_formula, "self result1", "aten::max_pool2d_with_indices_backward"),
-    ROW("max_pool3d_with_indices", pool_formula, "self result1", "aten::max_pool3d_with_indices_backward"),
-    LINEAR(
-        "upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d _upsample_nearest_exact2d "
-        "_upsample_nearest_exact3d upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d",
-        NULL),
+    ROW("avg_pool2d avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d glu", by_backward_operator, "self"),
+    ROW("max_pool2d_with_indices max_pool3d_with_indices adaptive_max_pool2d adaptive_max_pool3d fractional_max_pool2d "
+        "fractional_max_pool3d",
+        by_backward_operator, "self result1"),
+    ROW("upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d _upsample_nearest_exact2d "
+        "_upsample_nearest_exact3d upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d "
+        "_upsample_bilinear2d_aa _upsample_bicubic2d_aa",
+        by_backward_operator),
+    ROW("max_unpool2d max_unpool3d", unpool_formula, "indices"),
     {0},
 };

@@ -84,6 +84,8 @@ static void selection_formula(kw_scope *s, const kw_backward_call *b) {
     GRADIENT(0, kw_scatter(s, zeros_for_self(s, b), dim, indices, g));
 }
 
+OF_SELF(running_extreme_formula, kw_scatter_add(s, zeros_for_self(s, b), b->args[1].i, b->results[1].value, g))
+
 static void logsumexp_formula(kw_scope *s, const kw_backward_call *b) {
     reduction r;
     read_reduction(s, b, &r);
@@ -148,13 +150,9 @@ static void cdist_formula(kw_scope *s, const kw_backward_call *b) {
         GRADIENT(1, euclidean_gradient(s, kw_mt(s, w), x2, x1));
         return;
     }
-    kw_tensor *rows = kw_unsqueeze(s, x1, -2);
-    kw_tensor *differences = kw_sub(s, rows, kw_unsqueeze(s, x2, -3));
-    kw_tensor *g = kw_unsqueeze(s, b->grad, -1);
-    const reduction last = {.dims = {-1}, .n_dims = 1};
-    kw_tensor *pairs = norm_gradient(s, &last, g, differences, kw_unsqueeze(s, distances, -1), arg_float(b, 2));
-    GRADIENT(0, kw_sum_dim_intlist(s, pairs, KW_INTS(-2)));
-    GRADIENT(1, kw_neg(s, kw_sum_dim_intlist(s, pairs, KW_INTS(-3))));
+    GRADIENT(0, kw__cdist_backward(s, b->grad, x1, x2, arg_float(b, 2), distances));
+    kw_tensor *g = kw_mt(s, b->grad);
+    GRADIENT(1, kw__cdist_backward(s, g, x2, x1, arg_float(b, 2), kw_mt(s, distances)));
 }
 
 /* `t` moved `by` places towards the end of its last dimension, or for a negative number the start. */
@@ -226,7 +224,8 @@ const formula_row reduction_formulas[] = {
     ROW("sum", sum_formula),
     ROW("mean", mean_formula),
     ROW("prod", prod_formula, "self"),
-    ROW("max.dim min.dim median.dim nanmedian.dim sort topk", selection_formula, "result1"),
+    ROW("max.dim min.dim median.dim nanmedian.dim kthvalue mode sort topk", selection_formula, "result1"),
+    ROW("cummax cummin", running_extreme_formula, "result1"),
     ROW("max min median nanmedian", extreme_formula, "self result"),
     ROW("amax amin", amax_formula, "self result"),
     ROW("logsumexp", logsumexp_formula, "self result"),
@@ -234,6 +233,7 @@ const formula_row reduction_formulas[] = {
     ROW("std std_mean", spread_formula, "self result", &(const bool){true}),
     ROW("linalg_vector_norm norm", norm_formula, "self result"),
     ROW("_cdist_forward", cdist_formula, "x1 x2 result"),
+    ROW("_pdist_forward", by_backward_operator, "self result"),
     ROW("cumsum", cumsum_formula),
     ROW("cumprod", cumprod_formula, "self"),
     {0},

@@ -50,11 +50,9 @@ OF_SELF(sinh_formula, times(s, g, kw_cosh(s, x)))
 OF_SELF(sqrt_formula, over(s, g, scaled(s, y, 2)))
 OF_SELF(tan_formula, times(s, g, plus(s, squared(s, y), 1)))
 
-OF_SELF(gelu_formula, kw_gelu_backward_ex(s, g, x, b->args[1].string))
 OF_SELF(log_sigmoid_formula, kw_mul(s, g, kw_sigmoid(s, kw_neg(s, x))))
 OF_SELF(relu_formula, kw_threshold_backward(s, g, y, kw_int(0)))
 OF_SELF(sigmoid_formula, kw_sigmoid_backward(s, g, y))
-OF_SELF(silu_formula, kw_silu_backward(s, g, x))
 OF_SELF(tanh_formula, kw_tanh_backward(s, g, y))
 OF_SELF(threshold_formula, kw_threshold_backward(s, g, x, b->args[1]))
 
@@ -66,63 +64,8 @@ static void sgn_formula(kw_scope *s, const kw_backward_call *b) {
     GRADIENT(0, quotient_or_zero(s, across, scaled(s, kw_abs(s, x), 2)));
 }
 
-static kw_tensor *is_outside(kw_scope *s, kw_tensor *x, kw_value low, kw_value high) {
-    kw_tensor *is_low = kw_le_scalar(s, x, low);
-    return kw_logical_or(s, is_low, kw_ge_scalar(s, x, high));
-}
-
-OF_SELF(hardtanh_formula, except_where(s, is_outside(s, x, b->args[1], b->args[2]), g))
-
-static void hardsigmoid_formula(kw_scope *s, const kw_backward_call *b) {
-    kw_tensor *is_sloped = kw_lt_scalar(s, kw_abs(s, arg_tensor(b, 0)), kw_int(3));
-    GRADIENT(0, only_where(s, is_sloped, scaled(s, b->grad, 1.0 / 6)));
-}
-
-static void hardswish_formula(kw_scope *s, const kw_backward_call *b) {
-    kw_tensor *g = b->grad, *x = arg_tensor(b, 0);
-    kw_tensor *between = kw_mul(s, g, plus(s, scaled(s, x, 1.0 / 3), 0.5));
-    kw_tensor *above = kw_where(s, kw_lt_scalar(s, x, kw_int(3)), between, g);
-    GRADIENT(0, except_where(s, kw_le_scalar(s, x, kw_int(-3)), above));
-}
-
-static void leaky_relu_formula(kw_scope *s, const kw_backward_call *b) {
-    kw_tensor *is_positive = kw_gt_scalar(s, arg_tensor(b, 0), kw_int(0));
-    GRADIENT(0, kw_where(s, is_positive, b->grad, times_number(s, b->grad, b->args[1])));
-}
-
-static void elu_formula(kw_scope *s, const kw_backward_call *b) {
-    kw_tensor *x = arg_tensor(b, 0);
-    double alpha = arg_float(b, 1), scale = arg_float(b, 2), input_scale = arg_float(b, 3);
-    kw_tensor *is_curved = kw_le_scalar(s, x, kw_int(0));
-    kw_tensor *exponent = scaled(s, only_where(s, is_curved, x), input_scale);
-    kw_tensor *curve = scaled(s, kw_exp(s, exponent), alpha * scale * input_scale);
-    GRADIENT(0, kw_mul(s, b->grad, kw_where_scalarother(s, is_curved, curve, kw_float(scale))));
-}
-
-static void softplus_formula(kw_scope *s, const kw_backward_call *b) {
-    kw_tensor *z = scaled(s, arg_tensor(b, 0), arg_float(b, 1));
-    kw_tensor *curved = kw_mul(s, b->grad, kw_sigmoid(s, z));
-    GRADIENT(0, kw_where(s, kw_gt_scalar(s, z, b->args[2]), b->grad, curved));
-}
-
-/* With t = tanh(softplus(x)), the slope is t + x sigmoid(x) (1 - t^2). */
-static void mish_formula(kw_scope *s, const kw_backward_call *b) {
-    kw_tensor *x = arg_tensor(b, 0);
-    kw_tensor *t = kw_tanh(s, kw_softplus(s, x));
-    kw_tensor *slope = kw_add(s, t, kw_tanh_backward(s, kw_silu(s, x), t));
-    GRADIENT(0, kw_mul(s, b->grad, slope));
-}
-
-/* Outside [eps, 1 - eps] it is flat; with no eps it is NaN outside [0, 1]. */
-static void logit_formula(kw_scope *s, const kw_backward_call *b) {
-    kw_tensor *x = arg_tensor(b, 0);
-    bool has_eps = b->args[1].tag != KW_TAG_NONE && arg_float(b, 1) >= 0;
-    double eps = has_eps ? arg_float(b, 1) : 0;
-    kw_tensor *is_low = kw_lt_scalar(s, x, kw_float(eps));
-    kw_tensor *is_beyond = kw_logical_or(s, is_low, kw_gt_scalar(s, x, kw_float(1 - eps)));
-    kw_tensor *inside = kw_div(s, b->grad, kw_mul(s, x, one_minus(s, x)));
-    GRADIENT(0, kw_masked_fill(s, inside, is_beyond, kw_float(has_eps ? 0 : NAN)));
-}
+OF_SELF(elu_formula, kw_elu_backward(s, g, b->args[1], b->args[2], b->args[3], false, x))
+OF_SELF(celu_formula, kw_elu_backward(s, g, b->args[1], kw_int(1), kw_float(1 / arg_float(b, 1)), false, x))
 
 /* The operators below are gradients themselves: each is its first argument, h, times a function of its second. */
 
@@ -198,7 +141,6 @@ const formula_row unary_formulas[] = {
     ROW("log10", log10_formula, "self"),
     ROW("log1p", log1p_formula, "self"),
     ROW("log2", log2_formula, "self"),
-    ROW("logit", logit_formula, "self"),
     ROW("nan_to_num", nan_to_num_formula, "self"),
     ROW("neg _neg_view", neg_formula),
     ROW("reciprocal", reciprocal_formula, "result"),
@@ -209,18 +151,13 @@ const formula_row unary_formulas[] = {
     ROW("sqrt", sqrt_formula, "result"),
     ROW("tan", tan_formula, "result"),
 
+    ROW("gelu hardshrink hardsigmoid hardswish hardtanh leaky_relu logit mish silu softplus softshrink",
+        by_backward_operator, "self"),
+    ROW("celu", celu_formula, "self"),
     ROW("elu", elu_formula, "self"),
-    ROW("gelu", gelu_formula, "self"),
-    ROW("hardsigmoid", hardsigmoid_formula, "self"),
-    ROW("hardswish", hardswish_formula, "self"),
-    ROW("hardtanh", hardtanh_formula, "self"),
-    ROW("leaky_relu", leaky_relu_formula, "self"),
     ROW("log_sigmoid", log_sigmoid_formula, "self"),
-    ROW("mish", mish_formula, "self"),
     ROW("relu", relu_formula, "result"),
     ROW("sigmoid", sigmoid_formula, "result"),
-    ROW("silu", silu_formula, "self"),
-    ROW("softplus", softplus_formula, "self"),
     ROW("tanh", tanh_formula, "result"),
     ROW("threshold", threshold_formula, "self"),
 

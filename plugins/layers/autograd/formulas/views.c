@@ -46,29 +46,26 @@ static kw_tensors grads_of_parts(kw_scope *s, const kw_backward_call *b) {
 OF_SELF(split_formula, kw_cat_ex(s, grads_of_parts(s, b), b->args[2].i))
 OF_SELF(unbind_formula, kw_stack_ex(s, grads_of_parts(s, b), b->args[1].i))
 
-/* Windows may overlap, so each element of each is added at the index that it came from. */
-static void unfold_formula(kw_scope *s, const kw_backward_call *b) {
-    kw_ints sizes = self_sizes(b);
-    if (sizes.n == 0) {
-        GRADIENT(0, kw_sum(s, b->grad));
-        return;
-    }
-    int64_t dim = arg_dim(s, b, 1);
-    kw_tensor *windows = kw_unfold(s, indices_like(s, sizes.at[dim], b->grad), 0, b->args[2].i, b->args[3].i);
-    kw_tensor *index = kw_flatten(s, windows);
-    kw_tensor *values = kw_flatten_ex(s, kw_movedim(s, b->grad, -1, dim + 1), dim, dim + 1);
-    GRADIENT(0, kw_index_add(s, zeros_for_self(s, b), dim, index, values));
-}
+OF_SELF(unfold_formula, kw_unfold_backward(s, g, self_sizes(b), b->args[1].i, b->args[2].i, b->args[3].i))
 
 /* as_strided is differentiated on a flat stand-in for the storage, by the places of the elements in it. */
 typedef struct placement {
-    kw_tensor *storage;     /* Zeros. */
-    kw_tensor *self, *view; /* Flat lists of places. */
+    kw_tensor *storage; /* Zeros. */
+    kw_tensor *view;    /* A flat list of places. */
+    int64_t self_offset;
 } placement;
 
 static int64_t end_of(kw_ints sizes, const int64_t *strides, int64_t offset) {
     for (int64_t d = 0; d < sizes.n; d++) offset += sizes.at[d] > 0 ? (sizes.at[d] - 1) * strides[d] : 0;
     return offset + 1;
+}
+
+static kw_tensor *places_of(kw_scope *s, kw_ints sizes, const int64_t *strides, int64_t offset, const kw_tensor *like) {
+    kw_tensor *places = kw_add_scalar(s, indices_like(s, 1, like), kw_int(offset));
+    for (int64_t d = 0; d < sizes.n; d++)
+        places = kw_flatten(
+            s, kw_add_ex(s, kw_unsqueeze(s, places, 1), indices_like(s, sizes.at[d], like), kw_int(strides[d])));
+    return places;
 }
 
 /* The view's sizes, strides and offset are the arguments from `at` on. */
@@ -79,20 +76,29 @@ static placement find_places(kw_scope *s, const kw_backward_call *b, int at) {
     int64_t first = offset < self->offset ? offset : self->offset;
     int64_t view_end = end_of(sizes, strides.at, offset), self_end = end_of(self->sizes, self->strides, self->offset);
     int64_t length = (view_end > self_end ? view_end : self_end) - first;
-    kw_tensor *places = indices_like(s, length, b->grad);
-    kw_ints self_strides = {self->strides, self->sizes.n};
-    placement found = {kw_new_zeros(s, b->grad, KW_INTS(length))};
-    found.self = kw_flatten(s, kw_as_strided_ex(s, places, self->sizes, self_strides, kw_int(self->offset - first)));
-    found.view = kw_flatten(s, kw_as_strided_ex(s, places, sizes, strides, kw_int(offset - first)));
-    return found;
+    kw_tensor *storage = kw_expand(s, kw_new_zeros(s, b->grad, KW_NO_INTS), KW_INTS(length));
+    return (placement){storage, places_of(s, sizes, strides.at, offset - first, b->grad), self->offset - first};
+}
+
+static bool fills_storage(const kw_operand *self, const placement *at) {
+    int64_t stride = 1;
+    for (int64_t d = self->sizes.n - 1; d >= 0; stride *= self->sizes.at[d--]) {
+        if (self->sizes.at[d] != 1 && self->strides[d] != stride) return false;
+    }
+    return stride == at->storage->numel;
+}
+
+static kw_tensor *places_of_self(kw_scope *s, const kw_backward_call *b, const placement *at) {
+    return places_of(s, self_sizes(b), b->inputs[0]->strides, at->self_offset, b->grad);
 }
 
 /* Elements of the input that share a place share its gradient evenly. */
 static kw_tensor *read_for_self(kw_scope *s, const kw_backward_call *b, const placement *at, kw_tensor *by_place) {
-    kw_tensor *zeros = kw_new_zeros(s, at->self, kw_sizes(at->storage));
-    kw_tensor *counts = kw_index_add(s, zeros, 0, at->self, kw_ones_like(s, at->self));
+    if (fills_storage(b->inputs[0], at)) return kw_reshape(s, by_place, self_sizes(b));
+    kw_tensor *own = places_of_self(s, b, at), *zeros = kw_new_zeros(s, own, kw_sizes(at->storage));
+    kw_tensor *counts = kw_index_add(s, zeros, 0, own, kw_ones_like(s, own));
     kw_tensor *shares = kw_div(s, by_place, kw_clamp_min(s, counts, kw_int(1)));
-    return kw_reshape(s, kw_index_select(s, shares, 0, at->self), self_sizes(b));
+    return kw_reshape(s, kw_index_select(s, shares, 0, own), self_sizes(b));
 }
 
 static void as_strided_formula(kw_scope *s, const kw_backward_call *b) {
@@ -103,7 +109,9 @@ static void as_strided_formula(kw_scope *s, const kw_backward_call *b) {
 
 static void as_strided_scatter_formula(kw_scope *s, const kw_backward_call *b) {
     placement at = find_places(s, b, 2);
-    kw_tensor *by_place = kw_index_add(s, at.storage, 0, at.self, kw_flatten(s, b->grad));
+    kw_tensor *by_place = kw_flatten(s, b->grad);
+    if (!fills_storage(b->inputs[0], &at))
+        by_place = kw_index_add(s, at.storage, 0, places_of_self(s, b, &at), by_place);
     GRADIENT(0, read_for_self(s, b, &at, kw_index_fill(s, by_place, 0, at.view, kw_int(0))));
     GRADIENT(1, kw_reshape(s, kw_index_select(s, by_place, 0, at.view), b->inputs[1]->sizes));
 }

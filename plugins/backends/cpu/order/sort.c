@@ -1,40 +1,12 @@
-/* prim::sort and topk. Every dtype becomes unsigned keys in the wanted order, so there is one sort. */
-#include "convert.h"
-#include "lanes.h"
-
-#include <math.h>
-#include <string.h>
+/* prim::sort and topk. */
+#include "keys.h"
 
 typedef struct entry {
     uint64_t key;
     int64_t index;
 } entry;
 
-enum { BLOCK = 512, FEW = 64 };
-
-static const uint64_t sign_bit = (uint64_t)1 << 63;
-
-static uint64_t key_of_float(double x) {
-    double magnitude = fabs(x);
-    uint64_t bits;
-    memcpy(&bits, &magnitude, sizeof bits);
-    uint64_t key = x < 0 ? sign_bit - bits : sign_bit + bits;
-    return isnan(x) ? UINT64_MAX : key;
-}
-
-/* The keys of the `n` elements from `first` on, where n <= BLOCK. */
-static void make_keys(uint64_t *keys, cpu_lane input, int64_t first, int64_t n, bool descending) {
-    const char *at = input.at + first * input.stride;
-    uint64_t reversal = descending ? UINT64_MAX : 0;
-    if (kw_dtype_kind(input.dtype) == KW_KIND_FLOAT) {
-        double buffer[BLOCK];
-        const double *x = cpu_load(buffer, KW_FLOAT64, at, input.dtype, input.stride, n);
-        for (int64_t i = 0; i < n; i++) keys[i] = key_of_float(x[i]) ^ reversal;
-    } else {
-        const uint64_t *x = cpu_load(keys, KW_INT64, at, input.dtype, input.stride, n);
-        for (int64_t i = 0; i < n; i++) keys[i] = x[i] ^ (input.dtype == KW_UINT64 ? 0 : sign_bit) ^ reversal;
-    }
-}
+enum { FEW = 64, NARROW_DIGIT = 8, WIDE_DIGIT = 11 };
 
 /* Puts `moving` in its place among the `n` sorted entries, which makes one more. */
 static void insert(entry *entries, int64_t n, entry moving) {
@@ -42,26 +14,27 @@ static void insert(entry *entries, int64_t n, entry moving) {
     entries[n] = moving;
 }
 
-static void sort_by_byte(entry *to, const entry *from, int64_t n, int shift) {
-    int64_t next[UINT8_MAX + 1] = {0};
-    for (int64_t i = 0; i < n; i++) next[(uint8_t)(from[i].key >> shift)]++;
-    for (int64_t byte = 0, start = 0; byte <= UINT8_MAX; byte++) {
-        int64_t count = next[byte];
-        next[byte] = start;
+static void sort_by_digit(entry *to, const entry *from, int64_t n, int shift, uint64_t mask) {
+    int64_t next[1 << WIDE_DIGIT];
+    memset(next, 0, (mask + 1) * sizeof *next);
+    for (int64_t i = 0; i < n; i++) next[from[i].key >> shift & mask]++;
+    for (int64_t digit = 0, start = 0; digit <= (int64_t)mask; digit++) {
+        int64_t count = next[digit];
+        next[digit] = start;
         start += count;
     }
-    for (int64_t i = 0; i < n; i++) to[next[(uint8_t)(from[i].key >> shift)]++] = from[i];
+    for (int64_t i = 0; i < n; i++) to[next[from[i].key >> shift & mask]++] = from[i];
 }
 
 /* A radix sort that skips the bits in which all keys agree. */
 static void radix_sort(entry *entries, entry *spare, int64_t n) {
     entry *from = entries, *to = spare;
-    uint64_t differing = 0;
+    uint64_t differing = 0, mask = (1U << (n >> WIDE_DIGIT > 1 ? WIDE_DIGIT : NARROW_DIGIT)) - 1;
     for (int64_t i = 1; i < n; i++) differing |= entries[i].key ^ entries[0].key;
     while (differing) {
         int shift = __builtin_ctzll(differing);
-        sort_by_byte(to, from, n, shift);
-        differing &= ~((uint64_t)UINT8_MAX << shift);
+        sort_by_digit(to, from, n, shift, mask);
+        differing &= ~(mask << shift);
         entry *sorted = to;
         to = from;
         from = sorted;
@@ -96,9 +69,9 @@ static void offer(selection *best, entry candidate) {
 }
 
 static void select_least(selection *best, cpu_lane input, bool descending) {
-    for (int64_t first = 0; first < input.n; first += BLOCK) {
-        int64_t n = cpu_min(BLOCK, input.n - first);
-        uint64_t keys[BLOCK];
+    for (int64_t first = 0; first < input.n; first += KEY_BLOCK) {
+        int64_t n = cpu_min(KEY_BLOCK, input.n - first);
+        uint64_t keys[KEY_BLOCK];
         make_keys(keys, input, first, n, descending);
         for (int64_t i = 0; i < n; i++) {
             if (!best->has_bar || keys[i] < best->entries[best->k - 1].key) offer(best, (entry){keys[i], first + i});
@@ -109,15 +82,11 @@ static void select_least(selection *best, cpu_lane input, bool descending) {
 
 /* Gives as many elements as the results have room for. */
 static void sort_lane(const void *descending, const cpu_lane *lanes, void *scratch) {
-    cpu_lane input = lanes[0], values = lanes[1], indices = lanes[2];
+    cpu_lane input = lanes[0], values = lanes[1];
     int64_t room = room_for(values.n, input.n);
     entry *sorted = scratch;
     select_least(&(selection){sorted, sorted + room, .k = values.n, .room = room}, input, *(const bool *)descending);
-    size_t size = kw_dtype_size(input.dtype);
-    for (int64_t i = 0; i < values.n; i++) {
-        memcpy(values.at + i * values.stride, input.at + sorted[i].index * input.stride, size);
-        memcpy(indices.at + i * indices.stride, &sorted[i].index, sizeof(int64_t));
-    }
+    for (int64_t i = 0; i < values.n; i++) give_element(lanes, i, sorted[i].index);
 }
 
 /* The tensors are the input, the values and the indices. */
@@ -139,7 +108,7 @@ static void sort(kw_call *c) {
 static void topk(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     kw_tensor *x = kw_arg_tensor(c, 0);
-    if (!cpu_accept(c, x->dim > 0 && kw_arg_int(c, 1) > 0 && kw_dtype_kind(x->dtype) <= KW_KIND_FLOAT)) return;
+    if (!cpu_accept(c, has_keys(x) && kw_arg_int(c, 1) > 0)) return;
     int64_t dim = kw_wrap_dim(s, kw_arg_int(c, 2), x->dim);
     sort_lanes(s, KW_TENSORS(x, kw_result(c, 0), kw_result(c, 1)), dim, kw_arg_bool(c, 3));
 }
