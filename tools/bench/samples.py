@@ -71,8 +71,11 @@ GROWTHS: list[Growth] = [
     lambda x, t, d: d == 0 and t is x,
     lambda x, t, d: d == t.dim() - 1 and t.shape[d] == x.shape[-1],
 ]
-# A filter gets more channels, and keeps its window.
-FILTER_GROWTH: Growth = lambda x, t, d: t is x or d < 2
+
+
+def filter_growth(x: Any, t: Any, d: int) -> bool:
+    """A filter gets more channels, and keeps its window."""
+    return t is x or d < 2
 
 
 def grown(sample: Arguments, growth: Growth, fill: Any, numel: int) -> Arguments | None:
@@ -116,7 +119,7 @@ def is_finite(value: Any) -> bool:
 
 def enlarged(entry: Any, samples: list[Arguments], numel: int, shrink: int = 1) -> Arguments | None:
     """A sample whose largest tensor has about so many elements, or fewer if the result would be much larger."""
-    growths = [FILTER_GROWTH] * ("functional.conv" in entry.name) + GROWTHS
+    growths = [filter_growth] * ("functional.conv" in entry.name) + GROWTHS
     is_structured = any(word in entry.name for word in ("chol", "solve", "linalg.eigh", "linalg.eigvalsh", "lu_"))
     fills = [diagonal_blocks, tiled] if is_structured else [fresh, diagonal_blocks, tiled]
     for sample, growth in itertools.product(samples[:4], growths):

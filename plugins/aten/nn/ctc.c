@@ -4,6 +4,7 @@
 #include "loss.h"
 
 typedef struct lattice {
+    int64_t sizes[3];                /* The batch, the time and the states. */
     kw_tensor *classes;              /* [batch, states] */
     kw_tensor *emissions;            /* [time, batch, states] */
     kw_tensor *can_skip;             /* [batch, states]: whether a state may be reached from two before it. */
@@ -51,7 +52,10 @@ static bool read_lattice(kw_call *c, kw_tensor *x, lattice *l) {
     int64_t batch = x->sizes[1], longest = 0;
     kw_ints lengths = lengths_of(c, "target_lengths", batch, kw_size(s, targets, -1));
     for (int64_t i = 0; i < lengths.n; i++) longest = lengths.at[i] > longest ? lengths.at[i] : longest;
-    l->n_steps = column_of(s, x, lengths_of(c, "input_lengths", batch, x->sizes[0]));
+    kw_ints n_steps = lengths_of(c, "input_lengths", batch, x->sizes[0]);
+    *l = (lattice){{batch, x->sizes[0], 2 * longest + 1}};
+    if (c->shape_only) return kw_ok(s);
+    l->n_steps = column_of(s, x, n_steps);
     kw_tensor *n_labels = column_of(s, x, lengths), *places = aten_range(s, x, 0, longest);
     kw_tensor *starts =
         targets->dim == 1 ? kw_sub(s, kw_cumsum(s, n_labels, 0), n_labels)
@@ -107,6 +111,10 @@ static void ctc_parts(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     lattice l;
     if (!read_lattice(c, ARG(0), &l)) return;
+    if (c->shape_only) {
+        kw_return(c, aten_empty(s, ARG(0), ARG(0)->dtype, KW_INTS(l.sizes[0]), KW_CONTIGUOUS_FORMAT));
+        return kw_return(c, aten_empty(s, ARG(0), ARG(0)->dtype, (kw_ints){l.sizes, 3}, KW_CONTIGUOUS_FORMAT));
+    }
     kw_tensor *before = sum_paths(s, &l, 1);
     kw_tensor *total = kw_logsumexp(s, kw_add(s, kw_select(s, before, 0, -1), final_states(s, &l)), KW_INTS(1));
     kw_return(c, aten_cast(s, kw_neg(s, total), ARG(0)->dtype));
@@ -117,7 +125,10 @@ static void ctc_parts(kw_call *c) {
 static void ctc_backward(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     lattice l;
-    if (!read_lattice(c, ARG(1), &l)) return;
+    if (!read_lattice(c, ARG(1), &l) || !aten_expect_sizes(s, ARG(6), "log_alpha", (kw_ints){l.sizes, 3})) return;
+    for (int i = 0; i <= 5; i += 5) aten_expect_sizes(s, ARG(i), "the loss and its gradient", KW_INTS(l.sizes[0]));
+    if (c->shape_only)
+        return kw_return(c, aten_empty(s, ARG(1), ARG(1)->dtype, kw_sizes(ARG(1)), KW_CONTIGUOUS_FORMAT));
     kw_tensor *x = aten_widen(s, ARG(1)), *loss = kw_unsqueeze(s, ARG(5), 1);
     kw_tensor *through = kw_add(s, kw_transpose(s, ARG(6), 0, 1), sum_paths(s, &l, -1));
     kw_tensor *classes = kw_expand(s, l.classes, kw_sizes(through));
@@ -141,5 +152,5 @@ static void ctc_loss(kw_call *c) {
     kw_return(c, aten_reduce_loss(s, is_batch ? losses : kw_squeeze(s, losses), kw_arg_int(c, 5), NULL));
 }
 
-ATEN_RULES(DECOMPOSED("_ctc_loss", ctc_parts), DECOMPOSED("_ctc_loss_backward", ctc_backward),
+ATEN_RULES(SHAPED("_ctc_loss", ctc_parts), SHAPED("_ctc_loss_backward", ctc_backward),
            DECOMPOSED("ctc_loss.IntList", ctc_loss), DECOMPOSED("ctc_loss.Tensor", ctc_loss));

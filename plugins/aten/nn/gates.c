@@ -29,8 +29,7 @@ static void prelu(kw_call *c) {
                    kw_tensor_text(s, weight));
     aten_extents sizes = {0};
     for (int i = 0; i < x->dim; i++) aten_push(&sizes, i == 1 ? weight->numel : 1);
-    kw_tensor *sloped = kw_mul(s, x, kw_reshape(s, weight, aten_ints(&sizes)));
-    kw_return(c, kw_where(s, kw_gt_scalar(s, x, kw_int(0)), x, sloped));
+    kw_return(c, kw__prelu_kernel(s, x, kw_reshape(s, weight, aten_ints(&sizes))));
 }
 
-ATEN_RULES(DECOMPOSED("glu", glu), DECOMPOSED("prelu", prelu));
+ATEN_RULES(PLANNED("glu", glu), DECOMPOSED("prelu", prelu));

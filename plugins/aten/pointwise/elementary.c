@@ -139,7 +139,7 @@ static void positive(kw_call *c) {
     if (KW_CHECK(kw_call_scope(c), ARG(0)->dtype != KW_BOOL, "not defined for bool")) kw_return(c, ARG(0));
 }
 
-GIVES(hardshrink, except_where(s, kw_le_scalar(s, kw_abs(s, float_only(s, x)), c->args[1]), x))
+GIVES(hardshrink, kw_threshold_backward(s, x, kw_abs(s, float_only(s, x)), c->args[1]))
 GIVES(prelu_kernel, kw_where(s, is_above(s, x, 0), x, kw_mul(s, ARG(1), x)))
 GIVES(is_real, is_complex(x->dtype)
                    ? is_zero(s, kw_imag(s, x))

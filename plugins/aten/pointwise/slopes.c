@@ -13,10 +13,6 @@
 
 #define NUMBER(i) kw_arg_float(c, i)
 
-static kw_tensor *is_outside(kw_scope *s, kw_tensor *x, double low, double high) {
-    return kw_logical_or(s, kw_le_scalar(s, x, kw_float(low)), kw_ge_scalar(s, x, kw_float(high)));
-}
-
 /* (grad, alpha, scale, input_scale, is_result, the input or the result) */
 static kw_tensor *elu_slope(kw_call *c, kw_tensor *x) {
     kw_scope *s = kw_call_scope(c);
@@ -29,8 +25,8 @@ static kw_tensor *elu_slope(kw_call *c, kw_tensor *x) {
 }
 
 static kw_tensor *hardswish_gradient(kw_scope *s, kw_tensor *g, kw_tensor *x) {
-    kw_tensor *ramp = kw_mul(s, g, plus(s, scaled(s, x, 1.0 / 3), 0.5));
-    return except_where(s, kw_le_scalar(s, x, kw_int(-3)), kw_where(s, is_below(s, x, 3), ramp, g));
+    kw_tensor *ramp = kw_mul(s, g, kw_add_ex(s, kw_scalar(s, 0.5), x, kw_float(1.0 / 3)));
+    return kw_threshold_backward(s, kw_where(s, is_below(s, x, 3), ramp, g), x, kw_int(-3));
 }
 
 static kw_tensor *logit_gradient(kw_call *c, kw_tensor *g, kw_tensor *x) {
@@ -55,10 +51,10 @@ static kw_tensor *leaky(kw_scope *s, kw_tensor *g, kw_tensor *x, double slope) {
 }
 
 SLOPE(elu_backward, 5, kw_mul(s, g, elu_slope(c, x)))
-SLOPE(shrink_backward, 1, except_where(s, kw_le_scalar(s, kw_abs(s, x), c->args[2]), g))
+SLOPE(shrink_backward, 1, kw_threshold_backward(s, g, kw_abs(s, x), c->args[2]))
 SLOPE(hardsigmoid_backward, 1, only_where(s, is_below(s, kw_abs(s, x), 3), scaled(s, g, 1.0 / 6)))
 SLOPE(hardswish_backward, 1, hardswish_gradient(s, g, x))
-SLOPE(hardtanh_backward, 1, except_where(s, is_outside(s, x, NUMBER(2), NUMBER(3)), g))
+SLOPE(hardtanh_backward, 1, except_where(s, kw_ge_scalar(s, x, c->args[3]), kw_threshold_backward(s, g, x, c->args[2])))
 SLOPE(leaky_relu_backward, 1, leaky(s, g, x, NUMBER(2)))
 
 /* `buffer` is exp(-|x|), or is empty. */

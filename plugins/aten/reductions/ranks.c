@@ -79,7 +79,9 @@ static void mode(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     ranking r = ranked(s, ARG(0), kw_arg_int(c, 1));
     kw_tensor *keys = aten_cast(s, kw_detach(s, r.values), kw_promote_types(r.values->dtype, KW_UINT8));
-    kw_tensor *lengths = kw_sub(s, aten_range(s, keys, 0, r.n), kw_searchsorted(s, keys, keys));
+    kw_tensor *starts = kw_searchsorted_ex(s, keys, keys, r.n < INT32_MAX, false, NULL, NULL);
+    kw_tensor *places = kw_arange_ex(s, kw_int(r.n), starts->dtype, KW_NO_LAYOUT, keys->device, kw_none());
+    kw_tensor *lengths = kw_sub(s, places, starts);
     return_ranked(c, &r, kw_argmax_ex(s, lengths, kw_int(-1), true));
 }
 

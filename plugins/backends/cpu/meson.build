@@ -41,6 +41,7 @@ cpu_sources = files(
 cpu_isa_sources = files(
   'convert_loops.c',
   'fused/channel_norms.c',
+  'fused/ctc.c',
   'fused/distances.c',
   'fused/grid_sample.c',
   'fused/layer_norm.c',

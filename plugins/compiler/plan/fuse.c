@@ -105,7 +105,7 @@ typedef struct run {
 } run;
 
 static bool is_constant(const elementwise *e) {
-    return e->expression == KW_EXPR_COPY && kw_is_number(e->operands.at[0]);
+    return e->expression == KW_EXPR_COPY && kw_is_number(e->operands.at[0]) && e->compute == e->out->dtype;
 }
 
 /* Whether `t` has, element for element, what the step computes. */
@@ -119,8 +119,11 @@ static int64_t source_in(kw_scope *s, const run *r, formula *f, kw_value operand
     const kw_tensor *t = kw_tensor_at(operand, 0);
     if (!t || t->flags & KW_IS_WRAPPED_NUMBER) return source_for_number(s, f, operand, compute);
     if (!can_be_operand(t, compute)) return -1;
-    for (int64_t i = 0; i < f->n_steps; i++) {
-        if (is_result_of(r->members[r->n - 1 - i], t)) return STEP_SOURCE + i;
+    for (int64_t i = r->n - 1, n_steps = 0; i > 0; i--) {
+        const elementwise *e = r->members[i];
+        if (is_result_of(e, t))
+            return is_constant(e) ? source_for_number(s, f, e->operands.at[0], t->dtype) : STEP_SOURCE + n_steps;
+        n_steps += !is_constant(e);
     }
     return add_tensor(f, operand);
 }
@@ -129,6 +132,7 @@ static bool write_run(kw_scope *s, const run *r, formula *f) {
     f->n_tensors = f->n_numbers = f->n_steps = 0;
     for (int i = r->n - 1; i >= 0; i--) {
         const elementwise *e = r->members[i];
+        if (i > 0 && is_constant(e)) continue;
         kw_step step = step_for(e->expression, e->compute, e->out->dtype);
         for (int64_t k = 0; step.expression >= 0 && k < e->operands.n; k++) {
             if ((step.sources[k] = source_in(s, r, f, e->operands.at[k], e->compute)) < 0) return false;

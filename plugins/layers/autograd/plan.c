@@ -117,6 +117,8 @@ static void complete_plan(plan *p) {
     read_schema(p);
     p->has_hidden_writes = !p->is_implicit && effects_of(p->op, NULL).written & ~p->written_args;
     read_derivative(p);
+    bool has_one = p->derivative && p->derivative->first_result_only;
+    p->n_differentiable = has_one ? 1 : kw_op_has_tag(p->op, "two_gradients") ? 2 : INT64_MAX;
     p->method = choose_method(p);
     p->is_fusible = !p->basis.registered && (p->n_reads > 0 || !has_own_formula(p)) && is_of_aten(p->op);
     /* A composite's parts must be seen, as it is they that write and take views. A lowering hides its own. */

@@ -48,6 +48,7 @@ typedef struct plan {
     bool is_tracked_view; /* Its results are views that share the history of its first argument. */
     reading reads[MAX_READS];
     int n_reads;
+    int64_t n_differentiable; /* The results after these have no gradient. */
     plan_basis basis;
     const struct plan *next;
 } plan;
@@ -60,8 +61,7 @@ static inline bool has_own_formula(const plan *p) {
 }
 
 static inline bool is_differentiable(const plan *p, kw_tensors results, int64_t i) {
-    bool is_excused = i > 0 && p->derivative && p->derivative->first_result_only;
-    return results.at[i] && kw_is_inexact(results.at[i]->dtype) && !is_excused;
+    return results.at[i] && kw_is_inexact(results.at[i]->dtype) && i < p->n_differentiable;
 }
 
 /* record.c and writes.c: the kernels of Autograd and ADInplaceOrView, whose data is the plan. */

@@ -11,10 +11,9 @@ static inline T floor_modulo(T a, T b) {
 
 /* Not floor(a / b), whose division may round up to an integer that the quotient does not reach. */
 static inline T floor_quotient(T a, T b) {
-    if (b == 0) return a / b;
-    T rest = fmod(a, b);
-    T near_integer = (a - rest) / b - (T)rounds_down(rest, b);
-    if (near_integer == 0) return copysign((T)0, a / b);
-    T below = floor(near_integer);
-    return near_integer - below > (T)0.5 ? below + 1 : below;
+    T rest = fmod(a, b), plain = a / b;
+    T near_integer = (a - rest) / b - (rounds_down(rest, b) ? (T)1 : (T)0);
+    T below = floor(near_integer), rounded = near_integer - below > (T)0.5 ? below + 1 : below;
+    rounded = near_integer == 0 ? copysign((T)0, plain) : rounded;
+    return b == 0 ? plain : rounded;
 }

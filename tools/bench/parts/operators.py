@@ -20,7 +20,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from harness import ROOT, Bench, Failure, check, number_in
+from harness import Bench, Failure, check, number_in
 from report import Table
 
 SIZES = {"sample": 0, "10⁵": 10**5, "10⁶": 10**6}

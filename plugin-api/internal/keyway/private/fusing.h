@@ -26,7 +26,7 @@ KW_SERVICE(fusing, "compiler")
 
 /* On fewer elements, planning costs more than it saves. */
 static inline bool repays_fusing(int64_t numel) {
-    return numel >= 1 << 16;
+    return numel >= 1 << 17;
 }
 
 /* False, with nothing done, where the caller must run the function itself: if a layer must see the calls, if they

@@ -33,7 +33,7 @@ static void join_part(void *context, int64_t begin, int64_t end) {
 
 /* Whether `t` is laid out as `out` is, but for its size along `dim`. */
 static bool is_piece_of(const kw_tensor *t, const kw_tensor *out, int64_t dim) {
-    bool holds = t->numel > 0;
+    bool holds = true;
     for (int32_t d = 0; holds && d < t->dim; d++) {
         bool is_outer = d != dim && out->strides[d] >= out->strides[dim];
         holds = t->sizes[d] == 1 ||
@@ -55,12 +55,15 @@ static void cat(kw_call *c) {
     int64_t dim = kw_wrap_dim(s, kw_arg_int(c, 1), out->dim),
             step = out->strides[dim] * (int64_t)kw_dtype_size(out->dtype);
     bool are_pieces = true;
+    int64_t n_pieces = 0;
     for (int64_t i = 0; are_pieces && i < tensors.n; i++) {
-        are_pieces = is_piece_of(tensors.at[i], out, dim);
-        if (are_pieces) pieces[i] = (piece){kw_data(tensors.at[i]), tensors.at[i]->sizes[dim] * step};
+        const kw_tensor *t = tensors.at[i];
+        if (t->numel == 0) continue;
+        are_pieces = is_piece_of(t, out, dim);
+        pieces[n_pieces++] = (piece){kw_data(t), t->sizes[dim] * step};
     }
-    if (are_pieces && pieces[0].bytes >= SHORTEST_PIECE) {
-        joining job = {kw_data(out), pieces, tensors.n, out->sizes[dim] * step};
+    if (are_pieces && out->sizes[dim] * step >= SHORTEST_PIECE * n_pieces) {
+        joining job = {kw_data(out), pieces, n_pieces, out->sizes[dim] * step};
         return cpu_parallel_for(out->numel * (int64_t)kw_dtype_size(out->dtype), CPU_COPY_GRAIN, join_part, &job);
     }
     for (int64_t i = 0, offset = out->offset; i < tensors.n; i++) {
