@@ -30,8 +30,8 @@ FOLDERS = {
     "plugin-api": "aten include internal kit",
     "plugin-api/kit": "device graph",
     "plugins": "aten backends compiler flex formats layers layouts mpi shared subclasses training",
-    "plugins/backends": "cpu cuda meta opencl",
-    "plugins/backends/cpu": "fused gemm lapack map primitives special threads",
+    "plugins/backends": "cpu cuda fftw meta opencl",
+    "plugins/backends/cpu": "fused gemm lapack map order primitives special threads",
     "plugins/compiler": "model passes plan quantize",
     "plugins/layouts": "mkldnn nested quantized sparse",
 }

@@ -116,8 +116,8 @@ static void cdist_backward(kw_call *c) {
         return kw_return(c, aten_empty(s, ARG(1), ARG(1)->dtype, aten_ints(&sizes), KW_CONTIGUOUS_FORMAT));
     if (ARG(0)->numel == 0) return kw_return(c, kw_new_zeros(s, ARG(1), aten_ints(&sizes)));
     int64_t rows = 1 + ATEN_PIECE / (ARG(2)->numel + 1);
-    kw_tensors grads = kw_split_ex(s, ARG(0), rows, -2), norms = kw_split_ex(s, ARG(4), rows, -2);
-    kw_tensors points = kw_split_ex(s, ARG(1), rows, -2);
+    kw_tensors grads = kw_split_ex(s, ARG(0), rows, -2), norms = kw_split_ex(s, aten_widen(s, ARG(4)), rows, -2);
+    kw_tensors points = kw_split_ex(s, aten_widen(s, ARG(1)), rows, -2);
     kw_tensor **parts = kw_alloc(s, points.n, sizeof *parts);
     for (int64_t i = 0; i < points.n && kw_ok(s); i++) {
         kw_scope piece = kw_scope_within(s), *t = &piece;
@@ -125,7 +125,7 @@ static void cdist_backward(kw_call *c) {
         kw_tensor *slopes = norm_slopes(t, d, kw_unsqueeze(t, norms.at[i], -1), p);
         parts[i] = aten_leave(s, t, sum_over(t, kw_mul(t, slopes, kw_unsqueeze(t, grads.at[i], -1)), -2));
     }
-    kw_return(c, kw_cat_ex(s, (kw_tensors){parts, points.n}, -2));
+    kw_return(c, aten_cast(s, kw_cat_ex(s, (kw_tensors){parts, points.n}, -2), ARG(1)->dtype));
 }
 
 /* The symmetric matrix whose upper triangle `listed` holds. */

@@ -3,7 +3,7 @@
 #include "io/late_library.h"
 
 #include <fftw3.h>
-#include <pthread.h>
+#include <keyway/private/lock.h>
 #include <string.h>
 
 /* The two precisions differ only in the types that their pointers point to. */
@@ -29,13 +29,14 @@ struct fft_plan {
 
 enum { N_KEPT = 64 };
 
-/* FFTW's planner is not thread-safe. Releasing a kept plan may destroy it, which takes the lock again. */
-static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+/* FFTW's planner is not thread-safe, and it also destroys plans. */
+FORK_SAFE_LOCK(planner)
 static fft_plan *kept[N_KEPT];
 static int oldest;
 static bool is_open;
 
 static void open_libraries(void) {
+    guard_planner_across_fork();
     kw_scope s = kw_scope_open();
     is_open = open_late_library(&s, KW_NAMES("libfftw3f.so.3"), SYMBOLS("fftwf"), &libraries[0]) &&
               open_late_library(&s, KW_NAMES("libfftw3.so.3"), SYMBOLS("fftw"), &libraries[1]);
@@ -50,9 +51,10 @@ bool fft_is_available(void) {
 
 static void destroy_plan(kw_object *object) {
     const fft_plan *p = (const fft_plan *)object;
-    pthread_mutex_lock(&lock);
-    if (p->plan) libraries[p->shape.is_double].destroy(p->plan);
-    pthread_mutex_unlock(&lock);
+    if (!p->plan) return;
+    lock_planner();
+    libraries[p->shape.is_double].destroy(p->plan);
+    unlock_planner();
 }
 
 /* An estimated plan is the same in every run, and its planner touches neither buffer. */
@@ -70,27 +72,28 @@ static fftw_plan make_plan(fft_shape shape) {
                                  shape.kind == FFT_FORWARD ? FFTW_FORWARD : FFTW_BACKWARD, flags);
 }
 
-static fft_plan *new_plan(kw_scope *s, fft_shape shape) {
+static fft_plan *new_plan(kw_scope *s, fft_shape shape, fft_plan **evicted) {
     static const kw_type type = {"FourierPlan", destroy_plan};
     fft_plan *p = kw_object_new(s, &type, sizeof *p);
     if (!p) return NULL;
     *p = (fft_plan){p->object, shape, make_plan(shape)};
     if (!p->plan) kw_fail(s, KW_UNSUPPORTED, "FFTW has no plan for %d points", shape.n);
     if (!p->plan) return NULL;
-    kw_object_release(kept[oldest]);
+    *evicted = kept[oldest];
     kept[oldest] = kw_object_retain(p);
     oldest = (oldest + 1) % N_KEPT;
     return p;
 }
 
 const fft_plan *fft_plan_for(kw_scope *s, fft_shape shape) {
-    pthread_mutex_lock(&lock);
-    fft_plan *found = NULL;
+    lock_planner();
+    fft_plan *found = NULL, *evicted = NULL;
     for (int i = 0; i < N_KEPT && kept[i] && !found; i++) {
         if (memcmp(&kept[i]->shape, &shape, sizeof shape) == 0) found = kept[i];
     }
-    found ? (void)kw_hold(s, kw_object_value(found)) : (void)(found = new_plan(s, shape));
-    pthread_mutex_unlock(&lock);
+    found ? (void)kw_hold(s, kw_object_value(found)) : (void)(found = new_plan(s, shape, &evicted));
+    unlock_planner();
+    kw_object_release(evicted);
     return kw_ok(s) ? found : NULL;
 }
 

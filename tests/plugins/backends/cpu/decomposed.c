@@ -20,7 +20,7 @@ static const struct form {
 
 static kw_tensor *in_form(kw_scope *scope, kw_tensor *t, void *data) {
     const struct form *form = data;
-    return form->arrange(t->dtype == KW_BOOL ? t : kw_to(scope, t, form->dtype));
+    return form->arrange(kw_dtype_kind(t->dtype) == KW_KIND_FLOAT ? kw_to(scope, t, form->dtype) : t);
 }
 
 static kw_tensor *in_float64(kw_scope *scope, kw_tensor *t, void *unused) {
@@ -37,6 +37,7 @@ void expect_as_decomposed(const char *name, kw_values given) {
         kw_values want = kw_invoke(s, op, (kw_values){wide.list, wide.n}, NULL);
         EXPECT_OK();
         for (int64_t i = 0; i < got.n; i++) {
+            if (want.at[i].tag == KW_TAG_NONE && got.at[i].tag == KW_TAG_NONE) continue;
             const char *why = tensors_differ(in_float64(s, got.at[i].tensor, NULL),
                                              in_float64(s, want.at[i].tensor, NULL), form->tolerance);
             cr_expect_null(why, "result %" PRId64 " of %s%s: %s", i, name, kw_value_text(s, args), why);

@@ -6,6 +6,7 @@
 /* Calls the operator in several dtypes and memory orders. */
 void expect_as_decomposed(const char *name, kw_values given);
 
+#define EXPECT_AS_DECOMPOSED(name, ...) expect_as_decomposed("aten::" name, KW_VALUES(__VA_ARGS__))
 #define NOISE(...) kw_tensor_value(noise(KW_FLOAT32, KW_INTS(__VA_ARGS__)))
 #define INTS(...) kw_ints_value(KW_INTS(__VA_ARGS__))
 

@@ -3,8 +3,6 @@
 
 #include <math.h>
 
-#define EXPECT_AS_DECOMPOSED(name, ...) expect_as_decomposed("aten::" name, KW_VALUES(__VA_ARGS__))
-
 TEST_EACH_ISA(fused, softmax) {
     kw_value extremes = kw_tensor_value(TENSOR(KW_FLOAT32, KW_INTS(5, 3), -INFINITY, -INFINITY, -INFINITY, 1, NAN, 2,
                                                INFINITY, 0, 1, -INFINITY, 1000, 999, -INFINITY, NAN, -INFINITY));
@@ -87,6 +85,12 @@ TEST_EACH_ISA(fused, max_pooling) {
     EXPECT_AS_DECOMPOSED("max_pool2d_with_indices", ties, INTS(2, 4), INTS(1, 3), INTS(1, 2), INTS(2, 3),
                          kw_bool(true));
     EXPECT_AS_DECOMPOSED("max_pool2d_with_indices", extremes, INTS(2));
+    EXPECT_AS_DECOMPOSED("max_pool3d_with_indices", ties, INTS(2, 3, 2), INTS(1, 2, 3), INTS(1, 1, 0));
+    EXPECT_AS_DECOMPOSED("adaptive_max_pool2d", ties, INTS(4, 50));
+    EXPECT_AS_DECOMPOSED("adaptive_max_pool2d", extremes, INTS(1, 3));
+    EXPECT_AS_DECOMPOSED("adaptive_max_pool3d", ties, INTS(2, 5, 7));
+    kw_value samples = kw_tensor_value(kw_full(s, KW_INTS(2, 3, 2), kw_float(0.375)));
+    EXPECT_AS_DECOMPOSED("fractional_max_pool2d", ties, INTS(2, 3), INTS(7, 20), samples);
 }
 
 TEST_EACH_ISA(fused, pooling) {
@@ -104,7 +108,31 @@ TEST_EACH_ISA(fused, resizing) {
         EXPECT_AS_DECOMPOSED("upsample_nearest2d", inputs[i], INTS(22, 7));
         EXPECT_AS_DECOMPOSED("upsample_bilinear2d", inputs[i], INTS(9, 40), kw_bool(i));
         EXPECT_AS_DECOMPOSED("upsample_bicubic2d", inputs[i], INTS(20, 9), kw_bool(false));
+        EXPECT_AS_DECOMPOSED("_upsample_bilinear2d_aa", inputs[i], INTS(3, 4), kw_bool(false));
+        EXPECT_AS_DECOMPOSED("_adaptive_avg_pool2d", inputs[i], INTS(4, 17));
     }
+}
+
+TEST_EACH_ISA(fused, padding) {
+    EXPECT_AS_DECOMPOSED("reflection_pad1d", NOISE(3, 40), INTS(39, -2));
+    EXPECT_AS_DECOMPOSED("reflection_pad2d", channels_last(NOISE(2, 5, 9, 33)), INTS(2, 0, 8, 3));
+    EXPECT_AS_DECOMPOSED("replication_pad2d", NOISE(2, 3, 90, 70), INTS(-1, 80, 3, -4));
+    EXPECT_AS_DECOMPOSED("replication_pad3d", NOISE(2, 3, 4, 5), INTS(1, 2, 3, 4, 5, 6));
+}
+
+TEST_EACH_ISA(fused, distances) {
+    static const double orders[] = {0, 1, 2, 3, INFINITY};
+    for (int i = 0; i < KW_COUNT(orders); i++) {
+        EXPECT_AS_DECOMPOSED("_cdist_forward", NOISE(2, 19, 37), NOISE(1, 21, 37), kw_float(orders[i]), kw_int(2));
+        EXPECT_AS_DECOMPOSED("_pdist_forward", NOISE(23, 5), kw_float(orders[i]));
+    }
+}
+
+TEST_EACH_ISA(fused, weighted_rows) {
+    kw_value sources = kw_tensor_value(kw_abs(s, noise(KW_INT64, KW_INTS(300))));
+    kw_value targets = kw_tensor_value(kw_abs(s, noise(KW_INT64, KW_INTS(300))));
+    expect_as_decomposed("fused::weighted_rows", KW_VALUES(NOISE(5, 37), sources, targets, NOISE(300), kw_int(4)));
+    expect_as_decomposed("fused::weighted_rows", KW_VALUES(NOISE(5, 900), sources, targets, kw_none(), kw_int(7)));
 }
 
 /* Two layers, in both directions. */
