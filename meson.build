@@ -114,3 +114,11 @@ install_subdir('docs', install_dir: install_dirs['datadir'] / 'doc/keyway')
 
 subdir('tools')
 subdir('tests')
+
+custom_target(
+  output: 'names.checked',
+  input: [plugin_modules, keyway_command],
+  command: [find_program('tools/generate/check_names.py'), '@INPUT@'],
+  capture: true,
+  build_by_default: true,
+)

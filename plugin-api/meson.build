@@ -6,6 +6,7 @@ schemas = files(
   'aten/indexing.schemas',
   'aten/libraries.schemas',
   'aten/linalg.schemas',
+  'aten/lists.schemas',
   'aten/movement.schemas',
   'aten/nn.schemas',
   'aten/pointwise.schemas',

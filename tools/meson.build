@@ -15,7 +15,13 @@ case_sources = files(
 draw_sources = files(
   'keyway/conform/arguments.c',
   'keyway/conform/hints.c',
-  'keyway/conform/letters.c',
+  'keyway/conform/hints/indexing.c',
+  'keyway/conform/hints/layers.c',
+  'keyway/conform/hints/own.c',
+  'keyway/conform/hints/products.c',
+  'keyway/conform/hints/shapes.c',
+  'keyway/conform/hints/windows.c',
+  'keyway/conform/sizes.c',
   'keyway/conform/tensors.c',
   'keyway/words.c',
 )

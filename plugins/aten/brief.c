@@ -21,3 +21,11 @@ double aten_epsilon(kw_dtype dtype) {
     default: return 0x1p-23;
     }
 }
+
+kw_ints aten_read_ints(kw_scope *s, kw_tensor *t, const char *name) {
+    (void)KW_CHECK(s, !kw_is_inexact(t->dtype), "%s must be integers", name);
+    int64_t *read = kw_alloc(s, t->numel, sizeof *read);
+    kw_tensor *flat = aten_cast(s, aten_flat(s, t), KW_INT64);
+    for (int64_t i = 0; i < flat->numel && kw_ok(s); i++) read[i] = kw_item(s, kw_select(s, flat, 0, i)).i;
+    return (kw_ints){read, kw_ok(s) ? flat->numel : 0};
+}

@@ -53,6 +53,9 @@ static inline bool aten_expect_rank(kw_scope *s, const kw_tensor *t, const char 
 /* The position of `text` among `names`. If it is none of them, the scope fails and it is 0. */
 int aten_choice(kw_scope *s, const char *what, const char *text, kw_names names);
 
+/* The elements of a tensor of lengths or counts. The scope owns them. */
+kw_ints aten_read_ints(kw_scope *s, kw_tensor *t, const char *name);
+
 /* An uninitialised result for an elementwise function of the call's tensors. */
 kw_tensor *aten_broadcast_result(kw_call *c, kw_dtype dtype);
 

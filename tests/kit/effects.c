@@ -97,9 +97,8 @@ static bool observe_call(const recipe *r, effects *seen, bool *counts_writes) {
         now.aliased |= (uint64_t)has_storage(results, storage) << before.at[i].position;
         *counts_writes &= !is_written || storage->version != before.at[i].version;
     }
-    bool has_values =
-        !now.is_random && !now.written && hinted_number(r->hints, "!values", !kw_op_has_tag(r->op, "uninitialized"));
-    if (has_values && r->style == STYLE_PLAIN && !hinted_number(r->hints, "!outputs", 0)) {
+    bool has_values = !now.is_random && !now.written && !r->hints.is_uninitialized;
+    if (has_values && r->style == STYLE_PLAIN && !r->hints.n_outputs) {
         kw_values other_results = kw_invoke(s, r->op, others, NULL);
         now.reads_layout = kw_ok(s) && results_differ(results, other_results);
     }
@@ -200,7 +199,7 @@ Test(effects, a_bool_is_true_whatever_its_byte) {
             continue;
         kw_scope *outer = s, call = kw_scope_within(outer);
         s = &call;
-        for (r.seed = 0; r.seed < 2 * KW_COUNT(styles) && hinted_number(r.hints, "!values", 1); r.seed++) {
+        for (r.seed = 0; r.seed < 2 * KW_COUNT(styles) && !r.hints.is_uninitialized; r.seed++) {
             r.style = styles[r.seed / 2 % KW_COUNT(styles)];
             check_bools(&r, r.seed % n_devices ? opencl : kw_host_device());
             kw_error_clear(s);
@@ -256,7 +255,7 @@ Test(effects, a_variant_writes_what_its_source_returns) {
         recipe r = {ops[i], hints_for(s, ops[i]), 1 << KW_FLOAT32 | 1 << KW_INT64, .style = STYLE_PLAIN};
         kw_scope call = kw_scope_within(outer);
         s = &call;
-        for (r.seed = 0; r.seed < 20 && hinted_number(r.hints, "!values", 1); r.seed++) {
+        for (r.seed = 0; r.seed < 20 && !r.hints.is_uninitialized; r.seed++) {
             r.dtype = r.seed % 4 ? KW_FLOAT32 : KW_INT64;
             n_compared += compare_with_source(&r, source);
             kw_error_clear(s);
@@ -266,19 +265,6 @@ Test(effects, a_variant_writes_what_its_source_returns) {
         s = outer;
     }
     cr_expect_gt(n_compared, 5000);
-}
-
-Test(effects, a_tag_names_only_arguments_that_exist) {
-    const kw_op *const *ops;
-    for (int64_t i = kw_ops(s, &ops) - 1; i >= 0; i--) {
-        const char *at = kw_op_schema(ops[i])->tags;
-        const char *synonym = strstr(at, "same_as="); /* It names an operator, and comes last. */
-        while ((at = strpbrk(at, "=,")) && (!synonym || at < synonym)) {
-            const char *argument = kw_format(s, "%.*s", (int)strcspn(at + 1, ", "), at + 1);
-            cr_expect_geq(kw_op_arg_index(ops[i], argument), 0, "%s has no %s", kw_op_name(ops[i]), argument);
-            at++;
-        }
-    }
 }
 
 Test(effects, conditions_read_the_arguments) {

@@ -43,6 +43,9 @@ C_TYPES = {
 BOXED = ("kw_value ", "")
 SYNONYMS = {"SymInt": "int", "SymFloat": "float", "SymBool": "bool", "Dimname": "str"}
 SCRIPT_TAGS = {"primary", "internal", "public", "unwrapped"}
+# A variant is derived from its operator, whatever that is made of, and aliases only what it writes. Layers take it
+# apart, but vmap can pass on one that works along a dimension.
+NOT_FOR_VARIANTS = r"same_as=|may_alias=|factory|autocast=|batch=(?!dims)|linear|(added_)?product|picks_elements"
 OPTIONS = r"ScalarType\? dtype=\w+, Layout\? layout=None, Device\? device=None, bool\? pin_memory=None,? ?"
 # Those that PyTorch marks as private, steps of derivatives, and arithmetic on sizes.
 INTERNAL_NAMES = r"aten::(_|sym_)|\w+::\w+_backward|sym::"
@@ -144,12 +147,11 @@ class Operator:
         return split_params(args), split_params(results[1:-1] if results.startswith("(") else results)
 
     def in_place(self) -> "Operator":
-        schema = re.sub(r"^(\w+::\w+)(.*?)\(Tensor ", r"\1_\2(Tensor(a!) ", self.schema, count=1)
-        return Operator(schema + "(a!)", self.variant_tags())
+        schema = re.sub(r"^(\w+::\w+)(.*?)\(Tensor", r"\1_\2(Tensor(a!)", self.schema, count=1)
+        return Operator(re.sub(r"Tensor\[\]\(a!\)$", "()", schema + "(a!)"), self.variant_tags())
 
     def variant_tags(self) -> tuple[str, ...]:
-        """A variant is derived from this operator, whatever that is made of, and aliases only what it writes."""
-        return tuple(tag for tag in self.tags if not tag.startswith(("same_as=", "may_alias=", "factory")))
+        return tuple(tag for tag in self.tags if not re.match(NOT_FOR_VARIANTS, tag))
 
     def out(self, names: str) -> "Operator":
         base, _, own = self.name.partition(".")

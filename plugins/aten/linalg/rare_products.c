@@ -145,7 +145,32 @@ static void grouped_mm(kw_call *c) {
     kw_return(c, kw_cat_ex(s, (kw_tensors){parts, n_parts}, dim));
 }
 
-ATEN_RULES(PLANNED("addr", addr), DECOMPOSED("addbmm", addbmm), DECOMPOSED("_addmm_activation", addmm_activation),
+/* Each factor has one scale, or one for each of its rows or columns. */
+static void scaled_mm(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *factors[2], *bias = kw_tensor_at(aten_arg(c, "bias"), 0),
+                           *divisor = kw_tensor_at(aten_arg(c, "scale_result"), 0);
+    for (int i = 0; i < 2; i++) {
+        kw_value given = aten_arg(c, i ? "scale_b" : "scale_a");
+        if (!KW_CHECK(s, kw_tensor_count(given) == 1, "each factor must have one tensor of scales")) return;
+        kw_tensor *scale = kw_tensor_at(given, 0);
+        aten_expect_rank(s, ARG(i), "each factor", 2, 2);
+        aten_expect_dtype(s, scale, "a scale", KW_FLOAT32);
+        (void)KW_CHECK(s, scale->numel == 1 || scale->numel == kw_size(s, ARG(i), i),
+                       "%s cannot scale %s, whole or by %s", kw_tensor_text(s, scale), kw_tensor_text(s, ARG(i)),
+                       i ? "columns" : "rows");
+        factors[i] =
+            kw_mul(s, aten_cast(s, ARG(i), KW_FLOAT32), kw_reshape(s, scale, i ? KW_INTS(1, -1) : KW_INTS(-1, 1)));
+    }
+    kw_tensor *y = kw_mm(s, factors[0], factors[1]);
+    if (bias) y = kw_add(s, y, bias);
+    kw_dtype dtype = aten_arg(c, "out_dtype").tag == KW_TAG_NONE ? ARG(0)->dtype : (kw_dtype)aten_arg(c, "out_dtype").i;
+    if (divisor && kw_dtype_size(dtype) == 1) y = kw_div(s, y, kw_reshape(s, divisor, KW_NO_INTS));
+    kw_return(c, aten_cast(s, y, dtype));
+}
+
+ATEN_RULES(DECOMPOSED("_scaled_mm", scaled_mm), DECOMPOSED("_scaled_mm_v2", scaled_mm), PLANNED("addr", addr),
+           DECOMPOSED("addbmm", addbmm), DECOMPOSED("_addmm_activation", addmm_activation),
            DECOMPOSED("_int_mm", int_mm), DECOMPOSED("vdot", vdot), DECOMPOSED("linalg_vecdot", vecdot),
            DECOMPOSED("inner", inner), DECOMPOSED("kron", kron), PLANNED("linalg_cross", cross),
            DECOMPOSED("cross", cross_along_any), DECOMPOSED("linalg_multi_dot", multi_dot),

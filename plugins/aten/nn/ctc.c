@@ -15,14 +15,7 @@ typedef struct lattice {
 static kw_ints lengths_of(kw_call *c, const char *name, int64_t batch, int64_t most) {
     kw_scope *s = kw_call_scope(c);
     kw_value given = aten_arg(c, name);
-    kw_ints lengths = as_ints(given);
-    if (given.tag == KW_TAG_TENSOR) {
-        (void)KW_CHECK(s, !kw_is_inexact(given.tensor->dtype), "%s must be integers", name);
-        int64_t *read = kw_alloc(s, given.tensor->numel, sizeof *read);
-        kw_tensor *flat = aten_cast(s, aten_flat(s, given.tensor), KW_INT64);
-        for (int64_t i = 0; i < flat->numel && kw_ok(s); i++) read[i] = kw_item(s, kw_select(s, flat, 0, i)).i;
-        lengths = (kw_ints){read, kw_ok(s) ? flat->numel : 0};
-    }
+    kw_ints lengths = given.tag == KW_TAG_TENSOR ? aten_read_ints(s, given.tensor, name) : as_ints(given);
     bool fit = lengths.n == batch;
     for (int64_t i = 0; i < lengths.n; i++) fit &= lengths.at[i] >= 0 && lengths.at[i] <= most;
     (void)KW_CHECK(s, fit, "%s must be %" PRId64 " numbers from 0 to %" PRId64 ", not %s", name, batch, most,

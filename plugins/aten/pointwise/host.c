@@ -44,6 +44,7 @@ static const aten_row rows[] = {
 #define X(name, ...) ON_HOST(name, special_function),
 #define P X
 #include "shared/special_functions.def"
-    ON_HOST("gcd", gcd), ON_HOST("frexp.Tensor", frexp_rule), DECOMPOSED("polygamma_", polygamma_in_place)};
+    ON_HOST("_dirichlet_grad", special_function), ON_HOST("gcd", gcd), ON_HOST("frexp.Tensor", frexp_rule),
+    DECOMPOSED("polygamma_", polygamma_in_place)};
 
 ATEN_FAMILY(rows);

@@ -1,6 +1,7 @@
 aten_sources += files(
   'calculus.c',
   'distances.c',
+  'hash.c',
   'histograms.c',
   'moments.c',
   'norms.c',

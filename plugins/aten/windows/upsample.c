@@ -10,7 +10,8 @@ typedef enum interpolation {
     LINEAR,
     CUBIC,
     ANTIALIASED_LINEAR,
-    ANTIALIASED_CUBIC
+    ANTIALIASED_CUBIC,
+    LANCZOS
 } interpolation;
 
 typedef struct upsampler {
@@ -64,10 +65,11 @@ static void set_taps(aten_taps *taps, const axis *a, interpolation mode, int64_t
     }
 }
 
-/* The triangle, or Keys' cubic with a = -1/2, as Pillow has them. */
+/* The triangle, Keys' cubic with a = -1/2, or Lanczos' window of three lobes, as Pillow has them. */
 static double filter_at(interpolation mode, double distance) {
     double d = fabs(distance);
     if (mode == ANTIALIASED_LINEAR) return fmax(1 - d, 0);
+    if (mode == LANCZOS) return d == 0 ? 1 : d < 3 ? 3 * sin(M_PI * d) * sin(M_PI * d / 3) / (M_PI * M_PI * d * d) : 0;
     if (d < 1) return (1.5 * d - 2.5) * d * d + 1;
     return d < 2 ? ((2.5 - 0.5 * d) * d - 4) * d + 2 : 0;
 }
@@ -75,7 +77,7 @@ static double filter_at(interpolation mode, double distance) {
 /* In shrinking, the filter is stretched to an output's width. The weights that fall inside the image sum to 1. */
 static aten_taps antialiased_taps(kw_scope *s, const axis *a, interpolation mode) {
     double step = inputs_per_output(a), stretch = fmax(step, 1);
-    double reach = (mode == ANTIALIASED_LINEAR ? 1 : 2) * stretch;
+    double reach = (1 + mode - ANTIALIASED_LINEAR) * stretch;
     double n = (double)a->n_inputs;
     int64_t most = aten_checked_product(s, a->n_outputs, (int64_t)fmin(2 * ceil(reach) + 2, n));
     aten_taps taps = aten_taps_new(s, a->n_inputs, a->n_outputs, most);
@@ -209,4 +211,4 @@ ATEN_RULES(UPSAMPLER("upsample_nearest1d", NEAREST, 1), UPSAMPLER("upsample_near
            UPSAMPLER("_upsample_nearest_exact3d", NEAREST_EXACT, 3), UPSAMPLER("upsample_linear1d", LINEAR, 1),
            UPSAMPLER("upsample_bilinear2d", LINEAR, 2), UPSAMPLER("upsample_trilinear3d", LINEAR, 3),
            UPSAMPLER("upsample_bicubic2d", CUBIC, 2), UPSAMPLER("_upsample_bilinear2d_aa", ANTIALIASED_LINEAR, 2),
-           UPSAMPLER("_upsample_bicubic2d_aa", ANTIALIASED_CUBIC, 2));
+           UPSAMPLER("_upsample_bicubic2d_aa", ANTIALIASED_CUBIC, 2), UPSAMPLER("_upsample_lanczos2d_aa", LANCZOS, 2));

@@ -8,34 +8,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Operators whose results never have a gradient, beside factories and those that give no tensor. */
-static const char not_differentiable[] =
-    "detach view.dtype eq ne lt le gt ge isnan isinf isposinf isneginf signbit logical_and logical_or logical_xor "
-    "logical_not all any argmax argmin count_nonzero nonzero searchsorted bucketize isin multinomial histc histogram";
-
-static const char prefix[] = "aten::";
-
-static bool is_of_aten(const kw_op *op) {
-    return strncmp(kw_op_name(op), prefix, strlen(prefix)) == 0;
-}
-
-/* Whether one of `names` is the operator, with its overload or without. */
-static bool is_named(const kw_op *op, const char *names) {
-    if (!is_of_aten(op)) return false;
-    const char *name = kw_op_name(op) + strlen(prefix);
-    for (size_t n; (n = strcspn(names, " ")); names += n + (names[n] == ' ')) {
-        if (strncmp(names, name, n) == 0 && (name[n] == '\0' || name[n] == '.')) return true;
-    }
-    return false;
-}
-
 static const kw_derivative *built_in_derivative(const kw_op *op) {
     static const formula_row *const families[] = {unary_formulas,    binary_formulas,    view_formulas,
                                                   movement_formulas, reduction_formulas, indexing_formulas,
                                                   nn_formulas,       special_formulas,   linalg_formulas};
     for (int64_t i = 0; i < KW_COUNT(families) && !kw_op_has_tag(op, "implicit"); i++) {
         for (const formula_row *row = families[i]; row->names; row++) {
-            if (is_named(op, row->names)) return &row->derivative;
+            if (is_listed(op, row->names)) return &row->derivative;
         }
     }
     return NULL;
@@ -92,7 +71,7 @@ static method choose_method(const plan *p) {
     bool gives_tensors = schema->writes;
     for (int i = 0; i < schema->n_results; i++) gives_tensors |= may_hold_tensors(&schema->results[i]);
     if (!gives_tensors || !(p->single_args | p->other_args) || kw_op_has_tag(p->op, "factory") ||
-        kw_op_has_tag(p->op, "primitive") || (!schema->writes && is_named(p->functional, not_differentiable))) {
+        kw_op_has_tag(p->op, "primitive") || (!schema->writes && kw_op_has_tag(p->functional, "no_gradient"))) {
         return PASSES;
     }
     if (schema->writes && schema->args[schema->n_args - 1].written && schema->args[schema->n_args - 1].keyword_only) {
@@ -113,14 +92,15 @@ static void complete_plan(plan *p) {
     p->functional_schema = kw_op_schema(p->functional);
     p->is_implicit = kw_op_has_tag(p->op, "implicit");
     p->is_inplace_view = kw_op_has_tag(p->op, "inplace_view");
-    p->is_detach = is_named(p->op, "detach_");
+    p->is_detach = is_listed(p->op, ATEN_OPS("detach_"));
     read_schema(p);
     p->has_hidden_writes = !p->is_implicit && effects_of(p->op, NULL).written & ~p->written_args;
     read_derivative(p);
     bool has_one = p->derivative && p->derivative->first_result_only;
     p->n_differentiable = has_one ? 1 : kw_op_has_tag(p->op, "two_gradients") ? 2 : INT64_MAX;
     p->method = choose_method(p);
-    p->is_fusible = !p->basis.registered && (p->n_reads > 0 || !has_own_formula(p)) && is_of_aten(p->op);
+    p->is_fusible = !p->basis.registered && (p->n_reads > 0 || !has_own_formula(p)) &&
+                    strstr(kw_op_name(p->op), "aten::") == kw_op_name(p->op);
     /* A composite's parts must be seen, as it is they that write and take views. A lowering hides its own. */
     p->guard = p->is_implicit ? 0 : own_keys();
     bool is_simple =

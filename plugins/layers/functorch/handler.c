@@ -9,12 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-bool is_listed(const kw_op *op, const char *names) {
-    static const char prefix[] = "aten::";
-    const char *name = kw_op_name(op);
-    return strncmp(name, prefix, strlen(prefix)) == 0 && has_word(names, name + strlen(prefix));
-}
-
 /* grad and jvp take part in every call, so that whatever the function makes can later be written to. But a subclass
  * may hold wrappers of a vmap inside them, so its calls are then left until it has opened them. So are all those of a
  * functionalization that began inside the level, a factory's too, as its wrappers go around the level's. */
@@ -110,8 +104,10 @@ static plan plan_of(const kw_op *op) {
     const kw_schema *schema = kw_op_schema(op);
     bool is_in_place = schema->n_args > 0 && schema->args[0].written && schema->args[0].list_depth == 0;
     bool is_decomposable = rules && rules->decomposition;
+    int8_t first_factor = (int8_t)(kw_op_has_tag(op, "product") ? 0 : kw_op_has_tag(op, "added_product") ? 1 : -1);
     return (plan){.batching = find_batch_family(op),
-                  .tangents = find_tangent_family(op),
+                  .first_factor = first_factor,
+                  .is_linear = first_factor >= 0 || kw_op_has_tag(op, "linear"),
                   .functional = is_in_place ? kw_op_property(op, "functional") : NULL,
                   .is_implicit = is_decomposable && kw_op_has_tag(op, "implicit"),
                   .is_decomposable = is_decomposable,

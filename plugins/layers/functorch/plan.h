@@ -3,20 +3,18 @@
 
 #include "level.h"
 
+#include <keyway/private/op_lists.h>
 #include <keyway/private/words.h>
 
 typedef struct plan {
     const struct batch_family *batching; /* NULL if no family takes it. */
-    const struct tangent_family *tangents;
-    const kw_op *functional; /* For an in-place operator, the one that returns what it writes. */
+    const kw_op *functional;             /* For an in-place operator, the one that returns what it writes. */
+    int8_t first_factor;                 /* If it is linear in each of two neighbouring arguments; otherwise -1. */
+    bool is_linear; /* In all its tensors together, or would be if one of those two were held fixed. */
     bool is_implicit, is_decomposable, is_random, is_pointwise, is_factory, is_view_in_place;
 } plan;
 
-/* Whether the operator is one of `names`, which are ATen's, without "aten::" and separated by spaces. */
-bool is_listed(const kw_op *op, const char *names);
-
 const struct batch_family *find_batch_family(const kw_op *op);
-const struct tangent_family *find_tangent_family(const kw_op *op);
 
 /* Each kind of level serves a call. */
 void serve_vmap(level_call *call);

@@ -1,5 +1,6 @@
 #include "rules.h"
 
+#include <keyway/private/op_lists.h>
 #include <keyway/private/values.h>
 #include <keyway/shapes.h>
 #include <string.h>
@@ -106,33 +107,20 @@ static const name_rule keeps = {"names kept", same};
 static const name_rule pointwise = {"names unified", unified};
 static const name_rule reduction = {"names reduced", reduced};
 
-/* Each row holds for all overloads, and for the in-place form. */
+/* Each row holds for all overloads, and for the forms that are derived from them. */
 static const struct {
     const char *ops;
     const name_rule *rule;
 } listed[] = {
-    {"alias clone _conj detach fill lift_fresh _neg_view _to_copy zero", &keeps},
-    {"copy", &pointwise},
-    {"permute permute_copy", &(name_rule){"names permuted", permuted}},
-    {"t t_copy transpose transpose_copy", &(name_rule){"names permuted", transposed}},
-    {"bmm dot matmul mm mv", &(name_rule){"names carried", product}},
-    {"addmm addmv baddbmm", &(name_rule){"names carried", added_product}},
-    {"linear", &(name_rule){"names carried", linear}},
-    {"outer", &(name_rule){"names carried", outer}},
+    {ATEN_OPS("alias clone _conj detach fill lift_fresh _neg_view _to_copy zero"), &keeps},
+    {ATEN_OPS("copy"), &pointwise},
+    {ATEN_OPS("permute"), &(name_rule){"names permuted", permuted}},
+    {ATEN_OPS("t transpose"), &(name_rule){"names permuted", transposed}},
+    {ATEN_OPS("bmm dot matmul mm mv"), &(name_rule){"names carried", product}},
+    {ATEN_OPS("addmm addmv baddbmm"), &(name_rule){"names carried", added_product}},
+    {ATEN_OPS("linear"), &(name_rule){"names carried", linear}},
+    {ATEN_OPS("outer"), &(name_rule){"names carried", outer}},
 };
-
-static bool lists(const char *words, const char *op) {
-    if (strncmp(op, "aten::", strlen("aten::")) != 0) return false;
-    op += strlen("aten::");
-    size_t length = strcspn(op, ".");
-    length -= length > 0 && op[length - 1] == '_';
-    for (const char *word = words; *word; word += strspn(word, " ")) {
-        size_t word_length = strcspn(word, " ");
-        if (word_length == length && !strncmp(word, op, length)) return true;
-        word += word_length;
-    }
-    return false;
-}
 
 /* Such as sym_size and equal: no name could be lost. */
 static bool only_inspects(const kw_schema *schema) {
@@ -145,8 +133,9 @@ static bool only_inspects(const kw_schema *schema) {
 
 const name_rule *find_name_rule(const kw_op *op) {
     const kw_schema *schema = kw_op_schema(op);
+    const kw_op *functional = kw_op_property(op, "functional");
     for (int64_t i = 0; i < KW_COUNT(listed); i++) {
-        if (lists(listed[i].ops, kw_op_name(op))) return listed[i].rule;
+        if (is_listed(functional ?: op, listed[i].ops)) return listed[i].rule;
     }
     if (only_inspects(schema)) return &no_names;
     if (kw_op_has_tag(op, "pointwise")) return &pointwise;

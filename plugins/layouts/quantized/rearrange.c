@@ -94,27 +94,7 @@ static void view_in_place(kw_call *c) {
 }
 
 kw_kernel rearranging_kernel(const kw_op *op) {
-    static const char *const pickers[] = {
-        "aten::channel_shuffle",
-        "aten::flip",
-        "aten::gather",
-        "aten::index.Tensor",
-        "aten::index_select",
-        "aten::max",
-        "aten::min",
-        "aten::max_pool2d_with_indices",
-        "aten::max.dim",
-        "aten::min.dim",
-        "aten::repeat",
-        "aten::pixel_shuffle",
-        "aten::roll",
-        "aten::sort",
-        "aten::topk",
-        "aten::upsample_nearest2d",
-    };
-    for (int i = 0; i < KW_COUNT(pickers); i++) {
-        if (strcmp(kw_op_name(op), pickers[i]) == 0) return on_integers;
-    }
+    if (kw_op_has_tag(op, "picks_elements")) return on_integers;
     const kw_rules *rules = kw_op_rules(op);
     if (!rules || !rules->metadata_only || kw_op_arg_index(op, "dtype") >= 0) return NULL;
     if (kw_op_has_tag(op, "inplace_view")) return kw_op_property(op, "functional") ? view_in_place : NULL;

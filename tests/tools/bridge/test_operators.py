@@ -55,7 +55,7 @@ def test_keyway_outranks_a_composite_kernel():
 
 
 def lacking(x):
-    return torch._standard_gamma_grad(x.exp(), x.exp())
+    return torch._add_relu(x, x.exp())
 
 
 def test_what_keyway_lacks_runs_on_pytorch_and_is_counted():
@@ -63,7 +63,7 @@ def test_what_keyway_lacks_runs_on_pytorch_and_is_counted():
     got = lacking(x.to(DEVICE))
     assert got.device.type == DEVICE
     assert_close(got.cpu(), lacking(x))
-    assert keyway.torch.report().pytorch_cpu == {"aten::_standard_gamma_grad": 1}
+    assert keyway.torch.report().pytorch_cpu == {"aten::_add_relu.Tensor": 1}
 
 
 def test_an_out_argument_is_resized():
@@ -227,7 +227,7 @@ def test_compile_hands_over_whole_graphs(device):
 
 
 def test_compile_names_what_keyway_lacks():
-    with pytest.warns(UserWarning, match="lacks aten::_standard_gamma_grad"):
+    with pytest.warns(UserWarning, match="lacks aten::_add_relu.Tensor"):
         got = torch.compile(lacking, backend="keyway")(values(3).to(DEVICE))
     assert_close(got.cpu(), lacking(values(3)))
 

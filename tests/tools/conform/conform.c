@@ -100,7 +100,7 @@ static bool is_dense_operator(const char *name) {
     return strcmp(plugin, "aten") == 0 || strcmp(plugin, "cpu") == 0;
 }
 
-/* A new operator that fails this needs a row in hints.c. */
+/* A new operator that fails this needs a row in tools/keyway/conform/hints/. */
 Test(conform, every_operator_gets_cases_and_the_scaffold_passes_them) {
     const json_t *rows = results_of("--device acme");
     cr_expect_gt(json_array_size(rows), 600);

@@ -1,10 +1,9 @@
 /* An operator's arguments: each from its hint, or else from its type. */
-#include "command.h"
 #include "draw.h"
+#include "hints/notation.h"
 
 #include <keyway/registry.h>
 #include <keyway/shapes.h>
-#include <stdlib.h>
 #include <string.h>
 
 static kw_values draw_arguments(kw_scope *s, draw *d, const kw_op *op);
@@ -18,19 +17,6 @@ static kw_value draw_scalar(kw_scope *s, draw *d) {
     return is_complex ? kw_hold(s, kw_complex_value(parts)) : kw_float(parts[0]);
 }
 
-static kw_value draw_list(kw_scope *s, draw *d, const char *text, bool written) {
-    kw_names words = split_text(s, text, ",");
-    kw_value *items = kw_alloc(s, words.n, sizeof *items);
-    for (int64_t i = 0; i < words.n && kw_ok(s); i++) {
-        if (strcmp(words.at[i], "#") == 0) {
-            items[i] = draw_scalar(s, d);
-        } else if (strcmp(words.at[i], "None") != 0) {
-            items[i] = kw_tensor_value(draw_tensor(s, d, words.at[i], written));
-        }
-    }
-    return kw_ok(s) ? kw_list_value((kw_values){items, words.n}) : kw_none();
-}
-
 /* The functional form of an out= operator, or the forward one of a backward operator. */
 static const kw_op *counterpart(kw_scope *s, const kw_op *op) {
     const kw_op *functional = kw_op_property(op, "functional");
@@ -40,11 +26,9 @@ static const kw_op *counterpart(kw_scope *s, const kw_op *op) {
     return kw_find_op(s, kw_format(s, "%.*s", (int)(suffix - name), name));
 }
 
-/* `text` is what follows the @ of a hint. */
-static kw_value from_result(kw_scope *s, draw *d, const char *text, bool written) {
-    int length = (int)strcspn(text, "#");
-    int64_t which = text[length] ? strtoll(text + length + 1, NULL, 10) : 0;
-    const kw_op *op = length > 0 ? kw_find_op(s, kw_format(s, "%.*s", length, text)) : counterpart(s, d->recipe->op);
+static kw_value from_result(kw_scope *s, draw *d, const choice *wanted, bool written) {
+    int64_t which = wanted->bound;
+    const kw_op *op = wanted->text ? kw_find_op(s, wanted->text) : counterpart(s, d->recipe->op);
     if (!kw_ok(s)) return kw_none();
     kw_values results = kw_invoke(s, op, draw_arguments(s, d, op), NULL);
     if (!KW_CHECK(s, which < results.n && results.at[which].tag == KW_TAG_TENSOR, "no such result")) return kw_none();
@@ -52,29 +36,35 @@ static kw_value from_result(kw_scope *s, draw *d, const char *text, bool written
     return kw_tensor_value(which == 0 ? draw_tensor_like(s, d, result, written) : lay_out(s, d, result));
 }
 
-static kw_value integers_from(kw_scope *s, draw *d, const kw_param *param, const char *text) {
-    if (text[0] == '-') return kw_int(strtoll(text, NULL, 10));
-    kw_ints numbers = spell(s, d, text);
+static kw_value from_numbers(kw_scope *s, draw *d, const kw_param *param, kw_ints given) {
+    kw_ints numbers = resolve(s, d, given);
     if (param->list_depth > 0) return kw_ints_value(numbers);
-    return kw_int(numbers.n > 0 ? numbers.at[0] : 0);
+    int64_t first = numbers.n > 0 ? numbers.at[0] : 0;
+    switch (param->tag) {
+    case KW_TAG_BOOL: return kw_bool(first);
+    case KW_TAG_FLOAT: return kw_float((double)first);
+    case KW_TAG_DTYPE: return kw_dtype_value((kw_dtype)first);
+    default: return kw_int(first);
+    }
 }
 
-static kw_value from_text(kw_scope *s, draw *d, const kw_param *param, const char *text) {
-    if (strcmp(text, "None") == 0) return kw_none();
-    if (text[0] == '@') return from_result(s, d, text + 1, param->written);
-    switch (param->tag) {
-    case KW_TAG_BOOL: return kw_bool(text[0] == '1');
-    case KW_TAG_INT: return integers_from(s, d, param, text);
-    case KW_TAG_STRING: return kw_string_value(text);
-    case KW_TAG_DTYPE:
-        return strcmp(text, "same") == 0 ? kw_dtype_value(d->recipe->dtype) : kw_parse_enum(s, KW_TAG_DTYPE, text);
-    default: break;
+/* `bits` picks among the numbers of a ONE_OF. */
+static kw_value from_choice(kw_scope *s, draw *d, const kw_param *param, const choice *wanted, uint64_t bits) {
+    kw_value *items = kw_alloc(s, wanted->items.n, sizeof *items);
+    for (int64_t i = 0; i < wanted->items.n && items; i++)
+        items[i] = from_choice(s, d, param, &wanted->items.at[i], bits);
+    switch (kw_ok(s) ? wanted->kind : CHOICE_NONE) {
+    case CHOICE_TENSOR: return kw_tensor_value(draw_tensor(s, d, wanted, param->written));
+    case CHOICE_INTS: return from_numbers(s, d, param, wanted->numbers);
+    case CHOICE_ONE_OF: return from_numbers(s, d, param, (kw_ints){wanted->numbers.at + bits % wanted->numbers.n, 1});
+    case CHOICE_FLOAT: return kw_float(wanted->real);
+    case CHOICE_TEXT: return kw_string_value(wanted->text);
+    case CHOICE_ANY_NUMBER: return draw_scalar(s, d);
+    case CHOICE_OWN_DTYPE: return kw_dtype_value(d->recipe->dtype);
+    case CHOICE_LIST: return kw_list_value((kw_values){items, wanted->items.n});
+    case CHOICE_RESULT: return from_result(s, d, wanted, param->written);
+    default: return kw_none();
     }
-    if (param->list_depth > 0 && param->tag == KW_TAG_FLOAT) return integers_from(s, d, param, text);
-    if (param->list_depth > 0) return draw_list(s, d, text, param->written);
-    if (param->tag == KW_TAG_TENSOR) return kw_tensor_value(draw_tensor(s, d, text, param->written));
-    bool is_integer = param->is_scalar && !strpbrk(text, ".i");
-    return is_integer ? kw_int(strtoll(text, NULL, 10)) : kw_float(strtod(text, NULL));
 }
 
 static kw_value draw_flags(kw_scope *s, draw *d, int64_t n) {
@@ -85,8 +75,9 @@ static kw_value draw_flags(kw_scope *s, draw *d, int64_t n) {
 
 static kw_value from_type(kw_scope *s, draw *d, const kw_param *param) {
     bool is_list = param->list_depth > 0;
+    const choice both = LIST(TENSOR(SHAPE), TENSOR(BROADCAST));
     switch (param->tag) {
-    case KW_TAG_TENSOR: return from_text(s, d, param, is_list ? "S,B" : d->n_tensors == 0 ? "S" : "B");
+    case KW_TAG_TENSOR: return from_choice(s, d, param, is_list ? &both : &both.items.at[d->n_tensors > 0], 0);
     case KW_TAG_BOOL: return is_list ? draw_flags(s, d, param->fixed_length) : kw_bool(one_in(d, 2));
     case KW_TAG_INT: return kw_int(between(d, 1, 3));
     case KW_TAG_FLOAT: return kw_float((double)between(d, 1, 6) / 4);
@@ -105,11 +96,11 @@ static kw_value draw_argument(kw_scope *s, draw *d, const kw_param *param) {
     bool keeps_dtype = param->tag == KW_TAG_DTYPE && r->style == STYLE_LONG;
     if (param->optional && keeps_dtype) return kw_none();
     if (param->optional && one_in(d, 3)) return kw_none();
-    const hint *given = param->list_depth > 0 ? find_hint(r->hints, kw_format(s, "%s[]", param->name)) : NULL;
-    given = given ?: find_hint(r->hints, param->name);
+    int64_t row;
+    const hint *given = find_hint(&r->hints, param, &row);
     if (!given) return param->has_default && one_in(d, 3) ? param->default_value : from_type(s, d, param);
-    uint64_t row_state = r->seed + given->row;
-    return from_text(s, d, param, given->choices.at[next_bits(&row_state) % given->choices.n]);
+    uint64_t row_state = r->seed + row, bits = next_bits(&row_state);
+    return from_choice(s, d, param, &given->choices.at[bits % given->choices.n], bits);
 }
 
 static kw_value argument(kw_scope *s, draw *d, const kw_param *param) {
@@ -142,6 +133,6 @@ static kw_dtype draw_other_dtype(draw *d) {
 kw_values draw_call(kw_scope *s, const recipe *r) {
     draw d = {.recipe = r, .state = r->seed};
     d.other_dtype = draw_other_dtype(&d);
-    draw_letters(&d);
+    draw_sizes(&d);
     return draw_arguments(s, &d, r->op);
 }

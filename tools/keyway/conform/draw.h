@@ -1,7 +1,8 @@
 /* Drawing one call of an operator from a seed. The same recipe always gives the same call. */
 #pragma once
 
-#include <keyway/op.h>
+#include "hints.h"
+
 #include <keyway/tensor.h>
 
 /* What is awkward about a call's inputs. */
@@ -19,28 +20,16 @@ typedef enum input_style {
     N_STYLES
 } input_style;
 
-/* How to draw the argument called `name`. hints.c has the notation. */
-typedef struct hint {
-    const char *name;
-    kw_names choices;
-    int64_t row;
-} hint;
-
-typedef struct hint_list {
-    const hint *at;
-    int64_t n;
-} hint_list;
-
 typedef struct recipe {
     const kw_op *op;
-    hint_list hints;
+    op_hints hints;
     uint64_t dtypes; /* A bit for each that the device holds. */
     kw_dtype dtype;
     input_style style;
     uint64_t seed;
 } recipe;
 
-enum { MAX_RUN = 8, N_LETTERS = 128 };
+enum { MAX_RUN = 8 };
 
 typedef struct size_run {
     int8_t n;
@@ -52,7 +41,7 @@ typedef struct draw {
     const recipe *recipe;
     uint64_t state;
     kw_dtype other_dtype;
-    size_run letters[N_LETTERS];
+    size_run sizes[END_OF_SIZE_NAMES - FIRST_SIZE_NAME];
     const char *names[2 * KW_MAX_ARGS];
     kw_value values[2 * KW_MAX_ARGS];
     int n_values;
@@ -80,28 +69,23 @@ static inline bool holds_dtype(uint64_t dtypes, kw_dtype dtype) {
     return dtypes >> dtype & 1;
 }
 
-/* hints.c */
+static inline size_run *sizes_of(draw *d, int64_t name) {
+    return &d->sizes[name - FIRST_SIZE_NAME];
+}
 
-/* The hints for an operator, the most particular first. The scope owns them. */
-hint_list hints_for(kw_scope *s, const kw_op *op);
-const hint *find_hint(hint_list hints, const char *name);
+/* sizes.c */
 
-/* The number that a hint such as !rank=2 gives. */
-int64_t hinted_number(hint_list hints, const char *name, int64_t otherwise);
+void draw_sizes(draw *d);
 
-/* letters.c */
-
-void draw_letters(draw *d);
-
-/* The numbers that the letters of `text` stand for, up to a colon or its end. The scope owns them. */
-kw_ints spell(kw_scope *s, draw *d, const char *text);
+/* With each size_name replaced by its numbers. The scope owns them. */
+kw_ints resolve(kw_scope *s, draw *d, kw_ints numbers);
 
 /* `order` becomes 0 to n - 1, shuffled. */
 void shuffle(draw *d, int16_t *order, int n);
 
 /* tensors.c. These are host tensors, each on a storage of its own, laid out as the style asks. */
 
-kw_tensor *draw_tensor(kw_scope *s, draw *d, const char *text, bool written);
+kw_tensor *draw_tensor(kw_scope *s, draw *d, const choice *wanted, bool written);
 kw_tensor *draw_tensor_like(kw_scope *s, draw *d, const kw_tensor *like, bool written);
 kw_tensor *lay_out(kw_scope *s, draw *d, kw_tensor *values);
 

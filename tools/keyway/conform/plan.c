@@ -72,7 +72,7 @@ static verdict try_on_cpu(kw_scope *s, planned_case *planned) {
     kw_values results = kw_invoke(&trial, r->op, args, NULL);
     kw_map_tensors(&trial, kw_list_value(results), survey_tensor, &found);
     planned->n_bytes = found.n_bytes;
-    planned->n_outputs = hinted_number(r->hints, "!outputs", count_values(results));
+    planned->n_outputs = r->hints.n_outputs ?: count_values(results);
     bool is_valid = kw_ok(&trial) && found.n_bytes <= MAX_BYTES;
     kw_error_clear(&trial);
     kw_scope_close(&trial);
@@ -208,7 +208,7 @@ json_t *case_json(kw_scope *s, const planned_case *planned) {
     json_object_set_new(json, "outputs", outputs);
 
     json_t *expected = replay_afresh(s, json, kw_host_device());
-    if (!hinted_number(r->hints, "!values", !kw_op_has_tag(r->op, "uninitialized"))) forget_values(expected);
+    if (r->hints.is_uninitialized) forget_values(expected);
     json_object_set(json, "expect", expected);
     return json;
 }

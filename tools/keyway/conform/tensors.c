@@ -1,9 +1,4 @@
-/* The tensors of a call: their layouts and their numbers. After its sizes, a hint may name a filling:
- *     <x        int64 indices under x          distinct  such indices under e, with none repeated along d
- *     bool      a mask                         ramp      the int64 offsets 0, 2, 4...
- *     unit      numbers from 0 to 1            sorted    ascending along the last dimension
- *     positive  numbers from 1/2 to 2          flat      contiguous int64, whatever the style
- *     int8      quantized numbers */
+/* The tensors of a call: their layouts and their numbers. */
 #include "draw.h"
 
 #include <keyway/ops.h>
@@ -103,9 +98,9 @@ kw_tensor *lay_out(kw_scope *s, draw *d, kw_tensor *values) {
 
 static kw_tensor *distinct_indices(kw_scope *s, draw *d, kw_ints sizes) {
     if (sizes.n == 0) return make(s, d, sizes, &(filling){KW_INT64}, STYLE_PLAIN);
-    int64_t dim = sizes.n > 1 ? d->letters['d'].at[0] : 0, all[KW_MAX_DIMS];
+    int64_t dim = sizes.n > 1 ? sizes_of(d, DIM)->at[0] : 0, all[KW_MAX_DIMS];
     memcpy(all, sizes.at, sizes.n * sizeof *all);
-    all[dim] = d->letters['e'].at[0];
+    all[dim] = sizes_of(d, EXTENT)->at[0];
     kw_tensor *keys = make(s, d, (kw_ints){all, sizes.n}, &(filling){KW_FLOAT32, 0, 1}, STYLE_PLAIN);
     kw_tensor *order = kw_argsort_ex(s, keys, dim, false);
     return lay_out(s, d, kw_narrow(s, order, dim, 0, sizes.at[dim]));
@@ -117,27 +112,29 @@ static kw_tensor *ramp(kw_scope *s, draw *d, int64_t n) {
     return lay_out(s, d, offsets);
 }
 
-static filling named_filling(kw_scope *s, draw *d, const char *name) {
+static filling named_filling(kw_scope *s, draw *d, const choice *wanted) {
     bool is_other = d->n_tensors++ > 0 && d->recipe->style == STYLE_MIXED && !kw_op_has_tag(d->recipe->op, "primitive");
     kw_dtype dtype = is_other ? d->other_dtype : d->recipe->dtype;
-    if (strcmp(name, "bool") == 0) return (filling){KW_BOOL};
-    if (strcmp(name, "pivots") == 0) return (filling){KW_INT32, 1, 3};
-    if (strcmp(name, "int8") == 0) return (filling){KW_INT8, -127, 127};
-    if (strcmp(name, "unit") == 0) return (filling){dtype, 0, 1};
-    if (strcmp(name, "positive") == 0) return (filling){dtype, 0.5, 2};
-    if (name[0] != '<') return usual_filling(d, dtype);
-    kw_ints bound = spell(s, d, name + 1);
-    return (filling){KW_INT64, 0, bound.n > 0 ? (double)bound.at[0] - 1 : 0};
+    kw_ints bound = resolve(s, d, KW_INTS(wanted->bound));
+    switch (wanted->filling) {
+    case MASK: return (filling){KW_BOOL};
+    case ONES: return (filling){KW_INT64, 1, 1};
+    case PIVOTS: return (filling){KW_INT32, 1, 3};
+    case QUANTIZED: return (filling){KW_INT8, -127, 127};
+    case UNIT: return (filling){dtype, 0, 1};
+    case POSITIVE: return (filling){dtype, 0.5, 2};
+    case INDICES_BELOW: return (filling){KW_INT64, 0, bound.n > 0 ? (double)bound.at[0] - 1 : 0};
+    default: return usual_filling(d, dtype);
+    }
 }
 
-kw_tensor *draw_tensor(kw_scope *s, draw *d, const char *text, bool written) {
-    kw_ints sizes = spell(s, d, text);
-    const char *name = strchr(text, ':') ? strchr(text, ':') + 1 : "";
+kw_tensor *draw_tensor(kw_scope *s, draw *d, const choice *wanted, bool written) {
+    kw_ints sizes = resolve(s, d, wanted->numbers);
     if (!kw_ok(s)) return kw_placeholder();
-    if (strcmp(name, "distinct") == 0) return distinct_indices(s, d, sizes);
-    if (strcmp(name, "ramp") == 0) return ramp(s, d, sizes.at[0]);
-    if (strcmp(name, "flat") == 0) return make(s, d, sizes, &(filling){KW_INT64}, STYLE_PLAIN);
-    filling f = named_filling(s, d, name);
+    if (wanted->filling == DISTINCT) return distinct_indices(s, d, sizes);
+    if (wanted->filling == RAMP) return ramp(s, d, sizes.at[0]);
+    if (wanted->filling == FLAT) return make(s, d, sizes, &(filling){KW_INT64}, STYLE_PLAIN);
+    filling f = named_filling(s, d, wanted);
     kw_tensor *t = make(s, d, sizes, &f, layout_style(d, written));
-    return strcmp(name, "sorted") == 0 ? lay_out(s, d, kw_sort(s, t).at[0]) : t;
+    return wanted->filling == SORTED ? lay_out(s, d, kw_sort(s, t).at[0]) : t;
 }

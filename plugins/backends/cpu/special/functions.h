@@ -6,7 +6,8 @@
 typedef double special_function(double a, double b);
 
 /* gamma.c. The order of polygamma comes first. */
-special_function log_gamma, digamma, trigamma, polygamma, hurwitz_zeta, lower_gamma, upper_gamma;
+special_function log_gamma, digamma, trigamma, polygamma, hurwitz_zeta, lower_gamma, upper_gamma, gamma_draw_slope;
+double beta_draw_slope(double x, double a, double b); /* With respect to a, and divided by 1 - x. */
 
 /* normal.c */
 special_function inverse_erf, scaled_erfc, normal_quantile, log_normal_cdf;

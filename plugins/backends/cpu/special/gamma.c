@@ -4,7 +4,7 @@
 #include <math.h>
 #include <stdbool.h>
 
-enum { N_BERNOULLI = 8, FAR = 10 };
+enum { N_BERNOULLI = 8, FAR = 10, HUGE_SHAPE = 1 << 22 };
 
 /* B2, B4, and so on. */
 static const double bernoulli[N_BERNOULLI] = {1.0 / 6,  -1.0 / 30,     1.0 / 42, -1.0 / 30,
@@ -76,10 +76,11 @@ static double gamma_density_times_x(double a, double x) {
     return exp(a * log(x) - x - log_gamma(a, 0));
 }
 
+/* These two give P and Q over that. */
 static double lower_by_series(double a, double x) {
     double term = 1 / a, sum = term;
     for (int k = 1; term > NEGLIGIBLE * sum; k++) sum += term *= x / (a + k);
-    return sum * gamma_density_times_x(a, x);
+    return sum;
 }
 
 /* Legendre's continued fraction, by the ratios of its successive numerators and denominators. */
@@ -91,18 +92,17 @@ static double upper_by_fraction(double a, double x) {
         of_denominators = base + 2 * k + part / of_denominators;
         value *= change = of_numerators / of_denominators;
     }
-    return value * gamma_density_times_x(a, x);
+    return value;
 }
 
 static double incomplete_gamma(double a, double x, bool is_upper) {
-    enum { HUGE_SHAPE = 1 << 22 };
     if (!(a >= 0 && x >= 0) || (a == 0 && x == 0) || (isinf(a) && isinf(x))) return NAN;
     if (a == 0 || isinf(x)) return !is_upper;
     if (x == 0 || isinf(a)) return is_upper;
     /* Wilson and Hilferty: the cube root is then as good as normal. */
     if (a > HUGE_SHAPE) return erfc((is_upper ? 1 : -1) * (cbrt(x / a) - 1 + 1 / (9 * a)) * sqrt(4.5 * a)) / 2;
-    if (x < a + 1) return is_upper ? 1 - lower_by_series(a, x) : lower_by_series(a, x);
-    return is_upper ? upper_by_fraction(a, x) : 1 - upper_by_fraction(a, x);
+    double smaller = (x < a + 1 ? lower_by_series : upper_by_fraction)(a, x) * gamma_density_times_x(a, x);
+    return is_upper == (x < a + 1) ? 1 - smaller : smaller;
 }
 
 double lower_gamma(double a, double x) {
@@ -111,4 +111,42 @@ double lower_gamma(double a, double x) {
 
 double upper_gamma(double a, double x) {
     return incomplete_gamma(a, x, true);
+}
+
+/* How a draw x moves with the shape a while its quantile stays: the slope of the tail's probability, over the density.
+ * The ratio of the tail to the density is smooth and does not underflow, so it is differentiated by differences. */
+
+static double step_for(double a) {
+    return 1e-5 * fmin(a, sqrt(a));
+}
+
+double gamma_draw_slope(double a, double x) {
+    if (!(a > 0 && x > 0 && isfinite(x))) return a > 0 && x == 0 ? 0 : NAN;
+    if (a > HUGE_SHAPE) return sqrt(x / a);
+    special_function *ratio = x < a + 1 ? lower_by_series : upper_by_fraction;
+    double h = step_for(a), above = ratio(a + h, x), below = ratio(a - h, x);
+    return (x < a + 1 ? -x : x) * ((above + below) / 2 * (log(x) - psi(a)) + (above - below) / (2 * h));
+}
+
+/* The incomplete beta function over x (1 - x) times its density, by its continued fraction. */
+static double beta_by_fraction(double a, double b, double x) {
+    double of_numerators = INFINITY, of_denominators = 1, value = 1 / a, change = 0;
+    for (int k = 1; fabs(change - 1) > 4 * NEGLIGIBLE || k % 2 == 0; k++) {
+        double m = floor(k / 2.0), part = (k % 2 ? -(a + m) * (a + b + m) : m * (b - m)) * x / ((a + k - 1) * (a + k));
+        of_numerators = 1 + part / of_numerators;
+        of_denominators = 1 + part / of_denominators;
+        value *= change = of_numerators / of_denominators;
+    }
+    return value;
+}
+
+double beta_draw_slope(double x, double a, double b) {
+    if (!(a > 0 && b > 0 && x > 0 && x < 1 && a + b < 1e12)) return a > 0 && b > 0 && (x == 0 || x == 1) ? 0 : NAN;
+    bool is_lower = x < (a + 1) / (a + b + 2);
+    double h = step_for(a), ratios[2];
+    for (int i = 0; i < 2; i++)
+        ratios[i] =
+            is_lower ? beta_by_fraction(i ? a + h : a - h, b, x) : beta_by_fraction(b, i ? a + h : a - h, 1 - x);
+    return (is_lower ? -x : x) *
+           ((ratios[1] + ratios[0]) / 2 * (log(x) - psi(a) + psi(a + b)) + (ratios[1] - ratios[0]) / (2 * h));
 }

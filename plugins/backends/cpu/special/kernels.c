@@ -39,7 +39,23 @@ static void special(kw_call *c) {
     map_result(c, 0, operands, has_table ? &tabulated : &exact, position, has_table ? KW_FLOAT32 : KW_FLOAT64);
 }
 
+/* (x, alpha, total) */
+static void run_dirichlet_slopes(kw_expression unused, void *out, const cpu_arrays *in, int64_t n) {
+    (void)unused;
+    for (int64_t i = 0; i < n; i++) {
+        double alpha = CPU_OPERAND(double, in, 1, i);
+        ((double *)out)[i] =
+            beta_draw_slope(CPU_OPERAND(double, in, 0, i), alpha, CPU_OPERAND(double, in, 2, i) - alpha);
+    }
+}
+
+static void dirichlet_slopes(kw_call *c) {
+    static const cpu_loops loops = {run_dirichlet_slopes};
+    if (kw_allocate_results(c)) map_result(c, 0, (kw_values){c->args, 3}, &loops, 1, KW_FLOAT64);
+}
+
 static const cpu_kernel kernels[] = {
+    {"aten::_dirichlet_grad", dirichlet_slopes},
 #define X(name, function) {"aten::" name, special, &(special_function *const){function}},
 #include "shared/special_functions.def"
 };

@@ -5,11 +5,12 @@
 #include "../node.h"
 #include "shared/algebra.h"
 
+#include <keyway/private/op_lists.h>
 #include <keyway/private/values.h>
 #include <math.h>
 
 typedef struct formula_row {
-    const char *names; /* Of ATen operators. One with no overload stands for all; the first row that fits is used. */
+    const char *names; /* The first row that lists an operator is used. */
     kw_derivative derivative;
 } formula_row;
 
@@ -19,7 +20,7 @@ extern const formula_row unary_formulas[], binary_formulas[], view_formulas[], m
 
 /* The fields of a kw_derivative: a formula, what it reads, and its data. */
 #define ROW(names, ...)                                                                                                \
-    { names, {sizeof(kw_derivative), __VA_ARGS__}, }
+    { ATEN_OPS(names), {sizeof(kw_derivative), __VA_ARGS__}, }
 
 /* The decomposition is linear in its float inputs, so it is differentiated at zero and only `reads` are saved. */
 #define LINEAR(names, reads) ROW(names, NULL, reads)

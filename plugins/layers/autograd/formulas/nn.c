@@ -253,7 +253,7 @@ const formula_row nn_formulas[] = {
         by_backward_operator, "self result1"),
     ROW("upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d _upsample_nearest_exact2d "
         "_upsample_nearest_exact3d upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d "
-        "_upsample_bilinear2d_aa _upsample_bicubic2d_aa",
+        "_upsample_bilinear2d_aa _upsample_bicubic2d_aa _upsample_lanczos2d_aa",
         by_backward_operator),
     ROW("max_unpool2d max_unpool3d", unpool_formula, "indices"),
     {0},

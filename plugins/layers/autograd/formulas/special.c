@@ -59,7 +59,14 @@ static void nextafter_formula(kw_scope *s, const kw_backward_call *b) {
     GRADIENT(1, kw_zeros_like(s, b->grad));
 }
 
+OF_SELF(gamma_draw_formula, kw_mul(s, g, kw__standard_gamma_grad(s, x, y)))
+OF_SELF(straight_through_formula, only_where(s, b->results[1].value, g))
+
 const formula_row special_formulas[] = {
+    ROW("_standard_gamma", gamma_draw_formula, "self result"),
+    ROW("fake_quantize_per_tensor_affine_cachemask _fake_quantize_per_tensor_affine_cachemask_tensor_qparams "
+        "fake_quantize_per_channel_affine_cachemask",
+        straight_through_formula, "result1", .first_result_only = true),
     ROW("lgamma", lgamma_formula, "self"),
     ROW("digamma", digamma_formula, "self"),
     ROW("polygamma", polygamma_formula, "self"),

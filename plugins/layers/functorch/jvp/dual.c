@@ -130,7 +130,7 @@ static kw_tensor *current_tangent(kw_scope *s, wrapper *w) {
     dual *d = dual_of(w);
     if (w == base || (d->tangent && d->version == dual_of(base)->version)) return d->tangent;
     kw_tensor *view;
-    if (is_listed(d->op, "as_strided")) {
+    if (is_listed(d->op, ATEN_OPS("as_strided"))) {
         view = replay(s, w, laid_out_as_base(s, w, base_tangent(w), base_tangent(w)));
     } else {
         if (d->parent == base) conform_to_primal(s, base);

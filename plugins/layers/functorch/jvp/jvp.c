@@ -23,7 +23,7 @@ static void pass_on_values(level_call *call) {
 static void serve_view(level_call *call) {
     kw_tensor *parent = kw_arg_tensor(call->c, 0);
     pass_on_values(call);
-    if (!kw_ok(call->s) || is_listed(call->c->op, "detach view.dtype")) return;
+    if (!kw_ok(call->s) || is_listed(call->c->op, ATEN_OPS("detach view.dtype"))) return;
     if (!wrapper_at(call->level, parent)) parent = wrap_captured(call->s, call->level, parent);
     if (kw_ok(call->s)) link_views(call, parent);
 }
@@ -61,7 +61,7 @@ static void serve_in_place(level_call *call) {
 static void serve_write(level_call *call) {
     kw_call *c = call->c;
     const kw_tensor *captured = find_target(c, is_captured, call->level);
-    bool is_copy = is_listed(c->op, "copy_");
+    bool is_copy = is_listed(c->op, ATEN_OPS("copy_"));
     if (!is_copy && !call->plan->functional && call->plan->is_decomposable) {
         kw_decompose(c);
     } else if (captured) {
@@ -88,7 +88,7 @@ static void serve_by_rule(level_call *call) {
 
 /* The statistics of a group norm have tangents, which its formula leaves out. */
 static bool has_whole_formula(const level_call *call) {
-    return kw_has_formula(call->s, call->c->op) && !is_listed(call->c->op, "native_group_norm");
+    return kw_has_formula(call->s, call->c->op) && !is_listed(call->c->op, ATEN_OPS("native_group_norm"));
 }
 
 void serve_jvp(level_call *call) {
@@ -100,7 +100,7 @@ void serve_jvp(level_call *call) {
     if (schema->is_view) return serve_view(call);
     if (p->is_factory || !any_has_tangent(call)) return pass_on_values(call);
     if (schema->writes) return serve_write(call);
-    if (!p->tangents && p->is_decomposable && !has_whole_formula(call)) return kw_decompose(c);
+    if (!p->is_linear && p->is_decomposable && !has_whole_formula(call)) return kw_decompose(c);
     serve_by_rule(call);
 }
 

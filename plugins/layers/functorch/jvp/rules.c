@@ -8,31 +8,6 @@
 
 enum { NO_ARGUMENT = -1 };
 
-/* Operators that are linear in all their tensors together, or would be if one of two factors were held fixed. */
-typedef struct tangent_family {
-    const char *operators;
-    int factor; /* The first of the two, which are neighbours. */
-} tangent_family;
-
-static const tangent_family families[] = {
-    {"add.Tensor sub.Tensor neg where.self masked_fill.Scalar masked_fill.Tensor clone _to_copy copy sum "
-     "sum.dim_IntList "
-     "mean mean.dim cumsum cat stack constant_pad_nd slice_scatter diagonal_scatter gather scatter.src scatter_add "
-     "index_select index.Tensor index_put index_copy index_add flip embedding avg_pool2d avg_pool3d "
-     "_adaptive_avg_pool2d _adaptive_avg_pool3d _fft_c2c _fft_c2r "
-     "_fft_r2c",
-     NO_ARGUMENT},
-    {"mm bmm convolution", 0},
-    {"addmm baddbmm", 1},
-};
-
-const tangent_family *find_tangent_family(const kw_op *op) {
-    for (int64_t i = 0; i < KW_COUNT(families); i++) {
-        if (is_listed(op, families[i].operators)) return &families[i];
-    }
-    return NULL;
-}
-
 static kw_tensor *tangent_or_zero(kw_scope *s, kw_tensor *t, void *l) {
     return t ? tangent_of(s, l, t) ?: zero_tangent(s, unwrap(l, t)) : NULL;
 }
@@ -140,14 +115,14 @@ static bool any_has_kind(kw_tensors tensors, kw_kind kind) {
 kw_tensors result_tangents(level_call *call) {
     kw_call *c = call->c;
     kw_scope *s = call->s;
-    const tangent_family *family = call->plan->tangents;
     kw_tensors results = result_tensors(c);
     bool gives_complex = any_has_kind(results, KW_KIND_COMPLEX);
     if (!gives_complex && !any_has_kind(results, KW_KIND_FLOAT)) return (kw_tensors){NULL, 0};
     kw_tensor *tangent;
-    if (family) {
-        tangent = family->factor == NO_ARGUMENT ? apply_linear(call, NO_ARGUMENT, NO_ARGUMENT)
-                                                : product_tangent(call, family->factor);
+    if (call->plan->first_factor >= 0) {
+        tangent = product_tangent(call, call->plan->first_factor);
+    } else if (call->plan->is_linear) {
+        tangent = apply_linear(call, NO_ARGUMENT, NO_ARGUMENT);
     } else if (!kw_has_formula(s, c->op)) {
         kw_fail(s, KW_UNSUPPORTED, "jvp needs it to have a derivative or a decomposition, and it has neither");
         return (kw_tensors){NULL, 0};

@@ -5,10 +5,10 @@
 #include "plan.h"
 
 typedef struct batch_family {
+    const char *tag;                /* Of the operators' schemas. */
     bool (*rule)(level_call *call); /* False, with no results, if it cannot serve this call. */
-    const char *operators;
-    const char *arguments; /* For the rules that let only some arguments be mapped. */
-    int min_rank;          /* Of a sample of the first argument. */
+    const char *arguments;          /* For the rules that let only some arguments be mapped. */
+    int min_rank;                   /* Of a sample of the first argument. */
 } batch_family;
 
 static inline bool is_mapped(const level_call *call, int i) {

@@ -61,7 +61,7 @@ bool batch_dims(level_call *call) {
             set_tensor(call, i, batch_of_rank(call, kw_arg_tensor(c, i), takes_scalars));
     }
     pass_on(call);
-    const kw_tensor *model = is_listed(c->op, "gather") ? kw_arg_tensor(c, 2) : self;
+    const kw_tensor *model = is_listed(c->op, ATEN_OPS("gather")) ? kw_arg_tensor(c, 2) : self;
     for (int i = 0; i < c->n_results && model->dim == 0; i++) {
         c->results[i] = kw_map_tensors(call->s, c->results[i], without_added_dim, NULL);
     }

@@ -67,7 +67,7 @@ bool batch_pointwise(level_call *call) {
     for (int i = 0; i < c->n_args; i++) {
         if (is_mapped(call, i)) set_tensor(call, i, batch_of_rank(call, kw_arg_tensor(c, i), rank));
     }
-    if (is_listed(c->op, "masked_fill.Tensor masked_fill_.Tensor") && is_mapped(call, 2)) {
+    if (is_listed(c->op, ATEN_OPS("masked_fill.Tensor masked_fill_.Tensor")) && is_mapped(call, 2)) {
         fill_each_with_its_value(call);
         return true;
     }
@@ -101,7 +101,7 @@ static void pass_on_channels_last(level_call *call, int format_at) {
 /* Views that read the last dimension in elements of another size must not find the batch there. */
 static bool needs_a_dimension(const level_call *call) {
     const kw_call *c = call->c;
-    bool recounts = is_listed(c->op, "view.dtype") && kw_dtype_exists(kw_arg_dtype(c, 1)) &&
+    bool recounts = is_listed(c->op, ATEN_OPS("view.dtype")) && kw_dtype_exists(kw_arg_dtype(c, 1)) &&
                     kw_dtype_size(kw_arg_dtype(c, 1)) != kw_dtype_size(kw_arg_tensor(c, 0)->dtype);
     return recounts || call->plan->batching->min_rank > 0;
 }

@@ -2,59 +2,46 @@
 #include "batch.h"
 
 static const batch_family families[] = {
-    {batch_alike, "alias detach lift_fresh _conj _neg_view view_as_real clone _to_copy fill_.Scalar zero_ empty_like "
-                  "zeros_like ones_like full_like view.dtype"},
-    {batch_alike, "view_as_complex", .min_rank = 1},
+    {"batch=alike", batch_alike},
+    {"batch=pairs", batch_alike, .min_rank = 1},
+    {"batch=copy", batch_copy},
+    {"batch=new", batch_new},
+    {"batch=assertion", batch_assertion},
 
-    {batch_copy, "copy copy_"},
-    {batch_new, "new_empty new_zeros new_ones new_full new_empty_strided"},
-    {batch_assertion, "_assert_async _assert_async.msg"},
+    {"batch=dims", batch_dims},
+    {"batch=slices", batch_dims, .min_rank = 1},
+    {"batch=cat", batch_cat},
+    {"batch=pad", batch_pad},
 
-    {batch_dims, "cumsum cumprod sort sort.stable topk flip gather scatter.src scatter_.src scatter_add scatter_add_ "
-                 "scatter_reduce.two transpose.int squeeze.dim squeeze.dims _softmax _log_softmax _safe_softmax "
-                 "_softmax_backward_data _log_softmax_backward_data _fft_c2c _fft_c2r _fft_r2c"},
-    {batch_dims,
-     "select.int slice.Tensor diagonal unbind.int split.Tensor split_with_sizes slice_scatter diagonal_scatter",
-     .min_rank = 1},
-    {batch_cat, "cat"},
-    {batch_pad, "constant_pad_nd"},
+    {"batch=sizes", batch_sizes},
+    {"batch=expand", batch_expand},
+    {"batch=unsqueeze", batch_unsqueeze},
+    {"batch=permute", batch_permute},
+    {"batch=t", batch_t},
+    {"batch=squeeze", batch_squeeze},
+    {"batch=unfold", batch_unfold},
+    {"batch=as_strided", batch_as_strided},
+    {"batch=as_strided_scatter", batch_as_strided_scatter},
 
-    {batch_sizes, "view _unsafe_view resize_"},
-    {batch_expand, "expand"},
-    {batch_unsqueeze, "unsqueeze"},
-    {batch_permute, "permute"},
-    {batch_t, "t"},
-    {batch_squeeze, "squeeze"},
-    {batch_unfold, "unfold"},
-    {batch_as_strided, "as_strided"},
-    {batch_as_strided_scatter, "as_strided_scatter"},
+    {"batch=rows", batch_leading, "input", .min_rank = 1},
+    {"batch=lookup", batch_leading, "indices"},
+    {"batch=matrices", batch_product, .min_rank = 2},
+    {"batch=stacks", batch_product, .min_rank = 3},
+    {"batch=convolution", batch_convolution, "input", .min_rank = 3},
+    {"batch=images", batch_folded, "self grad_output indices input grid", .min_rank = 3},
 
-    {batch_leading, "native_layer_norm", "input", .min_rank = 1},
-    {batch_leading, "embedding", "indices"},
-    {batch_product, "mm addmm", .min_rank = 2},
-    {batch_product, "bmm baddbmm", .min_rank = 3},
-    {batch_convolution, "convolution", "input", .min_rank = 3},
-    {batch_folded,
-     "avg_pool2d avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d max_pool2d_with_indices max_pool3d_with_indices "
-     "avg_pool2d_backward avg_pool3d_backward _adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward "
-     "max_pool2d_with_indices_backward max_pool3d_with_indices_backward grid_sampler_2d upsample_nearest2d "
-     "upsample_bilinear2d",
-     "self grad_output indices input grid", .min_rank = 3},
+    {"random", batch_random},
+    {"pointwise", batch_pointwise},
+    {"reduction", batch_dims},
 };
 
 const batch_family *find_batch_family(const kw_op *op) {
-    static const batch_family pointwise = {batch_pointwise};
-    static const batch_family reductions = {batch_dims};
-    static const batch_family random = {batch_random};
-    for (int64_t i = 0; i < KW_COUNT(families); i++) {
-        if (is_listed(op, families[i].operators)) return &families[i];
-    }
     const kw_schema *schema = kw_op_schema(op);
     bool has_out = schema->writes && !schema->args[0].written;
-    if (has_out || kw_op_has_tag(op, "implicit")) return NULL;
-    if (kw_op_has_tag(op, "random")) return &random;
-    if (kw_op_has_tag(op, "pointwise")) return &pointwise;
-    return kw_op_has_tag(op, "reduction") ? &reductions : NULL;
+    for (int64_t i = 0; i < KW_COUNT(families) && !has_out && !kw_op_has_tag(op, "implicit"); i++) {
+        if (kw_op_has_tag(op, families[i].tag)) return &families[i];
+    }
+    return NULL;
 }
 
 kw_tensor *batch_of(const level_call *call, kw_tensor *sample) {

@@ -4,7 +4,7 @@
 
 /* Most take nothing but sizes and a dtype from their first argument. */
 static bool holds_probabilities(const kw_call *c, int i) {
-    return i > 0 || is_listed(c->op, "multinomial") || !kw_op_rules(c->op);
+    return i > 0 || is_listed(c->op, ATEN_OPS("multinomial")) || !kw_op_rules(c->op);
 }
 
 static void draw_once(level_call *call) {
@@ -48,7 +48,7 @@ static void draw_for_each(level_call *call) {
     kw_tensor *self = c->n_args > 0 ? kw_tensor_at(c->args[0], 0) : NULL;
     if (!self || !kw_op_rules(c->op)) {
         loop_over_samples(call);
-    } else if (is_listed(c->op, "multinomial")) {
+    } else if (is_listed(c->op, ATEN_OPS("multinomial"))) {
         draw_from_rows(call);
     } else {
         for (int i = 0; i < c->n_args; i++) {

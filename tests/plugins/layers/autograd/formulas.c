@@ -189,7 +189,8 @@ Test(formulas, every_formula_has_a_sample) {
                       !kw_op_property(ops[i], "derivative");
         if (!label || strcmp(label, "formula") != 0 || !is_own) continue;
         n_formulas++;
-        bool is_tested_apart = strstr(name, "::normal.") || strstr(name, "::_ctc_loss_backward");
+        bool is_tested_apart = strstr(name, "::normal.") || strstr(name, "::_ctc_loss_backward") ||
+                               strstr(name, "::_standard_gamma") || strstr(name, "fake_quantize");
         cr_expect(is_tested_apart || has_sample(name + strlen("aten::")), "%s has no sample", name);
     }
     cr_expect_gt(n_formulas, 0);

@@ -1,0 +1,45 @@
+/* Convolution, pooling and resizing. */
+#include "notation.h"
+
+static const hint_row rows[] = {
+    {ATEN_OPS("col2im"),
+     HINTS(ARG(self, TENSOR(BATCH, 4, 6)), ARG(output_size, INTS(3, 4)), ARG(kernel_size, INTS(2, 2)),
+           ARG(dilation, INTS(1, 1)), ARG(padding, INTS(0, 0)), ARG(stride, INTS(1, 1)))},
+    {ATEN_OPS("conv?d.padding"), HINTS(ARG(padding, TEXT("valid"), TEXT("same")))},
+    {ATEN_OPS("conv_transpose*"),
+     HINTS(ARG(weight, TENSOR(CHANNELS, GROUP_OUTPUTS, KERNEL)), ARG(output_padding, INTS(PADDINGS)))},
+    {ATEN_OPS("conv* fused::conv* int8::conv* quantized::conv*"),
+     HINTS(ARG(weight, TENSOR(OUT_CHANNELS, GROUP_INPUTS, KERNEL), TENSOR(CHANNELS, GROUP_OUTPUTS, KERNEL)),
+           ARG(transposed, ONE_OF(false, true)), ARG(output_padding, ONE_OF(ZEROS, PADDINGS)),
+           ARG(bias, TENSOR(OUT_CHANNELS)), ARG(bias_sizes, INTS(OUT_CHANNELS)))},
+    {ATEN_OPS("fractional_max_pool2d*"),
+     HINTS(ARG(self, TENSOR(BATCH, CHANNELS, 5, 6)), ARG(kernel_size, INTS(2, 2)), ARG(output_size, INTS(2, 3)),
+           ARG(random_samples, FILLED(UNIT, BATCH, CHANNELS, 2)))},
+    {ATEN_OPS("fractional_max_pool3d*"),
+     HINTS(ARG(self, TENSOR(BATCH, CHANNELS, 4, 5, 6)), ARG(kernel_size, INTS(2, 2, 2)),
+           ARG(output_size, INTS(2, 2, 3)), ARG(random_samples, FILLED(UNIT, BATCH, CHANNELS, 3)))},
+    {ATEN_OPS("*max_pool*"), HINTS(ARG(indices, RESULT_OF(NULL, 1)))},
+    {ATEN_OPS("max_unpool*"),
+     HINTS(ARG(self, TENSOR(BATCH, CHANNELS, 1, 1), TENSOR(BATCH, CHANNELS, 1, 1, 1)),
+           ARG(indices, INDICES(1, BATCH, CHANNELS, 1, 1), INDICES(1, BATCH, CHANNELS, 1, 1, 1)),
+           ARG(stride, INTS(1, 1, 1)), ARG(padding, INTS(0, 0, 0)))},
+    {ATEN_OPS("affine_grid_generator"), HINTS(ARG(theta, TENSOR(BATCH, 2, 3)), ARG(size, INTS(BATCH, CHANNELS, 3, 4)))},
+    {ATEN_OPS("grid_sampler_3d*"), HINTS(ARG(grid, FILLED(UNIT, BATCH, OTHER_IMAGE, 3), TENSOR(BATCH, OTHER_IMAGE, 3)),
+                                         ARG(interpolation_mode, ONE_OF(0, 1)))},
+    {ATEN_OPS("upsample*_backward _upsample*_backward"),
+     HINTS(ARG(grad_output, TENSOR(BATCH, CHANNELS, OTHER_IMAGE)), ARG(input_size, INTS(BATCH, CHANNELS, IMAGE)))},
+    {ATEN_OPS("grid_sampler*"),
+     HINTS(ARG(grid, FILLED(UNIT, BATCH, OTHER_IMAGE, 2), TENSOR(BATCH, OTHER_IMAGE, 2)),
+           ARG(interpolation_mode, ONE_OF(0, 1, 2)), ARG(padding_mode, ONE_OF(0, 1, 2, 1, 0)))},
+    {ATEN_OPS("upsample* _upsample*"),
+     HINTS(ARG(scales, NONE), ARG(scales_d, NONE), ARG(scales_h, NONE), ARG(scales_w, NONE), ARG(scale_factors, NONE))},
+    {ATEN_OPS("conv* fused::conv* int8::conv* quantized::conv* *pool* im2col grid_sampler* upsample* _upsample* "
+              "channel_shuffle"),
+     HINTS(ARG(self, TENSOR(BATCH, CHANNELS, IMAGE)), ARG(input, TENSOR(BATCH, CHANNELS, IMAGE)),
+           ARG(output_size, INTS(OTHER_IMAGE)), ARG(kernel_size, INTS(KERNEL)), ARG(stride, INTS(STRIDES)),
+           ARG(padding, INTS(PADDINGS)), ARG(dilation, INTS(DILATIONS)), ARG(groups, INTS(GROUPS)))},
+    {ATEN_OPS("*pool*_backward grid_sampler*_backward convolution_backward diagonal_backward mse_loss_backward"),
+     HINTS(ARG(grad_output, RESULT_OF(NULL, 0)))},
+};
+
+const hint_table windows_hints = {rows, KW_COUNT(rows)};
