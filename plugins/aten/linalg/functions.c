@@ -81,23 +81,33 @@ static void matrix_power(kw_call *c) {
     kw_return(c, n == 0 || n == 1 ? kw_clone_ex(s, power, KW_CONTIGUOUS_FORMAT) : power);
 }
 
-/* Each matrix is halved until its norm is at most 1, where Taylor's series is short, and then squared as often. */
+/* Horner's rule in the fourth power of x, so that `n_terms` cost a quarter as many products. */
+static kw_tensor *exponential_series(kw_scope *s, kw_tensor *x, int n_terms) {
+    kw_tensor *powers[5] = {identity_like(s, x, kw_size(s, x, -1), kw_size(s, x, -1)), x}, *sum = NULL;
+    for (int k = 2; k <= 4; k++) powers[k] = kw_matmul(s, powers[k - 1], x);
+    kw_scope turn = kw_scope_within(s), *t = &turn;
+    for (int k = n_terms - 1; k >= 0; k--, kw_scope_reset_keeping(t, KW_TENSORS(sum))) {
+        if (sum && k % 4 == 3) sum = kw_matmul(t, sum, powers[4]);
+        sum = sum ? kw_add_ex(t, sum, powers[k % 4], kw_float(1 / tgamma(k + 1)))
+                  : scaled(t, powers[3], 1 / tgamma(k + 1));
+    }
+    return aten_leave(s, t, sum);
+}
+
+/* The series of a matrix that is halved until its norm is under 3, and then squared as often. */
 static void matrix_exp(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     kw_tensor *x = aten_widen(s, ARG(0));
     if (!aten_expect_systems(s, x)) return;
     kw_return(c, aten_empty(s, x, ARG(0)->dtype, kw_sizes(x), KW_CONTIGUOUS_FORMAT));
     if (c->shape_only || x->numel == 0) return;
-    kw_tensor *halvings =
-        kw_ceil(s, kw_log2(s, kw_linalg_matrix_norm_ex(s, x, kw_int(1), KW_INTS(-2, -1), true, KW_NO_DTYPE)));
+    kw_tensor *halvings = kw_ceil(
+        s, plus(s, kw_log2(s, kw_linalg_matrix_norm_ex(s, x, kw_int(1), KW_INTS(-2, -1), true, KW_NO_DTYPE)), -1.5));
     halvings = kw_relu(s, kw_nan_to_num_ex(s, halvings, kw_float(0), kw_float(0), kw_float(0)));
     x = kw_mul(s, x, kw_exp2(s, kw_neg(s, halvings)));
-    kw_tensor *identity = identity_like(s, x, kw_size(s, x, -1), kw_size(s, x, -1)), *sum = identity;
+    kw_tensor *sum = exponential_series(s, x, kw_real_dtype(x->dtype) == KW_FLOAT64 ? 28 : 20);
     int most_halvings = (int)kw_as_float(kw_item(s, kw_max(s, halvings)));
     kw_scope turn = kw_scope_within(s), *t = &turn;
-    for (int k = kw_real_dtype(x->dtype) == KW_FLOAT64 ? 18 : 10; k > 0;
-         k--, kw_scope_reset_keeping(t, KW_TENSORS(sum)))
-        sum = kw_add_ex(t, identity, kw_matmul(t, x, sum), kw_float(1.0 / k));
     for (int k = 0; k < most_halvings && kw_ok(t); k++, kw_scope_reset_keeping(t, KW_TENSORS(sum)))
         sum = kw_where(t, is_above(t, halvings, k), kw_matmul(t, sum, sum), sum);
     kw_copy_(t, kw_result(c, 0), sum);

@@ -71,11 +71,28 @@ static kw_tuple log_of_sum(kw_scope *s, kw_tuple earlier, kw_tuple later) {
     return TUPLE(kw_logaddexp(s, earlier.at[0], later.at[0]));
 }
 
+/* A sum is kept as a factor of the exponential of its largest term, so that large inputs cost it no digits. */
+static kw_tuple shifted_sum(kw_scope *s, kw_tuple earlier, kw_tuple later) {
+    kw_tensor *peak = kw_maximum(s, earlier.at[0], later.at[0]);
+    return TUPLE(peak, kw_addcmul(s, kw_mul(s, earlier.at[1], kw_exp(s, kw_sub(s, earlier.at[0], peak))), later.at[1],
+                                  kw_exp(s, kw_sub(s, later.at[0], peak))));
+}
+
+static kw_tensor *real_logcumsumexp(kw_scope *s, kw_tensor *x, int64_t dim) {
+    kw_tensor *peaks = kw_nan_to_num(s, kw_detach(s, x));
+    kw_tuple sums = scan_by_doubling(s, TUPLE(peaks, kw_exp(s, kw_sub(s, x, peaks))), 2, dim, shifted_sum);
+    kw_tensor *vanishes = is_zero(s, sums.at[1]);
+    return filled_where(s, vanishes, -INFINITY,
+                        kw_add(s, sums.at[0], kw_log(s, filled_where(s, vanishes, 1, sums.at[1]))));
+}
+
 static void logcumsumexp(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     kw_tensor *x = kw_clone_ex(s, aten_widen(s, aten_with_a_dim(s, ARG(0))), KW_CONTIGUOUS_FORMAT);
     aten_check_inexact(s, x->dtype);
-    kw_tensor *y = scan_by_doubling(s, TUPLE(x), 1, kw_wrap_dim(s, kw_arg_int(c, 1), x->dim), log_of_sum).at[0];
+    int64_t dim = kw_wrap_dim(s, kw_arg_int(c, 1), x->dim);
+    kw_tensor *y =
+        is_complex(x->dtype) ? scan_by_doubling(s, TUPLE(x), 1, dim, log_of_sum).at[0] : real_logcumsumexp(s, x, dim);
     kw_return(c, aten_cast(s, aten_reshaped(s, y, kw_sizes(ARG(0))), ARG(0)->dtype));
 }
 
