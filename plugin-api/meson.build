@@ -7,6 +7,7 @@ schemas = files(
   'aten/libraries.schemas',
   'aten/linalg.schemas',
   'aten/lists.schemas',
+  'aten/lowbit.schemas',
   'aten/movement.schemas',
   'aten/nn.schemas',
   'aten/pointwise.schemas',

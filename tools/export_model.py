@@ -87,7 +87,6 @@ def load_model(name: str, random_weights: bool) -> Any:
     transformers.logging.disable_progress_bar()
     config = transformers.AutoConfig.from_pretrained(name)
     config.use_cache = False
-    config._experts_implementation = "batched_mm"  # The way to mix experts that needs only ordinary operators.
     architecture = (config.architectures or [""])[0]
     loader: Any = transformers.AutoModel
     if architecture.endswith(("ForCausalLM", "LMHeadModel")):

@@ -25,13 +25,14 @@ typedef struct segment {
     kw_graph *graph;      /* Retained. */
     workspace *workspace; /* Retained. */
     ARRAY(int64_t) written_inputs;
-    bool reads_offsets;
+    bool reads_offsets, is_final;
 
     pthread_mutex_t lock;
     bool was_optimized;
     optimized optimized; /* Its draft is retained, and its anchors are those of `anchors`. */
     kw_value anchors;
-    kw_value kinds; /* Of the inputs that it was optimized for. */
+    kw_value kinds;   /* Of the inputs that it was optimized for. */
+    compiled *pieces; /* Retained, or NULL. They serve inputs of those kinds, in place of any binding. */
     binding *bindings;
 } segment;
 
@@ -101,7 +102,7 @@ static bool can_bind(kw_scope *s, const segment *g, kw_values inputs) {
 /* Binding */
 
 static void optimize_once(kw_scope *s, segment *g, kw_values inputs) {
-    if (g->was_optimized) return;
+    if (g->was_optimized || g->is_final) return;
     kw_scope work = kw_scope_within(s);
     optimized made = optimize_segment(&work, g->graph, g->workspace, inputs);
     g->anchors = kw_value_own(&work, kw_ints_value(made.anchors));
@@ -109,6 +110,7 @@ static void optimize_once(kw_scope *s, segment *g, kw_values inputs) {
     g->was_optimized = kw_ok(&work);
     if (g->was_optimized)
         g->optimized = (optimized){kw_object_retain(made.draft), as_ints(g->anchors), made.spends_weights};
+    if (g->was_optimized) g->pieces = kw_object_retain(cut_at_numbers(&work, &made, g->workspace, inputs));
     if (!g->was_optimized) kw_value_release(g->anchors);
     if (!g->was_optimized) g->anchors = kw_none();
     kw_error_clear(&work);
@@ -119,6 +121,7 @@ static void optimize_once(kw_scope *s, segment *g, kw_values inputs) {
 static compiled *plan_for(kw_scope *s, segment *g, kw_values inputs, size_t *bytes) {
     optimize_once(s, g, inputs);
     if (g->was_optimized && kw_same_ints(kinds_of(s, inputs), as_ints(g->kinds))) {
+        if (g->pieces) return g->pieces;
         compiled *plan = plan_new(s, g->workspace, g->graph, &g->optimized, inputs, g->reads_offsets, bytes);
         if (plan || g->optimized.spends_weights) return plan;
         kw_error_clear(s);
@@ -189,7 +192,9 @@ static compiled *bound_for(kw_scope *s, segment *g, kw_values inputs) {
     kw_ints shapes = shapes_of(s, g, inputs);
     if (!kw_ok(s)) return NULL;
     pthread_mutex_lock(&g->lock);
-    binding *b = binding_for(g, shapes);
+    bool has_pieces = g->pieces && g->bindings && g->bindings->bound == g->pieces &&
+                      kw_same_ints(kinds_of(s, inputs), as_ints(g->kinds));
+    binding *b = has_pieces ? g->bindings : binding_for(g, shapes);
     const kw_backend *backend = g->workspace->target.backend;
     bool is_due = b && !b->bound && !b->refusal.tag && b->n_runs++ >= (backend->compile ? backend->plain_runs : 0);
     if (is_due) bind(s, g, b, inputs);
@@ -232,6 +237,7 @@ static void print_segment(kw_scope *s, compiled *self, FILE *out, int indent) {
 static void destroy_segment(kw_object *object) {
     segment *g = (segment *)object;
     free_bindings(g->bindings);
+    kw_object_release(g->pieces);
     kw_object_release(g->optimized.draft);
     kw_value_release(g->anchors);
     kw_value_release(g->kinds);
@@ -241,12 +247,14 @@ static void destroy_segment(kw_object *object) {
     pthread_mutex_destroy(&g->lock);
 }
 
-compiled *segment_new(kw_scope *s, const kw_graph *graph, workspace *w) {
+compiled *segment_new(kw_scope *s, const kw_graph *graph, workspace *w, bool is_final) {
     static const kw_type type = {"Compiled", destroy_segment};
     segment *g = kw_object_new(s, &type, sizeof *g);
     if (!g) return NULL;
-    *g = (segment){
-        {g->head.object, run_segment, print_segment}, kw_object_retain((kw_graph *)graph), kw_object_retain(w)};
+    *g = (segment){{g->head.object, run_segment, print_segment},
+                   kw_object_retain((kw_graph *)graph),
+                   kw_object_retain(w),
+                   .is_final = is_final};
     pthread_mutex_init(&g->lock, NULL);
     const draft *d = draft_of(s, graph);
     if (!d) return NULL;

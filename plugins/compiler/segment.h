@@ -5,5 +5,6 @@
 #include "compiled.h"
 #include "workspace.h"
 
-/* The tensors among the graph's arguments are constants. NULL on failure. */
-compiled *segment_new(kw_scope *s, const kw_graph *graph, workspace *w);
+/* The tensors among the graph's arguments are constants. A part of one that has been optimized `is_final`. NULL on
+ * failure. */
+compiled *segment_new(kw_scope *s, const kw_graph *graph, workspace *w, bool is_final);

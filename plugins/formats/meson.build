@@ -12,6 +12,7 @@ formats_sources = size_arithmetic + files(
   'pt2/arguments.c',
   'pt2/graph.c',
   'pt2/load.c',
+  'pt2/recode.c',
   'pt2/regions.c',
   'pt2/save.c',
   'pt2/save_graph.c',

@@ -39,10 +39,12 @@ static void init(kw_scope *s) {
     static const kw_formats_service formats = {sizeof formats, read_tensors,  write_tensors, pt2_load,    session_new,
                                                session_run,    session_reset, pt2_save,      set_optimize};
     static const kw_mapping_service mapping = {sizeof mapping, set_mmap};
+    static const kw_recoding_service recoding = {sizeof recoding, pt2_recode};
     contrary_slot = kw_find_slot(s, "formats.mmap");
     maps_by_setting = kw_setting_bool(s, "formats", "mmap", false);
     kw_provide(s, "formats", &formats);
     kw_provide(s, "mapping", &mapping);
+    kw_provide(s, "recoding", &recoding);
 }
 
 KW_PLUGIN(.name = "formats", .init = init);

@@ -2,3 +2,4 @@
 executable('nested', 'nested.c', dependencies: keyway)
 executable('sparse', 'sparse.c', dependencies: keyway)
 executable('mkldnn', 'mkldnn.c', dependencies: keyway)
+executable('decode', 'decode.c', dependencies: keyway)

@@ -14,6 +14,8 @@
  *     has its channels innermost.
  * embedding(weight, indices, cache)
  *     aten::embedding of a weight that a linear layer reads too.
+ * experts(input, weight, choices, may_abstain)
+ *     Row i is weight[choices[i]] times input[i]. If `may_abstain`, a choice just past the last matrix gives zeros.
  * attention(query, key, value, is_safe, formula)
  *     softmax(formula(query key^T)) value. If `is_safe`, a row of scores that are all -inf gives zeros, and not NaN.
  * group_scales(input, groups, weight, bias, eps)
@@ -22,8 +24,8 @@
  *     Along `dim`, output i is the sum of input[sources[t]] weights[t], for t from ends[i - 1], or 0, up to ends[i].
  *     Resizing, adaptive pooling and their gradients are lowered to it.
  * weighted_rows(table, sources, targets, weights, n)
- *     A matrix of n rows, to whose row targets[i] is added table[sources[i]], times weights[i] if there are any. A
- * target of n is passed over. Embedding bags and their gradients are made of it.
+ *     A matrix of n rows, to whose row targets[i] is added table[sources[i]], times weights[i] if there are any.
+ *     A target of n is passed over. Embedding bags and their gradients are made of it.
  *
  * A `cache` is where the CPU's kernels keep a packed weight. Others ignore it. */
 #pragma once

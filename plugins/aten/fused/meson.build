@@ -1,4 +1,5 @@
 aten_sources += files(
+  'lowbit.c',
   'map.c',
   'passes.c',
   'products.c',

@@ -91,5 +91,21 @@ static void attention(kw_call *c) {
     return_in_order(c, &outcome, kw_matmul(s, aten_cast(s, y, v->dtype), v), aten_ints(&order));
 }
 
-ATEN_RULES(FUSED("linear", linear), FUSED("convolution", convolution), FUSED("embedding", embedding),
-           FUSED("attention", attention));
+static void experts(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *x = kw_arg_tensor(c, 0), *weight = kw_arg_tensor(c, 1), *choices = kw_arg_tensor(c, 2);
+    if (!KW_CHECK(s, x->dim == 2 && weight->dim == 3 && weight->sizes[2] == x->sizes[1],
+                  "the input %s does not fit the weight %s", kw_tensor_text(s, x), kw_tensor_text(s, weight)))
+        return;
+    aten_expect_float(s, x, "the input");
+    aten_expect_dtype(s, weight, "the weight", x->dtype);
+    aten_expect_dtype(s, choices, "choices", KW_INT64);
+    aten_expect_sizes(s, choices, "choices", KW_INTS(x->sizes[0]));
+    if (c->shape_only)
+        return kw_return(c, aten_empty(s, x, x->dtype, KW_INTS(x->sizes[0], weight->sizes[1]), KW_CONTIGUOUS_FORMAT));
+    if (kw_arg_bool(c, 3)) weight = kw_constant_pad_nd(s, weight, KW_INTS(0, 0, 0, 0, 0, 1));
+    kw_return(c, kw_squeeze_dim(s, kw_bmm(s, kw_index(s, weight, KW_TENSORS(choices)), kw_unsqueeze(s, x, 2)), 2));
+}
+
+ATEN_RULES(FUSED("experts", experts), FUSED("linear", linear), FUSED("convolution", convolution),
+           FUSED("embedding", embedding), FUSED("attention", attention));

@@ -34,6 +34,9 @@ enum { CPU_ANY_ISA = -1 };
 /* The best that the processor and the configuration allow. Fixed once the plugin has loaded. */
 extern int cpu_isa __attribute__((visibility("hidden")));
 
+/* Its extensions for products of bytes and of int16, and for those of bfloat16. */
+extern __attribute__((visibility("hidden"))) bool cpu_has_vnni, cpu_has_bfloat16;
+
 /* A function or table of such a file that other files use:
  *     in a header   CPU_DECLARE_VARIANTS(const loop_table, loops);
  *     in the file   const loop_table CPU_VARIANT(loops) = {...};

@@ -4,8 +4,12 @@
 
 #include <keyway/cpu.h>
 #include <keyway/plugin.h>
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 
 int cpu_isa;
+bool cpu_has_vnni, cpu_has_bfloat16;
 
 extern const cpu_family families_begin[] __asm__("__start_cpu_families") __attribute__((weak, visibility("hidden")));
 extern const cpu_family families_end[] __asm__("__stop_cpu_families") __attribute__((weak, visibility("hidden")));
@@ -20,6 +24,10 @@ static void choose_isa(kw_scope *s, kw_cpu_state_service *chosen) {
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) best = has_avx512 ? CPU_AVX512 : CPU_AVX2;
     chosen->has_vnni = cpu_min(best, highest) == CPU_AVX512 && __builtin_cpu_supports("avx512vnni");
     chosen->has_bfloat16 = cpu_min(best, highest) == CPU_AVX512 && __builtin_cpu_supports("avx512bf16");
+    unsigned features[4] = {0};
+    __get_cpuid_count(7, 1, &features[0], &features[1], &features[2], &features[3]);
+    cpu_has_vnni = chosen->has_vnni || (cpu_min(best, highest) == CPU_AVX2 && features[0] & bit_AVXVNNI);
+    cpu_has_bfloat16 = chosen->has_bfloat16;
 #endif
     cpu_isa = chosen->isa = (int)cpu_min(best, highest);
 }

@@ -193,7 +193,25 @@ ALWAYS_INLINE vec vec_read(const void *array, kw_dtype dtype, int64_t i, int64_t
 #endif
 }
 
-/* The reverse, which rounds as kw_float_to_bfloat16 does. */
+/* The same with a fill of 0, for float16 and int8 too. */
+ALWAYS_INLINE vec vec_widen(const void *array, kw_dtype dtype, int64_t i, int64_t n) {
+    if (dtype == KW_FLOAT32 || dtype == KW_BFLOAT16) return vec_read(array, dtype, i, n, 0);
+    const uint16_t *halves = (const uint16_t *)array + i;
+    const int8_t *bytes = (const int8_t *)array + i;
+#ifdef __AVX512F__
+    if (n >= LANES && dtype == KW_FLOAT16) return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)halves));
+    if (n >= LANES) return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)bytes)));
+#elif defined(__AVX2__)
+    if (n >= LANES && dtype == KW_FLOAT16) return _mm256_cvtph_ps(_mm_loadu_si128((const void *)halves));
+    if (n >= LANES) return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)bytes)));
+#endif
+    float wide[LANES] = {0};
+    for (int k = 0; k < n && k < LANES; k++)
+        wide[k] = dtype == KW_FLOAT16 ? kw_float16_to_float(halves[k]) : (float)bytes[k];
+    return vec_load(wide);
+}
+
+/* The reverse of vec_read, which rounds as kw_float_to_bfloat16 does. */
 ALWAYS_INLINE void vec_write(void *array, kw_dtype dtype, int64_t i, int64_t n, vec v) {
     if (dtype == KW_FLOAT32) return vec_store_first((float *)array + i, n, v);
     uint16_t *to = (uint16_t *)array + i;

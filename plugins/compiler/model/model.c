@@ -16,11 +16,18 @@ static kw_dict add_state(model *m, kw_dict tensors) {
     return added;
 }
 
+static bool is_many_zeros(const kw_tensor *t) {
+    enum { MANY_BYTES = 256 << 10 };
+    const char *bytes = t->storage->memory;
+    return kw_same_device(t->device, kw_host_device()) && t->storage->bytes >= MANY_BYTES && bytes[0] == 0 &&
+           memcmp(bytes, bytes + 1, t->storage->bytes - 1) == 0;
+}
+
 kw_model *model_new(kw_scope *s, const kw_model *parts, const model_signature *signature) {
     static const kw_type type = {"Model", destroy_model};
     int64_t n_state = parts->parameters.n + parts->buffers.n + parts->constants.n;
     kw_program *program = program_new(s, parts->graph, n_state);
-    model *m = kw_object_new(s, &type, sizeof *m + n_state * sizeof *m->state);
+    model *m = kw_object_new(s, &type, sizeof *m + n_state * (sizeof *m->state + sizeof *m->is_blank));
     if (!m) return NULL;
     m->head = (kw_model){m->head.object, parts->device, .inputs = parts->inputs, parts->n_inputs,
                          kw_object_retain((kw_graph *)parts->graph)};
@@ -29,6 +36,9 @@ kw_model *model_new(kw_scope *s, const kw_model *parts, const model_signature *s
     m->head.constants = add_state(m, parts->constants);
     m->signature = kw_object_retain((model_signature *)signature);
     m->program = kw_object_retain(program);
+    m->is_blank = (bool *)(m->state + n_state);
+    for (int64_t i = 0; i < n_state; i++)
+        m->is_blank[i] = program_writes(program, i) && is_many_zeros(m->state[i].tensor);
     return &m->head;
 }
 

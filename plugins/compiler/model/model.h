@@ -9,6 +9,7 @@ typedef struct model {
     kw_model head;
     const model_signature *signature; /* Retained. */
     kw_program *program;              /* Retained. Its weights are the state. */
+    bool *is_blank;                   /* For each of those: it is written, and starts as many zeros on the host. */
     int64_t n_state;
     kw_named_tensor state[]; /* The parameters, buffers and constants, which the model retains. */
 } model;

@@ -1,8 +1,10 @@
 /* Sessions: the tensors that a model's runs write to, and the runs themselves. */
+#include "io/file.h"
 #include "model.h"
 #include "target.h"
 
 #include <keyway/keyway.h>
+#include <sys/mman.h>
 
 typedef struct session {
     kw_session head;
@@ -21,6 +23,12 @@ static void destroy_session(kw_object *object) {
 
 static const kw_type session_type = {"Session", destroy_session};
 
+/* Such as an empty cache, whose pages then cost nothing until they are written. */
+static bool is_still_blank(const model *m, int64_t i) {
+    const kw_storage *saved = m->state[i].tensor->storage;
+    return m->is_blank[i] && saved->version == 0 && !saved->is_lent;
+}
+
 /* Gives the session a storage of its own for each that the graph writes to. The tensors that share one move together,
  * so that they still alias each other. */
 static void detach_written(kw_scope *s, session *self) {
@@ -30,7 +38,9 @@ static void detach_written(kw_scope *s, session *self) {
         const kw_tensor *t = m->state[i].tensor;
         kw_storage **own =
             program_writes(m->program, i) ? map_add_address(s, moves, t->storage, sizeof(kw_storage *)) : NULL;
-        if (own && !*own) *own = storage_for(s, t->storage->device, t->dtype, t->storage->bytes);
+        if (own && !*own)
+            *own = m->is_blank[i] ? file_of_zeros(s, t->storage->bytes)
+                                  : storage_for(s, t->storage->device, t->dtype, t->storage->bytes);
     }
     for (int64_t i = 0; i < m->n_state && kw_ok(s) && moves->n_entries > 0; i++) {
         kw_tensor *t = self->state[i].tensor;
@@ -65,7 +75,9 @@ void session_reset(kw_scope *s, kw_session *head) {
         if (!program_writes(m->program, i)) continue;
         const kw_storage *saved = m->state[i].tensor->storage;
         kw_storage *own = self->state[i].tensor->storage;
-        kw_storage_copy(s, own, 0, saved, 0, saved->bytes);
+        bool is_cleared =
+            is_still_blank(m, i) && own->bytes == saved->bytes && madvise(own->memory, own->bytes, MADV_DONTNEED) == 0;
+        is_cleared ? kw_storage_changed(own) : kw_storage_copy(s, own, 0, saved, 0, saved->bytes);
     }
 }
 

@@ -9,10 +9,12 @@ static void rewrite(rewriter *r) {
     anchor_layouts(r);
     rewrite_each(r, drop_copy);
 
+    rewrite_each(r, recognise_codes);
     rewrite_each(r, recognise_activation);
     rewrite_each(r, recognise_norm);
     rewrite_each(r, fuse_attention);
     rewrite_each(r, share_key_heads);
+    rewrite_each(r, fuse_experts);
     rewrite_each(r, fuse_product);
     rewrite_each(r, split_norm);
     rewrite_each(r, drop_unused_indices);
@@ -20,6 +22,9 @@ static void rewrite(rewriter *r) {
     rewrite_each_backwards(r, fuse_elementwise);
 
     settle_layouts(r);
+    rewrite_each(r, settle_sizes_of_codes);
+    rewrite_each(r, read_codes);
+    rewrite_each(r, widen_codes);
     if (kw_ok(r->s)) attach_caches(r);
 }
 

@@ -1,6 +1,7 @@
 /* The rewrites of a graph. In all of them, a value that the draft holds is a constant. */
 #pragma once
 
+#include "compiled.h"
 #include "workspace.h"
 
 /* Inlines regions, folds constants, and drops dead and repeated work. It needs no shapes. */
@@ -13,6 +14,12 @@ kw_values fold_constants(kw_scope *s, draft *d, draft_node *node);
 /* Leaves only the nodes that no plan can hold, with a segment in place of each stretch between them. `inputs` are those
  * of the first run. */
 void split_into_segments(kw_scope *s, draft *d, const target *on, kw_values inputs, bool gives_up_weights);
+
+/* The call of lowbit::weight on constants, of which `v` is a view or a copy; or NULL. */
+const draft_node *coded_source(const draft *d, kw_value v);
+
+/* Makes such a value again, from its codes on. */
+kw_value repeat_coded(kw_scope *s, draft *d, draft_node *before, kw_value v);
 
 /* A segment's graph after the passes that need examples. It suits all inputs of the dtypes and ranks that it was made
  * for, unless one of its assertions fails. */
@@ -27,6 +34,11 @@ typedef struct optimized {
 
 /* The scope owns the parts. */
 optimized optimize_segment(kw_scope *s, const kw_graph *graph, const workspace *w, kw_values inputs);
+
+/* The same work, for a graph that takes a number such as a decoder's position, and would be planned anew for each. The
+ * nodes that the number reaches are dispatched as they are, and those between are segments. NULL if that would not pay.
+ */
+compiled *cut_at_numbers(kw_scope *s, const optimized *whole, workspace *w, kw_values inputs);
 
 void define_pass_operators(kw_scope *s);
 

@@ -81,7 +81,7 @@ static kw_value repeated_matrix(rewriter *r, draft_node *before, kw_value batch)
                      before, &found))
         return kw_none();
     const kw_tensor *matrix = tensor_of(r, found.at[MATRIX]);
-    bool fits = matrix->dim == 2 && held_tensor(r->d, found.at[MATRIX]);
+    bool fits = matrix->dim == 2 && constant_like(r, found.at[MATRIX]);
     for (int64_t d = 0; fits && d < 2; d++) {
         kw_value size = kw_int(matrix->sizes[d]);
         fits = is_same_size(size_at(producer_of(r->d, found.at[EXPANDED])->args[1], d - 2), size) &&
@@ -133,7 +133,7 @@ enum {
 
 /* The padding that keeps the image's size, with the odd one on the far side. */
 static bool add_same_padding(const rewriter *r, const kw_value *args, int64_t *margins) {
-    const kw_tensor *weight = held_tensor(r->d, args[WEIGHT]);
+    const kw_tensor *weight = constant_like(r, args[WEIGHT]);
     if (!weight || args[DILATION].tag != KW_TAG_INTS) return false;
     for (int64_t i = 0; i < weight->dim - 2; i++) {
         int64_t total =
@@ -185,10 +185,7 @@ static void fuse_convolution(rewriter *r, draft_node *node) {
 }
 
 void fuse_product(rewriter *r, draft_node *node) {
-    const char *convolutions =
-        "aten::convolution aten::conv1d aten::conv2d aten::conv3d aten::conv1d.padding aten::conv2d.padding "
-        "aten::conv3d.padding aten::conv_transpose1d aten::conv_transpose2d.input aten::conv_transpose3d.input";
-    if (calls(node, convolutions)) return fuse_convolution(r, node);
+    if (calls(node, CONVOLUTIONS)) return fuse_convolution(r, node);
     if (calls(node, "int8::weight_only_linear")) return fuse_int8_linear(r, node);
     if (!calls(node, "aten::linear")) return node->n_results == 1 ? fuse_matrix_product(r, node) : (void)0;
     if (is_single_precision(r, node->args[0])) emit_linear(r, node, node->args[0], node->args[1], node->args[2]);

@@ -24,6 +24,10 @@ typedef struct rewriter {
 #define ADD "aten::add.Tensor aten::add.Scalar"
 #define MULTIPLY "aten::mul.Tensor aten::mul.Scalar"
 #define DIVIDE "aten::div.Tensor aten::div.Scalar"
+#define CONVOLUTIONS                                                                                                   \
+    "aten::convolution aten::conv1d aten::conv2d aten::conv3d aten::conv1d.padding aten::conv2d.padding "              \
+    "aten::conv3d.padding aten::conv_transpose1d aten::conv_transpose2d.input aten::conv_transpose3d.input"
+#define GROUPED_PRODUCTS "aten::_grouped_mm transformers::grouped_mm_fallback"
 #define RESHAPE "aten::view aten::_unsafe_view aten::reshape"
 
 /* Looks at one node, and perhaps replaces it. It may emit calls that turn out not to fit: an error only ends its turn.
@@ -71,6 +75,20 @@ bool is_pinned(const rewriter *r, kw_value v);
 /* activations.c, attention.c, products.c, groups.c and caches.c */
 node_rewrite recognise_activation, fuse_attention, share_key_heads, fuse_product, hoist_above_views, fuse_elementwise;
 void attach_caches(rewriter *r);
+
+/* experts.c */
+node_rewrite fuse_experts;
+
+/* lowbit.c, in the order in which they run */
+node_rewrite recognise_codes, settle_sizes_of_codes, read_codes, widen_codes;
+
+#define DEQUANTIZERS                                                                                                   \
+    "quantized_decomposed::dequantize_per_tensor quantized_decomposed::dequantize_per_tensor.tensor "                  \
+    "quantized_decomposed::dequantize_per_channel quantized_decomposed::dequantize_per_channel_group "                 \
+    "quantized_decomposed::dequantize_per_token torchao::dequantize_affine"
+
+/* The same as tensor_of, but NULL unless it is a constant, or a weight that has codes. */
+const kw_tensor *constant_like(const rewriter *r, kw_value v);
 
 /* norms.c */
 node_rewrite recognise_norm, split_norm;

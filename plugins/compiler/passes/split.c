@@ -106,7 +106,21 @@ static bool has_plain_views(kw_scope *s, const target *on) {
 }
 
 static compiled *make_segment(kw_scope *s, const kw_graph *graph, void *w) {
-    return segment_new(s, graph, w);
+    return segment_new(s, graph, w, false);
+}
+
+/* A kernel can read a weight's codes only if they are in its segment. */
+static void keep_codes_near(kw_scope *s, draft *d, const hash_map *cuts) {
+    int64_t last_cut = -1;
+    FOR_EACH_NODE(node, d) {
+        if (map_find_address(cuts, node)) last_cut = node->position;
+        for (int64_t i = 0; i < node->n_args && node->position > last_cut && kw_ok(s); i++) {
+            const draft_node *source = coded_source(d, node->args[i]);
+            if (source && source->position < last_cut)
+                draft_set_arg(s, d, node, i, repeat_coded(s, d, node, node->args[i]));
+        }
+    }
+    if (kw_ok(s)) draft_prune(d);
 }
 
 void split_into_segments(kw_scope *s, draft *d, const target *on, kw_values inputs, bool gives_up_weights) {
@@ -122,6 +136,7 @@ void split_into_segments(kw_scope *s, draft *d, const target *on, kw_values inpu
     }
     kw_scope_close(&rehearsal);
 
+    keep_codes_near(s, d, cuts);
     draft_node *first = d->first;
     for (draft_node *node = first; node && kw_ok(s); node = node->next) {
         if (node->op && !map_find_address(cuts, node)) continue;

@@ -11,7 +11,7 @@ static const struct annotation {
 } annotations[] = {
     {"aten::conv2d aten::convolution", KW_INT8_CONVOLUTIONS},
     {"aten::linear", KW_INT8_PRODUCTS},
-    {"aten::embedding"},
+    {"aten::embedding " CONVOLUTIONS},
 };
 
 static const struct annotation *annotation_of(const draft *d, const draft_node *node) {
@@ -53,6 +53,16 @@ static void add_observer(kw_scope *s, draft *d, draft_node *node, kw_device devi
     draft_call(s, d, node, "int8::observe", KW_VALUES(node->args[0], kw_tensor_value(range)));
 }
 
+/* Any other later use of a weight reads the integers too, so that the floats are not stored beside them. */
+static void share_int8_weights(kw_scope *s, draft *d, draft_node *node, const hash_map *dequantized) {
+    for (int64_t i = 0; i < node->n_args; i++) {
+        const kw_value *done =
+            held_tensor(d, node->args[i]) ? map_find_address(dequantized, held_tensor(d, node->args[i])) : NULL;
+        if (done && producer_of(d, *done) && producer_of(d, *done)->position < node->position)
+            draft_set_arg(s, d, node, i, *done);
+    }
+}
+
 kw_graph *prepare_model(kw_scope *s, const kw_model *model, kw_values sample, kw_activations activations) {
     draft *d = freeze_model(s, model, sample);
     hash_map *dequantized = scoped_map(s); /* By weight, so that tied ones stay tied. */
@@ -67,6 +77,7 @@ kw_graph *prepare_model(kw_scope *s, const kw_model *model, kw_values sample, kw
         if (note->int8_input && activations >= note->int8_input && !held_tensor(d, node->args[0]))
             add_observer(s, d, node, model->device);
     }
+    FOR_EACH_NODE(node, d) share_int8_weights(s, d, node, dequantized);
     (void)KW_CHECK(
         s, dequantized->n_entries > 0,
         "there is nothing to quantize: no convolution, linear layer or embedding has a constant float32 weight");

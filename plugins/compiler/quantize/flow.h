@@ -9,6 +9,15 @@
 #define DEQUANTIZE "quantized_decomposed::dequantize_per_tensor"
 #define DEQUANTIZE_ROWS "quantized_decomposed::dequantize_per_channel"
 
+/* The values of a run of a draft. The scope owns it. NULL on failure. */
+typedef struct stepper stepper;
+stepper *stepper_new(kw_scope *s, const draft *d);
+kw_value stepper_value(kw_scope *s, int64_t number, void *stepper);
+void stepper_set(kw_scope *s, stepper *r, int64_t number, kw_value v);
+
+/* Calls the node, and lets go of what no later one needs. The scope owns the results. */
+kw_values stepper_step(kw_scope *s, stepper *r, const draft_node *node);
+
 /* Runs the draft on its inputs that are not held, and gives every value its example. Shapes may depend on the data. */
 void survey(kw_scope *s, draft *d, kw_values sample);
 
@@ -19,3 +28,7 @@ kw_graph *prepare_model(kw_scope *s, const kw_model *model, kw_values sample, kw
 kw_graph *convert_graph(kw_scope *s, const kw_graph *prepared);
 kw_graph *fuse_graph(kw_scope *s, const kw_graph *graph);
 kw_graph *describe_graph(kw_scope *s, const kw_graph *graph, kw_values sample);
+
+const char *quantize_file(kw_scope *s, const char *source, const char *destination, const kw_quantize_options *options);
+const char *quantize_with_fixed_scales(kw_scope *s, const char *source, const char *destination,
+                                       const kw_quantize_options *options, bool fuses);

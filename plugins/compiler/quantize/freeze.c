@@ -9,7 +9,7 @@ static void check_leaves_state(kw_scope *s, const draft *d, const draft_node *no
         for (int64_t i = 0; i < n_state && node->args[at].tag == KW_TAG_REF; i++) {
             if (!may_alias(d, node->args[at].i, d->inputs.at[i])) continue;
             kw_fail(s, KW_UNSUPPORTED,
-                    "%s writes to the model's own state; export the model in eval mode, with no cache",
+                    "%s writes to the model's own state; export the model in eval mode, or quantize it with --weights",
                     kw_op_name(node->op));
         }
     }

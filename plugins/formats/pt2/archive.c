@@ -202,6 +202,15 @@ static kw_names find_members(kw_scope *s, const archive *a, const char *start, c
     return (kw_names){found, n};
 }
 
+kw_names archive_members(kw_scope *s, const archive *a) {
+    kw_names all = find_members(s, a, "", "");
+    int64_t n = 0;
+    for (int64_t i = 0; i < all.n; i++) {
+        if (*all.at[i] && all.at[i][strlen(all.at[i]) - 1] != '/') ((const char **)all.at)[n++] = all.at[i];
+    }
+    return (kw_names){all.at, n};
+}
+
 static const char *first_member(kw_scope *s, const archive *a, const char *start, const char *end) {
     kw_names found = find_members(s, a, start, end);
     return found.n > 0 ? found.at[0] : NULL;

@@ -13,6 +13,9 @@ archive *archive_open(kw_scope *s, const char *path, bool maps);
 /* The name of the program: "model", or else the only one. */
 const char *archive_program(const archive *a);
 
+/* All but folders. The scope owns the list. */
+kw_names archive_members(kw_scope *s, const archive *a);
+
 bool archive_has(kw_scope *s, const archive *a, const char *member);
 size_t archive_size(kw_scope *s, const archive *a, const char *member);
 

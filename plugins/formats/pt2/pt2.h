@@ -4,10 +4,13 @@
 #include "archive.h"
 
 #include <keyway/private/models.h>
+#include <keyway/private/recoding.h>
 
 kw_model *pt2_load(kw_scope *s, const char *path, kw_device device);
 
 void pt2_save(kw_scope *s, const char *path, const kw_graph *graph, const kw_graph_state *state);
+
+void pt2_recode(kw_scope *s, const char *source, const char *destination, const recoding *job);
 
 enum { SCHEMA_MAJOR = 8 };
 
@@ -18,6 +21,9 @@ typedef struct weights weights;
 /* The scope owns the result, and every tensor that it gives. NULL on failure. */
 weights *weights_open(kw_scope *s, archive *a, kw_device device);
 kw_tensor *weights_get(kw_scope *s, weights *w, const char *name);
+
+/* The tensor that an entry of a config describes, on the storage of its member. */
+kw_tensor *weight_on(kw_scope *s, kw_storage *storage, json_t *entry);
 
 /* graph.c */
 

@@ -28,7 +28,7 @@ static void add_text(kw_scope *s, zip_writer *zip, const char *name, const char 
     add_member(s, zip, name, text, strlen(text));
 }
 
-static const char *json_text(kw_scope *s, const json_t *json) {
+const char *json_text(kw_scope *s, const json_t *json) {
     char *text = kw_ok(s) ? json_dumps(json, JSON_COMPACT) : NULL;
     if (!text) kw_fail(s, KW_OUT_OF_MEMORY, "out of memory for the text of a model");
     kw_defer(s, free, text);

@@ -25,6 +25,7 @@ graph_writer write_graph(kw_scope *s, const kw_graph *graph);
 
 /* json_pack, whose result the scope owns. Give it members with "O". */
 json_t *pack(kw_scope *s, const char *format, ...);
+const char *json_text(kw_scope *s, const json_t *json);
 void append(kw_scope *s, json_t *array, json_t *item);
 
 json_t *tensor_meta(kw_scope *s, const kw_tensor *t, bool requires_grad);

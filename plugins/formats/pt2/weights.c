@@ -41,8 +41,13 @@ static void refuse_pickles(kw_scope *s, json_t *config) {
     json_object_foreach(config, name, entry) {
         if (!json_is_true(json_object_get(entry, "use_pickle"))) continue;
         bool is_object = strstr(string_field(s, entry, "path_name"), "_obj_");
-        kw_fail(s, KW_UNSUPPORTED, "\"%s\" is a pickled %s, and Keyway never unpickles; export plain tensors", name,
-                is_object ? "object" : "tensor subclass");
+        kw_fail(
+            s, KW_UNSUPPORTED, "\"%s\" is a pickled %s, and Keyway never unpickles; %s", name,
+            is_object ? "object" : "tensor subclass",
+            is_object
+                ? "export plain tensors"
+                : "before exporting, call "
+                  "torch._functorch._aot_autograd.subclass_parametrization.unwrap_tensor_subclass_parameters(model)");
     }
 }
 
@@ -144,4 +149,9 @@ kw_tensor *weights_get(kw_scope *s, weights *w, const char *name) {
     }
     kw_fail(s, KW_INVALID, "the archive has no weight or constant called \"%s\"", name);
     return NULL;
+}
+
+kw_tensor *weight_on(kw_scope *s, kw_storage *storage, json_t *entry) {
+    view v = read_view(s, object_field(s, entry, "tensor_meta"));
+    return view_of(s, storage && storage->bytes == 0 ? file_of_zeros(s, view_extent(s, v)) : storage, v);
 }

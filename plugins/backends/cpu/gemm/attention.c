@@ -1,33 +1,5 @@
 /* Attention, for a block of one head's queries at a time, so that the scores stay in the cache. */
-#include "fused/softmax.h"
-#include "stage.h"
-#include "tile.h"
-
-typedef struct attention {
-    const kw_tensor *out, *query, *key, *value;
-    const kw_tensor *mask;  /* Or NULL. */
-    float *divisors;        /* Their logarithms, as [batch, queries, heads]. Or NULL. */
-    const cpu_map *scoring; /* The formula that the scores pass through, or NULL. */
-    bool is_causal, is_safe;
-    float scale;
-    int64_t n_keys, depth, width;
-    int64_t block_rows, blocks_in_head;
-    int64_t score_row;
-    bool packs; /* There are queries enough to repay packing a head's keys and values. */
-} attention;
-
-/* Where the matrix of `t` that serves one of the result's starts. Scaling each index by the ratio of the sizes covers
- * equal sizes, broadcasting and grouped heads alike. */
-static cpu_plane head_of(const attention *a, const kw_tensor *t, int64_t head, int64_t row) {
-    int64_t offset = row * cpu_stride_back(t, 2), element = (int64_t)kw_dtype_size(t->dtype);
-    for (int back = 3; back <= t->dim; back++) {
-        int64_t size = cpu_size_back(a->out, back);
-        offset += head % size * cpu_size_back(t, back) / size * cpu_stride_back(t, back);
-        head /= size;
-    }
-    return (cpu_plane){(char *)kw_data(t) + offset * element, cpu_stride_back(t, 1) * element,
-                       cpu_stride_back(t, 2) * element};
-}
+#include "attention.h"
 
 static cpu_factor factor_of(const attention *a, const kw_tensor *t, int64_t head, bool is_transposed) {
     int64_t row = cpu_stride_back(t, 2), column = cpu_size_back(t, 1) == 1 ? 1 : cpu_stride_back(t, 1);
@@ -100,19 +72,6 @@ static void score(const attention *a, const block *b, const workspace *w) {
     cpu_map_part(a->scoring, planes, b->rows, b->n_keys);
 }
 
-/* A bool mask is added as 0 and -inf, so that it does not hide a NaN. */
-static void add_mask(float *scores, int64_t n, kw_dtype dtype, const char *row, int64_t stride, void *buffer) {
-    if (dtype == KW_BOOL) {
-        const uint8_t *allowed = cpu_load(buffer, KW_BOOL, row, KW_BOOL, stride, n);
-        if (!memchr(allowed, 0, n)) return;
-#pragma omp simd simdlen(16)
-        for (int64_t j = 0; j < n; j++) scores[j] += allowed[j] ? 0 : -INFINITY;
-    } else {
-        const float *bias = cpu_load(buffer, KW_FLOAT32, row, dtype, stride, n);
-        for (int64_t j = 0; j < n; j++) scores[j] += bias[j];
-    }
-}
-
 /* The weights are divided by their totals only once they have been applied, when there are fewer numbers. */
 static void weigh(const attention *a, const block *b, const workspace *w) {
     cpu_plane mask = a->mask ? head_of(a, a->mask, b->head, b->first) : (cpu_plane){0};
@@ -149,6 +108,14 @@ static void mix_values(const attention *a, const block *b, const workspace *w) {
     }
 }
 
+static int64_t keys_of_block(const attention *a, const block *b) {
+    cpu_plane row = head_of(a, a->mask, b->head, b->first + b->rows - 1);
+    int64_t reached = 1;
+    for (int64_t i = 0; i < b->rows && reached < b->n_keys; i++, row.at -= row.row_stride)
+        reached = cpu_max(reached, keys_reached(a, row, b->n_keys));
+    return reached;
+}
+
 static void attend_blocks(void *context, int64_t begin, int64_t end, void *scratch) {
     const attention *a = context;
     workspace w = lay_out(a, scratch);
@@ -156,6 +123,7 @@ static void attend_blocks(void *context, int64_t begin, int64_t end, void *scrat
         block b = {i / a->blocks_in_head, i % a->blocks_in_head * a->block_rows};
         b.rows = cpu_min(a->block_rows, cpu_size_back(a->out, 2) - b.first);
         b.n_keys = a->is_causal ? cpu_min(b.first + b.rows, a->n_keys) : a->n_keys;
+        if (a->mask) b.n_keys = keys_of_block(a, &b);
         score(a, &b, &w);
         weigh(a, &b, &w);
         mix_values(a, &b, &w);
@@ -175,10 +143,12 @@ static void attend(kw_call *c, attention *a) {
     a->depth = cpu_size_back(a->key, 1);
     a->width = cpu_size_back(out, 1);
     int64_t n_queries = cpu_size_back(out, 2);
+    if (CPU_VARIANT(cpu_attend_few_queries)(s, a)) return cpu_assign(s, out, a->out);
     a->packs = n_queries > UNPACKED_ROWS;
     a->score_row = cpu_round_up(a->n_keys, 2 * CPU_CACHE_LINE / sizeof(float)) + CPU_CACHE_LINE / sizeof(float);
-    int64_t most_rows =
-        cpu_min(cpu_max(BLOCK_FLOATS / a->score_row, FEWEST_ROWS), a->is_causal ? MOST_CAUSAL_ROWS : MOST_ROWS);
+    int64_t most_rows = cpu_min(
+        cpu_max(BLOCK_FLOATS / a->score_row, FEWEST_ROWS),
+        a->is_causal || (a->mask && cpu_stride_back(a->mask, 2) && n_queries <= 1024) ? MOST_CAUSAL_ROWS : MOST_ROWS);
     a->block_rows = cpu_round_up(cpu_ceil_div(n_queries, cpu_ceil_div(n_queries, most_rows)), TILE_ROWS);
     a->blocks_in_head = cpu_ceil_div(n_queries, a->block_rows);
     int team = cpu_team_size(out->numel / a->width * a->n_keys * (a->depth + a->width), CPU_PRODUCT_GRAIN / 4);

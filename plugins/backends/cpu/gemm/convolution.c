@@ -21,8 +21,9 @@ enum {
 };
 
 /* Those of the product, which a formula's operands may broadcast further. */
-static kw_ints product_sizes(const kw_call *c, const cpu_convolution *v, kw_ints margins, int64_t *sizes) {
-    const kw_tensor *x = kw_arg_tensor(c, INPUT), *weight = kw_arg_tensor(c, WEIGHT);
+static kw_ints product_sizes(const kw_call *c, const kw_tensor *weight, const cpu_convolution *v, kw_ints margins,
+                             int64_t *sizes) {
+    const kw_tensor *x = kw_arg_tensor(c, INPUT);
     sizes[0] = x->sizes[0];
     sizes[1] = v->matrices.n_groups * v->matrices.n_features;
     for (int back = 1; back <= x->dim - 2; back++) {
@@ -43,11 +44,10 @@ static bool is_depthwise(const kw_call *c) {
     const kw_tensor *weight = kw_arg_tensor(c, WEIGHT);
     int64_t groups = kw_arg_int(c, GROUPS), size = weight->sizes[1];
     bool is_thin = size == 1 || (groups > 1 && size <= WIDEST_GROUP && (size & (size - 1)) == 0);
-    return is_thin && weight->sizes[0] == groups * size && !kw_arg_bool(c, TRANSPOSED);
+    return !cpu_has_codes(c) && is_thin && weight->sizes[0] == groups * size && !kw_arg_bool(c, TRANSPOSED);
 }
 
-static cpu_matrices matrices_of(const kw_call *c) {
-    const kw_tensor *weight = kw_arg_tensor(c, WEIGHT);
+static cpu_matrices matrices_of(const kw_call *c, const kw_tensor *weight) {
     int64_t groups = kw_arg_int(c, GROUPS), outer = weight->sizes[0] / groups, inner = weight->sizes[1];
     int64_t n_taps = weight->numel / (weight->sizes[0] * inner);
     if (kw_arg_bool(c, TRANSPOSED)) return (cpu_matrices){groups, inner, outer, n_taps, true};
@@ -99,17 +99,21 @@ static bool convolve_by_mirror(kw_call *c) {
 
 static void convolve(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
-    const kw_tensor *x = kw_arg_tensor(c, INPUT), *weight = kw_arg_tensor(c, WEIGHT);
+    const kw_tensor *x = kw_arg_tensor(c, INPUT), *weight = cpu_weight_of(c);
     if (convolve_by_mirror(c)) return;
-    if (!cpu_accept(c, cpu_is_fusable(x) && cpu_is_fusable(weight) && !needs_much_memory(c))) return;
+    bool suits = cpu_has_codes(c) ? kw_arg_int(c, GROUPS) == 1 && !kw_arg_bool(c, TRANSPOSED) : !needs_much_memory(c);
+    if (!cpu_accept(c, cpu_is_fusable(x) && cpu_is_fusable(weight) && suits)) return;
     bool is_fused = c->n_args > MARGINS, is_transposed = kw_arg_bool(c, TRANSPOSED);
     kw_ints margins = is_fused ? kw_arg_ints(c, MARGINS) : KW_NO_INTS;
     cpu_convolution v;
-    v.matrices = matrices_of(c);
+    v.matrices = matrices_of(c, weight);
     int64_t room[2 + WINDOW_RANK];
-    kw_ints sizes = product_sizes(c, &v, margins, room);
+    kw_ints sizes = product_sizes(c, weight, &v, margins, room);
     x = cpu_channels_last(s, x, is_transposed);
-    v.packed = cpu_packed_weight(s, weight, &v.matrices, is_fused ? weight_cache_in(c->args[CACHE]) : NULL);
+    v.codes = cpu_has_codes(c) ? cpu_codes_of(c) : (cpu_codes){0};
+    v.packed = cpu_has_codes(c)
+                   ? NULL
+                   : cpu_packed_weight(s, weight, &v.matrices, is_fused ? weight_cache_in(c->args[CACHE]) : NULL);
     cpu_result_init(&v.result, c, is_fused ? FORMULA : 0, sizes, 1);
     if (!kw_ok(s)) return;
     window_lists lists = {kw_sizes(weight), kw_arg_ints(c, STRIDE), kw_arg_ints(c, PADDING), kw_arg_ints(c, DILATION)};
@@ -128,4 +132,5 @@ static void convolve(kw_call *c) {
     cpu_result_deliver(&v.result);
 }
 
-CPU_KERNELS({"aten::convolution", convolve}, {"fused::convolution", convolve});
+CPU_KERNELS({"aten::convolution", convolve}, {"fused::convolution", convolve},
+            {"lowbit::convolution", convolve, &(const int){WEIGHT}});

@@ -9,8 +9,9 @@ typedef struct cpu_convolution {
     window_axis axes[WINDOW_RANK];
     const float *image; /* Its channels are adjacent. */
     int64_t batch, sample_step;
-    cpu_matrices matrices; /* Of a depthwise one, a single matrix with the features of all groups. */
-    const kw_tensor *packed;
+    cpu_matrices matrices;   /* Of a depthwise one, a single matrix with the features of all groups. */
+    const kw_tensor *packed; /* Or NULL, for a plain one of a single group that has: */
+    cpu_codes codes;
     cpu_result result;
 } cpu_convolution;
 

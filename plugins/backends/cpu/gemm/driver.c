@@ -2,6 +2,8 @@
  * while the panels of b pass by, and each panel is prefetched during the one before. */
 #include "gemm.h"
 
+#include <keyway/private/values.h>
+
 /* The depth of a chunk depends on the product alone, as it decides how sums are rounded. */
 enum { MAX_DEPTH = 512, DEPTH_UNIT = 16, BLOCK_ROWS = 144 };
 
@@ -13,6 +15,7 @@ enum { SPARE_FLOATS = 16 };
 
 typedef struct workspace {
     float a[BLOCK_ROWS * (MAX_DEPTH + SPARE_FLOATS)], b[MAX_DEPTH * STRETCH];
+    float rounded[BLOCK_ROWS * (MAX_DEPTH / 2 + SPARE_FLOATS)];
 } workspace;
 
 _Static_assert(sizeof(workspace) <= CPU_PRODUCT_SCRATCH_BYTES, "the callers' scratch memory is too small");
@@ -23,7 +26,9 @@ typedef enum method {
     BY_STRETCH, /* Its rows are contiguous, so it is packed a stretch at a time. */
     IN_PLACE,   /* The same, but a has too few rows to repay the copy. */
     BY_DOTS,
-    BY_WEIGHING
+    BY_WEIGHING,
+    BY_UNPACKING, /* Codes, a panel at a time. */
+    BY_STREAMING
 } method;
 
 /* A b of this size stays in the first-level cache. */
@@ -31,12 +36,19 @@ enum { CACHED_FLOATS = 8 << 10 };
 
 static method method_for(const cpu_product *p) {
     enum { MAX_DOT_ROWS = 4, MIN_WEIGHED_COLUMNS = 256, MAX_IN_PLACE_ROWS = 96 };
+    enum { MAX_STREAMED_ROWS = 3, MAX_STREAMED_DEPTH = MAX_DEPTH * STRETCH / 4 };
+    if (p->codes.at)
+        return p->m <= MAX_STREAMED_ROWS && p->k <= MAX_STREAMED_DEPTH && !p->read_a && p->a.column == 1 ? BY_STREAMING
+                                                                                                         : BY_UNPACKING;
     if (p->b.packed_rows) return BY_PANELS;
-    bool reads_in_place = p->b.dtype == KW_FLOAT32 && !p->is_packed_later && !p->read_a;
+    bool reads_in_place =
+        (is_float32_or_half(p->b.dtype) || p->b.dtype == KW_INT8) && !p->is_packed_later && !p->read_a;
     if (reads_in_place && p->m <= MAX_DOT_ROWS && p->a.column == 1 && p->b.row == 1) return BY_DOTS;
     if (p->b.column != 1) return BY_PANELS;
     if (reads_in_place && p->m == 1 && p->n >= MIN_WEIGHED_COLUMNS) return BY_WEIGHING;
-    return reads_in_place && (p->m <= MAX_IN_PLACE_ROWS || p->k * p->n <= CACHED_FLOATS) ? IN_PLACE : BY_STRETCH;
+    return reads_in_place && p->b.dtype == KW_FLOAT32 && (p->m <= MAX_IN_PLACE_ROWS || p->k * p->n <= CACHED_FLOATS)
+               ? IN_PLACE
+               : BY_STRETCH;
 }
 
 /* In place, more rows of b side by side spread the cost of updating the result, and fewer suit the memory system. */
@@ -147,7 +159,59 @@ static void end_block(const block *b) {
     cpu_finish_block(p->epilogue, p->row, p->column + b->columns.first, p->m, b->columns.n);
 }
 
+static void stream_codes(const block *b) {
+    const cpu_code_loops *loops = CPU_CHOOSE(cpu_lowbit_loops);
+    const cpu_product *p = b->product;
+    cpu_arithmetic how = loops->arithmetic(p, true);
+    cpu_matrix rounded = {b->work->b, cpu_rounded_words(how, p->k), 1};
+    loops->round(how, &p->codes, p->codes.steps, rounded, p->a, p->m, p->k, true);
+    loops->stream(how, p, rounded, b->columns);
+    if (p->epilogue) end_block(b);
+}
+
+/* The codes that are unpacked after those of this column's panel. */
+static cpu_lookahead codes_past(const block *b, cpu_span depth, int64_t column) {
+    const cpu_codes *codes = &b->product->codes;
+    int64_t group_bytes = (int64_t)lowbit_words(codes->format) * LOWBIT_WORD_BYTES,
+            next = column + b->tiles->panel_width;
+    if (next >= b->columns.first + b->columns.n) next = b->columns.first, depth.first += depth.n;
+    return (cpu_lookahead){cpu_codes_at(codes, next, depth.first / LOWBIT_GROUP), codes->n_groups * group_bytes,
+                           lowbit_panels(b->tiles->panel_width), lowbit_groups(depth.n) * group_bytes};
+}
+
+static void multiply_codes(const block *b, int64_t chunk) {
+    const cpu_code_loops *loops = CPU_CHOOSE(cpu_lowbit_loops);
+    const cpu_product *p = b->product;
+    cpu_arithmetic how = loops->arithmetic(p, false);
+    cpu_span depth = cpu_part_of(p->k, chunk, b->n_chunks, LOWBIT_GROUP);
+    const cpu_epilogue *epilogue = chunk + 1 == b->n_chunks ? p->epilogue : NULL;
+    int64_t row = b->rows.first, width = b->tiles->panel_width, end = b->columns.first + b->columns.n;
+    cpu_strip strip = {
+        b->rows.n, 0, depth.n, .a = chunk_of_a(b, depth), .b = {b->work->b, width, 1}, .accumulates = chunk > 0};
+    if (how != CPU_FLOATS) {
+        cpu_matrix rounded = {b->work->rounded, cpu_rounded_words(how, depth.n), 1};
+        loops->round(how, &p->codes, cpu_submatrix(p->codes.steps, row, 0), rounded, strip.a, b->rows.n, depth.n,
+                     false);
+        strip.a = rounded;
+        strip.depth = cpu_round_up(depth.n, LOWBIT_GROUP) / (how == CPU_QUADS ? 4 : 2);
+    }
+    for (int64_t j = b->columns.first, finished = j; j < end; j += width) {
+        cpu_ending ending;
+        if (epilogue) ending = cpu_subending(epilogue->ending, p->row + row, p->column + j);
+        strip.columns = cpu_min(width, end - j);
+        strip.out = cpu_submatrix(p->out, row, j);
+        strip.ending = epilogue ? &ending : NULL;
+        strip.ahead = codes_past(b, depth, j);
+        loops->unpack(how, b->work->b, p, depth, j);
+        loops->multiply(how, &strip);
+        if (!epilogue || (j + width < end && j + width - finished < STRETCH)) continue;
+        cpu_finish_block(epilogue, p->row + row, p->column + finished, b->rows.n, j + strip.columns - finished);
+        finished = j + width;
+    }
+}
+
 static void multiply_block(const block *b) {
+    if (b->how == BY_STREAMING) return stream_codes(b);
     if (b->how == BY_DOTS || b->how == BY_WEIGHING) {
         (b->how == BY_DOTS ? b->tiles->by_dots : b->tiles->by_weighing)(b->product, b->columns);
         if (b->product->epilogue) end_block(b);
@@ -155,6 +219,10 @@ static void multiply_block(const block *b) {
     }
     int64_t end = b->columns.first + b->columns.n;
     for (int64_t chunk = 0; chunk < b->n_chunks; chunk++) {
+        if (b->how == BY_UNPACKING) {
+            multiply_codes(b, chunk);
+            continue;
+        }
         cpu_span depth = cpu_part_of(b->product->k, chunk, b->n_chunks, DEPTH_UNIT);
         cpu_matrix a = chunk_of_a(b, depth);
         for (int64_t j = b->columns.first; j < end; j += STRETCH) {
@@ -173,6 +241,11 @@ typedef struct job {
     int64_t down, across; /* The blocks of each product. */
 } job;
 
+/* Blocks side by side start at multiples of this. */
+static int64_t column_unit(const cpu_product *p) {
+    return cpu_max(CPU_CHOOSE(cpu_tile_loops)->panel_width, p->codes.at ? LOWBIT_PANEL : 1);
+}
+
 static void multiply_blocks(void *context, int64_t begin, int64_t end, void *scratch) {
     const job *j = context;
     const cpu_tiles *tiles = CPU_CHOOSE(cpu_tile_loops);
@@ -180,7 +253,7 @@ static void multiply_blocks(void *context, int64_t begin, int64_t end, void *scr
         cpu_product p = j->describe(j->context, i / (j->down * j->across));
         method how = method_for(&p);
         multiply_block(&(block){tiles, &p, how, cpu_part_of(p.m, i / j->across % j->down, j->down, tiles->tile_rows),
-                                cpu_part_of(p.n, i % j->across, j->across, tiles->panel_width), count_chunks(&p, how),
+                                cpu_part_of(p.n, i % j->across, j->across, column_unit(&p)), count_chunks(&p, how),
                                 scratch});
     }
 }
@@ -194,10 +267,11 @@ static int64_t fewest_row_blocks(const cpu_product *p) {
 static void share_out(job *j, const cpu_product *p, int64_t count, int team) {
     enum { FEW_BLOCKS = 2, MANY_BLOCKS = 8 };
     const cpu_tiles *tiles = CPU_CHOOSE(cpu_tile_loops);
-    int64_t n_panels = cpu_ceil_div(p->n, tiles->panel_width), n_tiles = cpu_ceil_div(p->m, tiles->tile_rows);
+    int64_t n_panels = cpu_ceil_div(p->n, column_unit(p)), n_tiles = cpu_ceil_div(p->m, tiles->tile_rows);
     bool is_cheap_to_split = !p->read_a && p->a.column == 1 && method_for(p) == BY_PANELS;
     int64_t wanted = (int64_t)team * (is_cheap_to_split ? FEW_BLOCKS : 1), plenty = (int64_t)team * MANY_BLOCKS;
-    if (count == 1 && p->m >= p->n && p->m >= team * 4 * tiles->tile_rows) j->down = cpu_round_up(j->down, team);
+    if (count == 1 && (p->m >= p->n || (p->codes.at && j->down >= team)) && p->m >= team * 4 * tiles->tile_rows)
+        j->down = cpu_round_up(j->down, team);
     for (int64_t n = count * j->down; n < wanted || (n % team != 0 && n < plenty); n = count * j->down * j->across) {
         bool can_go_down = j->down < n_tiles && p->m > tiles->tile_rows, can_go_across = j->across < n_panels;
         bool prefers_down =

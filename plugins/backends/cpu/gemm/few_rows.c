@@ -4,18 +4,26 @@
 
 enum { STREAMS = 4, DOT_BLOCK = 4096, MAX_WEIGHED_COLUMNS = 4096 };
 
-static const float *b_at(const cpu_product *p, int64_t row, int64_t column) {
-    return (const float *)p->b.at + row * p->b.row + column * p->b.column;
+static const void *b_at(const cpu_product *p, int64_t row, int64_t column) {
+    return cpu_subfactor(&p->b, PANEL, row, column).at;
 }
 
+/* Calls `function` with the dtype of b as a constant. */
+#define FOR_DTYPE(dtype, function, ...)                                                                                \
+    ((dtype) == KW_FLOAT32    ? function(KW_FLOAT32, __VA_ARGS__)                                                      \
+     : (dtype) == KW_BFLOAT16 ? function(KW_BFLOAT16, __VA_ARGS__)                                                     \
+     : (dtype) == KW_FLOAT16  ? function(KW_FLOAT16, __VA_ARGS__)                                                      \
+                              : function(KW_INT8, __VA_ARGS__))
+
 /* The dot products of `x` with each of `y`, summed in blocks so that a long one stays accurate. */
-static void dot_products(const float *x, const float *const y[STREAMS], int64_t n, float dots[STREAMS]) {
+ALWAYS_INLINE void dot_products(kw_dtype dtype, const float *x, const void *const y[STREAMS], int64_t n,
+                                float dots[STREAMS]) {
     vec totals[STREAMS] = {0};
     for (int64_t start = 0; start < n; start += DOT_BLOCK) {
         vec sums[STREAMS] = {0};
         for (int64_t k = start; k < cpu_min(n, start + DOT_BLOCK); k += LANES) {
             vec xs = vec_load_first(x + k, n - k, 0);
-            UNROLLED for (int j = 0; j < STREAMS; j++) sums[j] += xs * vec_load_first(y[j] + k, n - k, 0);
+            UNROLLED for (int j = 0; j < STREAMS; j++) sums[j] += xs * vec_widen(y[j], dtype, k, n - k);
         }
         UNROLLED for (int j = 0; j < STREAMS; j++) totals[j] += sums[j];
     }
@@ -26,11 +34,11 @@ static void dot_products(const float *x, const float *const y[STREAMS], int64_t 
 void CPU_VARIANT(cpu_multiply_by_dots)(const cpu_product *p, cpu_span columns) {
     int64_t stretch = cpu_ceil_div(columns.n, STREAMS), end = columns.first + columns.n;
     for (int64_t first = columns.first; first < columns.first + stretch; first++) {
-        const float *y[STREAMS];
+        const void *y[STREAMS];
         for (int d = 0; d < STREAMS; d++) y[d] = b_at(p, 0, cpu_min(first + d * stretch, end - 1));
         for (int64_t i = 0; i < p->m; i++) {
             float dots[STREAMS], *out = cpu_submatrix(p->out, i, 0).at;
-            dot_products(cpu_submatrix(p->a, i, 0).at, y, p->k, dots);
+            FOR_DTYPE(p->b.dtype, dot_products, cpu_submatrix(p->a, i, 0).at, y, p->k, dots);
             for (int64_t d = 0, j = first; d < STREAMS && j < end; d++, j += stretch) {
                 out[j] = p->accumulates ? out[j] + dots[d] : dots[d];
             }
@@ -39,10 +47,11 @@ void CPU_VARIANT(cpu_multiply_by_dots)(const cpu_product *p, cpu_span columns) {
 }
 
 /* out += some rows of b, each times its weight. */
-static void add_weighted_rows(float *out, const float *const b[STREAMS], const float weights[STREAMS], int64_t n) {
+ALWAYS_INLINE void add_weighted_rows(kw_dtype dtype, float *out, const void *const b[STREAMS],
+                                     const float weights[STREAMS], int64_t n) {
     for (int64_t j = 0; j < n; j += LANES) {
         vec sum = vec_splat(0);
-        UNROLLED for (int d = 0; d < STREAMS; d++) sum += weights[d] * vec_load_first(b[d] + j, n - j, 0);
+        UNROLLED for (int d = 0; d < STREAMS; d++) sum += weights[d] * vec_widen(b[d], dtype, j, n - j);
         vec_store_first(out + j, n - j, sum + vec_load_first(out + j, n - j, 0));
     }
 }
@@ -56,13 +65,13 @@ void CPU_VARIANT(cpu_multiply_by_weighing)(const cpu_product *p, cpu_span column
         float *out = p->out.at + columns.first + piece.first;
         if (!p->accumulates) memset(out, 0, piece.n * sizeof *out);
         for (int64_t first = 0; first < stretch; first++) {
-            const float *b[STREAMS];
+            const void *b[STREAMS];
             float weights[STREAMS];
             for (int64_t d = 0, k = first; d < STREAMS; d++, k += stretch) {
                 b[d] = k < p->k ? b_at(p, k, columns.first + piece.first) : zeros;
                 weights[d] = k < p->k ? p->a.at[k * p->a.column] : 0;
             }
-            add_weighted_rows(out, b, weights, piece.n);
+            FOR_DTYPE(p->b.dtype, add_weighted_rows, out, b, weights, piece.n);
         }
     }
 }

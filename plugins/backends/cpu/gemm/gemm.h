@@ -1,5 +1,5 @@
-/* The one engine for float32 products. Matrix products, linear layers, convolutions and attention all describe their
- * work as a cpu_product, which driver.c cuts into blocks and tile.c sums in registers.
+/* The one engine for products with float32 results. Matrix products, linear layers, convolutions and attention all
+ * describe their work as a cpu_product, which driver.c cuts into blocks and tile.c sums in registers.
  *
  *     a, in place or gathered      b, in panels          out
  *     +------------------+       +----+----+--+      +----+----+--+
@@ -10,6 +10,7 @@
 #pragma once
 
 #include "map/formula.h"
+#include "shared/lowbit.h"
 
 /* Strides count elements. */
 typedef struct cpu_matrix {
@@ -38,6 +39,16 @@ static inline cpu_factor cpu_subfactor(const cpu_factor *b, int64_t panel_width,
     int64_t first = column / panel_width * panel_width, width = cpu_min(panel_width, b->packed_columns - first);
     return (cpu_factor){b->at + (first * b->packed_rows + row * width + column - first) * size, b->dtype, width, 1};
 }
+
+/* A right factor in the form of shared/lowbit.h, which has a row for each of the product's columns. */
+typedef struct cpu_codes {
+    const char *at, *scales;
+    kw_dtype format, scale_dtype;
+    int64_t n_groups;
+    int64_t scale_panel, scale_group; /* Strides, in bytes. */
+    bool rounds_input;                /* The left factor may be rounded to integers. */
+    cpu_matrix steps;                 /* A column, if each row of that is known to be whole steps of its size. */
+} cpu_codes;
 
 /* What is done to sums while they are in registers: clamp(sum * scale + shift + addend, low, high). */
 typedef struct cpu_ending {
@@ -94,6 +105,7 @@ typedef struct cpu_product {
     const void *a_context;
     const cpu_epilogue *epilogue; /* Or NULL. */
     int64_t row, column;          /* Where `out` is in the epilogue's result. */
+    cpu_codes codes;              /* If there are any, they stand for `b`. */
 } cpu_product;
 
 /* About how many multiplications repay waking another thread. */
@@ -107,7 +119,7 @@ void cpu_multiply(kw_scope *s, int64_t count, cpu_product_source *describe, cons
 cpu_product_source cpu_same_product;
 
 /* Computes one on this thread. */
-enum { CPU_PRODUCT_SCRATCH_BYTES = 640 << 10 };
+enum { CPU_PRODUCT_SCRATCH_BYTES = 720 << 10 };
 void cpu_multiply_alone(const cpu_product *product, void *scratch);
 
 /* The inner loops, for one instruction set */
@@ -119,7 +131,18 @@ typedef struct cpu_lookahead {
     int64_t n_runs, run_bytes;
 } cpu_lookahead;
 
-/* Some rows of a, times one panel. */
+/* What each 32 bits of a tile's factors hold. With integers, scales come among them. */
+typedef enum cpu_arithmetic {
+    CPU_FLOATS,
+    CPU_BFLOAT_PAIRS,
+    CPU_PAIRS, /* Of int16. After the whole depth, a has a scale for its row, and b one for its column. */
+    CPU_QUADS  /* Of bytes, signed in a and unsigned in b. After each group, both have a scale, and then a has what its
+                  sums start from. */
+} cpu_arithmetic;
+
+enum { QUADS_IN_GROUP = LOWBIT_GROUP / 4, A_WORDS_IN_GROUP = QUADS_IN_GROUP + 2 };
+
+/* Some rows of a, times one panel. The depth counts words of 32 bits, without the scales. */
 typedef struct cpu_strip {
     int64_t rows, columns, depth;
     cpu_matrix out, a, b; /* The columns of each are adjacent, and b's rows can be read to the end of a vector. */
@@ -128,9 +151,11 @@ typedef struct cpu_strip {
     cpu_lookahead ahead;      /* It is prefetched at an even pace, so that memory and arithmetic overlap. */
 } cpu_strip;
 
+typedef void cpu_strip_product(const cpu_strip *strip);
+
 typedef struct cpu_tiles {
     int64_t lanes, panel_width, tile_rows;
-    void (*multiply)(const cpu_strip *strip);
+    cpu_strip_product *multiply;
 
     /* Copies a block of an unpacked factor to float32 panels, all of the full width. The last is filled with zeros. */
     void (*pack)(float *to, const cpu_factor *from, int64_t depth, int64_t columns);
@@ -139,3 +164,34 @@ typedef struct cpu_tiles {
     void (*by_dots)(const cpu_product *p, cpu_span columns), (*by_weighing)(const cpu_product *p, cpu_span columns);
 } cpu_tiles;
 CPU_DECLARE_VARIANTS(const cpu_tiles, cpu_tile_loops);
+
+/* The same for codes. */
+typedef struct cpu_code_loops {
+    /* For many rows, or else for streaming. */
+    cpu_arithmetic (*arithmetic)(const cpu_product *p, bool streams);
+
+    /* Brings a block of a to that form. Each row of `to` has room for cpu_rounded_words. `steps` are those of its rows.
+     */
+    void (*round)(cpu_arithmetic how, const cpu_codes *b, cpu_matrix steps, cpu_matrix to, cpu_matrix a, int64_t rows,
+                  int64_t depth, bool streams);
+
+    /* Makes one full panel, for a depth that starts at a group. */
+    void (*unpack)(cpu_arithmetic how, float *to, const cpu_product *p, cpu_span depth, int64_t column);
+    void (*multiply)(cpu_arithmetic how, const cpu_strip *strip);
+
+    /* For a row or so: fills these columns of `out` with plain sums, and reads the codes once, where they lie. */
+    void (*stream)(cpu_arithmetic how, const cpu_product *p, cpu_matrix rounded, cpu_span columns);
+} cpu_code_loops;
+CPU_DECLARE_VARIANTS(const cpu_code_loops, cpu_lowbit_loops);
+
+static inline int64_t cpu_rounded_words(cpu_arithmetic how, int64_t depth) {
+    return lowbit_groups(depth) * (how == CPU_QUADS    ? A_WORDS_IN_GROUP
+                                   : how == CPU_FLOATS ? LOWBIT_GROUP
+                                                       : LOWBIT_GROUP / 2) +
+           1;
+}
+
+/* The codes of one column's panel, from a group on. */
+static inline const char *cpu_codes_at(const cpu_codes *b, int64_t column, int64_t group) {
+    return b->at + (column / LOWBIT_PANEL * b->n_groups + group) * lowbit_words(b->format) * LOWBIT_WORD_BYTES;
+}

@@ -35,7 +35,11 @@ ALWAYS_INLINE void end_vectors(vec *y, int count, int64_t n, const cpu_ending *e
     UNROLLED for (int i = 0; i < count; i++) vec_store_first(to + i * row_step * out.row, n, y[i]);
 }
 
-void CPU_VARIANT(cpu_multiply_strip)(const cpu_strip *t);
+/* Those that the instruction set cannot have do nothing. */
+cpu_strip_product CPU_VARIANT(cpu_multiply_strip), CPU_VARIANT(cpu_multiply_bfloat_pairs);
+cpu_strip_product CPU_VARIANT(cpu_multiply_pairs), CPU_VARIANT(cpu_multiply_vnni_pairs);
+cpu_strip_product CPU_VARIANT(cpu_multiply_quads), CPU_VARIANT(cpu_multiply_vnni_quads);
+
 void CPU_VARIANT(cpu_pack_block)(float *to, const cpu_factor *from, int64_t depth, int64_t columns);
 void CPU_VARIANT(cpu_multiply_by_dots)(const cpu_product *p, cpu_span columns);
 void CPU_VARIANT(cpu_multiply_by_weighing)(const cpu_product *p, cpu_span columns);

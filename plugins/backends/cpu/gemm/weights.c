@@ -70,3 +70,59 @@ const kw_tensor *cpu_packed_weight(kw_scope *s, const kw_tensor *weight, const c
     pthread_mutex_unlock(&cache->lock);
     return cpu_cached_weight(cache);
 }
+
+cpu_codes cpu_codes_of(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    const kw_tensor *codes = kw_arg_tensor(c, *(const int *)c->data);
+    const kw_tensor *scales = kw_arg_tensor(c, c->n_args - LOWBIT_SCALES),
+                    *steps = kw_arg_tensor(c, c->n_args - LOWBIT_INPUT_STEPS);
+    cpu_codes read = {kw_data(cpu_contiguous(s, codes, codes->dtype)), .format = codes->dtype,
+                      .n_groups = codes->sizes[1], .rounds_input = kw_arg_bool(c, c->n_args - LOWBIT_ROUNDS_INPUT)};
+    if (!scales) return read;
+    if (scales->strides[2] != 1) scales = cpu_contiguous(s, scales, scales->dtype);
+    read.scales = kw_data(scales);
+    read.scale_dtype = scales->dtype;
+    read.scale_panel = cpu_stride_back(scales, 3) * (int64_t)kw_dtype_size(scales->dtype);
+    read.scale_group = cpu_stride_back(scales, 2) * (int64_t)kw_dtype_size(scales->dtype);
+    const kw_tensor *x = kw_arg_tensor(c, 0);
+    bool is_by_row = steps && kw_op_arg_index(c->op, "groups") < 0 && steps->numel * cpu_size_back(x, 1) == x->numel;
+    if (steps && (steps->numel == 1 || is_by_row))
+        read.steps = (cpu_matrix){(float *)cpu_floats(s, steps), steps->numel > 1};
+    return read;
+}
+
+const kw_tensor *cpu_weight_of(kw_call *c) {
+    if (!cpu_has_codes(c)) return kw_arg_tensor(c, 1);
+    return kw_tensor_new(kw_call_scope(c), kw_host_device(), KW_FLOAT32, kw_arg_ints(c, c->n_args - LOWBIT_SIZES),
+                         (const int64_t[KW_MAX_DIMS]){0});
+}
+
+typedef struct widening {
+    cpu_product product;
+    float *to;
+    int64_t panel_width;
+} widening;
+
+static void widen_panels(void *context, int64_t begin, int64_t end, void *scratch) {
+    const widening *w = context;
+    const int64_t size = sizeof(float), depth = w->product.k;
+    for (int64_t column = begin * w->panel_width; column < end * w->panel_width; column += w->panel_width) {
+        int64_t width = cpu_min(w->panel_width, w->product.n - column);
+        bool is_whole = width == w->panel_width && depth % LOWBIT_GROUP == 0;
+        float *to = w->to + column * depth;
+        CPU_CHOOSE(cpu_lowbit_loops)
+            ->unpack(CPU_FLOATS, is_whole ? to : scratch, &w->product, (cpu_span){0, depth}, column);
+        if (!is_whole)
+            cpu_move(&(cpu_plane){(char *)to, size, width * size}, &(cpu_plane){scratch, size, w->panel_width * size},
+                     size, depth, width);
+    }
+}
+
+const kw_tensor *cpu_widened_codes(kw_scope *s, const cpu_codes *codes, const cpu_matrices *m) {
+    int64_t depth = m->n_channels * m->n_taps, width = CPU_CHOOSE(cpu_tile_loops)->panel_width;
+    const kw_tensor *wide = kw_tensor_new(s, kw_host_device(), KW_FLOAT32, KW_INTS(depth * m->n_features), NULL);
+    widening w = {{.n = m->n_features, .k = depth, .codes = *codes}, kw_data(wide), width};
+    cpu_parallel_with_scratch(s, cpu_ceil_div(m->n_features, width), cpu_grain_for(depth * width),
+                              cpu_round_up(depth, LOWBIT_GROUP) * width * sizeof(float), widen_panels, &w);
+    return kw_ok(s) ? wide : NULL;
+}

@@ -14,6 +14,20 @@ typedef struct cpu_matrices {
 /* The weight as the cache has it packed, or else packed now. `cache` may be NULL. NULL on failure. */
 const kw_tensor *cpu_packed_weight(kw_scope *s, const kw_tensor *weight, const cpu_matrices *m, weight_cache *cache);
 
+/* Whether the call is one of the lowbit operators. The data of their kernels is the position of the codes. */
+static inline bool cpu_has_codes(const kw_call *c) {
+    return c->data != NULL;
+}
+
+/* The codes of a checked call of one. */
+cpu_codes cpu_codes_of(kw_call *c);
+
+/* The call's weight; or for codes, a tensor with no memory that has its sizes. */
+const kw_tensor *cpu_weight_of(kw_call *c);
+
+/* The panels that cpu_packed_weight would make of the widened weight. NULL on failure. */
+const kw_tensor *cpu_widened_codes(kw_scope *s, const cpu_codes *codes, const cpu_matrices *m);
+
 /* NULL unless it has been packed. */
 static inline const kw_tensor *cpu_cached_weight(const weight_cache *cache) {
     return cache ? __atomic_load_n(&cache->packed, __ATOMIC_ACQUIRE) : NULL;

@@ -115,11 +115,12 @@ static cpu_product describe_group(const void *context, int64_t group) {
                          m->n_channels * m->n_taps,
                          cpu_submatrix(v->result.matrix, 0, group * m->n_features),
                          {(float *)v->image + group * m->n_channels, spacing, 1},
-                         cpu_packed_matrix(v->packed, m, group),
+                         v->packed ? cpu_packed_matrix(v->packed, m, group) : (cpu_factor){0},
                          .read_a = spacing ? NULL : read_windows,
                          .a_context = v,
                          .epilogue = &v->result.epilogue,
-                         .column = group * m->n_features};
+                         .column = group * m->n_features,
+                         .codes = v->codes};
 }
 
 void CPU_VARIANT(cpu_convolve_windows)(kw_scope *s, const cpu_convolution *v) {

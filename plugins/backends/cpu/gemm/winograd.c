@@ -27,6 +27,7 @@ typedef struct winograd {
     int64_t input_gap, weight_gap, sum_gap; /* From one point's matrix to the next. */
     const float *zeros;
     bool is_finite;
+    const kw_tensor *packed;
 } winograd;
 
 /* Calls function(..., lanes, is_square) with constants for those two where it can, so that each case is compiled apart.
@@ -267,7 +268,7 @@ static void convolve_items(void *context, int64_t begin, int64_t end, void *scra
         tile_rows rows[BLOCK_TILES];
         window_place tile = place_numbered(w->tiles, tiles.first);
         for (int64_t t = 0; t < tiles.n; t++, next_place(w->tiles, &tile)) rows[t] = rows_of(w, tile);
-        cpu_factor weights = cpu_packed_matrix(w->v->packed, m, group);
+        cpu_factor weights = cpu_packed_matrix(w->packed, m, group);
         for (int64_t j = columns.first; j < columns.first + columns.n; j += PANEL) {
             multiply_panel(w, &weights, j, tiles.n, work);
             cpu_span stored = {group * m->n_features + j, cpu_min(PANEL, m->n_features - j)};
@@ -311,12 +312,19 @@ static bool can_transform(const window_axis *axis) {
     return axis->stride == 1 && axis->kernel >= TAPS;
 }
 
+/* What the general way pays for one multiplication, in those of a transformed tile. */
+static double cost_of_a_product(const cpu_convolution *v) {
+    static const double costs[] = {
+        [CPU_FLOATS] = 0.85, [CPU_BFLOAT_PAIRS] = 0.5, [CPU_PAIRS] = 0.5, [CPU_QUADS] = 0.35};
+    return costs[CPU_VARIANT(cpu_lowbit_loops).arithmetic(&(cpu_product){.codes = v->codes}, false)];
+}
+
 /* The cheapest way to cut the work, unless the windows are cheaper still. */
 static bool choose_axes(winograd *best) {
     const cpu_convolution *v = best->v;
     const cpu_matrices *m = &v->matrices;
-    double lowest =
-        (double)cpu_count_outputs(v) * (double)(m->n_taps * m->n_channels * cpu_round_up(m->n_features, LANES)) * 0.85;
+    double lowest = (double)cpu_count_outputs(v) *
+                    (double)(m->n_taps * m->n_channels * cpu_round_up(m->n_features, LANES)) * cost_of_a_product(v);
     for (int across = 0; across < WINDOW_RANK; across++) {
         for (int is_square = 0; is_square < 2 && can_transform(&v->axes[across]); is_square++) {
             winograd w = {v, across, (across + WINDOW_RANK - 1) % WINDOW_RANK, is_square};
@@ -334,7 +342,9 @@ bool CPU_VARIANT(cpu_convolve_by_winograd)(kw_scope *s, const cpu_convolution *v
     enum { FEWEST_CHANNELS = 16, ITEMS_FOR_BALANCE = 8 };
     const cpu_matrices *m = &v->matrices;
     winograd w = {v};
-    if (v->packed->dtype != KW_FLOAT32 || m->n_channels < FEWEST_CHANNELS || !choose_axes(&w)) return false;
+    if ((v->packed && v->packed->dtype != KW_FLOAT32) || m->n_channels < FEWEST_CHANNELS || !choose_axes(&w))
+        return false;
+    w.packed = v->packed ?: cpu_widened_codes(s, &v->codes, m);
     int team = cpu_team_size((int64_t)cost_of(&w) * m->n_groups, CPU_PRODUCT_GRAIN);
     w.n_blocks = cpu_ceil_div(w.n_tiles, BLOCK_TILES);
     int64_t n_panels = cpu_ceil_div(m->n_features, PANEL);

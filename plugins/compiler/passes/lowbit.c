@@ -1,0 +1,204 @@
+/* Lets products and embeddings read a weight's codes as they are, where the graph would widen it first. */
+#include "shared/lowbit.h"
+#include "examples.h"
+#include "rewriter.h"
+
+#include <keyway/ops.h>
+#include <keyway/private/values.h>
+#include <keyway/shapes.h>
+
+enum { CODES, SCALES, SIZES, ORDER, DEPTH, DTYPE, ROUNDS_INPUTS };
+
+#define KEEPS_VALUES "aten::_to_copy aten::to.dtype aten::clone aten::contiguous"
+
+static bool takes_only_literals(const draft_node *node) {
+    for (int64_t i = 1; i < node->n_args; i++) {
+        if (node->args[i].tag == KW_TAG_REF || node->args[i].tag == KW_TAG_LIST) return false;
+    }
+    return true;
+}
+
+const draft_node *coded_source(const draft *d, kw_value v) {
+    const draft_node *node = producer_of(d, v);
+    while (node && (kw_op_schema(node->op)->is_view || calls(node, KEEPS_VALUES)) && takes_only_literals(node))
+        node = producer_of(d, node->args[0]);
+    bool is_constant = calls(node, "lowbit::weight") && held_tensor(d, node->args[CODES]) &&
+                       (!node->args[SCALES].tag || held_tensor(d, node->args[SCALES]));
+    return is_constant && !facts_of(d, result_of(node)).is_written ? node : NULL;
+}
+
+const kw_tensor *constant_like(const rewriter *r, kw_value v) {
+    return held_tensor(r->d, v) || coded_source(r->d, v) ? tensor_of(r, v) : NULL;
+}
+
+kw_value repeat_coded(kw_scope *s, draft *d, draft_node *before, kw_value v) {
+    const draft_node *node = producer_of(d, v);
+    kw_value args[KW_MAX_ARGS];
+    memcpy(args, node->args, node->n_args * sizeof *args);
+    if (!calls(node, "lowbit::weight")) args[0] = repeat_coded(s, d, before, args[0]);
+    const draft_node *again =
+        draft_insert(s, d, before, node->op, (kw_values){args, node->n_args}, NULL, node->n_results);
+    return again ? kw_ref(again->first_result + v.i - node->first_result) : v;
+}
+
+/* What PyTorch's quantizers made */
+
+/* [rows, depth] of int8 becomes codes. */
+static kw_tensor *as_codes(kw_scope *s, kw_tensor *matrix) {
+    matrix = kw_constant_pad_nd(
+        s, matrix,
+        KW_INTS(0, -kw_size(s, matrix, 1) & (LOWBIT_GROUP - 1), 0, -kw_size(s, matrix, 0) & (LOWBIT_PANEL - 1)));
+    kw_tensor *cut = kw_reshape(
+        s, matrix, KW_INTS(kw_size(s, matrix, 0) / LOWBIT_PANEL, LOWBIT_PANEL, -1, lowbit_words(KW_INT8), 4));
+    return kw_contiguous(s, kw_permute(s, cut, KW_INTS(0, 2, 3, 1, 4)));
+}
+
+/* [rows, runs], where a run is the whole row or some whole groups. */
+static kw_tensor *as_scales(kw_scope *s, kw_tensor *scales, int64_t n_groups) {
+    scales = kw_constant_pad_nd(s, kw_to(s, scales, KW_FLOAT32),
+                                KW_INTS(0, 0, 0, -kw_size(s, scales, 0) & (LOWBIT_PANEL - 1)));
+    int64_t n_runs = kw_size(s, scales, 1);
+    scales = kw_contiguous(s, kw_transpose(s, kw_view(s, scales, KW_INTS(-1, LOWBIT_PANEL, n_runs)), 1, 2));
+    return kw_flatten_ex(s, kw_expand(s, kw_unsqueeze(s, scales, 2), KW_INTS(-1, -1, n_groups / n_runs, -1)), 1, 2);
+}
+
+static kw_tensor *parameter(rewriter *r, const draft_node *node, int position) {
+    kw_value v = node->args[position];
+    return kw_is_number(v) ? kw_scalar_tensor_ex(r->s, v, KW_FLOAT32, KW_NO_LAYOUT, r->on->device, kw_none())
+                           : held_tensor(r->d, v);
+}
+
+/* How many elements in a row share a scale, or 0 if they lie otherwise. */
+static int64_t run_of(const draft_node *node, const kw_tensor *integers, const kw_tensor *scales) {
+    kw_value block = node_arg(node, "block_size");
+    int64_t run = integers->numel / scales->numel;
+    if (scales->numel == 1) return integers->numel / integers->sizes[0];
+    if (block.tag) return block.tag == KW_TAG_INTS && block.ints[0] == 1 ? run : 0;
+    return node_arg(node, "axis").i == 0 ? run : 0;
+}
+
+void recognise_codes(rewriter *r, draft_node *node) {
+    kw_scope *s = r->s;
+    if (!calls(node, DEQUANTIZERS) || !can_fuse(s, r->on, "lowbit::linear", kw_op_name(node->op))) return;
+    int at = 1 + calls(node, "torchao::dequantize_affine");
+    kw_tensor *integers = held_tensor(r->d, node->args[0]), *scales = parameter(r, node, at),
+              *zeros = parameter(r, node, at + 1);
+    if (!integers || integers->dtype != KW_INT8 || integers->dim < 2 || integers->numel == 0 || !scales ||
+        scales->numel == 0 || (node->args[at + 1].tag && (!zeros || kw_item(s, kw_any(s, zeros)).i)))
+        return;
+    int64_t rows = integers->sizes[0], depth = integers->numel / rows, run = run_of(node, integers, scales),
+            order[KW_MAX_DIMS];
+    if (run != depth && (integers->dim > 2 || run == 0 || run % LOWBIT_GROUP != 0)) return;
+    for (int64_t d = 0; d < integers->dim; d++) order[d] = d == 0 ? 0 : d % (integers->dim - 1) + 1;
+    kw_tensor *codes =
+        as_codes(s, kw_reshape(s, kw_permute(s, integers, (kw_ints){order, integers->dim}), KW_INTS(rows, depth)));
+    scales = kw_expand(s, kw_reshape(s, scales, KW_INTS(-1, depth / run)), KW_INTS(rows, -1));
+    replace_result_alike(r, node,
+                         EMIT(r, node, "lowbit::weight", kw_tensor_value(codes),
+                              kw_tensor_value(as_scales(s, scales, lowbit_groups(depth))),
+                              kw_ints_value(kw_sizes(integers)), kw_ints_value((kw_ints){order, integers->dim}),
+                              kw_int(depth), kw_dtype_value(tensor_of(r, result_of(node))->dtype), kw_bool(false)));
+}
+
+/* Uses */
+
+static kw_value given_value(kw_scope *s, int64_t number, void *data) {
+    (void)s, (void)number;
+    return kw_tensor_value(data);
+}
+
+/* `v` on Meta, with the strides and the offset that it has in the matrix of its codes. */
+static kw_tensor *place_in_matrix(rewriter *r, kw_value v) {
+    const draft_node *node = producer_of(r->d, v);
+    if (calls(node, "lowbit::weight")) {
+        kw_ints sizes = as_ints(node->args[SIZES]), order = as_ints(node->args[ORDER]);
+        int64_t strides[KW_MAX_DIMS];
+        for (int64_t d = order.n - 1, stride = 1; d >= 0; stride *= sizes.at[order.at[d--]])
+            strides[order.at[d]] = stride;
+        return kw_tensor_new(r->s, (kw_device){compiler_keys.meta}, KW_FLOAT32, sizes, strides);
+    }
+    kw_tensor *before = place_in_matrix(r, node->args[0]);
+    if (calls(node, KEEPS_VALUES)) return before;
+    kw_values views = draft_evaluate(r->s, node, given_value, before);
+    const kw_tensor *after = kw_ok(r->s) ? views.at[v.i - node->first_result].tensor : kw_placeholder();
+    KW_CHECK(r->s, after->storage == before->storage && after->dtype == KW_FLOAT32, "it is no view of the codes");
+    return (kw_tensor *)after;
+}
+
+/* The first of the matrix's rows that the weight is, if it is whole rows from the start of a panel; or -1. */
+static int64_t first_row(const kw_tensor *weight, int64_t depth, bool is_filter) {
+    int64_t stride = 1;
+    for (int64_t i = weight->dim - 1; i >= 0; i--) {
+        int64_t d = !is_filter || i == 0 ? i : i % (weight->dim - 1) + 1;
+        if (weight->sizes[d] > 1 && weight->strides[d] != stride) return -1;
+        stride *= weight->sizes[d];
+        if (i == (is_filter ? 1 : weight->dim - 1) && stride != depth) return -1;
+    }
+    return weight->numel > 0 && weight->offset % (depth * LOWBIT_PANEL) == 0 ? weight->offset / depth : -1;
+}
+
+/* The step of each row of the input, if it was dequantized from bytes. With one scale for each row of the weight,
+ * integers then give the exact product. */
+static kw_value input_steps(rewriter *r, draft_node *user, const kw_tensor *weight_scales) {
+    const draft_node *maker = producer_of(r->d, user->args[0]);
+    if (!calls(maker, DEQUANTIZERS) || !weight_scales ||
+        (weight_scales->sizes[1] > 1 && weight_scales->strides[1] != 0) ||
+        kw_dtype_size(tensor_of(r, maker->args[0])->dtype) > 1 || tensor_of(r, result_of(maker))->dtype != KW_FLOAT32 ||
+        facts_of(r->d, user->args[0]).is_written)
+        return kw_none();
+    kw_value block = node_arg(maker, "block_size"), steps = maker->args[block.tag ? 2 : 1];
+    const kw_tensor *zeros = tensor_of(r, maker->args[block.tag ? 3 : 2]), *x = tensor_of(r, user->args[0]);
+    bool is_by_row =
+        block.tag == KW_TAG_INTS && block.ints[block.n - 1] == x->sizes[x->dim - 1] && calls(user, "fused::linear");
+    if ((zeros && kw_is_inexact(zeros->dtype)) || node_arg(maker, "axis").tag || node_arg(maker, "group_size").tag ||
+        (block.tag && !is_by_row))
+        return kw_none();
+    return kw_is_number(steps) ? kw_tensor_value(parameter(r, maker, 1)) : tensor_of(r, steps) ? steps : kw_none();
+}
+
+static kw_value panels_from(rewriter *r, kw_value whole, int64_t row, int64_t n_rows) {
+    kw_tensor *t = held_tensor(r->d, whole);
+    return kw_tensor_value(t ? kw_narrow(r->s, t, 0, row / LOWBIT_PANEL, lowbit_panels(n_rows)) : NULL);
+}
+
+void read_codes(rewriter *r, draft_node *node) {
+    bool is_lookup = calls(node, "aten::embedding"), is_filter = calls(node, "fused::convolution");
+    if (!is_lookup && !is_filter && !calls(node, "fused::linear fused::experts")) return;
+    const char *op = kw_format(r->s, "lowbit::%s", strrchr(kw_op_name(node->op), ':') + 1);
+    const draft_node *source = coded_source(r->d, node->args[!is_lookup]);
+    if (!source || !can_fuse(r->s, r->on, op, "") || !is_single_precision(r, result_of(source))) return;
+    const kw_tensor *weight = place_in_matrix(r, node->args[!is_lookup]);
+    int64_t depth = source->args[DEPTH].i, row = first_row(weight, depth, is_filter);
+    if (row < 0 || !kw_ok(r->s) || (is_filter && (node_arg(node, "groups").i != 1 || node_arg(node, "transposed").i)) ||
+        (weight->dim == 3 && !is_filter && weight->sizes[1] % LOWBIT_PANEL != 0))
+        return;
+    int64_t n = kw_op_schema(kw_op_named(r->s, op))->n_args;
+    kw_value args[KW_MAX_ARGS], *end = args + n;
+    memcpy(args, node->args, node->n_args * sizeof *args);
+    args[!is_lookup] = panels_from(r, source->args[CODES], row, weight->numel / depth);
+    if (is_lookup) args[2] = kw_dtype_value(tensor_of(r, result_of(node))->dtype);
+    end[-LOWBIT_SCALES] = panels_from(r, source->args[SCALES], row, weight->numel / depth);
+    end[-LOWBIT_SIZES] = kw_ints_value(kw_sizes(weight));
+    end[-LOWBIT_ROUNDS_INPUT] = source->args[ROUNDS_INPUTS];
+    end[-LOWBIT_INPUT_STEPS] = is_lookup ? kw_none() : input_steps(r, node, held_tensor(r->d, source->args[SCALES]));
+    replace_result_alike(r, node, emit(r, node, op, (kw_values){args, n}));
+}
+
+static kw_value held_value(kw_scope *s, int64_t number, void *d) {
+    (void)s;
+    return kw_tensor_value(held_tensor(d, kw_ref(number)));
+}
+
+void settle_sizes_of_codes(rewriter *r, draft_node *node) {
+    if (calls(node, "aten::sym_size.int") && coded_source(r->d, node->args[0]) && takes_only_literals(node))
+        draft_replace(r->s, r->d, node->first_result, r->d->values.at[node->first_result].example);
+}
+
+/* For the uses that no kernel serves, once and not in every run. */
+void widen_codes(rewriter *r, draft_node *node) {
+    if (calls(node, "lowbit::weight") && coded_source(r->d, result_of(node)) &&
+        can_fuse(r->s, r->on, "lowbit::linear", "")) {
+        kw_values wide = draft_evaluate(r->s, node, held_value, r->d);
+        if (wide.n > 0) replace_result_alike(r, node, draft_hold(r->s, r->d, wide.at[0].tensor));
+    }
+}

@@ -1,0 +1,228 @@
+/* Copies an archive a member at a time. A weight becomes two buffers, and a node before its first use gives it its old
+ * name back, so the rest of the program stays as it is. A buffer of zeros becomes an empty member. */
+#include "io/replace.h"
+#include "save.h"
+#include "shared/lowbit.h"
+#include "zip_stream.h"
+
+#include <keyway/shapes.h>
+
+enum { N_FOLDERS = 2, N_PARTS = 2 };
+static const char *const folders[N_FOLDERS] = {"weights", "constants"}, *const parts[N_PARTS] = {"codes", "scales"};
+
+typedef struct copier {
+    archive *from;
+    const recoding *job;
+    zip_writer *zip;
+    json_t *program, *graph, *configs[N_FOLDERS];
+    json_t *recoded;   /* By the path of a weight's old member: the inputs of the node that widens it. */
+    json_t *written;   /* The paths that are not to be copied. */
+    kw_tensor *scales; /* Retained, from the turn of the codes to their own. */
+} copier;
+
+typedef struct member {
+    copier *c;
+    const char *path; /* In the old archive. */
+    json_t *entry;
+    int64_t position;
+} member;
+
+static member find_entry(kw_scope *s, copier *c, const char *name) {
+    int folder = !json_object_get(c->configs[0], name);
+    json_t *entry = object_field(s, c->configs[folder], name);
+    return (member){c, kw_format(s, "data/%s/%s", folders[folder], string_field(s, entry, "path_name")), entry};
+}
+
+static const void *copy_member(kw_scope *s, void *data) {
+    const member *m = data;
+    const kw_storage *read = archive_read(s, m->c->from, m->path);
+    return read ? read->memory : NULL;
+}
+
+static const void *make_codes(kw_scope *s, void *data) {
+    const member *m = data;
+    kw_tensor *weight = weight_on(s, archive_read(s, m->c->from, m->path), m->entry);
+    if (!kw_ok(s)) return NULL;
+    kw_tuple made = m->c->job->encode(s, m->position, weight, m->c->job->data);
+    m->c->scales = kw_ok(s) ? kw_retain(made.at[1]) : NULL;
+    return kw_ok(s) ? kw_data(made.at[0]) : NULL;
+}
+
+static const void *take_scales(kw_scope *s, void *data) {
+    copier *c = ((const member *)data)->c;
+    kw_tensor *scales = kw_adopt(s, c->scales);
+    c->scales = NULL;
+    return kw_data(scales);
+}
+
+static void add_later(kw_scope *s, member m, const char *path, size_t bytes, member_maker *make) {
+    member *kept = kw_alloc(s, 1, sizeof *kept);
+    if (kept) *kept = m;
+    add_to_zip_later(s, m.c->zip, kw_format(s, "model/%s", path), bytes, make, kept);
+}
+
+static json_t *named_input(kw_scope *s, const char *name, json_t *argument) {
+    return pack(s, "{ss sO si}", "name", name, "arg", argument, "kind", 1);
+}
+
+static json_t *ints_argument(kw_scope *s, kw_ints ints) {
+    json_t *items = pack(s, "[]");
+    for (int64_t i = 0; i < ints.n; i++) append(s, items, pack(s, "I", (json_int_t)ints.at[i]));
+    return pack(s, "{sO}", "as_ints", items);
+}
+
+/* Adds a buffer to the front of the program's inputs, and returns the argument that names it. */
+static json_t *add_part(kw_scope *s, member m, int part, const kw_tensor *like) {
+    copier *c = m.c;
+    const char *value = kw_format(s, "lowbit_%s_%" PRId64, parts[part], m.position);
+    while (kw_ok(s) && json_object_get(json_object_get(c->graph, "tensor_values"), value))
+        value = kw_format(s, "%s_", value);
+    const char *name = kw_format(s, "%s_%s", c->job->weights[m.position].name, parts[part]);
+    json_t *meta = tensor_meta(s, like, false), *argument = tensor_argument(s, value);
+    set_member(s, c->configs[0], name,
+               json_incref(pack(s, "{ss sb sb sO}", "path_name", value, "is_param", false, "use_pickle", false,
+                                "tensor_meta", meta)));
+    set_member(s, object_field(s, c->graph, "tensor_values"), value, json_incref(meta));
+    json_t *spec = pack(s, "{s{s{ss} ss sb}}", "buffer", "arg", "name", value, "buffer_name", name, "persistent", true);
+    json_t *specs =
+        array_field(s, object_field(s, object_field(s, c->program, "graph_module"), "signature"), "input_specs");
+    if (kw_ok(s) && (json_array_insert(specs, 0, spec) != 0 ||
+                     json_array_insert(json_object_get(c->graph, "inputs"), 0, argument) != 0))
+        kw_fail(s, KW_OUT_OF_MEMORY, "out of memory for the inputs");
+    add_later(s, m, kw_format(s, "data/weights/%s", value), like->numel * kw_dtype_size(like->dtype),
+              part ? take_scales : make_codes);
+    return argument;
+}
+
+static void add_recoded(kw_scope *s, copier *c, int64_t position) {
+    const recoded_weight *w = &c->job->weights[position];
+    member m = find_entry(s, c, w->name);
+    m.position = position;
+    adopt_json(s, json_incref(m.entry)); /* It leaves the configuration before its turn. */
+    kw_device meta = {kw_find_key(s, "Meta")};
+    const kw_tensor *old = weight_on(s, kw_storage_new(s, meta, INT64_MAX), m.entry);
+    lowbit_sizes sizes = lowbit_sizes_of(w->format, old->numel / w->depth, w->depth);
+    json_t *codes = add_part(s, m, 0, kw_tensor_new(s, meta, w->format, (kw_ints){sizes.at, KW_COUNT(sizes.at)}, NULL));
+    json_t *scales =
+        w->format == KW_BFLOAT16
+            ? pack(s, "{sb}", "as_none", true)
+            : add_part(s, m, 1,
+                       kw_tensor_new(s, meta, KW_BFLOAT16, (kw_ints){sizes.scales, KW_COUNT(sizes.scales)}, NULL));
+    json_t *inputs = pack(
+        s, "[OOOOOOO]", named_input(s, "codes", codes), named_input(s, "scales", scales),
+        named_input(s, "sizes", ints_argument(s, kw_sizes(old))), named_input(s, "order", ints_argument(s, w->order)),
+        named_input(s, "depth", pack(s, "{sI}", "as_int", (json_int_t)w->depth)),
+        named_input(s, "dtype", pack(s, "{sI}", "as_scalar_type", (json_int_t)pt2_code(s, kw_dtype_value(old->dtype)))),
+        named_input(s, "rounds_inputs", pack(s, "{sb}", "as_bool", w->rounds_inputs)));
+    set_member(s, c->recoded, m.path, json_incref(inputs));
+    set_member(s, c->written, m.path, json_null());
+}
+
+static bool holds_only_zeros(kw_scope *s, const member *m) {
+    kw_scope turn = kw_scope_within(s);
+    const kw_storage *read = archive_read(&turn, m->c->from, m->path);
+    const char *bytes = read && read->bytes > 0 ? read->memory : NULL;
+    bool holds = bytes && bytes[0] == 0 && memcmp(bytes, bytes + 1, read->bytes - 1) == 0;
+    kw_scope_close(&turn);
+    return holds;
+}
+
+/* Tensors that share an empty member would no longer share their memory. */
+static void empty_if_zeros(kw_scope *s, const member *m) {
+    int64_t n_sharing = 0;
+    for (int i = 0; i < N_FOLDERS; i++) {
+        for (void *at = json_object_iter(m->c->configs[i]); at; at = json_object_iter_next(m->c->configs[i], at))
+            n_sharing += json_equal(json_object_get(json_object_iter_value(at), "path_name"),
+                                    json_object_get(m->entry, "path_name"));
+    }
+    if (n_sharing > 1 || json_object_get(m->c->written, m->path) || !holds_only_zeros(s, m)) return;
+    add_to_zip(s, m->c->zip, kw_format(s, "model/%s", m->path), "", 0);
+    set_member(s, m->c->written, m->path, json_null());
+}
+
+/* Returns the nodes that stand for the inputs that it has taken out, by their names. */
+static json_t *replace_inputs(kw_scope *s, copier *c) {
+    json_t *specs =
+        array_field(s, object_field(s, object_field(s, c->program, "graph_module"), "signature"), "input_specs");
+    json_t *nodes = pack(s, "{}");
+    for (size_t i = json_array_size(specs); i-- > 0 && kw_ok(s);) {
+        variant spec = expect_variant(s, json_array_get(specs, i), "input_specs");
+        const char *name = json_string_value(json_object_get(spec.value, kw_format(s, "%s_name", spec.kind)));
+        const char *value = name_in(json_object_get(spec.value, "arg"));
+        if (!name || !value) continue;
+        member m = find_entry(s, c, name);
+        json_t *inputs = json_object_get(c->recoded, m.path);
+        if (!inputs && strcmp(spec.kind, "buffer") == 0 && archive_has(s, c->from, m.path)) empty_if_zeros(s, &m);
+        if (!inputs) continue;
+        set_member(s, nodes, value,
+                   json_incref(pack(s, "{ss sO s[O] s{}}", "target", "torch.ops.lowbit.weight.default", "inputs",
+                                    inputs, "outputs", tensor_argument(s, value), "metadata")));
+        for (int k = 0; k < N_FOLDERS; k++) json_object_del(c->configs[k], name);
+        json_array_remove(json_object_get(c->graph, "inputs"), i);
+        json_array_remove(specs, i);
+    }
+    return nodes;
+}
+
+/* Moves to `nodes` those of `waiting` whose names are anywhere in `json`. */
+static void add_wanted(kw_scope *s, json_t *json, json_t *waiting, json_t *nodes) {
+    json_t *wanted = json_is_string(json) ? json_object_get(waiting, json_string_value(json)) : NULL;
+    if (wanted) append(s, nodes, wanted);
+    if (wanted) json_object_del(waiting, json_string_value(json));
+    for (size_t i = 0; i < json_array_size(json); i++) add_wanted(s, json_array_get(json, i), waiting, nodes);
+    for (void *at = json_object_iter(json); at; at = json_object_iter_next(json, at))
+        add_wanted(s, json_object_iter_value(at), waiting, nodes);
+}
+
+/* The nodes' notes on where they came from would be a large part of a small file. */
+static void rewrite_nodes(kw_scope *s, const copier *c, json_t *waiting) {
+    json_t *old = array_field(s, c->graph, "nodes"), *nodes = pack(s, "[]");
+    for (size_t i = 0; i < json_array_size(old) && kw_ok(s); i++) {
+        add_wanted(s, json_object_get(json_array_get(old, i), "inputs"), waiting, nodes);
+        json_object_clear(json_object_get(json_array_get(old, i), "metadata"));
+        append(s, nodes, json_array_get(old, i));
+    }
+    add_wanted(s, json_object_get(c->graph, "outputs"), waiting, nodes);
+    set_member(s, c->graph, "nodes", json_incref(nodes));
+}
+
+static void add_json(kw_scope *s, copier *c, const char *path, const json_t *json) {
+    const char *text = json_text(s, json);
+    add_to_zip(s, c->zip, kw_format(s, "model/%s", path), text, strlen(text));
+    set_member(s, c->written, path, json_null());
+}
+
+static void put_archive(kw_scope *s, FILE *stream, const void *data) {
+    copier c = *(const copier *)data;
+    const char *name = archive_program(c.from), *program_path = kw_format(s, "models/%s.json", name),
+               *config_paths[N_FOLDERS];
+    json_t *configs[N_FOLDERS];
+    for (int i = 0; i < N_FOLDERS; i++) {
+        config_paths[i] = kw_format(s, "data/%s/%s_%s_config.json", folders[i], name, folders[i]);
+        c.configs[i] = object_field(s, configs[i] = archive_json(s, c.from, config_paths[i]), "config");
+    }
+    c.program = archive_json(s, c.from, program_path);
+    c.graph = object_field(s, object_field(s, c.program, "graph_module"), "graph");
+    c.recoded = pack(s, "{}");
+    c.written = pack(s, "{}");
+    if (!(c.zip = begin_zip(s, stream))) return;
+    for (int64_t i = 0; i < c.job->n_weights && kw_ok(s); i++) add_recoded(s, &c, i);
+    rewrite_nodes(s, &c, replace_inputs(s, &c));
+    for (int i = 0; i < N_FOLDERS; i++) add_json(s, &c, config_paths[i], configs[i]);
+    add_json(s, &c, program_path, c.program);
+    kw_names paths = archive_members(s, c.from);
+    for (int64_t i = 0; i < paths.n && kw_ok(s); i++) {
+        if (!json_object_get(c.written, paths.at[i]))
+            add_later(s, (member){&c, paths.at[i]}, paths.at[i], archive_size(s, c.from, paths.at[i]), copy_member);
+    }
+    end_zip(s, c.zip);
+    kw_release(c.scales);
+}
+
+void pt2_recode(kw_scope *s, const char *source, const char *destination, const recoding *job) {
+    kw_scope work = kw_scope_within(s);
+    copier c = {archive_open(&work, source, false), job};
+    if (c.from) file_replace_by(&work, destination, put_archive, &c);
+    kw_error_context(&work, "%s to %s", source, destination);
+    kw_scope_close(&work);
+}
