@@ -18,6 +18,8 @@ compiler_sources = files(
   'passes/optimize.c',
   'passes/products.c',
   'passes/rewriter.c',
+  'passes/rotation.c',
+  'passes/siblings.c',
   'passes/simplify.c',
   'passes/split.c',
   'passes/writes.c',

@@ -23,6 +23,8 @@
  * resample(input, dim, ends, sources, weights)
  *     Along `dim`, output i is the sum of input[sources[t]] weights[t], for t from ends[i - 1], or 0, up to ends[i].
  *     Resizing, adaptive pooling and their gradients are lowered to it.
+ * rotate(input, cos, sin, middle)
+ *     input * cos + cat(-input[..., middle:], input[..., :middle]) * sin, which is a rotary embedding.
  * weighted_rows(table, sources, targets, weights, n)
  *     A matrix of n rows, to whose row targets[i] is added table[sources[i]], times weights[i] if there are any.
  *     A target of n is passed over. Embedding bags and their gradients are made of it.

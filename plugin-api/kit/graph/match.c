@@ -51,7 +51,9 @@ static bool matches_call(matching m, const pattern *p, kw_value v, captures *fou
     if (!calls(node, p->ops) || v.i != node->first_result || !has_default_keywords(node)) return false;
     if (!matches_arguments(m, p, node, false, found) && !(p->commutes && matches_arguments(m, p, node, true, found)))
         return false;
-    return node == m.end || (!facts_of(m.d, v).is_written && can_delay(m.d, node, m.end));
+    /* A write to a view is one to what the node reads, which can_delay sees. */
+    return node == m.end ||
+           ((kw_op_schema(node->op)->is_view || !facts_of(m.d, v).is_written) && can_delay(m.d, node, m.end));
 }
 
 static bool matches_either(matching m, const pattern *p, kw_value v, captures *found) {

@@ -107,5 +107,25 @@ static void experts(kw_call *c) {
     kw_return(c, kw_squeeze_dim(s, kw_bmm(s, kw_index(s, weight, KW_TENSORS(choices)), kw_unsqueeze(s, x, 2)), 2));
 }
 
-ATEN_RULES(FUSED("experts", experts), FUSED("linear", linear), FUSED("convolution", convolution),
-           FUSED("embedding", embedding), FUSED("attention", attention));
+static void rotate(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *x = kw_arg_tensor(c, 0);
+    int64_t middle = kw_arg_int(c, 3), n = kw_size(s, x, -1), room[KW_MAX_DIMS];
+    aten_expect_float(s, x, "the input");
+    for (int i = 1; i <= 2; i++) {
+        aten_expect_dtype(s, kw_arg_tensor(c, i), "cos and sin", x->dtype);
+        (void)KW_CHECK(
+            s, kw_same_ints(kw_broadcast_sizes(s, kw_sizes(x), kw_sizes(kw_arg_tensor(c, i)), room), kw_sizes(x)),
+            "cos and sin must broadcast to the input");
+    }
+    if (!KW_CHECK(s, middle >= 0 && middle <= n, "the middle of %" PRId64 " features cannot be %" PRId64, n, middle))
+        return;
+    kw_tensor *out = kw_empty_like(s, x);
+    if (c->shape_only) return kw_return(c, out);
+    kw_tensor *turned = kw_cat_ex(
+        s, KW_TENSORS(kw_neg(s, kw_narrow(s, x, -1, middle, n - middle)), kw_narrow(s, x, -1, 0, middle)), -1);
+    kw_return(c, kw_copy_(s, out, kw_addcmul(s, kw_mul(s, x, kw_arg_tensor(c, 1)), turned, kw_arg_tensor(c, 2))));
+}
+
+ATEN_RULES(FUSED("experts", experts), FUSED("rotate", rotate), FUSED("linear", linear),
+           FUSED("convolution", convolution), FUSED("embedding", embedding), FUSED("attention", attention));

@@ -52,6 +52,7 @@ cpu_isa_sources = files(
   'fused/pooling.c',
   'fused/pooling_indices.c',
   'fused/resample.c',
+  'fused/rotate.c',
   'fused/softmax.c',
   'fused/uneven_pooling.c',
   'fused/weighted_rows.c',

@@ -18,8 +18,7 @@ typedef struct attention {
 
 static bool is_last_dim(const rewriter *r, kw_value reduction) {
     const draft_node *node = producer_of(r->d, reduction);
-    kw_value dim = node_arg(node, "dim");
-    return dim.tag == KW_TAG_INT && (dim.i == -1 || dim.i == tensor_of(r, node->args[0])->dim - 1);
+    return is_last_of(tensor_of(r, node->args[0]), node_arg(node, "dim"));
 }
 
 /* run_decompositions() spells _safe_softmax out as: zeros where no score of a row is above -inf. */

@@ -181,7 +181,8 @@ void read_codes(rewriter *r, draft_node *node) {
     end[-LOWBIT_SIZES] = kw_ints_value(kw_sizes(weight));
     end[-LOWBIT_ROUNDS_INPUT] = source->args[ROUNDS_INPUTS];
     end[-LOWBIT_INPUT_STEPS] = is_lookup ? kw_none() : input_steps(r, node, held_tensor(r->d, source->args[SCALES]));
-    replace_result_alike(r, node, emit(r, node, op, (kw_values){args, n}));
+    if (replace_result_alike(r, node, emit(r, node, op, (kw_values){args, n})) && !node->is_removed)
+        draft_remove(r->d, node); /* It would stay for its check of the indices. */
 }
 
 static kw_value held_value(kw_scope *s, int64_t number, void *d) {

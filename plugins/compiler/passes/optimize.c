@@ -15,7 +15,9 @@ static void rewrite(rewriter *r) {
     rewrite_each(r, fuse_attention);
     rewrite_each(r, share_key_heads);
     rewrite_each(r, fuse_experts);
+    rewrite_each(r, fuse_rotation);
     rewrite_each(r, fuse_product);
+    rewrite_each(r, join_siblings);
     rewrite_each(r, split_norm);
     rewrite_each(r, drop_unused_indices);
     rewrite_each(r, hoist_above_views);

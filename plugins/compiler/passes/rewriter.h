@@ -61,6 +61,10 @@ const kw_tensor *tensor_of(const rewriter *r, kw_value v);
 /* Whether it is a tensor that is computed in float32, as the fused operators are. */
 bool is_single_precision(const rewriter *r, kw_value v);
 
+static inline bool is_last_of(const kw_tensor *t, kw_value dim) {
+    return dim.tag == KW_TAG_INT && (dim.i == -1 || dim.i == t->dim - 1);
+}
+
 /* idle.c */
 node_rewrite drop_identity, drop_copy, drop_unused_indices;
 
@@ -76,8 +80,8 @@ bool is_pinned(const rewriter *r, kw_value v);
 node_rewrite recognise_activation, fuse_attention, share_key_heads, fuse_product, hoist_above_views, fuse_elementwise;
 void attach_caches(rewriter *r);
 
-/* experts.c */
-node_rewrite fuse_experts;
+/* experts.c, rotation.c and siblings.c */
+node_rewrite fuse_experts, fuse_rotation, join_siblings;
 
 /* lowbit.c, in the order in which they run */
 node_rewrite recognise_codes, settle_sizes_of_codes, read_codes, widen_codes;

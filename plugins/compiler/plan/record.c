@@ -289,6 +289,7 @@ static void destroy_plan(kw_object *object) {
     kw_object_release(p->workspace);
     free(p->steps.at);
     free(p->buffers.at);
+    free(p->notes.at);
     arena_free(&p->memory);
 }
 
@@ -323,7 +324,9 @@ compiled *plan_new(kw_scope *s, workspace *w, const kw_graph *original, const op
     record(&rehearsal, p, original, graph, inputs, reads_offsets);
     kw_scope_close(&rehearsal);
     *bytes = p->steps.n * BYTES_OF_A_STEP;
-    return finish_plan(s, p, false);
+    finish_plan(s, p, false);
+    if (kw_ok(s)) list_notes(s, p);
+    return kw_ok(s) ? &p->head : NULL;
 }
 
 bool plan_and_run(kw_scope *s, const kw_fusing *job) {

@@ -102,12 +102,36 @@ static void run_step(kw_scope *s, plan_run *r, const step *next) {
     if (!kw_ok(s) && next->node_name) kw_error_context(s, "at the node \"%s\"", next->node_name);
 }
 
+static void add_notes(kw_scope *s, plan *p, kw_value v) {
+    enum { LINE = 64 };
+    if (v.tag >= KW_TAG_INTS && v.tag <= KW_TAG_LIST) {
+        for (size_t at = 0; at < v.n * sizeof v; at += LINE) APPEND(s, p->notes, (const char *)v.pointer + at);
+    }
+    for (int64_t i = 0; can_list_tensors(v) && i < v.n; i++) add_notes(s, p, flat_item(v, i));
+    if (v.tag != KW_TAG_TENSOR) return;
+    const void *parts[] = {v.tensor,          (const char *)v.tensor + LINE,
+                           v.tensor->sizes,   v.tensor->strides,
+                           v.tensor->storage, buffer_of(v.tensor)};
+    for (int i = 0; i < KW_COUNT(parts) && parts[i]; i++) APPEND(s, p->notes, parts[i]);
+}
+
+void list_notes(kw_scope *s, plan *p) {
+    for (step *each = p->steps.at; each < p->steps.at + p->steps.n; each++) {
+        add_notes(s, p, each->args);
+        add_notes(s, p, each->results);
+        each->n_notes = p->notes.n;
+    }
+}
+
 static void run_steps(kw_scope *s, plan_run *r) {
     interrupt_source *interrupts = find_interrupt_source(s);
     kw_scope below = kw_scope_within(s);
     begin_real_calls(&below);
     kw_scope turn = kw_scope_within(&below);
-    for (int64_t i = 0; i < r->plan->steps.n && kw_ok(&turn); i++) {
+    for (int64_t i = 0, n_fetched = 0; i < r->plan->steps.n && kw_ok(&turn); i++) {
+        for (int64_t wanted = r->plan->steps.at[i + (i + 1 < r->plan->steps.n)].n_notes; n_fetched < wanted;
+             n_fetched++)
+            __builtin_prefetch(r->plan->notes.at[n_fetched]);
         run_step(&turn, r, &r->plan->steps.at[i]);
         if (interrupts && kw_ok(&turn)) interrupts->poll(&turn, interrupts);
         kw_scope_reset(&turn);

@@ -28,6 +28,7 @@ typedef struct step {
     buffer *spent;          /* The list of those that no later step uses. */
     const kw_op *node_op;   /* Of the node that it is a part of. */
     const char *node_name;
+    int64_t n_notes; /* Of this step and those before it. */
 } step;
 
 typedef struct plan {
@@ -35,6 +36,7 @@ typedef struct plan {
     workspace *workspace; /* Retained. */
     ARRAY(step) steps;
     ARRAY(buffer *) buffers;
+    ARRAY(const void *) notes; /* What the steps read about their arguments. Weights push it out of the caches. */
     kw_value outputs;
     size_t arena_bytes;
     arena memory;
@@ -47,4 +49,5 @@ static inline buffer *buffer_of(const kw_tensor *t) {
 
 void shorten_plan(kw_scope *s, plan *whole, bool skips_checks);
 void place_buffers(kw_scope *s, plan *p);
+void list_notes(kw_scope *s, plan *p);
 kw_values run_plan(kw_scope *s, compiled *self, kw_values inputs);

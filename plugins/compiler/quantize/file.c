@@ -4,6 +4,7 @@
 #include "io/replace.h"
 #include "io/text_stream.h"
 #include "narrowing.h"
+#include "shared/lowbit.h"
 
 #include <keyway/keyway.h>
 #include <keyway/private/library.h>
@@ -91,15 +92,24 @@ static kw_tuple encode(kw_scope *s, int64_t position, kw_tensor *values, void *d
     return made;
 }
 
+static bool can_join(const weight_use *a, const weight_use *b) {
+    return a->has_rows && b->has_rows && a->input.i == b->input.i && a->weight->format == b->weight->format &&
+           a->weight->depth == b->weight->depth && a->weight->rows % LOWBIT_PANEL == 0 && a->weight->tensor->dim == 2;
+}
+
 static void write_narrowed(kw_scope *s, job *j, const char *path) {
     recoded_weight *weights = kw_alloc(s, j->found.n_weights, sizeof *weights);
     j->recoded = kw_alloc(s, j->found.n_weights, sizeof(stored_weight *));
     j->n_recoded = 0;
-    for (stored_weight *w = j->found.weights; kw_ok(s) && w < j->found.weights + j->found.n_weights; w++) {
-        if (w->format == KW_FLOAT_WEIGHTS) continue;
-        weights[j->n_recoded] =
-            (recoded_weight){w->name, codes_dtype(w->format), {w->order, w->tensor->dim}, w->depth, w->rounds_inputs};
+    const weight_use *last = NULL;
+    FOR_EACH_NODE(node, j->found.d) {
+        const weight_use *use = kw_ok(s) ? map_find_address(j->found.uses, node) : NULL;
+        stored_weight *w = use ? use->weight : NULL;
+        if (!w || w->first_user != node || w->format == KW_FLOAT_WEIGHTS) continue;
+        weights[j->n_recoded] = (recoded_weight){w->name,  codes_dtype(w->format), {w->order, w->tensor->dim},
+                                                 w->depth, w->rounds_inputs,       last && can_join(last, use)};
         j->recoded[j->n_recoded++] = w;
+        last = use;
     }
     if (kw_recoding_table(s))
         kw_recoding_table(s)->recode(s, j->source, path, &(recoding){weights, j->n_recoded, encode, j});

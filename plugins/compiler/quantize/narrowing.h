@@ -40,7 +40,8 @@ typedef struct stored_weight {
     const char *name;
     const kw_tensor *tensor;
     kw_weight_format format;
-    bool rounds_inputs, is_used, is_looked_up, is_annotated;
+    bool rounds_inputs, is_looked_up, is_annotated;
+    const draft_node *first_user;
     const char *why_float;
     int64_t order[KW_MAX_DIMS], rows, depth; /* As for lowbit::weight. */
 

@@ -109,10 +109,10 @@ static void annotate(kw_scope *s, const narrowing *n, const draft_node *node, st
     if (n->options->annotate && kw_ok(s)) n->options->annotate(s, &note, n->options->data);
     (void)KW_CHECK(s, (unsigned)note.format <= KW_INT4_WEIGHTS, "the annotation of \"%s\" has no known format",
                    note.node);
-    w->format = w->is_used && w->format < note.format ? w->format : note.format;
-    w->rounds_inputs = (!w->is_used || w->rounds_inputs) && note.rounds_input;
+    w->format = w->first_user && w->format < note.format ? w->format : note.format;
+    w->rounds_inputs = (!w->first_user || w->rounds_inputs) && note.rounds_input;
     w->is_annotated |= note.format != usual;
-    w->is_used = true;
+    w->first_user = w->first_user ?: node;
     if (note.format == KW_FLOAT_WEIGHTS)
         w->why_float = note.format == usual && why_float ? why_float : "it was annotated so";
 }
@@ -128,7 +128,7 @@ narrowing find_weights(kw_scope *s, const kw_model *model, const kw_quantize_opt
         stored_weight *const *entry = view ? map_find_address(by_storage, view->storage) : NULL,
                              *w = entry ? *entry : NULL;
         if (!w || w->why_float || view->dtype != w->tensor->dtype ||
-            (!w->is_used && !lay_out(w, view, found.depth_back)))
+            (!w->first_user && !lay_out(w, view, found.depth_back)))
             continue;
         annotate(s, &n, node, w, found.depth_back == 0);
         weight_use *use = map_add_address(s, n.uses, node, sizeof *use);
@@ -137,7 +137,7 @@ narrowing find_weights(kw_scope *s, const kw_model *model, const kw_quantize_opt
         if (!found.input.tag && w->rows > w->depth && w->rows > n.vocabulary) n.vocabulary = w->rows;
     }
     for (stored_weight *w = n.weights; w < n.weights + n.n_weights; w++) {
-        if (!w->is_used && !w->why_float) w->why_float = "no product or lookup reads it as it is stored";
+        if (!w->first_user && !w->why_float) w->why_float = "no product or lookup reads it as it is stored";
         if (w->why_float) w->format = KW_FLOAT_WEIGHTS;
     }
     return n;

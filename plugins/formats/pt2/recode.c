@@ -5,6 +5,7 @@
 #include "shared/lowbit.h"
 #include "zip_stream.h"
 
+#include <keyway/ops.h>
 #include <keyway/shapes.h>
 
 enum { N_FOLDERS = 2, N_PARTS = 2 };
@@ -14,6 +15,7 @@ typedef struct copier {
     archive *from;
     const recoding *job;
     zip_writer *zip;
+    kw_storage *nowhere; /* For tensors that only describe. */
     json_t *program, *graph, *configs[N_FOLDERS];
     json_t *recoded;   /* By the path of a weight's old member: the inputs of the node that widens it. */
     json_t *written;   /* The paths that are not to be copied. */
@@ -24,8 +26,16 @@ typedef struct member {
     copier *c;
     const char *path; /* In the old archive. */
     json_t *entry;
-    int64_t position;
 } member;
+
+/* Weights whose codes share a new member, as do their scales. */
+typedef struct run {
+    copier *c;
+    int64_t first, n;
+    member *sources;
+    const char *paths[N_PARTS];
+    int64_t numels[N_PARTS];
+} run;
 
 static member find_entry(kw_scope *s, copier *c, const char *name) {
     int folder = !json_object_get(c->configs[0], name);
@@ -40,25 +50,26 @@ static const void *copy_member(kw_scope *s, void *data) {
 }
 
 static const void *make_codes(kw_scope *s, void *data) {
-    const member *m = data;
-    kw_tensor *weight = weight_on(s, archive_read(s, m->c->from, m->path), m->entry);
+    const run *r = data;
+    kw_tensor **made = kw_alloc(s, N_PARTS * r->n, sizeof *made);
+    for (int64_t i = 0; i < r->n && kw_ok(s); i++) {
+        kw_scope turn = kw_scope_within(s);
+        kw_tensor *weight = weight_on(&turn, archive_read(&turn, r->c->from, r->sources[i].path), r->sources[i].entry);
+        kw_tuple both = kw_ok(&turn) ? r->c->job->encode(&turn, r->first + i, weight, r->c->job->data) : (kw_tuple){0};
+        for (int k = 0; k < N_PARTS; k++) made[k * r->n + i] = kw_retain(both.at[k]);
+        kw_scope_close(&turn);
+        for (int k = 0; k < N_PARTS; k++) kw_adopt(s, made[k * r->n + i]);
+    }
     if (!kw_ok(s)) return NULL;
-    kw_tuple made = m->c->job->encode(s, m->position, weight, m->c->job->data);
-    m->c->scales = kw_ok(s) ? kw_retain(made.at[1]) : NULL;
-    return kw_ok(s) ? kw_data(made.at[0]) : NULL;
+    r->c->scales = made[r->n] ? kw_retain(kw_cat(s, (kw_tensors){made + r->n, r->n})) : NULL;
+    return kw_data(r->n > 1 ? kw_cat(s, (kw_tensors){made, r->n}) : made[0]);
 }
 
 static const void *take_scales(kw_scope *s, void *data) {
-    copier *c = ((const member *)data)->c;
+    copier *c = ((const run *)data)->c;
     kw_tensor *scales = kw_adopt(s, c->scales);
     c->scales = NULL;
     return kw_data(scales);
-}
-
-static void add_later(kw_scope *s, member m, const char *path, size_t bytes, member_maker *make) {
-    member *kept = kw_alloc(s, 1, sizeof *kept);
-    if (kept) *kept = m;
-    add_to_zip_later(s, m.c->zip, kw_format(s, "model/%s", path), bytes, make, kept);
 }
 
 static json_t *named_input(kw_scope *s, const char *name, json_t *argument) {
@@ -72,15 +83,18 @@ static json_t *ints_argument(kw_scope *s, kw_ints ints) {
 }
 
 /* Adds a buffer to the front of the program's inputs, and returns the argument that names it. */
-static json_t *add_part(kw_scope *s, member m, int part, const kw_tensor *like) {
-    copier *c = m.c;
-    const char *value = kw_format(s, "lowbit_%s_%" PRId64, parts[part], m.position);
+static json_t *add_part(kw_scope *s, run *r, int part, kw_dtype dtype, kw_ints sizes) {
+    copier *c = r->c;
+    const char *value = kw_format(s, "lowbit_%s_%" PRId64, parts[part], r->first + r->n);
     while (kw_ok(s) && json_object_get(json_object_get(c->graph, "tensor_values"), value))
         value = kw_format(s, "%s_", value);
-    const char *name = kw_format(s, "%s_%s", c->job->weights[m.position].name, parts[part]);
+    const char *name = kw_format(s, "%s_%s", c->job->weights[r->first + r->n].name, parts[part]);
+    const kw_tensor *like = kw_tensor_on(s, c->nowhere, dtype, sizes, NULL, r->numels[part]);
+    r->paths[part] = r->paths[part] ?: value;
+    r->numels[part] += like->numel;
     json_t *meta = tensor_meta(s, like, false), *argument = tensor_argument(s, value);
     set_member(s, c->configs[0], name,
-               json_incref(pack(s, "{ss sb sb sO}", "path_name", value, "is_param", false, "use_pickle", false,
+               json_incref(pack(s, "{ss sb sb sO}", "path_name", r->paths[part], "is_param", false, "use_pickle", false,
                                 "tensor_meta", meta)));
     set_member(s, object_field(s, c->graph, "tensor_values"), value, json_incref(meta));
     json_t *spec = pack(s, "{s{s{ss} ss sb}}", "buffer", "arg", "name", value, "buffer_name", name, "persistent", true);
@@ -89,25 +103,20 @@ static json_t *add_part(kw_scope *s, member m, int part, const kw_tensor *like) 
     if (kw_ok(s) && (json_array_insert(specs, 0, spec) != 0 ||
                      json_array_insert(json_object_get(c->graph, "inputs"), 0, argument) != 0))
         kw_fail(s, KW_OUT_OF_MEMORY, "out of memory for the inputs");
-    add_later(s, m, kw_format(s, "data/weights/%s", value), like->numel * kw_dtype_size(like->dtype),
-              part ? take_scales : make_codes);
     return argument;
 }
 
-static void add_recoded(kw_scope *s, copier *c, int64_t position) {
-    const recoded_weight *w = &c->job->weights[position];
-    member m = find_entry(s, c, w->name);
-    m.position = position;
+static void add_to_run(kw_scope *s, run *r) {
+    copier *c = r->c;
+    const recoded_weight *w = &c->job->weights[r->first + r->n];
+    member m = r->sources[r->n] = find_entry(s, c, w->name);
     adopt_json(s, json_incref(m.entry)); /* It leaves the configuration before its turn. */
-    kw_device meta = {kw_find_key(s, "Meta")};
-    const kw_tensor *old = weight_on(s, kw_storage_new(s, meta, INT64_MAX), m.entry);
+    const kw_tensor *old = weight_on(s, c->nowhere, m.entry);
     lowbit_sizes sizes = lowbit_sizes_of(w->format, old->numel / w->depth, w->depth);
-    json_t *codes = add_part(s, m, 0, kw_tensor_new(s, meta, w->format, (kw_ints){sizes.at, KW_COUNT(sizes.at)}, NULL));
-    json_t *scales =
-        w->format == KW_BFLOAT16
-            ? pack(s, "{sb}", "as_none", true)
-            : add_part(s, m, 1,
-                       kw_tensor_new(s, meta, KW_BFLOAT16, (kw_ints){sizes.scales, KW_COUNT(sizes.scales)}, NULL));
+    json_t *codes = add_part(s, r, 0, w->format, (kw_ints){sizes.at, KW_COUNT(sizes.at)});
+    json_t *scales = w->format == KW_BFLOAT16
+                         ? pack(s, "{sb}", "as_none", true)
+                         : add_part(s, r, 1, KW_BFLOAT16, (kw_ints){sizes.scales, KW_COUNT(sizes.scales)});
     json_t *inputs = pack(
         s, "[OOOOOOO]", named_input(s, "codes", codes), named_input(s, "scales", scales),
         named_input(s, "sizes", ints_argument(s, kw_sizes(old))), named_input(s, "order", ints_argument(s, w->order)),
@@ -116,6 +125,22 @@ static void add_recoded(kw_scope *s, copier *c, int64_t position) {
         named_input(s, "rounds_inputs", pack(s, "{sb}", "as_bool", w->rounds_inputs)));
     set_member(s, c->recoded, m.path, json_incref(inputs));
     set_member(s, c->written, m.path, json_null());
+    r->n++;
+}
+
+static void add_recoded(kw_scope *s, copier *c) {
+    const recoded_weight *weights = c->job->weights;
+    member *sources = kw_alloc(s, c->job->n_weights, sizeof *sources);
+    run *r = kw_alloc(s, c->job->n_weights, sizeof *r);
+    for (int64_t first = 0; first < c->job->n_weights && kw_ok(s); first += r++->n) {
+        *r = (run){c, first, 0, sources + first};
+        do add_to_run(s, r);
+        while (first + r->n < c->job->n_weights && weights[first + r->n].joins_last);
+        for (int k = 0; k < N_PARTS && r->paths[k]; k++)
+            add_to_zip_later(s, c->zip, kw_format(s, "model/data/weights/%s", r->paths[k]),
+                             r->numels[k] * kw_dtype_size(k ? KW_BFLOAT16 : weights[first].format),
+                             k ? take_scales : make_codes, r);
+    }
 }
 
 static bool holds_only_zeros(kw_scope *s, const member *m) {
@@ -203,17 +228,21 @@ static void put_archive(kw_scope *s, FILE *stream, const void *data) {
     }
     c.program = archive_json(s, c.from, program_path);
     c.graph = object_field(s, object_field(s, c.program, "graph_module"), "graph");
+    c.nowhere = kw_storage_new(s, (kw_device){kw_find_key(s, "Meta")}, INT64_MAX);
     c.recoded = pack(s, "{}");
     c.written = pack(s, "{}");
     if (!(c.zip = begin_zip(s, stream))) return;
-    for (int64_t i = 0; i < c.job->n_weights && kw_ok(s); i++) add_recoded(s, &c, i);
+    add_recoded(s, &c);
     rewrite_nodes(s, &c, replace_inputs(s, &c));
     for (int i = 0; i < N_FOLDERS; i++) add_json(s, &c, config_paths[i], configs[i]);
     add_json(s, &c, program_path, c.program);
     kw_names paths = archive_members(s, c.from);
+    member *others = kw_alloc(s, paths.n, sizeof *others);
     for (int64_t i = 0; i < paths.n && kw_ok(s); i++) {
+        others[i] = (member){&c, paths.at[i]};
         if (!json_object_get(c.written, paths.at[i]))
-            add_later(s, (member){&c, paths.at[i]}, paths.at[i], archive_size(s, c.from, paths.at[i]), copy_member);
+            add_to_zip_later(s, c.zip, kw_format(s, "model/%s", paths.at[i]), archive_size(s, c.from, paths.at[i]),
+                             copy_member, &others[i]);
     }
     end_zip(s, c.zip);
     kw_release(c.scales);

@@ -10,6 +10,8 @@ typedef struct recoded_weight {
     kw_ints order; /* These three are arguments of lowbit::weight. */
     int64_t depth;
     bool rounds_inputs;
+    bool joins_last; /* Its codes and scales follow those of the weight before it in memory, so one product can serve
+                        both. */
 } recoded_weight;
 
 typedef struct recoding {

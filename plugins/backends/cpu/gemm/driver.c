@@ -151,7 +151,9 @@ static void multiply_stretch(const block *b, const pass *p) {
 /* For sums that are in memory already: a strip of no depth only ends them. */
 static void end_block(const block *b) {
     const cpu_product *p = b->product;
-    for (int64_t j = b->columns.first, end = j + b->columns.n; j < end; j += b->tiles->panel_width) {
+    const cpu_ending *e = &p->epilogue->ending;
+    bool has_ending = e->scale || e->shift || e->addend.at || e->clamps;
+    for (int64_t j = b->columns.first, end = j + b->columns.n; has_ending && j < end; j += b->tiles->panel_width) {
         cpu_ending ending = cpu_subending(p->epilogue->ending, p->row, p->column + j);
         b->tiles->multiply(&(cpu_strip){p->m, cpu_min(b->tiles->panel_width, end - j), 0, cpu_submatrix(p->out, 0, j),
                                         p->a, .accumulates = true, .ending = &ending});
@@ -159,10 +161,21 @@ static void end_block(const block *b) {
     cpu_finish_block(p->epilogue, p->row, p->column + b->columns.first, p->m, b->columns.n);
 }
 
+/* Another thread has had these lines, which would otherwise be waited for one at a time. */
+static void claim_ends(const block *b) {
+    const cpu_product *p = b->product;
+    cpu_prefetch((const char *)p->a.at, p->k * (int64_t)sizeof(float));
+    cpu_matrix addend = p->epilogue ? cpu_subending(p->epilogue->ending, p->row, p->column).addend : (cpu_matrix){0};
+    for (int64_t j = 0; j < cpu_min(b->columns.n, CACHED_FLOATS); j += CPU_CACHE_LINE / sizeof(float)) {
+        if (addend.at) __builtin_prefetch(addend.at + b->columns.first + j);
+    }
+}
+
 static void stream_codes(const block *b) {
     const cpu_code_loops *loops = CPU_CHOOSE(cpu_lowbit_loops);
     const cpu_product *p = b->product;
     cpu_arithmetic how = loops->arithmetic(p, true);
+    claim_ends(b);
     cpu_matrix rounded = {b->work->b, cpu_rounded_words(how, p->k), 1};
     loops->round(how, &p->codes, p->codes.steps, rounded, p->a, p->m, p->k, true);
     loops->stream(how, p, rounded, b->columns);

@@ -57,6 +57,7 @@ ALWAYS_INLINE void stream(kw_dtype format, cpu_arithmetic how, const cpu_product
             int64_t panel = cpu_min(first + v / PANEL_VECTORS * stretch, n_panels - 1);
             at[v] = columns.first + panel * LOWBIT_PANEL + v % PANEL_VECTORS * LANES;
             from[v] = codes_of_columns(&b, at[v], 0);
+            __builtin_prefetch(p->out.at + at[v], 1);
         }
         for (int64_t i = 0; i < p->m; i++) {
             vec totals[VECTORS];
