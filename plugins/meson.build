@@ -26,6 +26,7 @@ subdir('flex')
 subdir('mpi')
 
 plugin_modules = []
+plugin_named = {}
 foreach plugin : plugins
   # A shared library, unlike a module, must resolve every symbol when it is linked.
   plugin_modules += shared_library(
@@ -43,4 +44,5 @@ foreach plugin : plugins
     install_dir: install_dirs['libdir'] / 'keyway',
     install_rpath: '$ORIGIN/..',
   )
+  plugin_named += {plugin['name']: plugin_modules[-1]}
 endforeach

@@ -76,7 +76,7 @@ foreach suite : suites
       '-DSOURCE_DIR="@0@"'.format(meson.project_source_root()),
       suite.get('c_args', []),
     ],
-    dependencies: [is_plain ? [keyway, threads] : support, suite.get('dependencies', [])],
+    dependencies: [suite.get('dependencies', []), is_plain ? [keyway, threads] : support],
     override_options: ['optimization=0'],
     build_by_default: false,
   )

@@ -36,6 +36,7 @@ class Bench:
     only: list[str]
     random_weights: bool
     libtorch_calls: Path | None
+    llama_cpp: Path | None
 
     def tool(self, path: str) -> Path:
         """A program that was built from tools/, such as "keyway" or "examples/fine_tune"."""

@@ -3,7 +3,7 @@
 import math
 from xml.sax.saxutils import escape
 
-COLOURS = ["#1f6fb2", "#e0a040"]
+COLOURS = ["#1f6fb2", "#e0a040", "#5a9e6f"]
 WIDTH, LEFT, RIGHT, TOP, BOTTOM = 680, 180, 40, 56, 28
 BAR, GAP = 10, 7
 

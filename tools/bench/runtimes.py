@@ -12,10 +12,10 @@ Arrays = dict[str, Any]
 Run = Callable[[Arrays], Any]
 
 
-def in_keyway(folder: Path) -> Run:
+def in_keyway(path: Path) -> Run:
     keyway = importlib.import_module("keyway")  # The caller has put the build's package on the path.
 
-    model = keyway.load(folder / "model.pt2")
+    model = keyway.load(path)
 
     def run(inputs: Arrays) -> Any:
         with keyway.inference_mode():
@@ -36,13 +36,13 @@ def in_pytorch(module: torch.nn.Module, device: str) -> Run:
     return run
 
 
-def in_onnx_runtime(folder: Path, threads: int) -> Run:
+def in_onnx_runtime(path: Path, threads: int) -> Run:
     import onnxruntime  # Only a run on the CPU needs it.
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(zoo.as_onnx(folder), options, ["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     return lambda inputs: session.run(None, inputs)[0]
 
 

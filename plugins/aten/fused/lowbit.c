@@ -66,7 +66,8 @@ static void weight(kw_call *c) {
     kw_return(c, c->shape_only ? aten_empty(s, w.codes, w.dtype, w.sizes, KW_CONTIGUOUS_FORMAT) : wide);
 }
 
-/* The rule of the fused operator that the data names runs on this call, with the weight widened. */
+/* Calls the fused operator that the data names, with the weight widened. Like a kernel, it does not round that to 16
+ * bits. */
 static void as_fused(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     const kw_value *given = c->args, *end = given + c->n_args;
@@ -80,13 +81,24 @@ static void as_fused(kw_call *c) {
         order[d] = !is_filter || d == 0 ? d : d + 1 < sizes.n ? d + 1 : 1;
         if (is_filter ? d > 0 : d + 1 == sizes.n) w.depth = aten_checked_product(s, w.depth, sizes.at[d]);
     }
+    const kw_op *fused = kw_op_named(s, c->data);
+    kw_dtype dtype = w.dtype;
     kw_value args[KW_MAX_ARGS];
     memcpy(args, given, c->n_args * sizeof *args);
+    if (!c->shape_only && at > 0) w.dtype = kw_compute_dtype(dtype);
     args[at] = kw_tensor_value(widened(s, &w, c->shape_only));
-    const kw_rules *fused = kw_op_rules(kw_op_named(s, c->data));
-    c->args = args;
-    if (kw_ok(s)) fused->decomposition(c);
-    c->args = given;
+    if (!kw_ok(s)) return;
+    if (c->shape_only) {
+        c->args = args;
+        kw_op_rules(fused)->shape(c);
+        c->args = given;
+        return;
+    }
+    int bias = kw_op_arg_index(c->op, "bias"), steps = kw_op_arg_index(c->op, "steps");
+    if (at > 0) args[0] = kw_tensor_value(aten_cast(s, ARG(0), w.dtype));
+    if (bias >= 0 && ARG(bias)) args[bias] = kw_tensor_value(aten_cast(s, ARG(bias), w.dtype));
+    kw_values y = kw_invoke(s, fused, (kw_values){args, at > 0 ? c->n_args - LOWBIT_SCALES : 2}, NULL);
+    if (kw_ok(s)) kw_return(c, steps >= 0 && given[steps].n > 0 ? y.at[0].tensor : aten_cast(s, y.at[0].tensor, dtype));
 }
 
 #define LOWBIT(name) ROW("lowbit::" name, .shape = as_fused, .decomposition = as_fused, .data = "fused::" name)

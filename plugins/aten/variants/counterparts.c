@@ -1,6 +1,7 @@
 /* Finds the operator that a variant comes from. Overload names do not correspond (pow_.Scalar comes from
  * pow.Tensor_Scalar), so overloads are told apart by their arguments' types. */
 #include "variants.h"
+#include <keyway/private/words.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -110,6 +111,9 @@ static void classify(kw_scope *s, op_list ops, const kw_op *op) {
     if (found.source) kw_register_property(s, name, "functional", found.source);
     if (strncmp(base, foreach_prefix, strlen(foreach_prefix)) == 0) {
         const char *item_base = kw_format(s, "aten::%s", base + strlen(foreach_prefix));
+        /* PyTorch has these two in place only for lists. */
+        if (has_word("maximum_ minimum_", base + strlen(foreach_prefix)))
+            item_base = strstr(item_base, "max") ? "aten::clamp_min_" : "aten::clamp_max_";
         found = (variant){op, VARIANT_EACH, overload_for(ops, item_base, op, true)};
     }
     if (!found.source) return;

@@ -56,24 +56,6 @@ cpu_isa_sources = files(
   'fused/softmax.c',
   'fused/uneven_pooling.c',
   'fused/weighted_rows.c',
-  'gemm/attention.c',
-  'gemm/depthwise.c',
-  'gemm/few_queries.c',
-  'gemm/few_rows.c',
-  'gemm/panels.c',
-  'gemm/recurrent.c',
-  'gemm/rounding.c',
-  'gemm/streaming.c',
-  'gemm/tiles/bfloat_pairs.c',
-  'gemm/tiles/floats.c',
-  'gemm/tiles/pairs.c',
-  'gemm/tiles/quads.c',
-  'gemm/tiles/vnni_pairs.c',
-  'gemm/tiles/vnni_quads.c',
-  'gemm/transposed.c',
-  'gemm/unpacking.c',
-  'gemm/windows.c',
-  'gemm/winograd.c',
   'map/activations.c',
   'map/bfloat16.c',
   'map/bool.c',
@@ -92,6 +74,27 @@ cpu_isa_sources = files(
   'primitives/sequences.c',
   'special/bits.c',
   'special/polynomials.c',
+)
+
+cpu_product_sources = files(
+  'gemm/attention.c',
+  'gemm/depthwise.c',
+  'gemm/few_queries.c',
+  'gemm/few_rows.c',
+  'gemm/panels.c',
+  'gemm/recurrent.c',
+  'gemm/rounding.c',
+  'gemm/streaming.c',
+  'gemm/tiles/bfloat_pairs.c',
+  'gemm/tiles/floats.c',
+  'gemm/tiles/pairs.c',
+  'gemm/tiles/quads.c',
+  'gemm/tiles/vnni_pairs.c',
+  'gemm/tiles/vnni_quads.c',
+  'gemm/transposed.c',
+  'gemm/unpacking.c',
+  'gemm/windows.c',
+  'gemm/winograd.c',
 )
 
 # The flags of each instruction set, in the order of cpu.h.
@@ -114,19 +117,25 @@ if hwloc.found()
   cpu_dependencies += declare_dependency(dependencies: hwloc, compile_args: '-DHAS_HWLOC')
 endif
 
+# Neither errno nor the floating-point exception flags are ever read, and keeping them stops vectorizing.
+cpu_loop_args = ['-fno-math-errno', '-fno-trapping-math', '-fopenmp-simd']
+cpu_loops = []
 foreach isa : range(cpu_isas.length())
-  loops = static_library(
+  cpu_loops += static_library(
     'cpu_isa@0@'.format(isa),
-    cpu_isa_sources,
-    # Neither errno nor the floating-point exception flags are ever read, and keeping them stops vectorizing.
-    c_args: cpu_isas[isa] + ['-DCPU_ISA=@0@'.format(isa), '-fno-math-errno', '-fno-trapping-math', '-fopenmp-simd'],
+    cpu_isa_sources + cpu_product_sources,
+    c_args: cpu_isas[isa] + cpu_loop_args + ['-DCPU_ISA=@0@'.format(isa)],
     include_directories: cpu_include,
     dependencies: [plugin_api, shared, sleef],
     gnu_symbol_visibility: 'hidden',
     override_options: get_option('optimization') == '2' ? ['optimization=3'] : [],
     pic: true,
   )
-  cpu_dependencies += declare_dependency(link_whole: loops)
 endforeach
 
-plugins += {'name': 'cpu', 'sources': cpu_sources, 'dependencies': cpu_dependencies, 'include_directories': cpu_include}
+plugins += {
+  'name': 'cpu',
+  'sources': cpu_sources,
+  'dependencies': cpu_dependencies + declare_dependency(link_whole: cpu_loops),
+  'include_directories': cpu_include,
+}

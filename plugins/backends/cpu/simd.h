@@ -9,13 +9,16 @@
 #include <immintrin.h>
 #endif
 
-/* ZIP_LOW and ZIP_HIGH are the lanes that interleave the first, and the second, halves of two vectors. */
-#if defined(__AVX512F__)
+/* ZIP_LOW and ZIP_HIGH are the lanes that interleave the first, and the second, halves of two vectors. The tests
+ * define CPU_EMULATED_LANES, to run the plain C of a width that their processor lacks. */
+#if defined(__AVX512F__) || CPU_EMULATED_LANES == 16
 enum { LANES = 16, VECTOR_REGISTERS = 32 };
 #define ZIP_LOW 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
 #define ZIP_HIGH 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
-#elif defined(__AVX2__)
+#elif defined(__AVX2__) || CPU_EMULATED_LANES == 8
 enum { LANES = 8, VECTOR_REGISTERS = 16 };
+#define ZIP_LOW 0, 8, 1, 9, 2, 10, 3, 11
+#define ZIP_HIGH 4, 12, 5, 13, 6, 14, 7, 15
 #else
 enum { LANES = 4, VECTOR_REGISTERS = 16 };
 #define ZIP_LOW 0, 4, 1, 5

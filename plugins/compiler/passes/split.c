@@ -136,7 +136,7 @@ void split_into_segments(kw_scope *s, draft *d, const target *on, kw_values inpu
     }
     kw_scope_close(&rehearsal);
 
-    keep_codes_near(s, d, cuts);
+    if (kw_ok(s)) keep_codes_near(s, d, cuts);
     draft_node *first = d->first;
     for (draft_node *node = first; node && kw_ok(s); node = node->next) {
         if (node->op && !map_find_address(cuts, node)) continue;

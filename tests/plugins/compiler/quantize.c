@@ -86,6 +86,33 @@ Test(flow, the_command_reports_size_and_error) {
     }
 }
 
+Test(flow, the_command_narrows_weights) {
+    static const char *const choices[] = {"bf16", "int8", "int4", "int4 --max-error 0.01"};
+    for (int i = 0; i < KW_COUNT(choices); i++) {
+        shell_result done = quantize_digits(kw_format(s, "-o %s --weights %s", scratch_path("small.pt2"), choices[i]));
+        cr_expect_eq(done.status, 0, "%s", done.output);
+        EXPECT_TEXT(done.output, "% of",
+                    "quantizing: ", i == 2 ? "lowest cosine 0.99" : "output_0: relative error 0.00");
+    }
+    EXPECT_TEXT(quantize_digits("-o x --weights int3").output, "int3", "int8");
+    EXPECT_TEXT(quantize_digits("-o x --max-error 0.1").output, "--max-error needs --weights");
+}
+
+static void swap_formats(kw_scope *scope, kw_annotation *note, void *n_seen) {
+    (void)scope;
+    ++*(int *)n_seen;
+    note->format = strcmp(note->weight, "hidden.weight") == 0 ? KW_FLOAT_WEIGHTS : KW_BF16_WEIGHTS;
+}
+
+Test(flow, a_program_annotates_operators) {
+    int n_seen = 0;
+    kw_quantize_options options = {sizeof options, KW_INT8_WEIGHTS, .annotate = swap_formats, .data = &n_seen};
+    const char *report = kw_quantize_file(s, DIGITS "model.pt2", scratch_path("small.pt2"), &options);
+    EXPECT_OK();
+    cr_expect_eq(n_seen, 2);
+    EXPECT_TEXT(report, "hidden.weight: it was annotated so", "bf16: 1 weight");
+}
+
 Test(flow, the_command_keeps_the_float_model) {
     const char *copy = scratch_path("model.pt2");
     shell_result done = shell("cp " DIGITS "model.pt2 %s && " BUILD_DIR "/tools/keyway quantize %s --calibrate x -o %s",

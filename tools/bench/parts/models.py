@@ -40,7 +40,7 @@ def compare(bench: Bench, name: str) -> Row:
     want = peers[PYTORCH](inputs)
     makers = {
         OPENVINO: partial(runtimes.in_openvino, folder, threads, inputs),
-        ONNX: partial(runtimes.in_onnx_runtime, folder, threads),
+        ONNX: lambda: runtimes.in_onnx_runtime(zoo.as_onnx(folder), threads),
     }
     for side, make in makers.items() if bench.device == "cpu" else ():
         try:

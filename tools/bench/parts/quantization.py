@@ -1,26 +1,38 @@
-"""MiniLM and ResNet-50 in int8 beside Keyway's float run. The inputs that are compared were not used to calibrate."""
+"""Models in int8, beside ONNX Runtime's int8. The inputs that are compared were not used to calibrate."""
 
 import importlib.util
+import sys
 import tempfile
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Any, TypeAlias
 
 import numpy as np
+import runtimes
 import zoo
-from harness import Bench, Failure, best_in_turns, check, run_process
+from harness import REST_SECONDS, Bench, Failure, best_in_turns, check, fastest_milliseconds, isolated, run_process
 from numpy.typing import NDArray
+from onnxruntime import quantization
 from PIL import Image
+from plot import bar_chart
 from report import Table
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
 Array: TypeAlias = NDArray[Any]
 Inputs = dict[str, Array]
 
-LEAST_COSINE = 0.99
-RUNS = 7
+TRANSFORMERS = [
+    "minilm_1x128",
+    "vit_base",
+    "whisper_tiny_encoder",
+    "deberta_base",
+    "yolos_tiny",
+    "depth_anything_small",
+]
+MODELS = [*TRANSFORMERS, "resnet50", "hrnet_w18_small", "efficientnet_v2_s"]
+RUNS = 5
 CALIBRATION_PICTURES = ["astronaut.png", "chelsea.png", "rocket.jpg", "hubble_deep_field.jpg", "coins.png"]
 TEST_PICTURES = ["coffee.png", "motorcycle_left.png", "camera.png", "retina.jpg", "clock_motion.png", "brick.png"]
 SENTENCES = [
@@ -50,49 +62,78 @@ def sentences() -> list[Inputs]:
     return [{"input_ids": np.array([e.ids]), "attention_mask": np.array([e.attention_mask])} for e in encodings]
 
 
-def sentence_embedding(hidden: Array, inputs: Inputs) -> Array:
-    return np.asarray(hidden[inputs["attention_mask"] == 1].mean(axis=0))
+def samples(name: str, folder: Path) -> tuple[list[Inputs], list[Inputs]]:
+    """To calibrate on, and to test on. They are real ones for the models that have real weights and take them."""
+    if name == "minilm_1x128":
+        return sentences()[:3], sentences()[3:]
+    if name in ("resnet50", "vit_base"):
+        return [picture(file) for file in CALIBRATION_PICTURES], [picture(file) for file in TEST_PICTURES]
+    given, draw = load_file(folder / "inputs.safetensors"), np.random.default_rng(0)
+    return [{key: draw.permuted(array) for key, array in given.items()} for _ in range(3)], [given]
 
 
-def logits(output: Array, _: Inputs) -> Array:
-    return np.asarray(output[0])
+class Reader:
+    def __init__(self, batches: list[Inputs]) -> None:
+        self.batches = iter(batches)
+
+    def get_next(self) -> Inputs | None:
+        return next(self.batches, None)
 
 
-def quantize(bench: Bench, model: Path, calibration: list[Inputs], scratch: Path) -> Path:
-    samples, quantized = scratch / "calibration.safetensors", scratch / "int8.pt2"
-    save_file({key: np.concatenate([inputs[key] for inputs in calibration]) for key in calibration[0]}, samples)
-    run_process([bench.tool("keyway"), "quantize", model, "--calibrate", samples, "--output", quantized])
-    return quantized
+def by_onnx_runtime(folder: Path, calibration: list[Inputs], is_transformer: bool) -> Path:
+    """As its manual advises: scales found at run time for transformers, and fixed ones for convolutional networks."""
+    path = folder / "int8.onnx"
+    if not path.exists():
+        with tempfile.TemporaryDirectory() as scratch:
+            ready = Path(scratch, "ready.onnx")
+            quantization.quant_pre_process(zoo.as_onnx(folder), ready, skip_symbolic_shape=True)
+            if is_transformer:
+                quantization.quantize_dynamic(
+                    ready, path, op_types_to_quantize=["MatMul", "Gemm"], per_channel=True, reduce_range=True
+                )
+            else:
+                settings = {"activation_type": quantization.QuantType.QUInt8, "per_channel": True, "reduce_range": True}
+                quantization.quantize_static(ready, path, Reader(calibration), **settings)
+    return path
 
 
-def result(bench: Bench, model: Path, given: Path, output: Path) -> Array:
-    run_process([bench.tool("keyway"), "run", model, "--input", given, "--output", output])
-    return np.array(load_file(output)["output_0"])
+def relative_error(run: runtimes.Run, tests: list[Inputs], wanted: list[Array]) -> float:
+    gaps = sum(((run(inputs) - want).astype("float64") ** 2).sum() for inputs, want in zip(tests, wanted, strict=True))
+    return float((gaps / sum((want.astype("float64") ** 2).sum() for want in wanted)) ** 0.5)
 
 
-def compare(
-    bench: Bench, name: str, calibration: list[Inputs], tests: list[Inputs], vector: Callable[[Array, Inputs], Array]
-) -> list[str | float]:
+def compare(bench: Bench, name: str) -> list[float]:
+    """The times of Keyway's float32, of its int8 and of the peer's int8, and then the errors of those two."""
+    sys.path.insert(0, str(bench.build / "tools/python"))
+    folder, threads = zoo.exported(bench, name), bench.threads[-1]
+    calibration, tests = samples(name, folder)
+    run_process(
+        [bench.tool("keyway"), "quantize", folder / "model.pt2", "--weights=int8", f"--output={folder / 'int8.pt2'}"]
+    )
+    peer = runtimes.in_onnx_runtime(by_onnx_runtime(folder, calibration, name in TRANSFORMERS), threads)
+    exact = runtimes.in_keyway(folder / "model.pt2")
+    wanted = [exact(inputs).copy() for inputs in tests]
+    errors = [relative_error(run, tests, wanted) for run in (runtimes.in_keyway(folder / "int8.pt2"), peer)]
+    check(errors[0] < 0.2, f"{name} has a relative error of {errors[0]}")
     with tempfile.TemporaryDirectory() as scratch:
-        whole = zoo.exported(bench, name) / "model.pt2"
-        quantized = quantize(bench, whole, calibration, Path(scratch))
-        files = Path(scratch, "inputs.safetensors"), Path(scratch, "outputs.safetensors")
-        cosines = []
-        for inputs in tests:
-            save_file(inputs, files[0])
-            a, b = (vector(result(bench, model, *files), inputs) for model in (whole, quantized))
-            cosines.append(float(np.dot(a, b) / np.linalg.norm(a) / np.linalg.norm(b)))
-        check(all(cosine >= LEAST_COSINE for cosine in cosines), f"the cosines of {name} are {cosines}")
-        models = {"float": whole, "int8": quantized}
-        sides = {side: partial(zoo.keyway_milliseconds, bench, path, *files, 1, RUNS) for side, path in models.items()}
-        size = quantized.stat().st_size / whole.stat().st_size
-        return [f"{size:.1%}", f"{min(cosines):.4f}", *best_in_turns(bench, sides).values()]
+        files = folder / "inputs.safetensors", Path(scratch, "output.safetensors")
+        sides = {
+            file: partial(zoo.keyway_milliseconds, bench, folder / file, *files, threads, RUNS)
+            for file in ("model.pt2", "int8.pt2")
+        }
+        sides["peer"] = partial(fastest_milliseconds, partial(peer, tests[0]), RUNS)
+        return [*best_in_turns(bench, sides, REST_SECONDS).values(), *errors]
 
 
 def measure(bench: Bench) -> Table:
-    table = Table(["Model", "Size", "Lowest cosine", "Float (ms)", "int8 (ms)"])
-    calibration, tests = ([picture(name) for name in names] for names in (CALIBRATION_PICTURES, TEST_PICTURES))
-    table.add("ResNet-50", *compare(bench, "resnet50", calibration, tests, logits))
-    texts = sentences()
-    table.add("MiniLM, weights only", *compare(bench, "minilm_1x128", texts[:1], texts[1:], sentence_embedding))
+    times = "Keyway, float32 (ms)", "Keyway, int8 (ms)", "ONNX Runtime, int8 (ms)"
+    table, leads = Table(["Model", *times, "Times faster", "Keyway's error", "ONNX Runtime's error"]), {}
+    for name in filter(bench.wants, MODELS):
+        whole, ours, theirs, *errors = isolated(compare, bench, name)
+        leads[name] = theirs / ours
+        table.add(name, whole, ours, theirs, leads[name], *errors)
+    table.add("Geometric mean", "", "", "", geometric_mean(leads.values()), "", "")
+    table.plot = bar_chart(
+        "Times the speed of ONNX Runtime's int8", {name: {"Keyway": lead} for name, lead in leads.items()}
+    )
     return table

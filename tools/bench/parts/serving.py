@@ -32,9 +32,9 @@ def measure(bench: Bench) -> Table:
     folder, threads = zoo.export(bench, zoo.MINILM.hub_name, bench.models / "minilm", ["--dynamic"]), bench.threads[-1]
     torch.set_num_threads(threads)
     runs = {
-        "Keyway": runtimes.in_keyway(folder),
+        "Keyway": runtimes.in_keyway(folder / "model.pt2"),
         "OpenVINO": runtimes.in_openvino(folder, threads),
-        "ONNX Runtime": runtimes.in_onnx_runtime(folder, threads),
+        "ONNX Runtime": runtimes.in_onnx_runtime(zoo.as_onnx(folder), threads),
         "PyTorch": runtimes.in_pytorch(zoo.eager(bench, "minilm_1x16"), "cpu"),
     }
     texts = requests()

@@ -4,6 +4,7 @@
 #include <keyway/formats.h>
 #include <keyway/private/clock.h>
 #include <keyway/private/interrupts.h>
+#include <keyway/quantize.h>
 #include <unistd.h>
 
 enum { INTERVAL_MS = 100 };
@@ -89,10 +90,38 @@ static kw_value write_tensors(kw_scope *s, const kw_value *args) {
     return kw_none();
 }
 
+/* The callable gives (format, rounds_input). */
+static void annotate(kw_scope *s, kw_annotation *note, void *callable) {
+    kw_value chosen =
+        call_python(s, callable,
+                    KW_VALUES(kw_string_value(note->op), kw_string_value(note->node), kw_string_value(note->weight),
+                              kw_ints_value(note->sizes), kw_int(note->format), kw_bool(note->rounds_input)));
+    note->format = (kw_weight_format)item_of(s, chosen, 0).i;
+    note->rounds_input = item_of(s, chosen, 1).i;
+}
+
+static void poll_signals(kw_scope *s, const char *stage, int64_t done, int64_t total, void *data) {
+    (void)stage, (void)done, (void)total, (void)data;
+    interrupt_source *interrupts = find_interrupt_source(s);
+    if (interrupts) interrupts->poll(s, interrupts);
+}
+
+/* (source, destination, weights, activations, names, tensors, largest error, annotate) -> the report */
+static kw_value quantize(kw_scope *s, const kw_value *args) {
+    watch_signals(s);
+    kw_quantize_options options = {sizeof options,
+                                   (kw_weight_format)args[2].i,
+                                   (kw_activations)args[3].i,
+                                   dict_of(s, args[4], args[5]),
+                                   args[6].f,
+                                   annotate,
+                                   poll_signals,
+                                   unbox(args[7].object)};
+    return kw_string_value(kw_quantize_file(s, args[0].string, args[1].string, &options));
+}
+
 const service model_services[] = {
-    {"load_model", "sdb", load_model, LONG},
-    {"run_model", "vSTb", run_model, LONG},
-    {"read_tensors", "sb", read_tensors, LONG},
-    {"write_tensors", "sST", write_tensors, LONG},
-    {NULL},
+    {"load_model", "sdb", load_model, LONG},       {"run_model", "vSTb", run_model, LONG},
+    {"quantize", "ssiiSTfp", quantize, LONG},      {"read_tensors", "sb", read_tensors, LONG},
+    {"write_tensors", "sST", write_tensors, LONG}, {NULL},
 };

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from . import _wheels
 
 # isort: split
-from . import _C, _connect, _subclasses, amp, autograd, func, library, nested, nn, overrides, utils
+from . import _C, _connect, _subclasses, amp, autograd, func, library, nested, nn, overrides, quantization, utils
 from ._constants import (
     Size,
     bfloat16,

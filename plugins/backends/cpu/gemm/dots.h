@@ -6,7 +6,7 @@
 
 typedef int16_t vec_shorts __attribute__((vector_size(sizeof(vec))));
 
-#if defined(__AVX2__) && !defined(CPU_EMULATED)
+#ifdef __AVX2__
 #define HAS_DOTS
 #ifdef __AVX512F__
 #define VNNI(instruction) instruction
@@ -37,7 +37,7 @@ ALWAYS_INLINE vec_mask add_pairs(vec_mask sum, vec_mask a, vec_mask b, bool by_v
     if (by_vnni) ADD_BY(VNNI("vpdpwssd"), sum, a, b);
     if (!by_vnni) ADD_AFTER("vpmaddwd", "vpaddd", sum, a, b);
     return sum;
-#elif defined(__SSE2__) && !defined(CPU_EMULATED)
+#elif defined(__SSE2__)
     (void)by_vnni;
     return (vec_mask)((vec_bits)sum + (vec_bits)_mm_madd_epi16((__m128i)a, (__m128i)b));
 #else

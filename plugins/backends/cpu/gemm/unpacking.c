@@ -7,7 +7,7 @@ static cpu_arithmetic arithmetic(const cpu_product *p, bool streams) {
     if (b->steps.at) return CPU_PAIRS;
     if (!b->rounds_input) return CPU_FLOATS;
     if (b->format == KW_BFLOAT16) return cpu_has_bfloat16 && !streams ? CPU_BFLOAT_PAIRS : CPU_FLOATS;
-    bool has_quads = b->format == KW_UINT8 ? CPU_ISA >= CPU_AVX2 : cpu_has_vnni && !streams;
+    bool has_quads = b->format == KW_UINT8 ? LANES >= 8 : cpu_has_vnni && !streams;
     return has_quads ? CPU_QUADS : CPU_PAIRS;
 }
 

@@ -5,8 +5,6 @@
 #include <math.h>
 
 #define EXPECT_FUSED(name, ...) expect_as_decomposed("fused::" name, KW_VALUES(__VA_ARGS__))
-#define NO_NUMBERS kw_floats_value((kw_floats){0})
-#define NO_FORMULA kw_tensors_value((kw_tensors){0}), NO_NUMBERS, kw_ints_value(KW_NO_INTS)
 
 /* tanh(the first tensor + the second) */
 #define SQUASHED_SUM NO_NUMBERS, INTS(KW_EXPR_ADD, KW_FLOAT32, 0, 1, -1, -1, KW_EXPR_TANH, KW_FLOAT32, 2, -1, -1, -1)
@@ -83,6 +81,11 @@ TEST_EACH_ISA(compiled, attention) {
     kw_value query = NOISE(2, 3, 100, 9), key = NOISE(2, 3, 300, 9), value = NOISE(2, 3, 300, 20);
     EXPECT_FUSED("attention", query, key, value, kw_bool(false), NO_FORMULA);
     EXPECT_FUSED("attention", query, key, value, kw_bool(true), AND_THEN(NOISE(3, 1, 300)));
+}
+
+TEST_EACH_ISA(compiled, rotate) {
+    EXPECT_FUSED("rotate", NOISE(2, 3, 50, 40), NOISE(2, 1, 50, 40), NOISE(40), kw_int(20));
+    EXPECT_FUSED("rotate", NOISE(7), NOISE(7), NOISE(7), kw_int(3));
 }
 
 TEST_EACH_ISA(compiled, group_scales) {

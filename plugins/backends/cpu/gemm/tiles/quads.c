@@ -3,5 +3,5 @@
 #include "gemm/tile_loops.h"
 
 void CPU_VARIANT(cpu_multiply_quads)(const cpu_strip *t) {
-    if (CPU_ISA >= CPU_AVX2) multiply_strip(t);
+    if (LANES >= 8) multiply_strip(t);
 }
