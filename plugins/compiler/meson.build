@@ -6,6 +6,7 @@ compiler_sources = files(
   'passes/activations.c',
   'passes/attention.c',
   'passes/caches.c',
+  'passes/codes.c',
   'passes/experts.c',
   'passes/formula.c',
   'passes/formula_text.c',

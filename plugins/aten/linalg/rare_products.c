@@ -35,7 +35,19 @@ static void int_mm(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     if (ARG(0)->dtype != KW_UINT8) aten_expect_dtype(s, ARG(0), "the first factor", KW_INT8);
     aten_expect_dtype(s, ARG(1), "the second factor", KW_INT8);
-    kw_return(c, kw_mm(s, aten_cast(s, ARG(0), KW_INT32), aten_cast(s, ARG(1), KW_INT32)));
+    if (ARG(0)->dim != 2 || ARG(1)->dim != 2 || ARG(0)->sizes[1] != ARG(1)->sizes[0] || ARG(1)->numel == 0)
+        return kw_return(c, kw_mm(s, aten_cast(s, ARG(0), KW_INT32), aten_cast(s, ARG(1), KW_INT32)));
+    enum {
+        EXACT_DEPTH = 512
+    }; /* So many products of bytes add up exactly in float32, whose kernels are the fast ones. */
+    kw_tensors left = kw_split_ex(s, ARG(0), EXACT_DEPTH, 1), right = kw_split(s, ARG(1), EXACT_DEPTH);
+    kw_tensor *sum = NULL;
+    for (int64_t i = 0; i < right.n && kw_ok(s); i++) {
+        kw_tensor *part = aten_cast(
+            s, kw_mm(s, aten_cast(s, left.at[i], KW_FLOAT32), aten_cast(s, right.at[i], KW_FLOAT32)), KW_INT32);
+        sum = sum ? kw_add_(s, sum, part) : part;
+    }
+    kw_return(c, sum);
 }
 
 GIVES(vdot, kw_dot(s, conjugate(s, x), ARG(1)))

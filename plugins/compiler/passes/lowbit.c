@@ -41,67 +41,6 @@ kw_value repeat_coded(kw_scope *s, draft *d, draft_node *before, kw_value v) {
     return again ? kw_ref(again->first_result + v.i - node->first_result) : v;
 }
 
-/* What PyTorch's quantizers made */
-
-/* [rows, depth] of int8 becomes codes. */
-static kw_tensor *as_codes(kw_scope *s, kw_tensor *matrix) {
-    matrix = kw_constant_pad_nd(
-        s, matrix,
-        KW_INTS(0, -kw_size(s, matrix, 1) & (LOWBIT_GROUP - 1), 0, -kw_size(s, matrix, 0) & (LOWBIT_PANEL - 1)));
-    kw_tensor *cut = kw_reshape(
-        s, matrix, KW_INTS(kw_size(s, matrix, 0) / LOWBIT_PANEL, LOWBIT_PANEL, -1, lowbit_words(KW_INT8), 4));
-    return kw_contiguous(s, kw_permute(s, cut, KW_INTS(0, 2, 3, 1, 4)));
-}
-
-/* [rows, runs], where a run is the whole row or some whole groups. */
-static kw_tensor *as_scales(kw_scope *s, kw_tensor *scales, int64_t n_groups) {
-    scales = kw_constant_pad_nd(s, kw_to(s, scales, KW_FLOAT32),
-                                KW_INTS(0, 0, 0, -kw_size(s, scales, 0) & (LOWBIT_PANEL - 1)));
-    int64_t n_runs = kw_size(s, scales, 1);
-    scales = kw_contiguous(s, kw_transpose(s, kw_view(s, scales, KW_INTS(-1, LOWBIT_PANEL, n_runs)), 1, 2));
-    return kw_flatten_ex(s, kw_expand(s, kw_unsqueeze(s, scales, 2), KW_INTS(-1, -1, n_groups / n_runs, -1)), 1, 2);
-}
-
-static kw_tensor *parameter(rewriter *r, const draft_node *node, int position) {
-    kw_value v = node->args[position];
-    return kw_is_number(v) ? kw_scalar_tensor_ex(r->s, v, KW_FLOAT32, KW_NO_LAYOUT, r->on->device, kw_none())
-                           : held_tensor(r->d, v);
-}
-
-/* How many elements in a row share a scale, or 0 if they lie otherwise. */
-static int64_t run_of(const draft_node *node, const kw_tensor *integers, const kw_tensor *scales) {
-    kw_value block = node_arg(node, "block_size");
-    int64_t run = integers->numel / scales->numel;
-    if (scales->numel == 1) return integers->numel / integers->sizes[0];
-    if (block.tag) return block.tag == KW_TAG_INTS && block.ints[0] == 1 ? run : 0;
-    return node_arg(node, "axis").i == 0 ? run : 0;
-}
-
-void recognise_codes(rewriter *r, draft_node *node) {
-    kw_scope *s = r->s;
-    if (!calls(node, DEQUANTIZERS) || !can_fuse(s, r->on, "lowbit::linear", kw_op_name(node->op))) return;
-    int at = 1 + calls(node, "torchao::dequantize_affine");
-    kw_tensor *integers = held_tensor(r->d, node->args[0]), *scales = parameter(r, node, at),
-              *zeros = parameter(r, node, at + 1);
-    if (!integers || integers->dtype != KW_INT8 || integers->dim < 2 || integers->numel == 0 || !scales ||
-        scales->numel == 0 || (node->args[at + 1].tag && (!zeros || kw_item(s, kw_any(s, zeros)).i)))
-        return;
-    int64_t rows = integers->sizes[0], depth = integers->numel / rows, run = run_of(node, integers, scales),
-            order[KW_MAX_DIMS];
-    if (run != depth && (integers->dim > 2 || run == 0 || run % LOWBIT_GROUP != 0)) return;
-    for (int64_t d = 0; d < integers->dim; d++) order[d] = d == 0 ? 0 : d % (integers->dim - 1) + 1;
-    kw_tensor *codes =
-        as_codes(s, kw_reshape(s, kw_permute(s, integers, (kw_ints){order, integers->dim}), KW_INTS(rows, depth)));
-    scales = kw_expand(s, kw_reshape(s, scales, KW_INTS(-1, depth / run)), KW_INTS(rows, -1));
-    replace_result_alike(r, node,
-                         EMIT(r, node, "lowbit::weight", kw_tensor_value(codes),
-                              kw_tensor_value(as_scales(s, scales, lowbit_groups(depth))),
-                              kw_ints_value(kw_sizes(integers)), kw_ints_value((kw_ints){order, integers->dim}),
-                              kw_int(depth), kw_dtype_value(tensor_of(r, result_of(node))->dtype), kw_bool(false)));
-}
-
-/* Uses */
-
 static kw_value given_value(kw_scope *s, int64_t number, void *data) {
     (void)s, (void)number;
     return kw_tensor_value(data);
@@ -153,7 +92,9 @@ static kw_value input_steps(rewriter *r, draft_node *user, const kw_tensor *weig
     if ((zeros && kw_is_inexact(zeros->dtype)) || node_arg(maker, "axis").tag || node_arg(maker, "group_size").tag ||
         (block.tag && !is_by_row))
         return kw_none();
-    return kw_is_number(steps) ? kw_tensor_value(parameter(r, maker, 1)) : tensor_of(r, steps) ? steps : kw_none();
+    return kw_is_number(steps)   ? kw_tensor_value(constant_argument(r, maker, 1))
+           : tensor_of(r, steps) ? steps
+                                 : kw_none();
 }
 
 static kw_value panels_from(rewriter *r, kw_value whole, int64_t row, int64_t n_rows) {

@@ -9,6 +9,8 @@ static void rewrite(rewriter *r) {
     anchor_layouts(r);
     rewrite_each(r, drop_copy);
 
+    rewrite_each(r, recognise_bytes);
+    rewrite_each(r, fold_the_rest);
     rewrite_each(r, recognise_codes);
     rewrite_each(r, recognise_activation);
     rewrite_each(r, recognise_norm);
@@ -24,6 +26,7 @@ static void rewrite(rewriter *r) {
     rewrite_each_backwards(r, fuse_elementwise);
 
     settle_layouts(r);
+    rewrite_each(r, encode_cast_weight);
     rewrite_each(r, settle_sizes_of_codes);
     rewrite_each(r, read_codes);
     rewrite_each(r, widen_codes);

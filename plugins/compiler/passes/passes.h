@@ -15,6 +15,9 @@ kw_values fold_constants(kw_scope *s, draft *d, draft_node *node);
  * of the first run. */
 void split_into_segments(kw_scope *s, draft *d, const target *on, kw_values inputs, bool gives_up_weights);
 
+/* The large constant of int8 that the node casts to float32, which simplify does not fold; or NULL. */
+kw_tensor *widened_bytes(const draft *d, const draft_node *node);
+
 /* The call of lowbit::weight on constants, of which `v` is a view or a copy; or NULL. */
 const draft_node *coded_source(const draft *d, kw_value v);
 

@@ -83,8 +83,14 @@ void attach_caches(rewriter *r);
 /* experts.c, rotation.c and siblings.c */
 node_rewrite fuse_experts, fuse_rotation, join_siblings;
 
+/* codes.c */
+node_rewrite recognise_bytes, fold_the_rest, recognise_codes, encode_cast_weight;
+
+/* A number as a tensor. NULL if it is no constant. */
+kw_tensor *constant_argument(rewriter *r, const draft_node *node, int position);
+
 /* lowbit.c, in the order in which they run */
-node_rewrite recognise_codes, settle_sizes_of_codes, read_codes, widen_codes;
+node_rewrite settle_sizes_of_codes, read_codes, widen_codes;
 
 #define DEQUANTIZERS                                                                                                   \
     "quantized_decomposed::dequantize_per_tensor quantized_decomposed::dequantize_per_tensor.tensor "                  \

@@ -94,7 +94,7 @@ kw_values fold_constants(kw_scope *s, draft *d, draft_node *node) {
 
 /* A chain of steps from one weight then takes no more memory than it does in a run. */
 static void fold_and_let_go(kw_scope *s, draft *d, draft_node *node) {
-    if (!is_constant(d, kw_list_value(args_of(node)))) return;
+    if (!is_constant(d, kw_list_value(args_of(node))) || widened_bytes(d, node)) return;
     kw_value args = kw_hold(s, kw_list_value(args_of(node)));
     fold_constants(s, d, node);
     draft_let_go(d, args);

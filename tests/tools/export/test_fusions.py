@@ -169,7 +169,7 @@ def test_shared_heads_are_not_copied(tmp_path):
 def test_it_compiles_under_autocast(decomposes, tmp_path):
     sizes, function, _ = FUSED["spelled gelu"]
     plan = checked_plan(sizes, function, decomposes, tmp_path, "--autocast", "bf16", tolerance=2e-2)
-    expect_steps(plan, [r"bfloat16.*copy", r"fused::linear\(bfloat16.*weight=bfloat16.*steps=gelu"])
+    expect_steps(plan, [r"bfloat16.*copy", r"lowbit::linear\(bfloat16.*weight=bfloat16.*steps=gelu"])
 
 
 @pytest.mark.parametrize("name", ["elementwise run", "in-place run", "rms norm", "layer norm", "sdpa"])

@@ -232,6 +232,34 @@ def test_what_pt2e_quantized_runs_on_the_integer_kernels(tmp_path):
     assert re.search(r"lowbit::convolution.*input_steps=(.|\n)*lowbit::linear", plan(tmp_path / "model.pt2"))
 
 
+# What torchao's int8 weights, int8 weights and activations, and decomposed int4 weights are exported as.
+SPELLINGS = {
+    "cast": lambda m, x: x @ m.bytes.t().float() * m.scales[:, 0, 0],
+    "int_mm": lambda m, x: torch._int_mm((x * 20).to(torch.int8), m.bytes.t()).float() * m.scales[:, 0, 0],
+    "groups": lambda m, x: x @ ((m.bytes.view(128, 5, 32).float() - m.zeros.float()) * m.scales).view(128, 160).t(),
+}
+
+
+class Spelled(nn.Module):
+    def __init__(self, name):
+        super().__init__()
+        self.function = SPELLINGS[name]
+        self.register_buffer("bytes", torch.randint(-128, 128, (128, 160), dtype=torch.int8))
+        self.register_buffer("scales", torch.rand(128, 5, 1))
+        self.register_buffer("zeros", torch.zeros(128, 5, 1, dtype=torch.int8))
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_what_torchao_quantized_stays_in_bytes(name, tmp_path):
+    model, x = Spelled(name), torch.randn(20, 160)
+    torch.export.save(torch.export.export(model, (x,)), tmp_path / "model.pt2")
+    assert error(result(tmp_path / "model.pt2", x), model(x)) < 1e-5
+    assert "lowbit::linear" in plan(tmp_path / "model.pt2")
+
+
 def test_pickled_subclasses_are_refused_with_a_line_that_exists(tmp_path):
     saved("experts", tmp_path)
     with zipfile.ZipFile(tmp_path / "float.pt2") as old, zipfile.ZipFile(tmp_path / "pickled.pt2", "w") as new:

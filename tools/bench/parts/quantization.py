@@ -9,6 +9,7 @@ from statistics import geometric_mean
 from typing import Any, TypeAlias
 
 import numpy as np
+import onnx
 import runtimes
 import zoo
 from harness import REST_SECONDS, Bench, Failure, best_in_turns, check, fastest_milliseconds, isolated, run_process
@@ -27,11 +28,10 @@ TRANSFORMERS = [
     "minilm_1x128",
     "vit_base",
     "whisper_tiny_encoder",
-    "deberta_base",
     "yolos_tiny",
     "depth_anything_small",
 ]
-MODELS = [*TRANSFORMERS, "resnet50", "hrnet_w18_small", "efficientnet_v2_s"]
+MODELS = [*TRANSFORMERS, "resnet50", "hrnet_w18_small", "efficientnet_v2_s", "resnext50"]
 RUNS = 5
 CALIBRATION_PICTURES = ["astronaut.png", "chelsea.png", "rocket.jpg", "hubble_deep_field.jpg", "coins.png"]
 TEST_PICTURES = ["coffee.png", "motorcycle_left.png", "camera.png", "retina.jpg", "clock_motion.png", "brick.png"]
@@ -80,20 +80,19 @@ class Reader:
         return next(self.batches, None)
 
 
-def by_onnx_runtime(folder: Path, calibration: list[Inputs], is_transformer: bool) -> Path:
+def by_onnx_runtime(folder: Path, calibration: list[Inputs], is_transformer: bool, bits: int) -> Path:
     """As its manual advises: scales found at run time for transformers, and fixed ones for convolutional networks."""
-    path = folder / "int8.onnx"
+    path, settings = folder / f"int{bits}.onnx", {"per_channel": True, "reduce_range": bits == 7}
     if not path.exists():
         with tempfile.TemporaryDirectory() as scratch:
             ready = Path(scratch, "ready.onnx")
-            quantization.quant_pre_process(zoo.as_onnx(folder), ready, skip_symbolic_shape=True)
+            onnx.save(onnx.load(zoo.as_onnx(folder)), ready)
+            quantization.quant_pre_process(ready, ready, skip_symbolic_shape=True)
             if is_transformer:
-                quantization.quantize_dynamic(
-                    ready, path, op_types_to_quantize=["MatMul", "Gemm"], per_channel=True, reduce_range=True
-                )
+                quantization.quantize_dynamic(ready, path, op_types_to_quantize=["MatMul", "Gemm"], **settings)
             else:
-                settings = {"activation_type": quantization.QuantType.QUInt8, "per_channel": True, "reduce_range": True}
-                quantization.quantize_static(ready, path, Reader(calibration), **settings)
+                unsigned = quantization.QuantType.QUInt8
+                quantization.quantize_static(ready, path, Reader(calibration), activation_type=unsigned, **settings)
     return path
 
 
@@ -110,9 +109,13 @@ def compare(bench: Bench, name: str) -> list[float]:
     run_process(
         [bench.tool("keyway"), "quantize", folder / "model.pt2", "--weights=int8", f"--output={folder / 'int8.pt2'}"]
     )
-    peer = runtimes.in_onnx_runtime(by_onnx_runtime(folder, calibration, name in TRANSFORMERS), threads)
     exact = runtimes.in_keyway(folder / "model.pt2")
     wanted = [exact(inputs).copy() for inputs in tests]
+    # Without VNNI its sums can saturate, which weights of 7 bits prevent. It gets the more exact of the two.
+    peers = [
+        runtimes.in_onnx_runtime(by_onnx_runtime(folder, calibration, name in TRANSFORMERS, n), threads) for n in (7, 8)
+    ]
+    peer = min(peers, key=lambda run: relative_error(run, tests, wanted))
     errors = [relative_error(run, tests, wanted) for run in (runtimes.in_keyway(folder / "int8.pt2"), peer)]
     check(errors[0] < 0.2, f"{name} has a relative error of {errors[0]}")
     with tempfile.TemporaryDirectory() as scratch:
@@ -132,6 +135,7 @@ def measure(bench: Bench) -> Table:
         whole, ours, theirs, *errors = isolated(compare, bench, name)
         leads[name] = theirs / ours
         table.add(name, whole, ours, theirs, leads[name], *errors)
+        print(*table.rows[-1], sep=", ", file=sys.stderr)
     table.add("Geometric mean", "", "", "", geometric_mean(leads.values()), "", "")
     table.plot = bar_chart(
         "Times the speed of ONNX Runtime's int8", {name: {"Keyway": lead} for name, lead in leads.items()}

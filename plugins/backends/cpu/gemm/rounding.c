@@ -22,7 +22,6 @@ ALWAYS_INLINE vec load_padded(const float *x, int64_t k, int64_t depth) {
 
 /* A row has one step, as fine as the 32 bits of a sum allow. Each quad is in the order 0, 2, 1, 3. */
 static void round_to_pairs(float *to, const float *x, int64_t depth, const float *known_step, bool streams) {
-    typedef int16_t halves __attribute__((vector_size(sizeof(vec) / 2)));
     int64_t padded = cpu_round_up(depth, LOWBIT_GROUP);
     vec peaks[2] = {0}, sums[2] = {0};
     for (int64_t k = 0; k < padded && !known_step; k += 2L * LANES) {
@@ -36,11 +35,16 @@ static void round_to_pairs(float *to, const float *x, int64_t depth, const float
     float by_sum = vec_sum_lanes(sums[0] + sums[1])[0] *
                    (streams ? 0 : 0x1p15F / (0x1p31F / LARGEST_SHORT_WEIGHT - (float)padded));
     to[padded / 2] = step_for(known_step ? *known_step : by_sum < by_peak ? by_peak : by_sum, &inverse);
-    for (int64_t k = 0; k < padded; k += LANES) {
-        vec_mask in_order = nearest_ints(load_padded(x, k, depth) * inverse), swapped = in_order;
-        UNROLLED for (int i = 0; i < LANES; i++) swapped[i] = in_order[(i & ~3) | (i & 1) << 1 | (i >> 1 & 1)];
-        halves narrow = __builtin_convertvector(swapped, halves);
-        memcpy(to + k / 2, &narrow, sizeof narrow);
+    for (int64_t k = 0; k < padded; k += 2L * LANES) {
+        vec_mask first = nearest_ints(load_padded(x, k, depth) * inverse),
+                 second = nearest_ints(load_padded(x, k + LANES, depth) * inverse);
+        vec_bits low, high;
+        UNROLLED for (int i = 0; i < LANES; i++) {
+            int at = i / 2 * 4 + i % 2;
+            low[i] = (at < LANES ? first : second)[at % LANES];
+            high[i] = (at < LANES ? first : second)[at % LANES + 2];
+        }
+        vec_store(to + k / 2, (vec)((low & 0xffff) | high << 16));
     }
 }
 
