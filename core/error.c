@@ -92,7 +92,8 @@ const char *kw_error_message(const kw_scope *s) {
 }
 
 const char *kw_status_name(kw_status kind) {
-    static const char *const names[] = {"ok", "invalid", "unsupported", "out of memory", "device", "io", "internal"};
+    static const char *const names[] = {"ok",     "invalid", "unsupported", "out of memory",
+                                        "device", "io",      "internal",    "cancelled"};
     return names[(unsigned)kind < KW_COUNT(names) ? kind : KW_INTERNAL];
 }
 

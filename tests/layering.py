@@ -29,7 +29,7 @@ INCLUDES = {
 FOLDERS = {
     "plugin-api": "aten include internal kit",
     "plugin-api/kit": "device graph",
-    "plugins": "aten backends compiler flex formats layers layouts mpi shared subclasses training",
+    "plugins": "aten backends compiler flex formats layers layouts mpi shared subclasses text training",
     "plugins/backends": "cpu cuda fftw meta opencl",
     "plugins/backends/cpu": "fused gemm lapack map order primitives special threads",
     "plugins/compiler": "model passes plan quantize",

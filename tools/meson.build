@@ -43,6 +43,9 @@ command_sources = case_sources + draw_sources + files(
   'keyway/devices.c',
   'keyway/explain/explain.c',
   'keyway/explain/key_set.c',
+  'keyway/embed.c',
+  'keyway/generate.c',
+  'keyway/inspect.c',
   'keyway/keys.c',
   'keyway/main.c',
   'keyway/ops.c',
@@ -95,6 +98,13 @@ if not meson.is_cross_build()
     install: true,
     install_dir: install_dirs['mandir'] / 'man1',
   )
+endif
+
+if get_option('wheel')
+  install_subdir('keyway_export', install_dir: python.get_install_dir(pure: false), exclude_directories: '__pycache__')
+else
+  install_subdir('keyway_export', install_dir: install_dirs['datadir'] / 'keyway', exclude_directories: '__pycache__')
+  install_data('export_model.py', rename: 'keyway-export', install_dir: install_dirs['bindir'], install_mode: 'rwxr-xr-x')
 endif
 
 subdir('examples')

@@ -28,7 +28,7 @@ typedef struct segment {
     bool reads_offsets, is_final;
 
     pthread_mutex_t lock;
-    bool was_optimized;
+    bool was_optimized, has_spent_weights;
     optimized optimized; /* Its draft is retained, and its anchors are those of `anchors`. */
     kw_value anchors;
     kw_value kinds;   /* Of the inputs that it was optimized for. */
@@ -121,10 +121,14 @@ static void optimize_once(kw_scope *s, segment *g, kw_values inputs) {
 static compiled *plan_for(kw_scope *s, segment *g, kw_values inputs, size_t *bytes) {
     optimize_once(s, g, inputs);
     if (g->was_optimized && kw_same_ints(kinds_of(s, inputs), as_ints(g->kinds))) {
+        g->has_spent_weights |= g->pieces && g->optimized.spends_weights;
         if (g->pieces) return g->pieces;
         compiled *plan = plan_new(s, g->workspace, g->graph, &g->optimized, inputs, g->reads_offsets, bytes);
-        if (plan || g->optimized.spends_weights) return plan;
+        g->has_spent_weights |= plan && g->optimized.spends_weights;
+        if (plan || g->has_spent_weights) return plan;
         kw_error_clear(s);
+        /* The graph as it is reads the weights, so the optimized one may then never run. */
+        if (g->optimized.spends_weights) g->was_optimized = false, g->is_final = true;
     }
     return plan_new(s, g->workspace, g->graph, &(optimized){draft_of(s, g->graph)}, inputs, g->reads_offsets, bytes);
 }
@@ -138,7 +142,7 @@ static void bind(kw_scope *s, segment *g, binding *b, kw_values inputs) {
         on->backend->compile ? compile_on_backend(&work, on, g->graph, inputs) : plan_for(&work, g, inputs, &bytes);
     b->bound = kw_ok(&work) ? kw_object_retain(bound) : NULL;
     b->bytes += b->bound ? bytes : 0;
-    if (!b->bound && !on->backend->compile && !g->optimized.spends_weights) {
+    if (!b->bound && !on->backend->compile && !g->has_spent_weights) {
         kw_scope fault = kw_scope_open();
         kw_error_move(&fault, &work);
         if (kw_error_kind(&fault) != KW_OUT_OF_MEMORY)
@@ -207,8 +211,7 @@ static kw_values run_segment(kw_scope *s, compiled *self, kw_values inputs) {
     segment *g = (segment *)self;
     compiled *bound = can_bind(s, g, inputs) ? bound_for(s, g, inputs) : NULL;
     if (!bound) {
-        if (g->optimized.spends_weights)
-            kw_fail(s, KW_INTERNAL, "the weights were given up for other inputs than these");
+        if (g->has_spent_weights) kw_fail(s, KW_INTERNAL, "the weights were given up for other inputs than these");
         return kw_graph_run(s, g->graph, inputs);
     }
     /* What is bound need not go through the layer that counts writes. */

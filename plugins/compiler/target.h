@@ -15,7 +15,7 @@ typedef struct target {
 /* Found when the plugin loads. */
 extern struct compiler_keys {
     kw_key meta, autograd, write_counter, autocast;
-    kw_slot watcher;
+    kw_slot watcher, interrupt;
 } compiler_keys;
 
 /* Where a graph with these inputs runs on this thread. False if nothing can be compiled for it. */

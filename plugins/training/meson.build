@@ -1,1 +1,1 @@
-plugins += {'name': 'training', 'sources': files('optimizers.c', 'parameters.c', 'plugin.c')}
+plugins += {'name': 'training', 'sources': files('checkpoints.c', 'optimizers.c', 'parameters.c', 'plugin.c')}

@@ -7,23 +7,6 @@
 #include <keyway/private/sized.h>
 #include <math.h>
 
-/* All three are retained. The averages are made at the first step that needs them. */
-typedef struct trained {
-    kw_tensor *parameter;
-    kw_tensor *mean, *mean_square;
-    int64_t n_steps;
-} trained;
-
-typedef void update_rule(kw_scope *s, const kw_adamw_options *settings, trained *t, kw_tensor *grad);
-
-struct kw_optimizer {
-    kw_object object;
-    update_rule *update;
-    kw_adamw_options settings; /* SGD's momentum is beta1. */
-    int64_t n;
-    trained at[];
-};
-
 static void destroy_optimizer(kw_object *object) {
     kw_optimizer *optimizer = (kw_optimizer *)object;
     for (trained *t = optimizer->at; t < optimizer->at + optimizer->n; t++) {

@@ -36,7 +36,7 @@ kw_dict state_dict(kw_scope *s, const kw_session *session) {
     return (kw_dict){state, parameters.n + buffers.n};
 }
 
-static kw_tensor *find_named(kw_dict dict, const char *name) {
+kw_tensor *find_named(kw_dict dict, const char *name) {
     for (int64_t i = 0; i < dict.n && name; i++) {
         if (dict.at[i].name && strcmp(dict.at[i].name, name) == 0) return dict.at[i].tensor;
     }
@@ -56,6 +56,7 @@ static void check_saved(kw_scope *s, kw_dict state, kw_dict saved) {
     for (int64_t i = 0; i < saved.n; i++) {
         const char *name = saved.at[i].name ?: "";
         const kw_tensor *from = saved.at[i].tensor, *to = find_named(state, name);
+        if (!to && strncmp(name, OWN_PREFIX, strlen(OWN_PREFIX)) == 0) continue;
         if (!from || !KW_CHECK(s, to, "\"%s\" was saved, but the model has no tensor of that name", name)) continue;
         (void)KW_CHECK(s, kw_same_ints(kw_sizes(from), kw_sizes(to)), "\"%s\" was saved as %s, but the model's is %s",
                        name, kw_tensor_text(s, from), kw_tensor_text(s, to));

@@ -5,8 +5,9 @@
 #include <keyway/private/services.h>
 
 static void init(kw_scope *s) {
-    static const kw_training_service service = {sizeof service, trainable, state_dict,       load_state_dict,
-                                                sgd_new,        adamw_new, optimizer_set_lr, optimizer_step};
+    static const kw_training_service service = {sizeof service,  trainable,      state_dict,       load_state_dict,
+                                                sgd_new,         adamw_new,      optimizer_set_lr, optimizer_step,
+                                                save_checkpoint, load_checkpoint};
     kw_provide(s, "training", &service);
 }
 

@@ -13,7 +13,8 @@ from harness import ROOT, Bench, number_in, run_process
 from safetensors.torch import save_file
 
 sys.path.insert(0, str(ROOT / "tools"))
-import export_model  # noqa: E402
+import keyway_export  # noqa: E402
+from keyway_export.whole import Results, load_model  # noqa: E402
 
 transformers.logging.disable_progress_bar()
 
@@ -39,7 +40,7 @@ VIT = Source(
 )
 WHISPER = Source("openai/whisper-tiny", {"model_type": "whisper"})
 
-# A folder's name, its source, and the options of export_model.py.
+# A folder's name, its source, and the options of keyway-export.
 MODELS = {
     "minilm_1x16": (MINILM, ["--tokens=16"]),
     "minilm_1x128": (MINILM, ["--tokens=128"]),
@@ -67,7 +68,7 @@ def source_of(bench: Bench, name: str) -> str:
 def export(bench: Bench, source: str, folder: Path, options: list[str]) -> Path:
     if not (folder / "expected.safetensors").exists():
         with contextlib.redirect_stdout(sys.stderr):
-            export_model.main([source, str(folder), f"--keyway={bench.tool('keyway')}", *options])
+            keyway_export.main([source, str(folder), f"--keyway={bench.tool('keyway')}", *options])
     return folder
 
 
@@ -93,7 +94,7 @@ def eager(bench: Bench, name: str) -> torch.nn.Module:
     """The module that was exported, with the same weights."""
     if name in networks.NETWORKS:
         return networks.build(name)[0]
-    return export_model.FirstOutput(export_model.load_model(source_of(bench, name), bench.random_weights))
+    return Results(load_model(source_of(bench, name), bench.random_weights))
 
 
 def as_program(folder: Path) -> torch.export.ExportedProgram:

@@ -30,6 +30,7 @@ extension = shared_module(
     'extension/operator.c',
     'extension/services.c',
     'extension/tensor.c',
+    'extension/text.c',
     'extension/transforms.c',
     'extension/values.c',
   ),

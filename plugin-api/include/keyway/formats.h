@@ -62,6 +62,7 @@ typedef struct kw_graph_state {
     kw_dict constants;
 } kw_graph_state;
 
+/* The table that the functions below go through. */
 typedef struct kw_formats_service {
     size_t struct_size;
     kw_dict (*read_tensors)(kw_scope *s, const char *path);
@@ -82,69 +83,66 @@ KW_SERVICE(formats, "formats")
 KW_API void kw_set_mmap(kw_scope *s, bool on);
 
 /* The tensor called `name`. Without one, the scope fails and the result is the placeholder. */
-static inline kw_tensor *kw_dict_get(kw_scope *s, kw_dict dict, const char *name) {
-    for (int64_t i = 0; i < dict.n; i++) {
-        if (dict.at[i].name && strcmp(dict.at[i].name, name) == 0) return dict.at[i].tensor;
-    }
-    kw_fail(s, KW_INVALID, "none of the %" PRId64 " tensors is called \"%s\"", dict.n, name);
-    return kw_placeholder();
-}
+KW_API kw_tensor *kw_dict_get(kw_scope *s, kw_dict dict, const char *name);
 
-/* The contiguous host tensors of a safetensors file, or the one nameless tensor of a .npy file. */
-static inline kw_dict kw_read_tensors(kw_scope *s, const char *path) {
-    const kw_formats_service *formats = kw_formats_table(s);
-    kw_dict none = {NULL, 0};
-    return formats ? formats->read_tensors(s, path) : none;
-}
+/* The contiguous host tensors of a safetensors or .npz file, or the one nameless tensor of a .npy file. */
+KW_API kw_dict kw_read_tensors(kw_scope *s, const char *path);
 
 /* Writes one tensor if `path` ends in .npy, and otherwise safetensors. NULL tensors are left out.
  * After a failure, a file that was there is as it was. */
-static inline void kw_write_tensors(kw_scope *s, const char *path, kw_dict tensors) {
-    const kw_formats_service *formats = kw_formats_table(s);
-    if (formats) formats->write_tensors(s, path, tensors);
-}
+KW_API void kw_write_tensors(kw_scope *s, const char *path, kw_dict tensors);
 
 /* Loads a .pt2 file to run on `device`, which is the default one for KW_NO_DEVICE. NULL on failure. */
-static inline kw_model *kw_model_load(kw_scope *s, const char *path, kw_device device) {
-    const kw_formats_service *formats = kw_formats_table(s);
-    return formats ? formats->model_load(s, path, device) : NULL;
-}
+KW_API kw_model *kw_model_load(kw_scope *s, const char *path, kw_device device);
+
+/* Where the result of `forward` has this dict key or field name: "output_2", for kw_dict_get. A path such as
+ * "layers.0.scores" leads into nested results. "" on failure. */
+KW_API const char *kw_model_output(kw_scope *s, const kw_model *model, const char *key);
+
+/* A .pt2 file that is open until the scope ends; it cannot be retained. One in memory borrows `bytes` for as long. NULL
+ * on failure. */
+typedef struct kw_archive kw_archive;
+KW_API kw_archive *kw_archive_open(kw_scope *s, const char *path);
+KW_API kw_archive *kw_archive_in_memory(kw_scope *s, const void *bytes, size_t size);
+
+KW_API kw_names kw_archive_programs(kw_scope *s, const kw_archive *archive);
+
+/* Loads a program: for NULL the one called "model", or else the only one. `device` is a name such as "cuda:1", or NULL.
+ * The model outlives the archive. Programs share the weights that have one name and the same contents. */
+KW_API kw_model *kw_archive_load(kw_scope *s, kw_archive *archive, const char *program, const char *device);
+
+/* One of torch.export.save's extra_files, with a zero after it; or NULL if there is none. `size` may be NULL. */
+KW_API const char *kw_archive_extra(kw_scope *s, kw_archive *archive, const char *name, size_t *size);
 
 /* A session with the model's saved state. It retains the model. NULL on failure. */
-static inline kw_session *kw_session_new(kw_scope *s, const kw_model *model) {
-    const kw_formats_service *formats = kw_formats_table(s);
-    return formats ? formats->session_new(s, model) : NULL;
-}
+KW_API kw_session *kw_session_new(kw_scope *s, const kw_model *model);
+
+/* Makes two sessions, as of two programs of an archive, share each tensor that either writes to and both have under one
+ * name. It takes the value that it has in `first`, if that writes to it. The two must then take turns. */
+KW_API void kw_session_share(kw_scope *s, kw_session *first, kw_session *second);
+
+/* How many of the CPU's threads the session's runs use. It starts as 0, which is the process's setting. */
+KW_API void kw_session_set_threads(kw_scope *s, kw_session *session, int threads);
+
+/* From any thread, or a signal handler: the run under way, or else the next, fails with KW_CANCELLED once its current
+ * operator has ended. Its writes may be half done. kw_session_reset undoes those, and a cancellation that is waiting.
+ */
+KW_API void kw_session_cancel(kw_session *session);
 
 /* Inputs are matched by name, nameless ones take the places left in order unless that of keywords is in doubt, and all
  * are moved to the model's device. The outputs are output_0, output_1 and so on: a number is a 0-dim tensor, and None
  * is NULL. */
-static inline kw_dict kw_session_run(kw_scope *s, kw_session *session, kw_dict inputs) {
-    const kw_formats_service *formats = kw_formats_table(s);
-    kw_dict none = {NULL, 0};
-    return formats ? formats->session_run(s, session, inputs) : none;
-}
+KW_API kw_dict kw_session_run(kw_scope *s, kw_session *session, kw_dict inputs);
 
 /* Gives the session's own tensors the model's values again. */
-static inline void kw_session_reset(kw_scope *s, kw_session *session) {
-    const kw_formats_service *formats = kw_formats_table(s);
-    if (formats) formats->session_reset(s, session);
-}
+KW_API void kw_session_reset(kw_scope *s, kw_session *session);
 
 /* One run, in a session of its own. */
-static inline kw_dict kw_model_run(kw_scope *s, const kw_model *model, kw_dict inputs) {
-    return kw_session_run(s, kw_session_new(s, model), inputs);
-}
+KW_API kw_dict kw_model_run(kw_scope *s, const kw_model *model, kw_dict inputs);
 
 /* A guard. While it is off, this thread runs models node by node, and no backend compiles them. It starts on. */
-static inline void kw_set_optimize(kw_scope *s, bool on) {
-    const kw_formats_service *formats = kw_formats_table(s);
-    if (formats) formats->set_optimize(s, on);
-}
+KW_API void kw_set_optimize(kw_scope *s, bool on);
 
 /* Writes a traced graph as a .pt2 file for the CPU, which kw_model_load and torch.export.load read. `state` may be
  * NULL. After a failure, a file that was there is as it was. */
-static inline void kw_graph_save(kw_scope *s, const char *path, const kw_graph *graph, const kw_graph_state *state) {
-    const kw_formats_service *formats = kw_formats_table(s);
-    if (formats) formats->graph_save(s, path, graph, state);
-}
+KW_API void kw_graph_save(kw_scope *s, const char *path, const kw_graph *graph, const kw_graph_state *state);

@@ -11,7 +11,8 @@ typedef enum kw_status {
     KW_OUT_OF_MEMORY,
     KW_DEVICE_ERROR,
     KW_IO_ERROR,
-    KW_INTERNAL
+    KW_INTERNAL,
+    KW_CANCELLED
 } kw_status;
 
 typedef struct kw_error kw_error;

@@ -41,5 +41,11 @@ KW_API kw_optimizer *kw_adamw_new(kw_scope *s, kw_tensors parameters, const kw_a
 /* Changes the learning rate for the steps to come. */
 KW_API void kw_optimizer_set_lr(kw_scope *s, kw_optimizer *optimizer, double lr);
 
+/* A safetensors file with kw_state_dict, the optimizer's averages and learning rate, and the device's random state, so
+ * that training goes on as if it had not stopped. Load it into an optimizer of the same kind, on the same parameters;
+ * after a failure nothing has changed. kw_load_state_dict takes only the model's tensors from it. */
+KW_API void kw_save_checkpoint(kw_scope *s, const char *path, const kw_session *session, const kw_optimizer *optimizer);
+KW_API void kw_load_checkpoint(kw_scope *s, const char *path, const kw_session *session, kw_optimizer *optimizer);
+
 /* Updates each parameter that has a gradient, and clears that gradient. */
 KW_API void kw_optimizer_step(kw_scope *s, kw_optimizer *optimizer);

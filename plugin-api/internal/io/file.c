@@ -69,6 +69,14 @@ open_file *file_open(kw_scope *s, const char *path, bool maps) {
     return kw_ok(s) ? file : NULL;
 }
 
+open_file *file_in_memory(kw_scope *s, const void *bytes, size_t size) {
+    open_file *file = KW_CHECK(s, bytes && size > 0, "the file is empty") ? kw_alloc(s, 1, sizeof *file) : NULL;
+    if (!file) return NULL;
+    *file = (open_file){-1, size, .memory = bytes};
+    memcpy(file->start, bytes, size < sizeof file->start ? size : sizeof file->start);
+    return file;
+}
+
 kw_storage *file_of_zeros(kw_scope *s, size_t bytes) {
     return map(s, -1, bytes);
 }
@@ -90,6 +98,8 @@ bool file_check_range(kw_scope *s, const open_file *file, uint64_t offset, uint6
 }
 
 bool file_read(const open_file *file, uint64_t offset, size_t bytes, void *to) {
+    if (file->memory && offset <= file->bytes && bytes <= file->bytes - offset)
+        return bytes == 0 || memcpy(to, file->memory + offset, bytes);
     for (size_t done = 0; done < bytes;) {
         ssize_t n =
             TEMP_FAILURE_RETRY(pread(file->descriptor, (char *)to + done, bytes - done, (off_t)(offset + done)));

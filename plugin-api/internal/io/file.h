@@ -14,10 +14,14 @@ typedef struct open_file {
     uint64_t bytes;
     char start[32];      /* Its first bytes, and zeros past its end. */
     kw_storage *mapping; /* The whole of it, or NULL. Writes to it stay in the process. */
+    const char *memory;  /* In place of a descriptor, or NULL. */
 } open_file;
 
 /* A regular file that is not empty, which the scope closes. NULL on failure. */
 open_file *file_open(kw_scope *s, const char *path, bool maps);
+
+/* The same for bytes, which it borrows. */
+open_file *file_in_memory(kw_scope *s, const void *bytes, size_t size);
 
 /* Closes it sooner. What was read or mapped stays. */
 void file_close(open_file *file);

@@ -84,6 +84,21 @@ static void is_nonzero(kw_call *c) {
     kw_return_value(c, kw_bool(kw_as_float(number) != 0 || has_imaginary_part));
 }
 
-ATEN_RULES(DECOMPOSED("to.dtype", convert), DECOMPOSED("to.device", convert), DECOMPOSED("to.other", convert),
-           DECOMPOSED("to.dtype_layout", convert), DECOMPOSED("type_as", type_as), DECOMPOSED("contiguous", contiguous),
-           DECOMPOSED("item", item), DECOMPOSED("is_nonzero", is_nonzero));
+static void can_cast(kw_call *c) {
+    kw_return_value(c, kw_bool(kw_can_cast(kw_arg_dtype(c, 0), kw_arg_dtype(c, 1))));
+}
+
+static void promote_types(kw_call *c) {
+    kw_return_value(c, kw_dtype_value(kw_promote_types(kw_arg_dtype(c, 0), kw_arg_dtype(c, 1))));
+}
+
+static void result_type(kw_call *c) {
+    kw_return_value(c, kw_dtype_value(kw_result_type((kw_values){c->args, c->n_args})));
+}
+
+ATEN_RULES(DECOMPOSED("can_cast", can_cast), DECOMPOSED("promote_types", promote_types),
+           DECOMPOSED("result_type.Scalar", result_type), DECOMPOSED("result_type.Scalar_Tensor", result_type),
+           DECOMPOSED("result_type.Tensor", result_type), DECOMPOSED("to.dtype", convert),
+           DECOMPOSED("to.device", convert), DECOMPOSED("to.other", convert), DECOMPOSED("to.dtype_layout", convert),
+           DECOMPOSED("type_as", type_as), DECOMPOSED("contiguous", contiguous), DECOMPOSED("item", item),
+           DECOMPOSED("is_nonzero", is_nonzero));

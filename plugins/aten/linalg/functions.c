@@ -73,7 +73,7 @@ static void matrix_power(kw_call *c) {
     int64_t n = kw_arg_int(c, 1);
     if (!aten_expect_square(s, ARG(0))) return;
     kw_tensor *x = n < 0 ? kw_linalg_inv(s, ARG(0)) : ARG(0), *power = NULL;
-    if (n == 0) power = kw_expand(s, identity_like(s, x, kw_size(s, x, -1), kw_size(s, x, -1)), kw_sizes(x));
+    if (n == 0) power = kw_copy_(s, kw_clone(s, x), identity_like(s, x, kw_size(s, x, -1), kw_size(s, x, -1)));
     for (uint64_t bits = n < 0 ? -(uint64_t)n : (uint64_t)n; bits > 0; bits >>= 1) {
         if (bits & 1) power = power ? kw_matmul(s, power, x) : x;
         if (bits > 1) x = kw_matmul(s, x, x);

@@ -110,6 +110,7 @@ void cpu_threads_init(kw_scope *s);
 /* How many threads share `n` items, if each is to have at least `grain`: now, and on an idle machine. A result must not
  * depend on the first. */
 int cpu_team_size(int64_t n, int64_t grain);
+int cpu_swap_thread_limit(int threads);
 int cpu_largest_team(int64_t n, int64_t grain);
 
 /* Works on the items from `begin` up to `end`. It runs on any thread, so it calls no operator and uses no scope. */

@@ -62,7 +62,7 @@ static void register_family(kw_scope *s, kw_key key, const cpu_family *family) {
 }
 
 static void init(kw_scope *s) {
-    static kw_cpu_state_service state = {sizeof state, cpu_team_size};
+    static kw_cpu_state_service state = {sizeof state, cpu_team_size, cpu_swap_thread_limit};
     choose_isa(s, &state);
     cpu_memory_init(s);
     cpu_threads_init(s);

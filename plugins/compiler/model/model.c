@@ -49,3 +49,8 @@ void give_up_weights(kw_scope *s, const kw_model *head) {
 const char *model_plan_text(kw_scope *s, const kw_model *head) {
     return kw_ok(s) ? program_text(s, ((const model *)head)->program) : "";
 }
+
+const model_signature *signature_of(kw_scope *s, const kw_model *head) {
+    (void)s;
+    return ((const model *)head)->signature;
+}

@@ -17,7 +17,9 @@ typedef struct model {
 kw_model *model_new(kw_scope *s, const kw_model *parts, const model_signature *signature);
 void give_up_weights(kw_scope *s, const kw_model *head);
 const char *model_plan_text(kw_scope *s, const kw_model *head);
+const model_signature *signature_of(kw_scope *s, const kw_model *head);
 
 kw_session *session_new(kw_scope *s, const kw_model *head);
 kw_dict session_run(kw_scope *s, kw_session *head, kw_dict inputs);
 void session_reset(kw_scope *s, kw_session *head);
+void session_share(kw_scope *s, kw_session *first, kw_session *second);

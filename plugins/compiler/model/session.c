@@ -4,21 +4,25 @@
 #include "target.h"
 
 #include <keyway/keyway.h>
+#include <keyway/private/cpu_state.h>
+#include <keyway/private/interrupts.h>
+#include <keyway/private/values.h>
+#include <keyway/shapes.h>
 #include <sys/mman.h>
 
 typedef struct session {
-    kw_session head;
+    session_head head;
     kw_named_tensor state[]; /* As the model's, and retained. */
 } session;
 
 static const model *model_of(const session *self) {
-    return (const model *)self->head.model;
+    return (const model *)self->head.shown.model;
 }
 
 static void destroy_session(kw_object *object) {
     session *self = (session *)object;
     for (int64_t i = 0; i < model_of(self)->n_state; i++) kw_release(self->state[i].tensor);
-    kw_object_release((kw_model *)self->head.model);
+    kw_object_release((kw_model *)self->head.shown.model);
 }
 
 static const kw_type session_type = {"Session", destroy_session};
@@ -56,40 +60,95 @@ kw_session *session_new(kw_scope *s, const kw_model *head) {
     const model *m = (const model *)head;
     session *self = kw_object_new(s, &session_type, sizeof *self + m->n_state * sizeof *self->state);
     if (!self) return NULL;
-    self->head.model = kw_object_retain((kw_model *)head);
-    self->head.parameters = (kw_dict){self->state, head->parameters.n};
-    self->head.buffers = (kw_dict){self->state + head->parameters.n, head->buffers.n};
+    self->head.shown.model = kw_object_retain((kw_model *)head);
+    self->head.shown.parameters = (kw_dict){self->state, head->parameters.n};
+    self->head.shown.buffers = (kw_dict){self->state + head->parameters.n, head->buffers.n};
     for (int64_t i = 0; i < m->n_state; i++) {
         self->state[i] = (kw_named_tensor){m->state[i].name, kw_retain(m->state[i].tensor)};
     }
     detach_written(s, self);
-    session_reset(s, &self->head);
-    return kw_ok(s) ? &self->head : NULL;
+    session_reset(s, &self->head.shown);
+    return kw_ok(s) ? &self->head.shown : NULL;
 }
 
 void session_reset(kw_scope *s, kw_session *head) {
     if (!KW_CHECK(s, head, "there is no session to reset")) return;
     session *self = (session *)head;
     const model *m = model_of(self);
+    __atomic_store_n(&self->head.is_cancelled, false, __ATOMIC_RELAXED);
     for (int64_t i = 0; i < m->n_state; i++) {
         if (!program_writes(m->program, i)) continue;
         const kw_storage *saved = m->state[i].tensor->storage;
         kw_storage *own = self->state[i].tensor->storage;
-        bool is_cleared =
-            is_still_blank(m, i) && own->bytes == saved->bytes && madvise(own->memory, own->bytes, MADV_DONTNEED) == 0;
+        bool is_cleared = is_still_blank(m, i) && !own->is_lent && own->bytes == saved->bytes &&
+                          madvise(own->memory, own->bytes, MADV_DONTNEED) == 0;
         is_cleared ? kw_storage_changed(own) : kw_storage_copy(s, own, 0, saved, 0, saved->bytes);
     }
 }
 
-static kw_tensor *output_tensor(kw_scope *s, kw_value v) {
-    static const kw_dtype dtypes[] = {[KW_TAG_BOOL] = KW_BOOL,
-                                      [KW_TAG_INT] = KW_INT64,
-                                      [KW_TAG_FLOAT] = KW_FLOAT64,
-                                      [KW_TAG_COMPLEX] = KW_COMPLEX128};
-    if (!kw_is_number(v)) return v.tag == KW_TAG_TENSOR ? v.tensor : NULL;
-    double element[2];
-    kw_store_element(dtypes[v.tag], element, v);
-    return kw_tensor_from(s, element, dtypes[v.tag], KW_NO_INTS);
+static int64_t position_of(const session *self, const char *name) {
+    for (int64_t i = 0; i < model_of(self)->n_state; i++) {
+        if (strcmp(self->state[i].name, name) == 0) return i;
+    }
+    return -1;
+}
+
+static bool lie_alike(const kw_tensor *a, const kw_tensor *b) {
+    return kw_same_device(a->device, b->device) && a->dtype == b->dtype && a->offset == b->offset &&
+           a->storage->bytes == b->storage->bytes && kw_same_ints(kw_sizes(a), kw_sizes(b)) &&
+           kw_same_ints(kw_strides(a), kw_strides(b));
+}
+
+/* The first round only checks. What is shared counts as lent, so that neither program takes it for a constant. */
+void session_share(kw_scope *s, kw_session *first, kw_session *second) {
+    session *a = (session *)first, *b = (session *)second;
+    for (int round = 0; round < 2 && KW_CHECK(s, a && b, "sharing needs two sessions"); round++) {
+        for (int64_t i = 0; i < model_of(a)->n_state; i++) {
+            int64_t j = position_of(b, a->state[i].name);
+            bool first_writes = program_writes(model_of(a)->program, i);
+            if (j < 0 || (!first_writes && !program_writes(model_of(b)->program, j))) continue;
+            kw_tensor **kept = first_writes ? &a->state[i].tensor : &b->state[j].tensor,
+                      **lost = first_writes ? &b->state[j].tensor : &a->state[i].tensor;
+            (void)KW_CHECK(s, lie_alike(*kept, *lost),
+                           "\"%s\" is %s in one model and %s in the other, or is laid out otherwise", a->state[i].name,
+                           kw_tensor_text(s, *kept), kw_tensor_text(s, *lost));
+            if (round == 0) continue;
+            kw_tensor *old = *lost;
+            *lost = kw_retain(*kept);
+            kw_release(old);
+            (*kept)->storage->is_lent = true;
+        }
+    }
+}
+
+typedef struct watch {
+    interrupt_source head;
+    session_head *session;
+    interrupt_source *outer; /* Or NULL. */
+} watch;
+
+static void poll_session(kw_scope *s, interrupt_source *self) {
+    const watch *w = (const watch *)self;
+    if (__atomic_load_n(&w->session->is_cancelled, __ATOMIC_RELAXED)) kw_fail(s, KW_CANCELLED, "the run was cancelled");
+    if (w->outer && kw_ok(s)) w->outer->poll(s, w->outer);
+}
+
+static void restore_thread_limit(void *before) {
+    kw_scope s = kw_scope_open();
+    kw_cpu_state_table(&s)->swap_thread_limit((int)(intptr_t)before);
+    kw_scope_close(&s);
+}
+
+/* A guard. */
+static void enter_session(kw_scope *s, session_head *own) {
+    static const kw_type type = {"SessionWatch"};
+    watch *w = kw_object_new(s, &type, sizeof *w);
+    if (!w) return;
+    *w = (watch){{w->head.object, poll_session}, own, find_interrupt_source(s)};
+    kw_thread_set_slot(s, compiler_keys.interrupt, w);
+    poll_session(s, &w->head);
+    if (own->threads && kw_cpu_state_table(s)) /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+        kw_defer(s, restore_thread_limit, (void *)(intptr_t)kw_cpu_state_table(s)->swap_thread_limit(own->threads));
 }
 
 static kw_values run_graph(kw_scope *s, const session *self, kw_dict given) {
@@ -119,9 +178,12 @@ kw_dict session_run(kw_scope *s, kw_session *head, kw_dict inputs) {
     kw_named_tensor *outputs = kw_alloc(s, n, sizeof *outputs);
 
     kw_scope run = kw_scope_within(s);
+    enter_session(&run, (session_head *)head);
     kw_values values = run_graph(&run, (session *)head, inputs);
-    for (int64_t i = 0; i < values.n; i++) outputs[i].tensor = kw_retain(output_tensor(&run, values.at[i]));
+    for (int64_t i = 0; i < values.n; i++) outputs[i].tensor = kw_retain(tensor_for_caller(&run, values.at[i]));
     kw_scope_close(&run);
+    if (kw_error_kind(s) == KW_CANCELLED)
+        __atomic_store_n(&((session_head *)head)->is_cancelled, false, __ATOMIC_RELAXED);
 
     for (int64_t i = 0; i < values.n; i++) {
         outputs[i].name = kw_format(s, "output_%" PRId64, i);

@@ -17,6 +17,7 @@
 typedef struct job {
     const char *source, *destination;
     const kw_quantize_options *options;
+    const char *program; /* NULL for the main one. */
     narrowing found;
     stored_weight **recoded;
     int64_t n_recoded;
@@ -112,7 +113,7 @@ static void write_narrowed(kw_scope *s, job *j, const char *path) {
         last = use;
     }
     if (kw_recoding_table(s))
-        kw_recoding_table(s)->recode(s, j->source, path, &(recoding){weights, j->n_recoded, encode, j});
+        kw_recoding_table(s)->recode(s, j->source, path, &(recoding){weights, j->n_recoded, encode, j, j->program});
 }
 
 static comparison try_formats(kw_scope *s, void *data) {
@@ -169,6 +170,21 @@ static bool check_options(kw_scope *s, const char *source, const char *destinati
                     "a largest error needs calibration data to measure it on");
 }
 
+/* An archive's other programs, such as an encoder, are narrowed in the new file, with no calibration. */
+static void narrow_others(kw_scope *s, const job *main, FILE *report) {
+    kw_archive *archive = kw_archive_open(s, main->destination);
+    kw_names programs = kw_archive_programs(s, archive);
+    for (int64_t i = 0; programs.n > 1 && i < programs.n && kw_ok(s); i++) {
+        job j = {main->destination, main->destination, main->options, programs.at[i]};
+        if (strcmp(j.program, "model") == 0) continue;
+        j.found = find_weights(s, kw_archive_load(s, archive, j.program, "meta"), j.options);
+        if (kw_ok(s)) write_narrowed(s, &j, j.destination);
+        fprintf(report, "In the program %s:\n", j.program);
+        print_formats(report, &j.found);
+        print_floats(report, &j.found);
+    }
+}
+
 const char *quantize_file(kw_scope *outer, const char *source, const char *destination,
                           const kw_quantize_options *options) {
     if (!check_options(outer, source, destination, options)) return "";
@@ -186,11 +202,12 @@ const char *quantize_file(kw_scope *outer, const char *source, const char *desti
     text_stream report;
     open_text_stream(s, &report);
     if (report.file) {
-        fprintf(report.file, "%s%s", size_line(s, &j, before), errors);
         print_formats(report.file, &j.found);
         print_floats(report.file, &j.found);
+        narrow_others(s, &j, report.file);
     }
-    return end(outer, s, close_text_stream(s, &report));
+    const char *formats = close_text_stream(s, &report);
+    return end(outer, s, kw_format(s, "%s%s%s", size_line(s, &j, before), errors, formats));
 }
 
 /* Fixed scales */

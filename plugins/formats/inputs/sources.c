@@ -70,6 +70,29 @@ static void note_keyword(const tree *t, input_rule *rules, int64_t keyword) {
     for (int64_t i = 0; i < t->n_children; i++) note_keyword(&t->children[i], rules, keyword);
 }
 
+static void name_leaves(kw_scope *s, signature *g, const tree *t, const char *path, const char **keys) {
+    if (!t->children) keys[g->head.output_keys.n++] = arena_text(s, &g->memory, path);
+    for (int64_t i = 0; i < t->n_children && kw_ok(s); i++) {
+        json_t *key = json_array_get(t->keys, i);
+        const char *step = json_string_value(key)
+                               ?: kw_format(s, "%" PRId64, json_is_integer(key) ? (int64_t)json_integer_value(key) : i);
+        name_leaves(s, g, &t->children[i], kw_format(s, "%s%s%s", path, *path ? "." : "", step), keys);
+    }
+}
+
+/* The keys only help a caller, so a file whose tree cannot be read has none. */
+static void read_output_keys(kw_scope *s, signature *g, json_t *text, json_t *field_names) {
+    kw_scope work = kw_scope_within(s);
+    tree_reader trees = {field_names, &(sources){.n_leaves = 0}};
+    tree all = read_tree(&work, &trees,
+                         json_array_get(parse_json(&work, json_string_value(text), json_string_length(text)), 1));
+    const char **keys = arena_alloc(&work, &g->memory, trees.next_leaf, sizeof *keys);
+    g->head.output_keys = (kw_names){keys, 0};
+    if (keys) name_leaves(&work, g, &all, "", keys);
+    if (kw_error_kind(&work) == KW_INVALID) kw_error_clear(&work);
+    kw_scope_close(&work);
+}
+
 const sources *read_sources(kw_scope *s, signature_reader *reader) {
     sources *all = kw_alloc(s, 1, sizeof *all);
     if (!all) return NULL;
@@ -79,6 +102,7 @@ const sources *read_sources(kw_scope *s, signature_reader *reader) {
     json_t *text = json_object_get(call, "in_spec");
     if (!json_is_string(text)) return kw_ok(s) ? all : NULL;
     tree_reader trees = {json_object_get(reader->module, "treespec_namedtuple_fields"), all};
+    read_output_keys(s, reader->signature, json_object_get(call, "out_spec"), trees.field_names);
     tree both =
         read_tree(s, &trees, json_array_get(parse_json(s, json_string_value(text), json_string_length(text)), 1));
     kw_error_context(s, "in_spec");

@@ -1,10 +1,8 @@
 #include "archive.h"
 #include "io/file.h"
 #include "io/file_limits.h"
-#include "listing.h"
 #include "stored.h"
 
-#include <ctype.h>
 #include <string.h>
 #include <zip.h>
 
@@ -13,8 +11,7 @@ struct archive {
     zip_t *zip;
     json_t *members;    /* The index of each, by its path. */
     const char *folder; /* With its slash, or "". */
-    const char *program;
-    uint64_t unpacked; /* The bytes that have been read or inflated. */
+    uint64_t unpacked;  /* The bytes that have been read or inflated. */
     stored_reader *stored;
     zip_error_t error;
     uint64_t position;
@@ -175,6 +172,15 @@ kw_storage *archive_read_later(kw_scope *s, archive *a, const char *member) {
     return read_member(s, a, member, BY_THE_END);
 }
 
+void archive_begin(kw_scope *s, archive *a) {
+    a->stored = stored_reader_new(s, a->file);
+    a->unpacked = 0;
+}
+
+uint32_t archive_checksum(kw_scope *s, const archive *a, const char *member) {
+    return find_member(s, a, member).crc;
+}
+
 void archive_finish(kw_scope *s, archive *a) {
     finish_reading(s, a->stored);
 }
@@ -187,8 +193,7 @@ json_t *archive_json(kw_scope *s, archive *a, const char *member) {
     return json;
 }
 
-/* What lies between `start` and `end` in the paths of the members that have both. The scope owns the list. */
-static kw_names find_members(kw_scope *s, const archive *a, const char *start, const char *end) {
+kw_names archive_find(kw_scope *s, const archive *a, const char *start, const char *end) {
     const char *prefix = kw_format(s, "%s%s", a->folder, start);
     const char **found = kw_alloc(s, json_object_size(a->members), sizeof *found);
     int64_t n = 0;
@@ -203,7 +208,7 @@ static kw_names find_members(kw_scope *s, const archive *a, const char *start, c
 }
 
 kw_names archive_members(kw_scope *s, const archive *a) {
-    kw_names all = find_members(s, a, "", "");
+    kw_names all = archive_find(s, a, "", "");
     int64_t n = 0;
     for (int64_t i = 0; i < all.n; i++) {
         if (*all.at[i] && all.at[i][strlen(all.at[i]) - 1] != '/') ((const char **)all.at)[n++] = all.at[i];
@@ -211,83 +216,15 @@ kw_names archive_members(kw_scope *s, const archive *a) {
     return (kw_names){all.at, n};
 }
 
-static const char *first_member(kw_scope *s, const archive *a, const char *start, const char *end) {
-    kw_names found = find_members(s, a, start, end);
-    return found.n > 0 ? found.at[0] : NULL;
+void archive_enter(archive *a, const char *folder) {
+    a->folder = folder;
 }
 
-/* The folder, with its slash, of the first member with this name; or NULL. */
-static const char *folder_of(kw_scope *s, const archive *a, const char *name) {
-    if (archive_has(s, a, name)) return "";
-    const char *folder = first_member(s, a, "", kw_format(s, "/%s", name));
-    return folder ? kw_format(s, "%s/", folder) : NULL;
-}
-
-/* Zipping an archive again can add members, or add or remove a folder, so this goes by the one sure member. */
-static void find_folder(kw_scope *s, archive *a) {
-    a->folder = "";
-    const char *folder = folder_of(s, a, "archive_format");
-    if (folder) {
-        a->folder = folder;
-    } else if (folder_of(s, a, "serialized_exported_program.json")) {
-        kw_fail(s, KW_UNSUPPORTED,
-                "PyTorch 2.7 or earlier exported it, with pickled weights, and Keyway never "
-                "unpickles; export it again with a current PyTorch");
-    } else if (folder_of(s, a, "data.pkl")) {
-        kw_fail(s, KW_UNSUPPORTED,
-                "it is a torch.save or TorchScript file, not an export; write one with "
-                "torch.export.save");
-    } else {
-        const char *wrapped = first_member(s, a, "", ".pt2");
-        KW_CHECK(s, !wrapped, "it is a zip archive around %s.pt2; unzip it first", wrapped);
-        kw_fail(s, KW_INVALID, "the zip archive has no archive_format, so torch.export.save did not write it");
-    }
-}
-
-static void expect_word(kw_scope *s, archive *a, const char *member, const char *word) {
-    enum { LONGEST_SHOWN = 40 };
-    kw_storage *text = archive_read(s, a, member);
-    if (!text) return;
-    const char *found = text->bytes ? text->memory : "";
-    int length = text->bytes < LONGEST_SHOWN ? (int)text->bytes : LONGEST_SHOWN;
-    while (length > 0 && isspace((unsigned char)found[length - 1])) length--;
-    if (strcmp(kw_format(s, "%.*s", length, found), word) != 0) {
-        kw_fail(s, KW_UNSUPPORTED, "its %s is \"%.*s\", and Keyway reads only \"%s\"", member, length, found, word);
-    }
-}
-
-static void find_program(kw_scope *s, archive *a) {
-    kw_names programs =
-        archive_has(s, a, "models/model.json") ? KW_NAMES("model") : find_members(s, a, "models/", ".json");
-    a->program = programs.n > 0 ? programs.at[0] : NULL;
-    KW_CHECK(s, programs.n <= 1,
-             "it holds several programs, and none is called \"model\"; save the one to run by itself:%s",
-             listing(s, programs));
-    if (!a->program && first_member(s, a, "data/aotinductor/", "")) {
-        kw_fail(s, KW_UNSUPPORTED,
-                "it holds only libraries that AOTInductor compiled, and no graph to run; save the "
-                "program with torch.export.save");
-    }
-    KW_CHECK(s, a->program, "the archive has no models/model.json");
-}
-
-archive *archive_open(kw_scope *s, const char *path, bool maps) {
-    const open_file *file = file_open(s, path, maps);
+archive *archive_of(kw_scope *s, const open_file *file) {
     archive *a = kw_alloc(s, 1, sizeof *a);
     if (!a) return NULL;
-    a->file = file;
-    a->stored = stored_reader_new(s, file);
+    *a = (archive){file, .folder = ""};
     open_zip(s, a);
     list_members(s, a);
-    if (kw_ok(s)) find_folder(s, a);
-    if (!kw_ok(s)) return NULL;
-    expect_word(s, a, "archive_format", "pt2");
-    expect_word(s, a, "archive_version", "0");
-    expect_word(s, a, "byteorder", "little");
-    if (kw_ok(s)) find_program(s, a);
     return kw_ok(s) ? a : NULL;
-}
-
-const char *archive_program(const archive *a) {
-    return a->program;
 }

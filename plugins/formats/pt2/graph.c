@@ -48,26 +48,30 @@ static int by_name(const void *name, const void *op) {
 }
 
 /* kw_op_named would keep every unknown name for good, and kw_find_op would search for the nearest to each. */
-void require_operators(kw_scope *s, json_t *graph) {
+kw_names missing_operators(kw_scope *s, json_t *graph) {
     const kw_op *const *defined;
     int64_t n_defined = kw_ops(s, &defined);
     json_t *targets = adopt_json(s, json_object());
     collect_targets(s, graph, targets);
     const char **missing = kw_alloc(s, json_object_size(targets), sizeof *missing);
     int64_t n = 0;
-    bool has_aten = false; /* Only PyTorch's own have decompositions. */
     for (void *at = json_object_iter(targets); at && kw_ok(s); at = json_object_iter_next(targets, at)) {
         const char *target = json_object_iter_key(at);
         const char *name = operator_name(s, target);
         if (marks_region(target) || bsearch(name, defined, n_defined, sizeof *defined, by_name)) continue;
-        has_aten |= strncmp(name, "aten::", strlen("aten::")) == 0;
         missing[n++] = is_python_function(target) ? target : name;
     }
-    if (n == 0) return;
+    return (kw_names){missing, n};
+}
+
+void require_operators(kw_scope *s, json_t *graph) {
+    kw_names missing = missing_operators(s, graph);
+    bool has_aten = false; /* Only PyTorch's own have decompositions. */
+    for (int64_t i = 0; i < missing.n; i++) has_aten |= strncmp(missing.at[i], "aten::", strlen("aten::")) == 0;
+    if (missing.n == 0) return;
     const char *advice = has_aten ? "save program.run_decompositions() instead, or add a plugin that has them"
                                   : "add a plugin that has them";
-    kw_fail(s, KW_UNSUPPORTED, "no loaded plugin defines these operators; %s:%s", advice,
-            listing(s, (kw_names){missing, n}));
+    kw_fail(s, KW_UNSUPPORTED, "no loaded plugin defines these operators; %s:%s", advice, listing(s, missing));
 }
 
 graph_reader graph_begin(kw_scope *s, kw_device device, const char *device_type) {

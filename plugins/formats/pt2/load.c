@@ -1,6 +1,5 @@
 /* Makes a model of an exported program. Its signature says what each input and output of the graph is. */
 #include "inputs/signature.h"
-#include "mapping.h"
 #include "pt2.h"
 
 #include <keyway/private/library.h>
@@ -45,10 +44,10 @@ static kw_dict add_state(kw_scope *s, loader *l, const char *kind, const char *n
 }
 
 /* Inputs that were fixed at export have no name, and no node refers to them. */
-static json_t *user_inputs(kw_scope *s, const loader *l) {
+json_t *user_inputs(kw_scope *s, json_t *input_specs) {
     json_t *arguments = adopt_json(s, json_array());
-    for (size_t i = 0; i < json_array_size(l->input_specs) && kw_ok(s); i++) {
-        json_t *argument = json_object_get(json_object_get(json_array_get(l->input_specs, i), "user_input"), "arg");
+    for (size_t i = 0; i < json_array_size(input_specs) && kw_ok(s); i++) {
+        json_t *argument = json_object_get(json_object_get(json_array_get(input_specs, i), "user_input"), "arg");
         if (!name_in(argument)) continue;
         if (json_array_append(arguments, argument) != 0) kw_fail(s, KW_OUT_OF_MEMORY, "out of memory for the inputs");
     }
@@ -92,8 +91,8 @@ static void read_all_specs(kw_scope *s, loader *l, json_t *specs) {
     l->output_specs = read_specs(s, specs, "output_specs", array_field(s, l->graph, "outputs"), outputs);
 }
 
-static json_t *read_program(kw_scope *s, archive *a) {
-    json_t *program = archive_json(s, a, kw_format(s, "models/%s.json", archive_program(a)));
+json_t *read_program(kw_scope *s, archive *a, const char *name) {
+    json_t *program = archive_json(s, a, kw_format(s, "models/%s.json", name));
     int64_t major = int_field(s, object_field(s, program, "schema_version"), "major");
     if (major != SCHEMA_MAJOR) {
         kw_fail(s, KW_UNSUPPORTED, "its schema version is %" PRId64 ", and Keyway reads version %d", major,
@@ -113,16 +112,16 @@ static const char *device_type_of(json_t *graph) {
     return "cpu";
 }
 
-static kw_model *read_model(kw_scope *s, archive *a, kw_device device) {
-    json_t *program = read_program(s, a);
+static kw_model *read_model(kw_scope *s, kw_archive *package, const char *name, kw_device device) {
+    json_t *program = read_program(s, package->zip, name);
     json_t *module = object_field(s, program, "graph_module");
     loader l = {.graph = object_field(s, module, "graph")};
     l.state_values = adopt_json(s, json_object());
-    l.weights = weights_open(s, a, device);
+    l.weights = weights_open(s, package, name, device);
     drop_effect_tokens(l.graph, json_object_get(module, "signature"));
     require_operators(s, l.graph);
     read_all_specs(s, &l, object_field(s, module, "signature"));
-    l.signature = read_signature(s, program, user_inputs(s, &l));
+    l.signature = read_signature(s, program, user_inputs(s, l.input_specs));
     l.reader = graph_begin(s, device, device_type_of(l.graph));
     l.state = kw_alloc(s, json_array_size(l.input_specs), sizeof *l.state);
     if (!kw_ok(s)) return NULL;
@@ -135,7 +134,7 @@ static kw_model *read_model(kw_scope *s, archive *a, kw_device device) {
     for (int64_t i = 0; i < parts.n_inputs; i++) graph_add_input(s, &l.reader, parts.inputs[i].name);
     graph_add_nodes(s, &l.reader, l.graph);
     add_outputs(s, &l);
-    archive_finish(s, a);
+    archive_finish(s, package->zip);
     return kw_models_table(s) ? kw_models_table(s)->model_new(s, &parts, &l.signature->head) : NULL;
 }
 
@@ -146,14 +145,23 @@ static void require_device(kw_scope *s, kw_device device) {
     kw_scope_close(&probe);
 }
 
-kw_model *pt2_load(kw_scope *s, const char *path, kw_device device) {
+kw_model *load_program(kw_scope *s, kw_archive *package, const char *program, kw_device device) {
     device = kw_resolve_device(s, device);
     require_device(s, device);
-    if (!kw_ok(s)) return NULL;
+    if (!KW_CHECK(s, package, "there is no archive to load from")) return NULL;
     kw_scope reading = kw_scope_within(s);
-    archive *a = archive_open(&reading, path, maps_files(s));
-    kw_model *model = a ? kw_object_retain(read_model(&reading, a, device)) : NULL;
-    kw_error_context(&reading, "%s", path);
+    program = choose_program(&reading, package->zip, program);
+    kw_model *model = kw_ok(&reading) ? kw_object_retain(read_model(&reading, package, program, device)) : NULL;
+    if (!model) forget_weights(package); /* Some may not have been read. */
+    kw_error_context(&reading, "%s", package->name);
+    kw_scope_close(&reading);
+    return (kw_model *)kw_give(s, kw_object_value(model)).object;
+}
+
+kw_model *pt2_load(kw_scope *s, const char *path, kw_device device) {
+    require_device(s, kw_resolve_device(s, device));
+    kw_scope reading = kw_scope_within(s);
+    kw_model *model = kw_object_retain(load_program(&reading, open_package(&reading, path), NULL, device));
     kw_scope_close(&reading);
     return (kw_model *)kw_give(s, kw_object_value(model)).object;
 }

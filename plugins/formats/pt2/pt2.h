@@ -2,11 +2,43 @@
 #pragma once
 
 #include "archive.h"
+#include "hash_map.h"
 
 #include <keyway/private/models.h>
 #include <keyway/private/recoding.h>
 
+/* package.c */
+
+struct kw_archive {
+    archive *zip;
+    const char *name; /* For messages. */
+    hash_map weights; /* The storages that its programs have loaded, which it retains. */
+};
+
+/* Refuses, by name, what is not an export that Keyway can read. The scope owns the result; NULL on failure. */
+archive *package_of(kw_scope *s, const open_file *file);
+kw_names list_programs(kw_scope *s, const archive *a);
+
+/* `wanted`, or for NULL "model" or the only one. */
+const char *choose_program(kw_scope *s, const archive *a, const char *wanted);
+void forget_weights(void *opened);
+
+kw_archive *open_package(kw_scope *s, const char *path);
+kw_archive *package_in_memory(kw_scope *s, const void *bytes, size_t size);
+kw_names package_programs(kw_scope *s, const kw_archive *package);
+const char *package_extra(kw_scope *s, kw_archive *package, const char *name, size_t *size);
+
+/* load.c and describe.c */
+
+kw_model *load_program(kw_scope *s, kw_archive *package, const char *program, kw_device device);
 kw_model *pt2_load(kw_scope *s, const char *path, kw_device device);
+json_t *read_program(kw_scope *s, archive *a, const char *name);
+
+/* The arguments of the graph that the caller supplies. */
+json_t *user_inputs(kw_scope *s, json_t *input_specs);
+void *describe_package(kw_scope *s, kw_archive *package);
+
+/* save.c and recode.c */
 
 void pt2_save(kw_scope *s, const char *path, const kw_graph *graph, const kw_graph_state *state);
 
@@ -19,7 +51,7 @@ enum { SCHEMA_MAJOR = 8 };
 typedef struct weights weights;
 
 /* The scope owns the result, and every tensor that it gives. NULL on failure. */
-weights *weights_open(kw_scope *s, archive *a, kw_device device);
+weights *weights_open(kw_scope *s, kw_archive *package, const char *program, kw_device device);
 kw_tensor *weights_get(kw_scope *s, weights *w, const char *name);
 
 /* The tensor that an entry of a config describes, on the storage of its member. */
@@ -38,6 +70,8 @@ typedef struct graph_reader {
     const struct graph_reader *around;
     json_t *captured;
 } graph_reader;
+
+kw_names missing_operators(kw_scope *s, json_t *graph);
 
 /* Refuses a graph with operators that Keyway lacks, listing them all. */
 void require_operators(kw_scope *s, json_t *graph);

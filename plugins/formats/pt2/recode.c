@@ -14,6 +14,7 @@ static const char *const folders[N_FOLDERS] = {"weights", "constants"}, *const p
 typedef struct copier {
     archive *from;
     const recoding *job;
+    const char *name; /* Of the program. */
     zip_writer *zip;
     kw_storage *nowhere; /* For tensors that only describe. */
     json_t *program, *graph, *configs[N_FOLDERS];
@@ -90,7 +91,7 @@ static json_t *add_part(kw_scope *s, run *r, int part, kw_dtype dtype, kw_ints s
         value = kw_format(s, "%s_", value);
     const char *name = kw_format(s, "%s_%s", c->job->weights[r->first + r->n].name, parts[part]);
     const kw_tensor *like = kw_tensor_on(s, c->nowhere, dtype, sizes, NULL, r->numels[part]);
-    r->paths[part] = r->paths[part] ?: value;
+    r->paths[part] = r->paths[part] ?: kw_format(s, "%s_%s", c->name, value);
     r->numels[part] += like->numel;
     json_t *meta = tensor_meta(s, like, false), *argument = tensor_argument(s, value);
     set_member(s, c->configs[0], name,
@@ -219,8 +220,7 @@ static void add_json(kw_scope *s, copier *c, const char *path, const json_t *jso
 
 static void put_archive(kw_scope *s, FILE *stream, const void *data) {
     copier c = *(const copier *)data;
-    const char *name = archive_program(c.from), *program_path = kw_format(s, "models/%s.json", name),
-               *config_paths[N_FOLDERS];
+    const char *name = c.name, *program_path = kw_format(s, "models/%s.json", name), *config_paths[N_FOLDERS];
     json_t *configs[N_FOLDERS];
     for (int i = 0; i < N_FOLDERS; i++) {
         config_paths[i] = kw_format(s, "data/%s/%s_%s_config.json", folders[i], name, folders[i]);
@@ -250,8 +250,9 @@ static void put_archive(kw_scope *s, FILE *stream, const void *data) {
 
 void pt2_recode(kw_scope *s, const char *source, const char *destination, const recoding *job) {
     kw_scope work = kw_scope_within(s);
-    copier c = {archive_open(&work, source, false), job};
-    if (c.from) file_replace_by(&work, destination, put_archive, &c);
+    copier c = {package_of(&work, file_open(&work, source, false)), job};
+    if (c.from) c.name = choose_program(&work, c.from, job->program);
+    if (kw_ok(&work)) file_replace_by(&work, destination, put_archive, &c);
     kw_error_context(&work, "%s to %s", source, destination);
     kw_scope_close(&work);
 }

@@ -10,6 +10,7 @@ static const char *const folders[N_FOLDERS] = {"weights", "constants"};
 
 struct weights {
     archive *archive;
+    hash_map *loaded;
     kw_device device;
     bool needs_values;
     json_t *configs[N_FOLDERS];
@@ -23,15 +24,15 @@ typedef struct view {
     int64_t offset;
 } view;
 
-static json_t *read_config(kw_scope *s, archive *a, const char *folder) {
-    const char *pickle = kw_format(s, "data/%s/%s.pt", folder, archive_program(a));
+static json_t *read_config(kw_scope *s, archive *a, const char *program, const char *folder) {
+    const char *pickle = kw_format(s, "data/%s/%s.pt", folder, program);
     if (archive_has(s, a, pickle)) {
         kw_fail(s, KW_UNSUPPORTED,
                 "it has an earlier layout, in which %s is pickled, and Keyway never unpickles; "
                 "export it again with a current PyTorch",
                 pickle);
     }
-    const char *member = kw_format(s, "data/%s/%s_%s_config.json", folder, archive_program(a), folder);
+    const char *member = kw_format(s, "data/%s/%s_%s_config.json", folder, program, folder);
     return object_field(s, archive_json(s, a, member), "config");
 }
 
@@ -51,13 +52,15 @@ static void refuse_pickles(kw_scope *s, json_t *config) {
     }
 }
 
-weights *weights_open(kw_scope *s, archive *a, kw_device device) {
+weights *weights_open(kw_scope *s, kw_archive *package, const char *program, kw_device device) {
+    archive *a = package->zip;
+    archive_begin(s, a);
     weights *w = kw_alloc(s, 1, sizeof *w);
     if (!w) return NULL;
-    *w = (weights){a, device, device.key != kw_find_key(s, "Meta")};
+    *w = (weights){a, &package->weights, device, device.key != kw_find_key(s, "Meta")};
     size_t n_entries = 0;
     for (int i = 0; i < N_FOLDERS; i++) {
-        w->configs[i] = read_config(s, a, folders[i]);
+        w->configs[i] = read_config(s, a, program, folders[i]);
         refuse_pickles(s, w->configs[i]);
         n_entries += json_object_size(w->configs[i]);
     }
@@ -110,6 +113,17 @@ static kw_storage *load_storage(kw_scope *s, weights *w, const char *member, kw_
     return storage;
 }
 
+/* PyTorch stores a weight again for each program that has it. */
+static kw_storage *shared_storage(kw_scope *s, weights *w, const char *name, const char *member, kw_dtype dtype,
+                                  size_t bytes) {
+    uint32_t checksum = archive_checksum(s, w->archive, member);
+    const char *key = kw_format(s, "%s %zu %d %" PRIu32 " %s", kw_device_text(s, w->device), bytes, (int)dtype,
+                                checksum, checksum ? name : member);
+    kw_storage **known = map_add(s, w->loaded, key, strlen(key), sizeof(kw_storage *));
+    if (known && !*known) *known = kw_object_retain(load_storage(s, w, member, dtype, bytes));
+    return known ? *known : NULL;
+}
+
 static kw_tensor *view_of(kw_scope *s, kw_storage *storage, view v) {
     return kw_tensor_on(s, storage, v.dtype, v.sizes, v.strides.at, v.offset);
 }
@@ -119,7 +133,7 @@ static bool is_view(const kw_tensor *t, view v) {
            kw_same_ints(kw_strides(t), v.strides);
 }
 
-static kw_tensor *read_entry(kw_scope *s, weights *w, const char *folder, json_t *entry) {
+static kw_tensor *read_entry(kw_scope *s, weights *w, const char *folder, const char *name, json_t *entry) {
     const char *member = kw_format(s, "data/%s/%s", folder, string_field(s, entry, "path_name"));
     view v = read_view(s, object_field(s, entry, "tensor_meta"));
     size_t extent = view_extent(s, v);
@@ -135,7 +149,7 @@ static kw_tensor *read_entry(kw_scope *s, weights *w, const char *folder, json_t
     }
     size_t n_read = json_object_size(w->members);
     set_member(s, w->members, member, json_integer((json_int_t)n_read));
-    w->first[n_read] = view_of(s, load_storage(s, w, member, v.dtype, bytes), v);
+    w->first[n_read] = view_of(s, shared_storage(s, w, name, member, v.dtype, bytes), v);
     return w->first[n_read];
 }
 
@@ -143,7 +157,7 @@ kw_tensor *weights_get(kw_scope *s, weights *w, const char *name) {
     for (int i = 0; i < N_FOLDERS && kw_ok(s); i++) {
         json_t *entry = json_object_get(w->configs[i], name);
         if (!entry) continue;
-        kw_tensor *t = read_entry(s, w, folders[i], entry);
+        kw_tensor *t = read_entry(s, w, folders[i], name, entry);
         kw_error_context(s, "weight \"%s\"", name);
         return kw_ok(s) ? t : NULL;
     }

@@ -176,4 +176,8 @@ def build(name):
     """The model, its tensor inputs by name, and its other arguments."""
     library, _, kind = name.partition(".")
     torch.manual_seed(0)
-    return {"diffusers": of_diffusers, "timm": of_timm, "transformers": of_transformers}[library](kind)
+    model, *rest = {"diffusers": of_diffusers, "timm": of_timm, "transformers": of_transformers}[library](kind)
+    for name, weight in model.named_parameters():
+        if "gate" in name and weight.dim() == 2 and not weight.any():  # Such a router ties on every expert.
+            weight.detach().normal_()
+    return model, *rest

@@ -3,7 +3,9 @@
 It needs transformers, timm and diffusers, and no network. Exports stay in the folder, where a second run finds them."""
 
 import argparse
+import contextlib
 import fnmatch
+import io
 import logging
 import multiprocessing
 import os
@@ -50,11 +52,14 @@ def export(name, folder):
         expected = module(*args)
         if not expected or not all(map(torch.equal, expected, module(*args))):
             raise ValueError("its results are random or NaN")
+        if any(0 < t.abs().max() < 1e-30 for t in expected if t.is_floating_point() and t.numel()):
+            raise ValueError("its results vanish, so that no digits are left to compare")
         program = torch.export.export(module, args)
     save(zip(program.graph_signature.user_inputs, args, strict=True), folder / "in.safetensors")
     save(((f"output_{i}", t) for i, t in enumerate(expected)), folder / "expected.safetensors")
-    torch.export.save(program, folder / "plain.pt2")
-    torch.export.save(program.run_decompositions(), folder / "decomposed.pt2")
+    for form, make in {"plain": lambda: program, "decomposed": program.run_decompositions}.items():
+        torch.export.save(make(), folder / "unfinished")
+        (folder / "unfinished").rename(folder / f"{form}.pt2")
 
 
 def fault_of(keyway, model):
@@ -80,7 +85,8 @@ def check(options, name):
         signal.signal(signal.SIGALRM, give_up)
         signal.alarm(SECONDS_TO_EXPORT)
         try:
-            export(name, folder)
+            with contextlib.redirect_stderr(io.StringIO()):  # PyTorch prints the graph of a failed export.
+                export(name, folder)
             (folder / "status").write_text("exported")
         except Exception as error:
             (folder / "status").write_text(repr(error))

@@ -1,4 +1,4 @@
-"""tools/export_model.py and the decoding example, on tiny models. Needs PyTorch, transformers and a build in build/."""
+"""keyway-export and the decoding example, on tiny models. Needs PyTorch, transformers and a build in build/."""
 
 import subprocess
 import sys
@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 ROOT = Path(__file__).resolve().parents[3]
 TOOLS = ROOT / "build" / "tools"
 sys.path.insert(0, str(ROOT / "tools"))
-import export_model  # noqa: E402
+import keyway_export  # noqa: E402
 
 CACHE = 16
 # Large weights make the next token depend on the whole text, so that a wrong cache shows.
@@ -31,7 +31,7 @@ def random_model(kind):
 
 def export(model, folder, *options):
     model.save_pretrained(folder / "source")
-    export_model.main([str(folder / "source"), str(folder), f"--keyway={TOOLS / 'keyway'}", *options])
+    keyway_export.main([str(folder / "source"), str(folder), f"--keyway={TOOLS / 'keyway'}", *options])
     return folder
 
 

@@ -9,6 +9,7 @@ import importlib
 import math
 import multiprocessing
 import os
+import re
 import signal
 import statistics
 import sys
@@ -30,6 +31,12 @@ TOLERANCE = 2e-3
 NOTICEABLE_MICROSECONDS = 100
 SLOW = 0.8
 SPARE_MIB = 32
+
+# Their enlarged inputs have no one right answer: they tie, lie beside poles, are ill-conditioned or not symmetric, or
+# overlap. tests/tools/bridge/compare_opinfo.py holds them on OpInfo's own samples.
+ILL_POSED = re.compile(
+    r"cholesky_|as_strided_scatter|mode|m?sort|index_copy|.*gamma|pinverse|linalg\.(eig|pinv|matrix_sqrth|householder)"
+)
 
 Work = Callable[[], Any]
 
@@ -129,7 +136,7 @@ def rows_of(bench: Bench, entry: Any) -> Iterator[Row | str]:
         recording = samples.Recording(entry.op, arguments)
         call = "; ".join(f"{op.__name__}{args}{kwargs or ''}" for op, args, kwargs, _ in recording.calls[:3])
         call += " " + " ".join(str(list(t.shape)) for t in recording.inputs[:4])
-        repeats = not any(
+        repeats = not ILL_POSED.match(entry.full_name) and not any(
             torch.Tag.nondeterministic_seeded in op.tags or "empty" in op.name() for op, *_ in recording.calls
         )
         for direction, ours, theirs in passes(entry, recording, arguments) if recording.calls else ():
@@ -188,7 +195,9 @@ def measure(bench: Bench) -> Table:
     wanted = [e for e in entries if torch.float32 in e.supported_dtypes("cpu") and bench.wants(f"={e.full_name}=")]
     found = [row for entry in wanted for row in run_entry(bench, entry)]
     rows = [row for row in found if isinstance(row, Row)]
-    print(*(row for row in found if isinstance(row, str)), sep="\n", file=sys.stderr)
+    faults = [row for row in found if isinstance(row, str)]
+    print(*faults, sep="\n", file=sys.stderr)
     with (bench.build / "operators.csv").open("w") as file:
         csv.writer(file).writerows([[field.name for field in fields(Row)], *map(astuple, rows)])
+    check(all("there is no operator" in fault for fault in faults), "the entries above are wrong")
     return summary(rows)

@@ -5,10 +5,20 @@
 #include <keyway/keyway.h>
 #include <keyway/meta.h>
 #include <keyway/private/clock.h>
+#include <keyway/private/library.h>
 #include <keyway/private/models.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+static const kw_model *load_chosen_program(kw_scope *s, const invocation *line, kw_device device) {
+    kw_scope reading = kw_scope_within(s);
+    kw_archive *archive = kw_archive_open(&reading, line->operands.at[0]);
+    kw_model *model = kw_object_retain(
+        kw_archive_load(&reading, archive, option_text(line, "program", NULL), kw_device_text(&reading, device)));
+    kw_scope_close(&reading);
+    return (kw_model *)kw_give(s, kw_object_value(model)).object;
+}
 
 /* A model may write to its inputs, so each run gets its own. */
 static kw_dict copy_inputs(kw_scope *s, kw_dict inputs) {
@@ -92,7 +102,7 @@ static void run_for_values(kw_scope *s, const invocation *line, kw_device device
     if (!KW_CHECK(s, !path || !trace || !is_same_file(path, trace), "--output and --profile name one file"))
         blame_usage(s);
     double start = milliseconds();
-    const kw_model *model = kw_model_load(s, line->operands.at[0], device);
+    const kw_model *model = load_chosen_program(s, line, device);
     double loading = milliseconds() - start;
     kw_dict inputs = read_inputs(s, option_values(s, line, "input"));
     int64_t n_runs = option_count(line, "repeat", 1);
@@ -130,7 +140,7 @@ static void run_for_shapes(kw_scope *s, const invocation *line, kw_device device
         blame_usage(s);
     }
     int64_t before = kw_meta_memory(s).live;
-    const kw_model *model = kw_model_load(s, line->operands.at[0], device);
+    const kw_model *model = load_chosen_program(s, line, device);
     int64_t weights = kw_meta_memory(s).live - before;
     kw_names files = option_values(s, line, "input");
     if (!kw_ok(s)) return;
@@ -160,18 +170,20 @@ static void run(kw_scope *s, const invocation *line) {
 static const option_row options[] = {
     {"autocast", "DTYPE", "Run in mixed precision: bf16 or fp16"},
     {"device", "DEVICE", "Where to run: cpu, cuda:1, or meta for shapes and peak memory alone"},
-    {"input", "[NAME=]FILE", "A safetensors or .npy file; give it once for each file"},
+    {"input", "[NAME=]FILE", "A safetensors, .npy or .npz file; give it once for each file"},
     {"mmap", NULL, "Map the files instead of reading them; their checksums are then not compared"},
     {"no-optimize", NULL, "Run node by node every time, with nothing folded, fused or compiled"},
     {"output", "FILE", "Write the results as safetensors, or as .npy if the name ends so"},
     {"profile", "FILE", "Write a trace that Perfetto opens, and print the top operators"},
+    {"program", "NAME", "Which program to run, of an archive that has several"},
     {"repeat", "N", "Run N times, and report the median time", .is_count = true},
     {"threads", "N", "Use N threads on the CPU", .is_count = true, .setting = "runtime.threads"},
 };
 
 COMMAND(.name = "run", .operands = "MODEL.pt2", .summary = "Run a model that torch.export saved",
-        .details = "Tensors of a safetensors file go to the inputs of the same name. A .npy file goes to the input\n"
-                   "NAME, or to the next one in order. Without --input, the model's inputs are listed.\n"
-                   "The results are called output_0, output_1 and so on. Several results for out.npy go to\n"
-                   "out_0.npy, out_1.npy and so on. Without --output, each is summarized.",
+        .details =
+            "Tensors of a safetensors or .npz file go to the inputs of the same name. A .npy file goes to the input\n"
+            "NAME, or to the next one in order. Without --input, the model's inputs are listed.\n"
+            "The results are called output_0, output_1 and so on. Several results for out.npy go to\n"
+            "out_0.npy, out_1.npy and so on. Without --output, each is summarized.",
         OPTIONS(options), .run = run);

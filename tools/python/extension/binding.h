@@ -120,12 +120,20 @@ typedef struct service {
 } service;
 
 extern const service tensor_services[], thread_services[], hook_services[], library_services[], autograd_services[],
-    transform_services[], model_services[], attention_services[];
+    transform_services[], model_services[], text_services[], attention_services[];
 
 bool add_services(PyObject *module, const service *table);
 
 /* The object of a handle, if its type is called `type`; else NULL, and the scope fails. */
 void *object_in(kw_scope *s, kw_value v, const char *type);
+
+/* models.c */
+
+/* A guard, which lets Ctrl-C end a run. */
+void watch_signals(kw_scope *s);
+
+/* An empty name is none. */
+kw_dict dict_of(kw_scope *s, kw_value names, kw_value tensors);
 
 /* guards.c */
 

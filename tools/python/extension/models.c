@@ -4,6 +4,7 @@
 #include <keyway/formats.h>
 #include <keyway/private/clock.h>
 #include <keyway/private/interrupts.h>
+#include <keyway/private/models.h>
 #include <keyway/quantize.h>
 #include <unistd.h>
 
@@ -29,8 +30,8 @@ static void run_signal_handlers(kw_scope *s, interrupt_source *self) {
     PyGILState_Release(gil);
 }
 
-/* A guard. Python handles signals only on the main thread. */
-static void watch_signals(kw_scope *s) {
+/* Python handles signals only on the main thread. */
+void watch_signals(kw_scope *s) {
     static const kw_type type = {"SignalWatcher"};
     signal_watcher *w = gettid() == getpid() ? kw_object_new(s, &type, sizeof *w) : NULL;
     if (!w) return;
@@ -49,8 +50,7 @@ static kw_value pairs_of(kw_scope *s, kw_dict dict) {
     return kw_list_value((kw_values){pairs, dict.n});
 }
 
-/* An empty name is none. */
-static kw_dict dict_of(kw_scope *s, kw_value names, kw_value tensors) {
+kw_dict dict_of(kw_scope *s, kw_value names, kw_value tensors) {
     KW_CHECK(s, names.n == tensors.n, "%" PRIu32 " names do not fit %" PRIu32 " tensors", names.n, tensors.n);
     kw_named_tensor *items = kw_alloc(s, names.n, sizeof *items);
     for (int64_t i = 0; items && i < names.n; i++) {
@@ -60,17 +60,65 @@ static kw_dict dict_of(kw_scope *s, kw_value names, kw_value tensors) {
     return (kw_dict){items, items ? names.n : 0};
 }
 
-/* (path, device, mmap) -> (session, parameters, buffers, names of the inputs) */
-static kw_value load_model(kw_scope *s, const kw_value *args) {
-    if (args[2].i) kw_set_mmap(s, true);
-    const kw_model *model = kw_model_load(s, args[0].string, args[1].device);
-    const kw_session *session = kw_session_new(s, model);
-    kw_value *inputs = session ? kw_alloc(s, model->n_inputs, sizeof *inputs) : NULL;
+static kw_value strings_of(kw_scope *s, kw_names names) {
+    kw_value *items = kw_alloc(s, names.n + 1, sizeof *items);
+    for (int64_t i = 0; items && i < names.n; i++) items[i] = kw_string_value(names.at[i]);
+    return kw_list_value((kw_values){items, items ? names.n : 0});
+}
+
+/* A path, or bytes. Reading those needs no GIL, as they cannot change. */
+static kw_archive *archive_in(kw_scope *s, kw_value path, kw_value bytes) {
+    PyObject *given = unbox(bytes.object);
+    return path.tag ? kw_archive_open(s, path.string)
+                    : kw_archive_in_memory(s, PyBytes_AsString(given), PyBytes_Size(given));
+}
+
+/* (path, bytes, device, mmap, programs) -> pairs of a name and a session. None is all the programs, and "" the usual
+ * one. */
+static kw_value load_sessions(kw_scope *s, const kw_value *args) {
+    if (args[3].i) kw_set_mmap(s, true);
+    kw_archive *archive = archive_in(s, args[0], args[1]);
+    kw_values names =
+        args[4].tag ? (kw_values){&args[4], 1} : as_values(strings_of(s, kw_archive_programs(s, archive)));
+    kw_value *pairs = kw_alloc(s, names.n + 1, sizeof *pairs);
+    for (int64_t i = 0; i < names.n && kw_ok(s); i++) {
+        const char *name = names.at[i].string, *device = args[2].tag ? kw_device_text(s, args[2].device) : NULL;
+        kw_session *session = kw_session_new(s, kw_archive_load(s, archive, *name ? name : NULL, device));
+        pairs[i] = kw_hold(s, kw_list_value(KW_VALUES(names.at[i], kw_object_value(session))));
+        for (int64_t k = 0; k < i && kw_ok(s); k++) kw_session_share(s, (kw_session *)pairs[k].list[1].object, session);
+    }
+    return kw_list_value((kw_values){pairs, names.n});
+}
+
+static kw_value read_extra(kw_scope *s, const kw_value *args) {
+    return kw_string_value(kw_archive_extra(s, archive_in(s, args[0], args[1]), args[2].string, NULL));
+}
+
+/* -> (parameters, buffers, names of the inputs, keys of the outputs) */
+static kw_value describe_session(kw_scope *s, const kw_value *args) {
+    const kw_session *session = object_in(s, args[0], "Session");
+    kw_value *inputs = session && kw_models_table(s) ? kw_alloc(s, session->model->n_inputs + 1, sizeof *inputs) : NULL;
     if (!inputs) return kw_none();
-    for (int64_t i = 0; i < model->n_inputs; i++) inputs[i] = kw_string_value(model->inputs[i].name);
+    for (int64_t i = 0; i < session->model->n_inputs; i++) inputs[i] = kw_string_value(session->model->inputs[i].name);
+    kw_value keys = strings_of(s, kw_models_table(s)->signature(s, session->model)->output_keys);
     kw_value parameters = pairs_of(s, session->parameters), buffers = pairs_of(s, session->buffers);
-    kw_value names = kw_list_value((kw_values){inputs, model->n_inputs});
-    return kw_hold(s, kw_list_value(KW_VALUES(kw_object_value(session), parameters, buffers, names)));
+    return kw_hold(s, kw_list_value(KW_VALUES(parameters, buffers,
+                                              kw_list_value((kw_values){inputs, session->model->n_inputs}), keys)));
+}
+
+static kw_value set_threads(kw_scope *s, const kw_value *args) {
+    kw_session_set_threads(s, object_in(s, args[0], "Session"), (int)args[1].i);
+    return kw_none();
+}
+
+static kw_value cancel(kw_scope *s, const kw_value *args) {
+    kw_session_cancel(object_in(s, args[0], "Session"));
+    return kw_none();
+}
+
+static kw_value reset(kw_scope *s, const kw_value *args) {
+    kw_session_reset(s, object_in(s, args[0], "Session"));
+    return kw_none();
 }
 
 static kw_value run_model(kw_scope *s, const kw_value *args) {
@@ -121,7 +169,15 @@ static kw_value quantize(kw_scope *s, const kw_value *args) {
 }
 
 const service model_services[] = {
-    {"load_model", "sdb", load_model, LONG},       {"run_model", "vSTb", run_model, LONG},
-    {"quantize", "ssiiSTfp", quantize, LONG},      {"read_tensors", "sb", read_tensors, LONG},
-    {"write_tensors", "sST", write_tensors, LONG}, {NULL},
+    {"load_sessions", "vpdbv", load_sessions, LONG},
+    {"read_extra", "vps", read_extra, LONG},
+    {"describe_session", "v", describe_session},
+    {"set_session_threads", "vi", set_threads},
+    {"cancel_session", "v", cancel},
+    {"reset_session", "v", reset},
+    {"run_model", "vSTb", run_model, LONG},
+    {"quantize", "ssiiSTfp", quantize, LONG},
+    {"read_tensors", "sb", read_tensors, LONG},
+    {"write_tensors", "sST", write_tensors, LONG},
+    {NULL},
 };

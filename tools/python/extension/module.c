@@ -36,8 +36,9 @@ static PyTypeObject *add_type(PyObject *module, PyType_Spec *spec) {
 }
 
 static bool fill(PyObject *module) {
-    const service *const tables[] = {tensor_services,   thread_services,    hook_services,  library_services,
-                                     autograd_services, transform_services, model_services, attention_services};
+    const service *const tables[] = {tensor_services,  thread_services,   hook_services,
+                                     library_services, autograd_services, transform_services,
+                                     model_services,   text_services,     attention_services};
     for (int64_t i = 0; i < KW_COUNT(tables); i++) {
         if (!add_services(module, tables[i])) return false;
     }

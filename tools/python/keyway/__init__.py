@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from . import _wheels
 
 # isort: split
-from . import _C, _connect, _subclasses, amp, autograd, func, library, nested, nn, overrides, quantization, utils
+from . import _C, _connect, _subclasses, amp, autograd, func, library, nested, nn, overrides, quantization, text, utils
 from ._constants import (
     Size,
     bfloat16,
@@ -52,7 +52,7 @@ from ._generated import *
 
 # isort: split
 from ._functional import broadcast_tensors, einsum, meshgrid, norm  # In place of the generated ones.
-from ._models import Model, load, load_tensors, save_tensors
+from ._models import Model, load, load_extra_file, load_programs, load_tensors, save_tensors
 from ._ops import ops
 from ._random import Generator, manual_seed
 from ._subclasses import FakeTensor, FakeTensorMode

@@ -10,7 +10,16 @@ typedef struct model_signature {
     /* Gives each input its tensor of `given`, in `placed`, and what the graph is to get for it, in `values`. */
     void (*arrange)(kw_scope *s, const struct model_signature *signature, kw_device device, kw_dict given,
                     kw_tensor **placed, kw_value *values);
+
+    kw_names output_keys; /* For each output, its path in the result of `forward`. */
 } model_signature;
+
+/* What every session starts with. The library sets the last two itself. */
+typedef struct session_head {
+    kw_session shown;
+    int threads;
+    bool is_cancelled;
+} session_head;
 
 typedef struct kw_models_service {
     size_t struct_size;
@@ -28,6 +37,9 @@ typedef struct kw_models_service {
 
     /* What the model's last run called, as text that the scope owns. */
     const char *(*plan_text)(kw_scope *s, const kw_model *model);
+
+    const model_signature *(*signature)(kw_scope *s, const kw_model *model);
+    void (*session_share)(kw_scope *s, kw_session *first, kw_session *second);
 } kw_models_service;
 
 KW_SERVICE(models, "compiler")

@@ -21,6 +21,7 @@ typedef struct recoding {
     /* Gives the contiguous codes of one, and its bfloat16 scales if it has any. They are asked for one at a time. */
     kw_tuple (*encode)(kw_scope *s, int64_t position, kw_tensor *weight, void *data);
     void *data;
+    const char *program; /* Or NULL. The others are copied. */
 } recoding;
 
 typedef struct kw_recoding_service {

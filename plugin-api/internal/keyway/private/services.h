@@ -2,7 +2,12 @@
 #pragma once
 
 #include <keyway/compiler.h>
+#include <keyway/text.h>
 #include <keyway/training.h>
+
+/* The call's result, or `otherwise` once the scope has failed. */
+#define FORWARD(service, otherwise, function, ...)                                                                     \
+    (kw_##service##_table(s) ? kw_##service##_table(s)->function(s, __VA_ARGS__) : (otherwise))
 
 typedef struct kw_training_service {
     size_t struct_size;
@@ -13,16 +18,41 @@ typedef struct kw_training_service {
     kw_optimizer *(*adamw_new)(kw_scope *s, kw_tensors parameters, const kw_adamw_options *given);
     void (*set_lr)(kw_scope *s, kw_optimizer *optimizer, double lr);
     void (*step)(kw_scope *s, kw_optimizer *optimizer);
+    void (*save_checkpoint)(kw_scope *s, const char *path, const kw_session *session, const kw_optimizer *optimizer);
+    void (*load_checkpoint)(kw_scope *s, const char *path, const kw_session *session, kw_optimizer *optimizer);
 } kw_training_service;
 
 KW_SERVICE(training, "training")
 
-typedef struct kw_mapping_service {
+typedef struct kw_archives_service {
     size_t struct_size;
     void (*set_mmap)(kw_scope *s, bool on);
-} kw_mapping_service;
+    kw_archive *(*open)(kw_scope *s, const char *path);
+    kw_archive *(*in_memory)(kw_scope *s, const void *bytes, size_t size);
+    kw_names (*programs)(kw_scope *s, const kw_archive *archive);
+    kw_model *(*load)(kw_scope *s, kw_archive *archive, const char *program, kw_device device);
+    const char *(*extra)(kw_scope *s, kw_archive *archive, const char *name, size_t *size);
 
-KW_SERVICE(mapping, "formats")
+    /* What `keyway inspect` reports, as a json_t that the scope owns. */
+    void *(*describe)(kw_scope *s, kw_archive *archive);
+} kw_archives_service;
+
+KW_SERVICE(archives, "formats")
+
+typedef struct kw_text_service {
+    size_t struct_size;
+    __typeof__(kw_tokenizer_load) *tokenizer_load;
+    __typeof__(kw_encode) *encode;
+    __typeof__(kw_decode) *decode;
+    __typeof__(kw_text_model_load) *model_load;
+    __typeof__(kw_text_model_session) *session;
+    __typeof__(kw_generate_defaults) *defaults;
+    __typeof__(kw_generate) *generate;
+    __typeof__(kw_text_model_reset) *reset;
+    __typeof__(kw_embed) *embed;
+} kw_text_service;
+
+KW_SERVICE(text, "text")
 
 typedef struct kw_compiler_service {
     size_t struct_size;

@@ -50,3 +50,15 @@ static inline size_t tensor_bytes(const kw_tensor *t) {
 static inline kw_tensor *plain_alias(kw_scope *s, const kw_tensor *t) {
     return kw_tensor_view(s, t, t->dtype, kw_sizes(t), t->strides, t->offset);
 }
+
+/* A number becomes a 0-dim tensor. NULL for anything else that is no tensor. */
+static inline kw_tensor *tensor_for_caller(kw_scope *s, kw_value v) {
+    static const kw_dtype dtypes[] = {[KW_TAG_BOOL] = KW_BOOL,
+                                      [KW_TAG_INT] = KW_INT64,
+                                      [KW_TAG_FLOAT] = KW_FLOAT64,
+                                      [KW_TAG_COMPLEX] = KW_COMPLEX128};
+    if (!kw_is_number(v)) return v.tag == KW_TAG_TENSOR ? v.tensor : NULL;
+    double element[2];
+    kw_store_element(dtypes[v.tag], element, v);
+    return kw_tensor_from(s, element, dtypes[v.tag], KW_NO_INTS);
+}

@@ -17,12 +17,26 @@ void cpu_threads_init(kw_scope *s) {
     pthread_atfork(stop_workers, NULL, NULL);
 }
 
+static _Thread_local int own_limit;
+
+int cpu_swap_thread_limit(int threads) {
+    int before = own_limit;
+    own_limit = (int)cpu_min(threads, MAX_THREADS);
+    return before;
+}
+
+/* A thread's own limit counts, unless a busy machine allows fewer. */
+static int limit_now(void) {
+    int allowed = allowed_threads();
+    return own_limit && (own_limit < allowed || allowed == thread_limit()) ? own_limit : allowed;
+}
+
 int cpu_largest_team(int64_t n, int64_t grain) {
-    return n / 2 < grain || omp_in_parallel() ? 1 : (int)cpu_min(thread_limit(), n / grain);
+    return n / 2 < grain || omp_in_parallel() ? 1 : (int)cpu_min(own_limit ?: thread_limit(), n / grain);
 }
 
 int cpu_team_size(int64_t n, int64_t grain) {
-    return n / 2 < grain || omp_in_parallel() ? 1 : (int)cpu_min(allowed_threads(), n / grain);
+    return n / 2 < grain || omp_in_parallel() ? 1 : (int)cpu_min(limit_now(), n / grain);
 }
 
 /* One thread's run of the items. Each has a cache line to itself. */
