@@ -17,7 +17,7 @@ text_sources = files(
   'tokenizer/rewrite.c',
   'tokenizer/trie.c',
 )
-text_dependencies = [jansson, pcre2, utf8proc, cc.find_library('resolv')] # The last decodes base64.
+text_dependencies = [jansson, threads, pcre2, utf8proc, cc.find_library('resolv')] # The last decodes base64.
 has_text = pcre2.found() and utf8proc.found()
 
 if has_text

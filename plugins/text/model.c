@@ -4,6 +4,7 @@
 
 #include <keyway/keyway.h>
 #include <keyway/private/library.h>
+#include <pthread.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -87,6 +88,29 @@ static void destroy_text_model(kw_object *object) {
     free(m->history.at);
 }
 
+/* Parsing a tokenizer takes about as long as loading a small model, so it gets a thread. */
+typedef struct side_job {
+    span json;
+    kw_tokenizer *tokenizer; /* Retained. NULL after a failure, which the caller then meets for itself. */
+    pthread_t thread;
+    bool has_started;
+} side_job;
+
+static void *read_aside(void *data) {
+    side_job *job = data;
+    kw_scope own = kw_scope_open();
+    job->tokenizer = kw_object_retain(read_tokenizer(&own, job->json));
+    kw_scope_close(&own);
+    return NULL;
+}
+
+static void begin_reading(kw_scope *s, side_job *job, kw_archive *archive) {
+    size_t size = 0;
+    job->json.at = kw_archive_extra(s, archive, "tokenizer.json", &size);
+    job->json.n = (int64_t)size;
+    job->has_started = job->json.at && pthread_create(&job->thread, NULL, read_aside, job) == 0;
+}
+
 kw_text_model *text_model_load(kw_scope *outer, const char *path, const char *tokenizer, const char *device) {
     static const kw_type type = {"TextModel", destroy_text_model};
     kw_text_model *m = kw_object_new(outer, &type, sizeof *m);
@@ -94,7 +118,8 @@ kw_text_model *text_model_load(kw_scope *outer, const char *path, const char *to
     kw_scope work = kw_scope_within(outer), *s = &work;
     kw_set_inference_mode(s, true);
     kw_archive *archive = kw_archive_open(s, path);
-    m->tokenizer = kw_object_retain(tokenizer ? tokenizer_load(s, tokenizer) : archived_tokenizer(s, archive, path));
+    side_job job = {0};
+    if (!tokenizer) begin_reading(s, &job, archive);
     m->generation = json_incref((tokenizer ? settings_beside(s, tokenizer) : NULL)
                                     ?: archived_json(s, archive, "generation_config.json"));
     m->settings = json_incref(archived_json(s, archive, "keyway.json"));
@@ -104,6 +129,10 @@ kw_text_model *text_model_load(kw_scope *outer, const char *path, const char *to
         if (strcmp(programs.at[i], "encoder") == 0)
             m->encoder = kw_object_retain(kw_archive_load(s, archive, "encoder", device));
     }
+    if (job.has_started) pthread_join(job.thread, NULL);
+    m->tokenizer =
+        job.tokenizer
+            ?: kw_object_retain(tokenizer ? tokenizer_load(s, tokenizer) : archived_tokenizer(s, archive, path));
     if (kw_ok(s)) find_limits(s, m);
     kw_scope_close(s);
     return kw_ok(outer) ? m : NULL;

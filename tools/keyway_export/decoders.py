@@ -2,6 +2,8 @@
 
 import copy
 import inspect
+import itertools
+import math
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -177,7 +179,7 @@ def start_tokens(settings: Any) -> list[Any]:
 
 
 def traced(step: Step, ids: Tensor, memory: tuple[Tensor, ...], has_any_source: bool) -> torch.export.ExportedProgram:
-    """The program is held to the model itself, on a text in two steps."""
+    """The program is held to the model itself, on a text in several steps."""
     free, many = torch.export.Dim.DYNAMIC, step.takes_many
     given = ids[:, : SAMPLE_TOKENS if many else 1].clone(), 2, *memory  # 0 and 1 would be fixed.
     lengths = tuple({t.dim() - 2: torch.export.Dim.AUTO} if has_any_source else None for t in memory)
@@ -185,9 +187,15 @@ def traced(step: Step, ids: Tensor, memory: tuple[Tensor, ...], has_any_source: 
         step, given, dynamic_shapes=({1: free} if many else None, free, *([lengths] if memory else []))
     )
     state = [buffer for name, buffer in step.named_buffers(recurse=False) if name != "end_tokens"]
-    run, count = program.module(check_guards=False), SAMPLE_TOKENS if many else 1
-    for first in range(0, ids.shape[1], count):
-        got = run(ids[:, first : first + count], first, *memory)
+    # Tracing takes a text to be longer than one token. The run below shows whether that matters.
+    names = {"torch": torch, "math": math, "L": {"input_ids": ids[:, :1], "position": 0}}
+    program._guards_code[:] = [guard for guard in program._guards_code if "memory" in guard or eval(guard, names)]
+    run, ends = (
+        program.module(check_guards=False),
+        [1, 1 + SAMPLE_TOKENS, ids.shape[1]] if many else range(1, ids.shape[1] + 1),
+    )
+    for first, end in itertools.pairwise([0, *ends]):
+        got = run(ids[:, first:end], first, *memory)
     want = step.logits(ids, memory, use_cache=False)
     for buffer in state:
         buffer.zero_()

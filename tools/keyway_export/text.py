@@ -41,6 +41,15 @@ def load_tokenizer(name: str) -> Any:
     return tokenizer
 
 
+def tokenizer_text(tokenizer: Any) -> str:
+    """Merges in their older form, "left right", are quicker to read."""
+    file = json.loads(tokenizer.backend_tokenizer.to_str())
+    merges = file["model"].get("merges", [])
+    if merges and not any(" " in left + right or left.startswith("#version") for left, right in merges):
+        file["model"]["merges"] = [" ".join(pair) for pair in merges]
+    return json.dumps(file, ensure_ascii=False, separators=(",", ":"))
+
+
 def render(tokenizer: Any, *turns: str, system: bool = False) -> str:
     roles = ["system"] * system + ["user", "assistant", "user"]
     messages = [{"role": role, "content": text} for role, text in zip(roles, turns, strict=False)]
@@ -89,7 +98,7 @@ def extra_files(name: str, model: Any, settings: dict[str, Any]) -> dict[str, st
     if "context" in settings:
         files["generation_config.json"] = model.generation_config.to_json_string()
     if ("context" in settings or model.main_input_name == "input_ids") and (tokenizer := load_tokenizer(name)):
-        files["tokenizer.json"] = tokenizer.backend_tokenizer.to_str()
+        files["tokenizer.json"] = tokenizer_text(tokenizer)
         longest = {"longest": tokenizer.model_max_length} if tokenizer.model_max_length < 2**31 else {}
         settings = {"padding": tokenizer.pad_token_id or 0} | longest | settings
         if "context" in settings and tokenizer.chat_template:

@@ -74,7 +74,7 @@ static const void *take_scales(kw_scope *s, void *data) {
 }
 
 static json_t *named_input(kw_scope *s, const char *name, json_t *argument) {
-    return pack(s, "{ss sO si}", "name", name, "arg", argument, "kind", 1);
+    return pack(s, "{ss sO}", "name", name, "arg", argument);
 }
 
 static json_t *ints_argument(kw_scope *s, kw_ints ints) {
@@ -97,7 +97,6 @@ static json_t *add_part(kw_scope *s, run *r, int part, kw_dtype dtype, kw_ints s
     set_member(s, c->configs[0], name,
                json_incref(pack(s, "{ss sb sb sO}", "path_name", r->paths[part], "is_param", false, "use_pickle", false,
                                 "tensor_meta", meta)));
-    set_member(s, object_field(s, c->graph, "tensor_values"), value, json_incref(meta));
     json_t *spec = pack(s, "{s{s{ss} ss sb}}", "buffer", "arg", "name", value, "buffer_name", name, "persistent", true);
     json_t *specs =
         array_field(s, object_field(s, object_field(s, c->program, "graph_module"), "signature"), "input_specs");
@@ -181,8 +180,8 @@ static json_t *replace_inputs(kw_scope *s, copier *c) {
         if (!inputs && strcmp(spec.kind, "buffer") == 0 && archive_has(s, c->from, m.path)) empty_if_zeros(s, &m);
         if (!inputs) continue;
         set_member(s, nodes, value,
-                   json_incref(pack(s, "{ss sO s[O] s{}}", "target", "torch.ops.lowbit.weight.default", "inputs",
-                                    inputs, "outputs", tensor_argument(s, value), "metadata")));
+                   json_incref(pack(s, "{ss sO s[O]}", "target", "torch.ops.lowbit.weight.default", "inputs", inputs,
+                                    "outputs", tensor_argument(s, value))));
         for (int k = 0; k < N_FOLDERS; k++) json_object_del(c->configs[k], name);
         json_array_remove(json_object_get(c->graph, "inputs"), i);
         json_array_remove(specs, i);
@@ -200,12 +199,40 @@ static void add_wanted(kw_scope *s, json_t *json, json_t *waiting, json_t *nodes
         add_wanted(s, json_object_iter_value(at), waiting, nodes);
 }
 
-/* The nodes' notes on where they came from would be a large part of a small file. */
+/* Only Keyway can read the new file. What it never looks at would be most of the time that loading takes. */
+static void drop_notes(json_t *node) {
+    static const char *const unread[] = {"metadata", "name", "is_hop_single_tensor_return"};
+    for (int i = 0; i < KW_COUNT(unread); i++) json_object_del(node, unread[i]);
+    json_t *inputs = json_object_get(node, "inputs");
+    for (size_t i = 0; i < json_array_size(inputs); i++) json_object_del(json_array_get(inputs, i), "kind");
+}
+
+/* The guards need each list of sizes once. The caller's inputs, and the outputs, keep their descriptions. */
+static void drop_descriptions(kw_scope *s, const copier *c) {
+    json_t *all = object_field(s, c->graph, "tensor_values"), *kept = pack(s, "{}"), *seen = pack(s, "{}"), *meta;
+    json_t *specs = object_field(s, object_field(s, c->program, "graph_module"), "signature");
+    json_t *ends[] = {user_inputs(s, array_field(s, specs, "input_specs")), array_field(s, c->graph, "outputs")};
+    for (int k = 0; k < KW_COUNT(ends); k++) {
+        for (size_t i = 0; i < json_array_size(ends[k]); i++) {
+            const char *name = name_in(json_array_get(ends[k], i));
+            if (name && (meta = json_object_get(all, name))) set_member(s, kept, name, json_incref(meta));
+        }
+    }
+    const char *name;
+    json_object_foreach(all, name, meta) {
+        const char *key =
+            json_text(s, pack(s, "[O?O?]", json_object_get(meta, "sizes"), json_object_get(meta, "device")));
+        if (!json_object_get(seen, key)) set_member(s, kept, name, json_incref(meta));
+        set_member(s, seen, key, json_null());
+    }
+    set_member(s, c->graph, "tensor_values", json_incref(kept));
+}
+
 static void rewrite_nodes(kw_scope *s, const copier *c, json_t *waiting) {
     json_t *old = array_field(s, c->graph, "nodes"), *nodes = pack(s, "[]");
     for (size_t i = 0; i < json_array_size(old) && kw_ok(s); i++) {
         add_wanted(s, json_object_get(json_array_get(old, i), "inputs"), waiting, nodes);
-        json_object_clear(json_object_get(json_array_get(old, i), "metadata"));
+        drop_notes(json_array_get(old, i));
         append(s, nodes, json_array_get(old, i));
     }
     add_wanted(s, json_object_get(c->graph, "outputs"), waiting, nodes);
@@ -234,6 +261,7 @@ static void put_archive(kw_scope *s, FILE *stream, const void *data) {
     if (!(c.zip = begin_zip(s, stream))) return;
     add_recoded(s, &c);
     rewrite_nodes(s, &c, replace_inputs(s, &c));
+    drop_descriptions(s, &c);
     for (int i = 0; i < N_FOLDERS; i++) add_json(s, &c, config_paths[i], configs[i]);
     add_json(s, &c, program_path, c.program);
     kw_names paths = archive_members(s, c.from);

@@ -88,6 +88,12 @@ static void run_decoder(kw_scope *s, const step *how, pcre2_match_data *data, co
     }
 }
 
+/* One character is replaced alike in the whole text, which is quicker. */
+static bool needs_no_tokens(const step *how) {
+    return how->literal.n > 0 && how->literal.n == character_bytes(how->literal.at) && !how->only_first &&
+           !how->skips_first && !how->skips_last;
+}
+
 span decode_ids(kw_scope *s, const kw_tokenizer *t, kw_ints ids, bool skips_special) {
     token_list lists[2] = {0};
     text_buffer room = {0};
@@ -97,8 +103,12 @@ span decode_ids(kw_scope *s, const kw_tokenizer *t, kw_ints ids, bool skips_spec
         const token *each = ids.at[i] >= 0 && ids.at[i] < t->tokens.n ? &t->tokens.at[ids.at[i]] : NULL;
         if (each && each->text.at && !(skips_special && each->is_special)) add_to_list(s, &lists[0], each->text);
     }
-    for (int64_t i = 0; i < t->decoders.n && kw_ok(s); i++)
-        run_decoder(s, &t->decoders.at[i], data, &lists[i % 2], &lists[1 - i % 2], &room);
+    for (int64_t i = 0; i < t->decoders.n && kw_ok(s); i++) {
+        token_list *from = &lists[i % 2];
+        if (i == t->decoders.n - 1 && needs_no_tokens(&t->decoders.at[i]) && from->ends.n > 0)
+            from->ends.at[0] = from->text.n, from->ends.n = 1;
+        run_decoder(s, &t->decoders.at[i], data, from, &lists[1 - i % 2], &room);
+    }
     span made = text_in(&lists[t->decoders.n % 2].text);
     char *kept = kw_alloc(s, made.n + 1, 1);
     made = kept ? (span){memcpy(kept, made.at, made.n), made.n} : span_of("");

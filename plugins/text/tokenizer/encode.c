@@ -18,7 +18,7 @@ static bool are_joined(behavior how, bool was_match, bool is_match) {
 
 static void split(kw_scope *s, encoder *e, int64_t at, span piece, bool is_first) {
     const step *how = &e->tokenizer->steps.at[at];
-    scanner from = {how->pattern, e->match_data, piece};
+    scanner from = {how, e->match_data, piece};
     span held = {piece.at}, part;
     for (bool is_match, was_match = false; scan(s, &from, &part, &is_match); was_match = is_match) {
         is_match ^= how->inverts;
@@ -51,9 +51,12 @@ static int64_t space_bytes(int32_t character) {
     return is_space ? utf8proc_encode_char(character, (uint8_t[4]){0}) : 0;
 }
 
-static bool is_in_word(int32_t character) {
-    utf8proc_category_t kind = utf8proc_category(character);
-    return (kind >= UTF8PROC_CATEGORY_LU && kind <= UTF8PROC_CATEGORY_NL) || kind == UTF8PROC_CATEGORY_PC;
+/* Letters in circles and squares count, and so do the joiners. */
+static bool is_in_word(int32_t c) {
+    utf8proc_category_t kind = utf8proc_category(c);
+    bool is_enclosed = (c >= 0x24b6 && c <= 0x24e9) || (c >= 0x1f130 && c <= 0x1f189 && (c - 0x1f130) % 32 < 26);
+    return (kind >= UTF8PROC_CATEGORY_LU && kind <= UTF8PROC_CATEGORY_NL) || kind == UTF8PROC_CATEGORY_PC ||
+           is_enclosed || c == 0x200c || c == 0x200d;
 }
 
 static bool may_be_special(const encoder *e, added_kind kind, span found) {

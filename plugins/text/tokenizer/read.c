@@ -13,8 +13,32 @@ int type_among(kw_scope *s, json_t *part, const char *what, const char *known) {
     return -1;
 }
 
+/* jansson takes no zero in a key, so until a text is kept, a noncharacter stands for it. */
+#define STAND_IN "\xef\xb7\x90"
+
+static span without_zeros(kw_scope *s, span json) {
+    char *copy = memmem(json.at, json.n, "\\u0000", strlen("\\u0000")) ? kw_alloc(s, json.n + 1, 1) : NULL;
+    if (!copy) return json;
+    for (char *at = memcpy(copy, json.at, json.n); (at = strchr(at, '\\')) && at[1]; at += 2) {
+        if (strncmp(at + 1, "u0000", strlen("u0000")) == 0) at[2] = 'F', at[3] = at[4] = 'D';
+    }
+    return (span){copy, json.n};
+}
+
+span with_zeros(kw_scope *s, kw_tokenizer *t, span text) {
+    char *copy = memmem(text.at, text.n, STAND_IN, strlen(STAND_IN)) ? arena_alloc(s, &t->memory, text.n + 1, 1) : NULL,
+         *next = copy;
+    for (int64_t at = 0; copy && at < text.n; at++) {
+        bool is_zero = strncmp(text.at + at, STAND_IN, strlen(STAND_IN)) == 0;
+        *next++ = (char)(is_zero ? 0 : text.at[at]);
+        at += is_zero ? (int64_t)strlen(STAND_IN) - 1 : 0;
+    }
+    return copy ? (span){copy, next - copy} : text;
+}
+
 span kept_text(kw_scope *s, kw_tokenizer *t, json_t *text, const char *what) {
-    return span_of(text && !json_is_null(text) ? arena_text(s, &t->memory, expect_string(s, text, what)) : "");
+    return with_zeros(
+        s, t, span_of(text && !json_is_null(text) ? arena_text(s, &t->memory, expect_string(s, text, what)) : ""));
 }
 
 static bool check_id(kw_scope *s, int64_t id) {
@@ -46,7 +70,8 @@ static void read_added_tokens(kw_scope *s, kw_tokenizer *t, json_t *list, int64_
                              flag_of(row, "rstrip", false)};
         kw_scope turn = kw_scope_within(s);
         span normal = flag_of(row, "normalized", false) ? normalized(&turn, t, first, end, text) : text;
-        sought[i] = span_of(arena_text(&turn, &t->memory, kw_format(&turn, "%.*s", (int)normal.n, normal.at)));
+        char *kept = arena_alloc(&turn, &t->memory, normal.n + 1, 1);
+        if (kept) sought[i] = (span){memcpy(kept, normal.at, normal.n), normal.n};
         kw_scope_close(&turn);
         bytes += text.n > sought[i].n ? text.n : sought[i].n;
     }
@@ -57,7 +82,6 @@ static void read_added_tokens(kw_scope *s, kw_tokenizer *t, json_t *list, int64_
         trie_add(&t->added[flag_of(row, "normalized", false) ? NORMALIZED_TOKENS : RAW_TOKENS], sought[i], id);
         if (flag_of(row, "special", false))
             trie_add(&t->added[TEMPLATE_TOKENS], span_of(json_string_value(json_object_get(row, "content")) ?: ""), id);
-        if (sought[i].n > 0) t->tokens.at[id].text = sought[i];
     }
 }
 
@@ -106,6 +130,7 @@ kw_tokenizer *read_tokenizer(kw_scope *outer, span text) {
     kw_tokenizer *t = kw_object_new(outer, &type, sizeof *t);
     if (!t) return NULL;
     kw_scope work = kw_scope_within(outer), *s = &work;
+    text = without_zeros(s, text);
     json_t *file = parse_json(s, text.at, text.n);
     (void)KW_CHECK(s, json_is_object(json_object_get(file, "model")),
                    "it has no \"model\", so it is no tokenizer.json");

@@ -10,17 +10,27 @@ static int64_t id_of(const kw_tokenizer *t, span text) {
     return trie_id(&t->vocabulary, trie_walk(&t->vocabulary, 0, text));
 }
 
+/* The `tokenizers` library rounds a number's digits to a double, and then divides. The last bit decides between orders
+ * of the same pieces, so this does the same to the shortest digits that give the score. */
+static double as_the_library_reads(double score) {
+    double size = fabs(score);
+    if (!(size > 1e-5 && size < 1e5)) return score;
+    long double power = pow(10, 14 - floor(log10(size)));
+    for (int digits = 15; digits < 17 && (double)(roundl(size * power) / power) != size; digits++) power *= 10;
+    return copysign((double)roundl(size * power) / (double)power, score);
+}
+
 /* An object of ids, or a list of texts with their scores. */
 static void read_vocabulary(kw_scope *s, kw_tokenizer *t, json_t *vocabulary) {
     const char *text;
     json_t *id;
     (void)KW_CHECK(s, json_object_size(vocabulary) + json_array_size(vocabulary) > 0, "its model has no \"vocab\"");
     json_object_foreach(vocabulary, text, id)
-        add_token(s, t, expect_int(s, id, "a token's id"), span_of(arena_text(s, &t->memory, text)));
+        add_token(s, t, expect_int(s, id, "a token's id"), with_zeros(s, t, span_of(arena_text(s, &t->memory, text))));
     for (size_t i = 0; i < json_array_size(vocabulary) && kw_ok(s); i++) {
         json_t *row = json_array_get(vocabulary, i);
         token *added = add_token(s, t, (int64_t)i, kept_text(s, t, json_array_get(row, 0), "a token"));
-        if (added) added->score = json_number_value(json_array_get(row, 1));
+        if (added) added->score = as_the_library_reads(json_number_value(json_array_get(row, 1)));
         if (added) t->unknown_score = i == 0 ? added->score : fmin(t->unknown_score, added->score);
     }
     t->unknown_score -= 10;
@@ -36,6 +46,8 @@ static void read_merge(kw_scope *s, kw_tokenizer *t, json_t *row, int32_t rank) 
     if (line && strncmp(line, "#version", strlen("#version")) == 0) return;
     span left = space ? (span){line, space - line} : span_of(expect_string(s, json_array_get(row, 0), "a merge"));
     span right = span_of(space ? space + 1 : expect_string(s, json_array_get(row, 1), "a merge"));
+    left = with_zeros(s, t, left);
+    right = with_zeros(s, t, right);
     int64_t node = trie_walk(&t->vocabulary, 0, left);
     const int32_t pair[] = {(int32_t)trie_id(&t->vocabulary, node), (int32_t)id_of(t, right)};
     int64_t id = right.n < t->prefix.n

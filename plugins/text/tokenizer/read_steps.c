@@ -27,6 +27,8 @@ static void add(const builder *b, const char *pattern, step made) {
         return kw_fail(b->s, error == PCRE2_ERROR_HEAP_FAILED ? KW_OUT_OF_MEMORY : KW_UNSUPPORTED,
                        "Keyway cannot read the regular expression \"%s\": %s", pattern, why);
     }
+    if (pattern && *pattern && !strpbrk(pattern, "\\^$.[|()?*+{"))
+        made.literal = span_of(arena_text(b->s, &b->t->memory, pattern));
     if (pattern) pcre2_jit_compile(made.pattern, PCRE2_JIT_COMPLETE); /* If it fails, the pattern is interpreted. */
     b->steps->at[b->steps->n++] = made;
 }
@@ -76,7 +78,7 @@ static void read_bert_normalizer(const builder *b) {
         add_replacement(b, BERT_CONTROL, ""), add_replacement(b, "(?! )" SPACE, " ");
     if (flag_of(b->part, "handle_chinese_chars", true)) add(b, BERT_CHINESE, (step){SURROUND, .with = span_of(" ")});
     if (flag_of(b->part, "strip_accents", lowers))
-        add(b, NULL, (step){NORMALIZE, .option = UTF8PROC_DECOMPOSE}), add_replacement(b, BERT_ACCENT, "");
+        add(b, NEVER_NORMALIZED, (step){NORMALIZE, .option = UTF8PROC_DECOMPOSE}), add_replacement(b, BERT_ACCENT, "");
     if (lowers) add(b, NULL, (step){LOWERCASE});
 }
 
@@ -98,7 +100,7 @@ void read_normalizer(kw_scope *s, kw_tokenizer *t, json_t *part) {
         "NFD NFC NFKD NFKC Sequence BertNormalizer Lowercase Strip StripAccents Replace Prepend Precompiled Nmt");
     switch (type) {
     case NFD ... NFKC:
-        return add(b, NULL,
+        return add(b, NEVER_NORMALIZED,
                    (step){NORMALIZE, .option = (type % 2 ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE) |
                                                (type >= NFKD ? UTF8PROC_COMPAT : 0)});
     case SEQUENCE: return read_each(b, "normalizers", read_normalizer);
@@ -108,7 +110,7 @@ void read_normalizer(kw_scope *s, kw_tokenizer *t, json_t *part) {
         if (flag_of(part, "strip_left", true)) add_replacement(b, "\\A" SPACE "+", "");
         if (flag_of(part, "strip_right", true)) add_replacement(b, "(?<!" SPACE ")" SPACE "++\\z", "");
         return;
-    case STRIP_ACCENTS: return add_replacement(b, "\\p{M}", "");
+    case STRIP_ACCENTS: return add_replacement(b, ANY_MARK, "");
     case REPLACEMENT: return add_replacement(b, pattern_of(b), text_of(b, "content"));
     case PREPEND: return add_replacement(b, "\\A", text_of(b, "prepend"));
     case PRECOMPILED: return read_charsmap(b);

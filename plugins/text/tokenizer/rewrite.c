@@ -14,23 +14,26 @@ int64_t valid_bytes(span text) {
     return at;
 }
 
-static void find_next(kw_scope *s, scanner *from) {
-    int found = pcre2_match(from->pattern, (PCRE2_SPTR)from->text.at, from->text.n, from->done,
+static bool find_match(kw_scope *s, scanner *from) {
+    span literal = from->how->literal, rest = part_of(from->text, from->done, from->text.n);
+    const char *at = literal.n > 0 ? memmem(rest.at, rest.n, literal.at, literal.n) : NULL;
+    if (at) from->match_end = (from->match_begin = at - from->text.at) + literal.n;
+    if (literal.n > 0) return at;
+    int found = pcre2_match(from->how->pattern, (PCRE2_SPTR)from->text.at, from->text.n, from->done,
                             PCRE2_NO_UTF_CHECK | (from->was_empty ? PCRE2_NOTEMPTY_ATSTART : 0), from->data, NULL);
-    const PCRE2_SIZE *ends = pcre2_get_ovector_pointer(from->data);
-    from->has_match = found >= 0;
-    from->has_ended = found < 0;
-    from->match_begin = found >= 0 ? (int64_t)ends[0] : from->text.n;
-    from->match_end = found >= 0 ? (int64_t)ends[1] : from->text.n;
-    if (found >= PCRE2_ERROR_NOMATCH) return;
+    from->match_begin = (int64_t)pcre2_get_ovector_pointer(from->data)[0];
+    from->match_end = (int64_t)pcre2_get_ovector_pointer(from->data)[1];
+    if (found >= PCRE2_ERROR_NOMATCH) return found >= 0;
     PCRE2_UCHAR why[128];
     pcre2_get_error_message(found, why, sizeof why);
     kw_fail(s, found == PCRE2_ERROR_NOMEMORY ? KW_OUT_OF_MEMORY : KW_INVALID,
             "a pattern of the tokenizer cannot be matched with this text: %s", why);
+    return false;
 }
 
 bool scan(kw_scope *s, scanner *from, span *part, bool *is_match) {
-    if (!from->has_match && !from->has_ended) find_next(s, from);
+    if (!from->has_match && !from->has_ended) from->has_ended = !(from->has_match = find_match(s, from));
+    if (from->has_ended) from->match_begin = from->text.n;
     *is_match = from->done >= from->match_begin;
     if (!kw_ok(s) || (*is_match && !from->has_match)) return false;
     *part = part_of(from->text, from->done, *is_match ? from->match_end : from->match_begin);
@@ -53,15 +56,19 @@ static void add_character(kw_scope *s, text_buffer *to, int32_t character) {
     if (RESERVE(s, *to, 4)) to->n += utf8proc_encode_char(character, (uint8_t *)to->at + to->n);
 }
 
-static span normalize(kw_scope *s, int form, span text, text_buffer *room) {
+static span normalize(kw_scope *s, scanner from, text_buffer *room) {
     int64_t n_ascii = 0;
-    while (n_ascii < text.n && (uint8_t)text.at[n_ascii] < 0x80) n_ascii++;
-    if (n_ascii == text.n) return text;
-    uint8_t *made;
-    int64_t n = utf8proc_map((const uint8_t *)text.at, text.n, &made, form | UTF8PROC_STABLE);
-    if (n < 0) kw_fail(s, KW_OUT_OF_MEMORY, "cannot normalize the text: %s", utf8proc_errmsg(n));
-    add_text(s, room, (span){(char *)made, n});
-    free(made);
+    while (n_ascii < from.text.n && (uint8_t)from.text.at[n_ascii] < 0x80) n_ascii++;
+    if (n_ascii == from.text.n) return from.text;
+    span part;
+    for (bool is_match; scan(s, &from, &part, &is_match);) {
+        uint8_t *made = NULL;
+        int64_t n =
+            is_match ? 0 : utf8proc_map((const uint8_t *)part.at, part.n, &made, from.how->option | UTF8PROC_STABLE);
+        if (n < 0) kw_fail(s, KW_OUT_OF_MEMORY, "cannot normalize the text: %s", utf8proc_errmsg(n));
+        add_text(s, room, is_match ? part : (span){(char *)made, n});
+        free(made);
+    }
     return text_in(room);
 }
 
@@ -122,12 +129,12 @@ static span map_graphemes(kw_scope *s, span table, span text, text_buffer *room)
 span rewrite(kw_scope *s, const step *how, pcre2_match_data *data, span text, text_buffer *room) {
     room->n = 0;
     switch (how->kind) {
-    case NORMALIZE: return normalize(s, how->option, text, room);
+    case NORMALIZE: return normalize(s, (scanner){how, data, text}, room);
     case LOWERCASE: return lowercase(s, text, room);
     case MAP_GRAPHEMES: return map_graphemes(s, how->with, text, room);
     case SPELL_BYTES:
         for (int64_t i = 0; i < text.n; i++) add_character(s, room, spelling_of((uint8_t)text.at[i]));
         return text_in(room);
-    default: return replace(s, how, (scanner){how->pattern, data, text}, room);
+    default: return replace(s, how, (scanner){how, data, text}, room);
     }
 }

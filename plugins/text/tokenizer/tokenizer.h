@@ -96,7 +96,7 @@ int64_t trie_walk(const trie *t, int64_t node, span text);
 typedef enum step_kind {
     REPLACE,   /* Each match becomes `with`. */
     SURROUND,  /* Each match gets `with` on both sides. */
-    NORMALIZE, /* To a normal form of Unicode. */
+    NORMALIZE, /* To a normal form of Unicode, between the matches. */
     LOWERCASE,
     MAP_GRAPHEMES, /* By SentencePiece's table, which is `with`. */
     SPELL_BYTES,   /* Each byte becomes a printable character, */
@@ -116,7 +116,8 @@ typedef struct step {
     step_kind kind;
     pcre2_code *pattern;
     span with;
-    int option; /* A behavior, an added_kind, or the flags of utf8proc. */
+    int option;   /* A behavior, an added_kind, or the flags of utf8proc. */
+    span literal; /* The pattern, if it is a plain text. */
     bool inverts;
     bool only_first, skips_first, skips_last; /* Of the pieces of a text, or of the tokens. */
 } step;
@@ -163,6 +164,9 @@ void read_model(kw_scope *s, kw_tokenizer *t, json_t *model);
 /* The position of the part's "type" among `known`, which spaces separate. Any other is refused. */
 int type_among(kw_scope *s, json_t *part, const char *what, const char *known);
 
+/* A text of the file, with the zeros that it had there. */
+span with_zeros(kw_scope *s, kw_tokenizer *t, span text);
+
 /* A copy that lasts as long as the tokenizer. A null is empty. */
 span kept_text(kw_scope *s, kw_tokenizer *t, json_t *text, const char *what);
 
@@ -178,7 +182,7 @@ static inline bool flag_of(json_t *part, const char *name, bool otherwise) {
 
 /* Goes through a text's matches and what lies between them. */
 typedef struct scanner {
-    const pcre2_code *pattern;
+    const step *how;
     pcre2_match_data *data;
     span text;
     int64_t done, match_begin, match_end;

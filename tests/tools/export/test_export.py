@@ -1,9 +1,9 @@
 """keyway-export and the decoding example, on tiny models. Needs PyTorch, transformers and a build in build/."""
 
 import subprocess
-import sys
 from pathlib import Path
 
+import keyway_export
 import pytest
 import torch
 import transformers
@@ -11,8 +11,6 @@ from safetensors.torch import load_file
 
 ROOT = Path(__file__).resolve().parents[3]
 TOOLS = ROOT / "build" / "tools"
-sys.path.insert(0, str(ROOT / "tools"))
-import keyway_export  # noqa: E402
 
 CACHE = 16
 # Large weights make the next token depend on the whole text, so that a wrong cache shows.

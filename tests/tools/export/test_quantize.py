@@ -3,7 +3,6 @@
 import json
 import re
 import subprocess
-import sys
 import zipfile
 
 import numpy
@@ -11,13 +10,11 @@ import pytest
 import torch
 import torch.ao.quantization.fx._decomposed  # noqa: F401
 import transformers
+from keyway.quantization import quantize
 from safetensors.torch import load_file, save_file
-from test_export import NO_END, ROOT, export
+from test_export import NO_END, export
 from test_fusions import KEYWAY, keyway
 from torch import nn
-
-sys.path.insert(0, str(ROOT / "build/tools/python"))
-from keyway.quantization import quantize  # noqa: E402
 
 ERRORS = {"bf16": 0.006, "int8": 0.02, "int4": 0.2}
 SIZES = {"bf16": 0.52, "int8": 0.29, "int4": 0.29}
