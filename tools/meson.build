@@ -107,6 +107,7 @@ else
   install_data('export_model.py', rename: 'keyway-export', install_dir: install_dirs['bindir'], install_mode: 'rwxr-xr-x')
 endif
 
+subdir('cmake')
 subdir('examples')
 subdir('bench')
 subdir('python')

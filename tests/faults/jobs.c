@@ -6,6 +6,7 @@
 #include <keyway/func.h>
 #include <keyway/inspect.h>
 #include <keyway/stream.h>
+#include <keyway/text.h>
 #include <keyway/tracing.h>
 #include <keyway/training.h>
 #include <keyway/usage.h>
@@ -179,6 +180,14 @@ static double use_streams(kw_scope *s) {
     return milliseconds + total(s, kw_to_device(s, x, kw_parse_device(s, "flaky:1"), KW_FLOAT32));
 }
 
+static double tokenize(kw_scope *s) {
+    static const char text[] = "ab é 11 <end>";
+    const kw_tokenizer *tokenizer = kw_tokenizer_load(s, SOURCE_DIR "/tests/fuzz/tokenizers/byte_level.json");
+    int64_t n_ids;
+    const int64_t *ids = kw_encode(s, tokenizer, text, sizeof text - 1, KW_READ_SPECIAL_TOKENS, &n_ids);
+    return (double)n_ids + (double)strlen(kw_decode(s, tokenizer, ids, n_ids, false, NULL));
+}
+
 const job jobs[] = {
     {"start", load_openmp, start, .registers = true},
     {"load a plugin", start_runtime, load_plugin, .registers = true},
@@ -190,6 +199,7 @@ const job jobs[] = {
     {"trace", start_runtime, trace},
     {"trace ahead of time", start_runtime, trace_ahead_of_time},
     {"transform", start_runtime, transform},
+    {"tokenize", start_runtime, tokenize},
     {"run a model on a device", start_runtime, run_on_device, .uses_device = true},
     {"use streams", start_runtime, use_streams, .uses_device = true},
 };

@@ -31,6 +31,17 @@ fuzzers = {
   'cases': [['cases.c', 'json_mutator.c', case_sources], [keyway, internal, jansson]],
 }
 
+if has_text
+  text_inside = static_library(
+    'text_inside',
+    text_sources,
+    include_directories: '../../plugins/text',
+    dependencies: [keyway, shared, internal, text_dependencies],
+    build_by_default: false,
+  )
+  fuzzers += {'tokenizer': [['tokenizer.c', 'json_mutator.c'], declare_dependency(link_with: text_inside, dependencies: keyway)]}
+endif
+
 fuzz_programs = []
 foreach name, parts : fuzzers
   fuzz_programs += executable(

@@ -58,6 +58,7 @@ def seeds():
         "npy": [npy, npy.replace(b"False", b"True ").replace(b"<f4", b">c8")],
         "pt2": [deflated(model), members_as_json(model), members_as_json(traced), (own / "model.json").read_bytes()],
         "cases": (own / "cases.jsonl").read_bytes().splitlines(),
+        "tokenizer": [path.read_bytes() for path in sorted(own.glob("tokenizers/*.json"))],
     }
 
 

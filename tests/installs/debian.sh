@@ -43,6 +43,16 @@ check_archive() {
         PATH=$HOME/prefix/bin:$PATH PKG_CONFIG_PATH=$HOME/prefix/lib/pkgconfig ./use.sh command c backend absent'
 }
 
+# The wheel, where there is only Python.
+check_bare() {
+    new_root
+    apt_install python3 python3-venv
+    cp -r ../wheel/keyway-*.whl ../wheel/smol root/home/user/
+    as_user 'python3 -m venv venv && venv/bin/pip install -q --no-index keyway-*.whl
+        PATH=$HOME/venv/bin:$PATH EXAMPLES=$(echo venv/lib/python3*/site-packages/keyway/prefix/share/keyway/examples) \
+            ./use.sh command python chat'
+}
+
 check_arm() {
     new_root
     copy_last_commit

@@ -40,10 +40,25 @@ job_backend() {
     digits --plugin-dir scaffold/build --device scaffold | grep -x '  0 1 2 3 4 5 6 7 8 9'
 }
 
+job_binding() {
+    local files=(examples/digits/{model.pt2,samples.safetensors}) libdir
+    libdir=$(pkg-config --variable=libdir keyway)
+    python3 examples/binding/digits.py "$libdir/libkeyway.so.1" "${files[@]}" | grep -x '0 1 2 3 4 5 6 7 8 9'
+    cmake -S examples/binding -B from_cpp -DCMAKE_PREFIX_PATH="$libdir/.." && cmake --build from_cpp
+    from_cpp/digits "${files[@]}" | grep -x '0 1 2 3 4 5 6 7 8 9'
+    rustc --edition 2021 examples/binding/digits.rs -o from_rust -C link-args="$(pkg-config --libs keyway)"
+    ./from_rust "${files[@]}" | grep -x '0 1 2 3 4 5 6 7 8 9'
+}
+
+job_chat() {
+    keyway quantize smol/model.pt2 --weights int8 -o smol.pt2
+    keyway generate smol.pt2 --chat --prompt "Why is the sky blue?" --temperature 0 --max-tokens 40 | grep -i 'sky.*blue'
+}
+
 job_absent() {
     build_c absent
     ./absent
 }
 
-cp -r "$(pkg-config --variable=exampledir keyway)" examples
+cp -r "${EXAMPLES:-$(pkg-config --variable=exampledir keyway)}" examples
 for job in "$@"; do "job_$job"; done

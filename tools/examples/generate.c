@@ -1,6 +1,6 @@
 /* Continues a text greedily, and prints each new token's id and seconds.
  *     generate model.pt2 MOST_NEW_TOKENS ID...
- * The model comes from `export_model.py --cache`. Its buffers hold the keys and values of the tokens so far, so one
+ * The model comes from `keyway-export --cache`. Its buffers hold the keys and values of the tokens so far, so one
  * session carries them from step to step. */
 #include <keyway/formats.h>
 #include <keyway/keyway.h>

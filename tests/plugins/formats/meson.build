@@ -4,6 +4,7 @@ suites += {
     'archives.c',
     'builder.c',
     'devices.c',
+    'embedding.c',
     'inputs.c',
     'limits.c',
     'models.c',

@@ -92,6 +92,49 @@ Test(training, a_checkpoint_loads_whole_or_not_at_all) {
     EXPECT_NUMBERS(ids, 7, 7);
 }
 
+typedef struct trainer {
+    kw_session *session;
+    kw_optimizer *optimizer;
+} trainer;
+
+static trainer new_trainer(bool is_adamw) {
+    kw_session *session = kw_session_new(s, kw_model_load(s, DIGITS "/model.pt2", KW_NO_DEVICE));
+    kw_tensors trained = kw_trainable(s, session->parameters);
+    kw_adamw_options adamw = kw_adamw_defaults(0.01);
+    kw_sgd_options sgd = {sizeof sgd, .lr = 0.01, .momentum = 0.9};
+    return (trainer){session, is_adamw ? kw_adamw_new(s, trained, &adamw) : kw_sgd_new(s, trained, &sgd)};
+}
+
+/* On noisy images, so that the random state counts too. Gives the last scores. */
+static kw_tensor *train_twice(trainer t) {
+    kw_tensor *images = kw_dict_get(s, kw_read_tensors(s, DIGITS "/samples.safetensors"), "images"), *scores = NULL;
+    for (int i = 0; i < 2; i++) {
+        kw_tensor *noisy = kw_add(s, images, kw_randint_like(s, images, 2));
+        scores = kw_dict_get(s, kw_session_run(s, t.session, KW_DICT({"images", noisy})), "output_0");
+        kw_backward(s, kw_mean(s, kw_square(s, scores)));
+        kw_optimizer_step(s, t.optimizer);
+    }
+    return scores;
+}
+
+Test(training, resumed_training_repeats_the_unbroken_run) {
+    const char *path = scratch_path("checkpoint.safetensors");
+    for (int is_adamw = 0; is_adamw < 2; is_adamw++) {
+        trainer unbroken = new_trainer(is_adamw), resumed = new_trainer(is_adamw), other = new_trainer(!is_adamw);
+        train_twice(unbroken);
+        kw_optimizer_set_lr(s, unbroken.optimizer, 0.02);
+        kw_save_checkpoint(s, path, unbroken.session, unbroken.optimizer);
+        kw_tensor *want = train_twice(unbroken);
+        kw_load_checkpoint(s, path, resumed.session, resumed.optimizer);
+        EXPECT_TENSOR(train_twice(resumed), want, 0);
+
+        kw_load_state_dict(s, kw_state_dict(s, other.session), kw_read_tensors(s, path));
+        EXPECT_OK();
+        kw_load_checkpoint(s, path, other.session, other.optimizer);
+        EXPECT_ERROR(KW_INVALID, "checkpoint.safetensors", "optimizer");
+    }
+}
+
 static int64_t read_rightly(kw_session *session) {
     kw_dict test = kw_read_tensors(s, DIGITS "/test.safetensors");
     kw_dict outputs = kw_session_run(s, session, KW_DICT({"images", kw_dict_get(s, test, "images")}));
