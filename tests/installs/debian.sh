@@ -71,7 +71,7 @@ check_readme() {
     new_root
     copy_last_commit
     as_user "cd keyway
-        $(sed -n '/^```sh/,/^```$/{/^```/!p}' "$checkout/README.md")
+        $(sed -n '/^```sh \(in\|run\)=/,/^```$/{/^```/!p}' "$checkout/README.md")
         tools/setup"
     as_user 'mv keyway gone && ./use.sh command c backend && test -s /usr/local/share/man/man1/keyway.1'
 }

@@ -39,7 +39,7 @@ def parse_arguments() -> tuple[list[str], Bench, bool]:
     parser.add_argument("--only", nargs="+", default=[], metavar="TEXT", help="only the models or kernels so named")
     parser.add_argument("--random-weights", action="store_true", help="for the part `models`: download nothing")
     parser.add_argument("--libtorch-calls", type=Path, metavar="PROGRAM", help="the peer of the part `calls`")
-    parser.add_argument("--llama-cpp", type=Path, metavar="FOLDER", help="the peer of `decoding` and `decoders`")
+    parser.add_argument("--llama-cpp", type=Path, metavar="FOLDER", help="the peer of the parts on text")
     parser.add_argument("--write", action="store_true", help="write the tables even though parts are named")
     args = parser.parse_args()
     if unknown := set(args.parts) - set(PARTS):

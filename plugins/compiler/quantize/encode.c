@@ -7,8 +7,8 @@
 #include <keyway/cpu.h>
 #include <math.h>
 
-#define EACH_LANE(i) _Pragma("omp simd") for (int i = 0; i < LOWBIT_PANEL; i++) /* NOLINT(bugprone-macro-parentheses)  \
-                                                                                 */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses) */
+#define EACH_LANE(i) _Pragma("omp simd") for (int i = 0; i < LOWBIT_PANEL; i++)
 
 /* One column of a panel. */
 typedef float lanes[LOWBIT_PANEL];

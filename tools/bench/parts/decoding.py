@@ -32,6 +32,10 @@ class Pair:
     divergences: list[float] = field(default_factory=list)
 
 
+def checkpoint() -> Path:
+    return Path(huggingface_hub.snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
+
+
 def quantized(bench: Bench, folder: Path, name: str, *options: str) -> Path:
     if name == "float32":
         return folder / "model.pt2"
@@ -123,10 +127,7 @@ def write_texts(folder: Path) -> torch.Tensor:
 
 
 def measure(bench: Bench) -> Table:
-    peer, checkpoint = (
-        Llama.of(bench),
-        Path(huggingface_hub.snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"])),
-    )
+    peer = Llama.of(bench)
     folder = zoo.export(bench, MODEL, bench.models / "smollm2_decoder", [f"--cache={CONTEXT + NEW_TOKENS}"])
     model, texts = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32), write_texts(folder)
     with torch.no_grad():
@@ -135,7 +136,7 @@ def measure(bench: Bench) -> Table:
     for name, kind in PEER_FORMATS.items():
         if not bench.wants(name):
             continue
-        theirs = peer.file(checkpoint, folder, kind)
+        theirs = peer.file(checkpoint(), folder, kind)
         limit = peer.divergence(theirs, folder / "test.txt") if name.startswith("int") else 0
         options = (
             [f"--calibrate={folder / 'calibration.safetensors'}", f"--max-error={0.9 * limit}"]
