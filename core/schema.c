@@ -42,11 +42,11 @@ static void expected(parser *p, const char *what) {
     kw_fail(p->s, KW_INVALID, "expected %s at column %td", what, p->at - p->text + 1);
 }
 
-static void skip_spaces(parser *p) {
-    while (isspace((unsigned char)*p->at)) p->at++;
+static inline void skip_spaces(parser *p) {
+    while (*p->at <= ' ' && isspace((unsigned char)*p->at)) p->at++;
 }
 
-static bool take(parser *p, const char *token) {
+static inline __attribute__((always_inline)) bool take(parser *p, const char *token) {
     skip_spaces(p);
     if (*p->at != *token) return false;
     size_t n = strlen(token);

@@ -19,7 +19,7 @@ struct aten_keys aten_keys;
 
 static const kw_op *define(kw_scope *s, const char *schema, const char *tags) {
     kw_define(s, schema, tags);
-    return kw_find_op(s, kw_format(s, "%.*s", (int)strcspn(schema, "("), schema));
+    return kw_find_op(s, strndupa(schema, strcspn(schema, "(")));
 }
 
 /* The operators that a `keeps_names` one is made of cannot carry names, so the Named layer must see it whole,
@@ -55,6 +55,7 @@ static void decompose_unless_cast(kw_call *c) {
     }
 }
 
+static kw_key implicit_key;
 static kw_slot watcher_slot;
 
 static void decompose_on_meta(kw_call *c) {
@@ -73,8 +74,7 @@ static void register_rules(kw_scope *s, const kw_op *op, kw_rules rules) {
     if (!rules.shape && !rules.lowering && !rules.decomposition) return;
     kw_register_rules(s, kw_op_name(op), &rules);
     if (!kw_op_has_tag(op, "implicit")) return;
-    kw_key implicit = kw_find_key(s, "CompositeImplicitAutograd");
-    kw_register(s, &(kw_kernel_spec){sizeof(kw_kernel_spec), .op = kw_op_name(op), .key = implicit,
+    kw_register(s, &(kw_kernel_spec){sizeof(kw_kernel_spec), .op = kw_op_name(op), .key = implicit_key,
                                      .choose = choose_composite, .data = rules.data});
 }
 
@@ -85,6 +85,7 @@ static void init(kw_scope *s) {
                                    .zero_tensor = kw_find_key(s, "ZeroTensor"),
                                    .named = kw_find_key(s, "Named"),
                                    .autocast = kw_find_key(s, "Autocast")};
+    implicit_key = kw_find_key(s, "CompositeImplicitAutograd");
     watcher_slot = kw_find_slot(s, META_WATCHER_SLOT);
     aten_provide_generators(s);
     const kw_op *ops[KW_COUNT(definitions)];

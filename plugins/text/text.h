@@ -19,8 +19,8 @@ struct kw_text_model {
 };
 
 /* model.c */
-kw_tokenizer *tokenizer_load(kw_scope *s, const char *path);
-kw_text_model *text_model_load(kw_scope *s, const char *path, const char *tokenizer, const char *device);
+kw_tokenizer *tokenizer_load(kw_scope *outer, const char *path);
+kw_text_model *text_model_load(kw_scope *outer, const char *path, const char *tokenizer, const char *device);
 void text_model_reset(kw_scope *s, kw_text_model *m);
 bool require_tokenizer(kw_scope *s, const kw_text_model *m);
 
@@ -50,4 +50,4 @@ bool show_new_text(kw_scope *s, new_text *stream, bool is_last);
 
 /* generate.c and embed.c */
 const kw_generated *generate(kw_scope *s, kw_text_model *m, const char *prompt, const kw_generate_options *given);
-kw_tensor *embed(kw_scope *s, kw_text_model *m, const char *const *texts, int64_t n_texts);
+kw_tensor *embed(kw_scope *outer, kw_text_model *m, const char *const *texts, int64_t n_texts);

@@ -32,6 +32,6 @@ void optimizer_step(kw_scope *s, kw_optimizer *optimizer);
 /* The names of what a checkpoint has besides the model's tensors start so. */
 #define OWN_PREFIX "keyway."
 
-void save_checkpoint(kw_scope *s, const char *path, const kw_session *session, const kw_optimizer *optimizer);
-void load_checkpoint(kw_scope *s, const char *path, const kw_session *session, kw_optimizer *optimizer);
+void save_checkpoint(kw_scope *outer, const char *path, const kw_session *session, const kw_optimizer *optimizer);
+void load_checkpoint(kw_scope *outer, const char *path, const kw_session *session, kw_optimizer *optimizer);
 kw_tensor *find_named(kw_dict dict, const char *name);

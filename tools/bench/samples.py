@@ -144,11 +144,11 @@ class Slot:
         return f"v{self.index}"
 
 
-class Recording(TorchDispatchMode):
+class Recording(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
     """The ATen calls that a function makes. Under inference mode, composite operators arrive whole."""
 
     def __init__(self, function: Any, arguments: Arguments) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.inputs = list({id(t): t for t in tensors_in(arguments)}.values())
         self.n_arguments = len(self.inputs)
         self.slots = {id(t): (Slot(i), t) for i, t in enumerate(self.inputs)}

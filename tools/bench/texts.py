@@ -5,9 +5,10 @@ import unicodedata
 from pydoc_data.topics import topics
 
 SCRIPTS = [
-    (0x21, 0x7E), (0xA1, 0x24F), (0x250, 0x36F), (0x370, 0x52F), (0x531, 0x5F4), (0x600, 0x6FF), (0x900, 0xDFF), (0xE01, 0xFDA),
-    (0x1000, 0x137C), (0x1780, 0x18AA), (0x1E00, 0x1FFE), (0x2010, 0x2BFF), (0x2E00, 0x33FF), (0x4E00, 0x9FFF), (0xAC00, 0xD7A3),
-    (0xF900, 0xFFEE), (0x1D400, 0x1D7FF), (0x1F000, 0x1FAFF), (0x20000, 0x2A6DF),
+    (0x21, 0x7E), (0xA1, 0x24F), (0x250, 0x36F), (0x370, 0x52F), (0x531, 0x5F4), (0x600, 0x6FF),
+    (0x900, 0xDFF), (0xE01, 0xFDA), (0x1000, 0x137C), (0x1780, 0x18AA), (0x1E00, 0x1FFE), (0x2010, 0x2BFF),
+    (0x2E00, 0x33FF), (0x4E00, 0x9FFF), (0xAC00, 0xD7A3), (0xF900, 0xFFEE), (0x1D400, 0x1D7FF), (0x1F000, 0x1FAFF),
+    (0x20000, 0x2A6DF),
 ]  # fmt: skip
 SPACES = [" "] * 20 + [
     "",
@@ -50,11 +51,11 @@ def seeded_texts(count: int) -> list[str]:
     def word(script: list[str]) -> str:
         kind = draw.random()
         if kind < 0.5:
-            return draw.choice(english if kind < 0.4 else ODDITIES)
+            return str(draw.choice(english if kind < 0.4 else ODDITIES))
         return "".join(draw.choices(script if kind < 0.9 else draw.choice(scripts), k=draw.randint(1, 8)))
 
     def text(script: list[str]) -> str:
-        return draw.choice(SPACES) * draw.randint(0, 1) + "".join(
+        return str(draw.choice(SPACES)) * draw.randint(0, 1) + "".join(
             word(script) + draw.choice(SPACES) for _ in range(draw.randint(0, 30))
         )
 

@@ -1,7 +1,8 @@
 """Exports a Hugging Face model for Keyway, with sample inputs and PyTorch's outputs.
 
-Writes model.pt2, inputs.safetensors and expected.safetensors to a folder. The model's file also holds its tokenizer, chat
-template and settings. Operators that `keyway ops` does not list are decomposed. Needs torch, transformers and safetensors.
+Writes model.pt2, inputs.safetensors and expected.safetensors to a folder. The model's file also holds its tokenizer,
+chat template and settings. Operators that `keyway ops` does not list are decomposed. Needs torch, transformers and
+safetensors.
 """
 
 import argparse

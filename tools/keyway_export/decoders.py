@@ -9,14 +9,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch import Tensor
 from transformers.cache_utils import Cache, DynamicCache, DynamicLayer, EncoderDecoderCache
 from transformers.modeling_outputs import BaseModelOutput
 
 from . import CannotExport
 from .operators import all_nodes
 from .whole import Export, dynamic_shapes, sample_inputs
-
-Tensor = torch.Tensor
 
 SHORTEST_CACHE = 8  # The sample that is traced must leave some of it free.
 SAMPLE_TOKENS = 3
@@ -25,8 +24,8 @@ CACHE_ARGUMENTS = ("past_key_values", "cache_params")
 
 
 def bound_to_buffers(layer: Any, buffers: dict[str, Tensor], position: int) -> Any:
-    """A copy of one layer of a cache, which keeps its state in buffers. Those of keys and values have a fixed length, and
-    their first `position` places are filled. A sliding window is left to the mask."""
+    """A copy of one layer of a cache, which keeps its state in buffers. Those of keys and values have a fixed length,
+    and their first `position` places are filled. A sliding window is left to the mask."""
 
     def update(keys: Tensor, values: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
         count = keys.shape[2]
@@ -45,8 +44,8 @@ def bound_to_buffers(layer: Any, buffers: dict[str, Tensor], position: int) -> A
 
 
 class Step(torch.nn.Module):  # type: ignore[misc, unused-ignore]
-    """Takes the tokens that follow the first `position` of a text, and what an encoder has made of a source, if there is one.
-    Returns the logits of the next token."""
+    """Takes the tokens that follow the first `position` of a text, and what an encoder has made of a source, if
+    there is one. Returns the logits of the next token."""
 
     takes_many = True
 
@@ -66,7 +65,7 @@ class Step(torch.nn.Module):  # type: ignore[misc, unused-ignore]
 
 
 class Cached(Step):
-    """Through the model's own cache. A recurrent layer takes another path for a first prompt, so it gets a token at a time."""
+    """Through the model's own cache. A recurrent layer gets a token at a time, as a first prompt takes another path."""
 
     def __init__(self, model: Any, length: int, memory: tuple[Tensor, ...]) -> None:
         super().__init__(model)
@@ -234,7 +233,7 @@ def export_decoder(model: Any, length: int) -> Export:
     except Exception as error:
         cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
         print(
-            f"note: the model's cache cannot be exported ({cause}), so each step will read the whole text, which is slow",
+            f"note: the model's cache cannot be exported ({cause}), so each step reads the whole text, slowly",
             file=sys.stderr,
         )
         step = Recomputed(model, length, memory)

@@ -106,7 +106,7 @@ static variant functional_counterpart(kw_scope *s, op_list ops, const kw_op *op,
 
 static void classify(kw_scope *s, op_list ops, const kw_op *op) {
     const char *name = kw_op_name(op);
-    const char *base = kw_format(s, "%.*s", (int)strcspn(name, "."), name);
+    const char *base = strndupa(name, strcspn(name, "."));
     variant found = functional_counterpart(s, ops, op, base);
     if (found.source) kw_register_property(s, name, "functional", found.source);
     if (strncmp(base, foreach_prefix, strlen(foreach_prefix)) == 0) {

@@ -33,7 +33,8 @@ typedef kw_tensor *aten_resampler(kw_scope *s, const aten_taps *taps, kw_tensor 
 aten_resampler aten_resample, aten_resample_fused;
 
 /* Resamples each of the last `rank` dimensions, in the order that takes the least work. */
-kw_tensor *aten_resample_image(kw_scope *s, const aten_taps *taps, int rank, kw_tensor *x, aten_resampler *resample);
+kw_tensor *aten_resample_image(kw_scope *outer, const aten_taps *taps, int rank, kw_tensor *x,
+                               aten_resampler *resample);
 
 /* What each tap reads, unweighted: `dim` becomes [taps, outputs]. An output with fewer taps repeats its last. */
 kw_tensor *aten_tap_inputs(kw_scope *s, const aten_taps *taps, kw_tensor *x, int64_t dim);

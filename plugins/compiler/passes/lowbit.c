@@ -22,7 +22,7 @@ const draft_node *coded_source(const draft *d, kw_value v) {
     const draft_node *node = producer_of(d, v);
     while (node && (kw_op_schema(node->op)->is_view || calls(node, KEEPS_VALUES)) && takes_only_literals(node))
         node = producer_of(d, node->args[0]);
-    bool is_constant = calls(node, "lowbit::weight") && held_tensor(d, node->args[CODES]) &&
+    bool is_constant = node && calls(node, "lowbit::weight") && held_tensor(d, node->args[CODES]) &&
                        (!node->args[SCALES].tag || held_tensor(d, node->args[SCALES]));
     return is_constant && !facts_of(d, result_of(node)).is_written ? node : NULL;
 }

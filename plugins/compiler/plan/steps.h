@@ -47,7 +47,7 @@ static inline buffer *buffer_of(const kw_tensor *t) {
     return t->device.key == compiler_keys.meta ? t->storage->memory : NULL;
 }
 
-void shorten_plan(kw_scope *s, plan *whole, bool skips_checks);
+void shorten_plan(kw_scope *outer, plan *whole, bool skips_checks);
 void place_buffers(kw_scope *s, plan *p);
 void list_notes(kw_scope *s, plan *p);
 kw_values run_plan(kw_scope *s, compiled *self, kw_values inputs);

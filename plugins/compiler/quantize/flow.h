@@ -12,7 +12,7 @@
 /* The values of a run of a draft. The scope owns it. NULL on failure. */
 typedef struct stepper stepper;
 stepper *stepper_new(kw_scope *s, const draft *d);
-kw_value stepper_value(kw_scope *s, int64_t number, void *stepper);
+kw_value stepper_value(kw_scope *s, int64_t number, void *data);
 void stepper_set(kw_scope *s, stepper *r, int64_t number, kw_value v);
 
 /* Calls the node, and lets go of what no later one needs. The scope owns the results. */
@@ -29,6 +29,7 @@ kw_graph *convert_graph(kw_scope *s, const kw_graph *prepared);
 kw_graph *fuse_graph(kw_scope *s, const kw_graph *graph);
 kw_graph *describe_graph(kw_scope *s, const kw_graph *graph, kw_values sample);
 
-const char *quantize_file(kw_scope *s, const char *source, const char *destination, const kw_quantize_options *options);
-const char *quantize_with_fixed_scales(kw_scope *s, const char *source, const char *destination,
+const char *quantize_file(kw_scope *outer, const char *source, const char *destination,
+                          const kw_quantize_options *options);
+const char *quantize_with_fixed_scales(kw_scope *outer, const char *source, const char *destination,
                                        const kw_quantize_options *options, bool fuses);

@@ -120,7 +120,7 @@ static void annotate(kw_scope *s, const narrowing *n, const draft_node *node, st
 narrowing find_weights(kw_scope *s, const kw_model *model, const kw_quantize_options *options) {
     narrowing n = {model, options, model ? draft_of(s, model->graph) : NULL, .uses = scoped_map(s)};
     const hash_map *by_storage = n.d ? hold_state(s, &n) : NULL;
-    if (!kw_ok(s)) return (narrowing){0};
+    if (!n.d || !kw_ok(s)) return (narrowing){0};
     simplify(s, n.d);
     FOR_EACH_NODE(node, n.d) {
         roles found = roles_in(n.d, node);

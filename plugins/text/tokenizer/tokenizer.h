@@ -155,7 +155,7 @@ typedef struct merge {
 } merge;
 
 /* read.c, read_steps.c and read_model.c. The scope owns the tokenizer, which is NULL on failure. */
-kw_tokenizer *read_tokenizer(kw_scope *s, span json);
+kw_tokenizer *read_tokenizer(kw_scope *outer, span text);
 void read_normalizer(kw_scope *s, kw_tokenizer *t, json_t *part);
 void read_pre_tokenizer(kw_scope *s, kw_tokenizer *t, json_t *part);
 void read_decoder(kw_scope *s, kw_tokenizer *t, json_t *part);
@@ -217,7 +217,7 @@ struct encoder {
 };
 
 /* The parts at even positions are a chat template's, and the others are a user's. */
-void encode_parts(kw_scope *s, const kw_tokenizer *t, const span *parts, int64_t n_parts, id_list *ids);
+void encode_parts(kw_scope *outer, const kw_tokenizer *t, const span *parts, int64_t n_parts, id_list *ids);
 void encode_text(kw_scope *s, const kw_tokenizer *t, span text, int flags, id_list *ids);
 
 /* The text after the steps from `first` up to `end`, which only rewrite. The scope owns it. */

@@ -10,10 +10,14 @@ from texts import seeded_texts
 from tokenizers import AddedToken, Regex, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 TEXTS = seeded_texts(10_000)
-PUBLISHED = "openai-community/gpt2 HuggingFaceTB/SmolLM2-135M-Instruct google-bert/bert-base-uncased google-t5/t5-small FacebookAI/xlm-roberta-base"
+PUBLISHED = (
+    "openai-community/gpt2 HuggingFaceTB/SmolLM2-135M-Instruct google-bert/bert-base-uncased google-t5/t5-small "
+    "FacebookAI/xlm-roberta-base"
+)
 SPECIAL = ["<unk>", "<s>", "</s>"]
 BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
-LLAMA_3_WORD = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+LLAMA_3_WORD = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|"
+LLAMA_3_WORD += r"[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 
 
 def published(name):
@@ -57,7 +61,7 @@ def splitting(behavior, invert=False):
 FALLBACK = decoders.Sequence(
     [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
 )
-BEHAVIORS = "removed isolated merged_with_previous merged_with_next contiguous".split()
+BEHAVIORS = ["removed", "isolated", "merged_with_previous", "merged_with_next", "contiguous"]
 KINDS = {
     "llama 2": {
         "normalizer": normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]),

@@ -9,8 +9,9 @@ import transformers
 import zoo
 from harness import Bench
 from llama import CONTEXT, NEW_TOKENS, Llama
-from parts.decoding import MODEL, PEER_FORMATS, Pair, add_rows, header, quantized
 from report import Table
+
+from parts.decoding import MODEL, PEER_FORMATS, Pair, add_rows, header, quantized
 
 SHARED = {
     "vocab_size": 49152,

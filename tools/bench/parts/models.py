@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
+from typing import Any
 
 import networks
 import runtimes
@@ -38,7 +39,7 @@ def compare(bench: Bench, name: str) -> Row:
     inputs = load_file(folder / "inputs.safetensors")
     peers = {PYTORCH: runtimes.in_pytorch(zoo.eager(bench, name), bench.device)}
     want = peers[PYTORCH](inputs)
-    makers = {
+    makers: dict[str, Any] = {
         OPENVINO: partial(runtimes.in_openvino, folder, threads, inputs),
         ONNX: lambda: runtimes.in_onnx_runtime(zoo.as_onnx(folder), threads),
     }

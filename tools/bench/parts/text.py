@@ -36,12 +36,12 @@ def add_row(bench: Bench, table: Table, name: str, ours: Any, theirs: Any) -> No
 def add_tokenizer(bench: Bench, table: Table, name: str, texts: list[str]) -> None:
     path = huggingface_hub.hf_hub_download(name, "tokenizer.json")
     ours, theirs = importlib.import_module("keyway.text").Tokenizer(path), tokenizers.Tokenizer.from_file(path)
-    encoders = [
+    encoders: list[Any] = [
         lambda: [ours.encode(text, read_special_tokens=True) for text in texts],
         lambda: [encoding.ids for encoding in theirs.encode_batch_fast(texts)],
     ]
     ids = encoders[1]()
-    decoders = [lambda: [ours.decode(row) for row in ids], lambda: theirs.decode_batch(ids)]
+    decoders: list[Any] = [lambda: [ours.decode(row) for row in ids], lambda: theirs.decode_batch(ids)]
     check(encoders[0]() == ids and decoders[0]() == decoders[1](), f"{name} differs from the library")
     add_row(bench, table, f"Encode, {Path(name).name}", *encoders)
     add_row(bench, table, f"Decode, {Path(name).name}", *decoders)

@@ -16,7 +16,7 @@ _ACTIVATIONS = ("none", "conv", "all")
 
 @dataclass(slots=True)
 class Annotation:
-    """An operator that multiplies by a weight, or looks up its rows. The last two fields start as Keyway would choose."""
+    """An operator that multiplies by a weight, or looks up its rows. The last two fields start as Keyway's choice."""
 
     op: str
     node: str
@@ -42,7 +42,7 @@ def quantize(
     max_error: float | None = None,
     annotate: Callable[[Annotation], None] | None = None,
 ) -> str:
-    """Writes the new .pt2 file, and returns the report. `annotate` may change each operator's format and rounds_input."""
+    """Writes the new .pt2 file, and returns the report. `annotate` may change each operator's choices."""
 
     def choose(op: str, node: str, weight: str, shape: Sequence[int], usual: int, rounds: bool) -> tuple[int, bool]:
         note = Annotation(op, node, weight, tuple(shape), _FORMATS[usual], rounds)

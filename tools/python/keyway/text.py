@@ -24,7 +24,7 @@ class Tokenizer:
     def encode(
         self, text: str | bytes, *, add_special_tokens: bool = True, read_special_tokens: bool = False
     ) -> list[int]:
-        """With `read_special_tokens`, one that the text spells out becomes that token, as in the `tokenizers` library."""
+        """With `read_special_tokens`, one that the text spells out becomes that token, as in `tokenizers`."""
         if not isinstance(text, str | bytes):
             raise TypeError(f"encode takes a str or bytes, not a {type(text).__name__}")
         data = text.encode(errors="surrogatepass") if isinstance(text, str) else text
@@ -63,9 +63,10 @@ class TextModel:
         stop: str | Sequence[str] = (),
         on_text: Callable[[str], object] | None = None,
     ) -> Generated:
-        """Continues a text; or with `chat`, answers a message after those before. A dict has "input_ids", or what an encoder takes.
+        """Continues a text; or with `chat`, answers a message after those before.
 
-        A setting that is None stays the model's own. `on_text` gets the new text as it comes."""
+        A dict has "input_ids", or what an encoder takes. A setting that is None stays the model's own.
+        `on_text` gets the new text as it comes."""
         text, inputs = (prompt, {}) if isinstance(prompt, str) else (None, prompt)
         whole = [None if n is None else operator.index(n) for n in (max_tokens, top_k, seed)]
         real = [None if x is None else float(x) for x in (temperature, top_p, repetition_penalty)]

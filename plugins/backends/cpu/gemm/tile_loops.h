@@ -2,6 +2,7 @@
  * a time, and b is loaded in vectors. A file that includes this defines ARITHMETIC and BY_VNNI first. */
 #pragma once
 
+/* NOLINTBEGIN(misc-redundant-expression): ARITHMETIC is a constant of the file that includes this one. */
 #include "dots.h"
 #include "tile.h"
 
@@ -181,3 +182,4 @@ static void multiply_strip(const cpu_strip *t) {
     if (in_taller > 0) tiles_of[height + 1](t, (cpu_span){0, in_taller}, &p);
     tiles_of[height](t, (cpu_span){in_taller, rows - in_taller}, &p);
 }
+/* NOLINTEND(misc-redundant-expression) */

@@ -14,7 +14,7 @@ typedef struct rank {
  * branch depends on a key, and the pivots are scattered, so that no order of the input is slow. */
 static uint64_t select_key(uint64_t *keys, int64_t n, int64_t *place) {
     for (uint64_t state = n;; state = state * 6364136223846793005U + 1) {
-        uint64_t pivot = keys[(state >> 20) % n];
+        uint64_t pivot = keys[(state >> 20) % n]; /* NOLINT(clang-analyzer-core.DivideZero): place < n. */
         int64_t n_less = 0, n_equal = 0, kept = 0;
         for (int64_t i = 0; i < n; i++) {
             n_less += keys[i] < pivot;
