@@ -32,7 +32,7 @@ static void time_model(kw_scope *outer, const char *path) {
     kw_set_inference_mode(s, true);
     kw_session *session = kw_session_new(s, kw_model_load(s, path, KW_NO_DEVICE));
     int64_t room = session ? kw_size(s, kw_dict_get(s, session->buffers, "keys_0"), 2) : 0;
-    int64_t context = room < CONTEXT + NEW_TOKENS ? room - NEW_TOKENS : CONTEXT;
+    int64_t context = room <= CONTEXT + NEW_TOKENS ? room - NEW_TOKENS - 1 : CONTEXT; /* A last token is never fed. */
     feed(s, session, 0, 3, 1);
     double early = feed(s, session, 0, NEW_TOKENS, 1);
     feed(s, session, 0, 1, PROMPT);

@@ -9,6 +9,7 @@ from pathlib import Path
 from harness import Bench, Failure, check, isolated, number_in, run_process
 
 PROMPT, NEW_TOKENS, CONTEXT = 512, 32, 1024  # As in decode.c.
+CACHE = CONTEXT + 2 * NEW_TOKENS
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import torch
 import transformers
 import zoo
 from harness import Bench
-from llama import CONTEXT, NEW_TOKENS, Llama
+from llama import CACHE, Llama
 from report import Table
 
 from parts.decoding import MODEL, PEER_FORMATS, Pair, add_rows, header, quantized
@@ -48,18 +47,17 @@ RANDOM: dict[str, dict[str, Any]] = {
 
 
 def checkpoint_of(name: str, folder: Path) -> Path:
-    """Those with random weights borrow a tokenizer, as llama.cpp's converter needs one."""
-    if name not in RANDOM:
-        return Path(
-            huggingface_hub.snapshot_download(
-                f"openai-community/{name}", allow_patterns=["[cmtv]*.json", "merges.txt", "model.safetensors"]
-            )
-        )
-    if not (folder / "config.json").exists():
+    """llama.cpp's converter needs a tokenizer, and cannot read gpt2's file as it was published."""
+    if (folder / "model.safetensors").exists():
+        return folder
+    source = MODEL if name in RANDOM else f"openai-community/{name}"
+    transformers.AutoTokenizer.from_pretrained(source).save_pretrained(folder)
+    if name in RANDOM:
         torch.manual_seed(0)
-        transformers.AutoTokenizer.from_pretrained(MODEL).save_pretrained(folder)
         config = transformers.AutoConfig.for_model(name, **SHARED, **RANDOM[name])
         transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
+    else:
+        transformers.AutoModelForCausalLM.from_pretrained(source).save_pretrained(folder)
     return folder
 
 
@@ -81,7 +79,7 @@ def measure(bench: Bench) -> Table:
         config = transformers.AutoConfig.from_pretrained(checkpoint)
         config.share_read = share_read(config)
         zoo.export(
-            bench, str(checkpoint), folder, [f"--cache={min(CONTEXT + NEW_TOKENS, config.max_position_embeddings)}"]
+            bench, str(checkpoint), folder, [f"--cache={min(CACHE, config.max_position_embeddings)}"]
         )
         for weights in "int8", "int4":
             files = [quantized(bench, folder, weights), Llama.of(bench).file(checkpoint, folder, PEER_FORMATS[weights])]

@@ -13,7 +13,7 @@ import torch
 import transformers
 import zoo
 from harness import Bench, check, figures, in_turns, isolated, run_process
-from llama import CONTEXT, NEW_TOKENS, PROMPT, Llama
+from llama import CACHE, CONTEXT, NEW_TOKENS, PROMPT, Llama
 from plot import bar_chart
 from report import Table, figure
 from safetensors.torch import save_file
@@ -52,13 +52,13 @@ def bytes_a_token(pair: Pair, config: Any, context: int) -> list[int]:
     cached = 2 * config.num_hidden_layers * heads * config.hidden_size // config.num_attention_heads * 4
     used = pair.files[0].stat().st_size * getattr(config, "share_read", 1)
     if pair.name == "float32":
-        used -= cached * (context + NEW_TOKENS)
+        used -= cached * CACHE
     return [int(used), int(used + cached * context)]
 
 
 def add_rows(bench: Bench, table: Table, label: str, pair: Pair, config: Any) -> dict[str, float]:
     """Returns Keyway's lead in each rate."""
-    context = min(CONTEXT, config.max_position_embeddings - NEW_TOKENS)
+    context = min(CONTEXT, config.max_position_embeddings - NEW_TOKENS - 1)
     ours: list[str | Path] = [
         bench.tool("bench/decode"),
         pair.files[0],
@@ -128,7 +128,7 @@ def write_texts(folder: Path) -> torch.Tensor:
 
 def measure(bench: Bench) -> Table:
     peer = Llama.of(bench)
-    folder = zoo.export(bench, MODEL, bench.models / "smollm2_decoder", [f"--cache={CONTEXT + NEW_TOKENS}"])
+    folder = zoo.export(bench, MODEL, bench.models / "smollm2_decoder", [f"--cache={CACHE}"])
     model, texts = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32), write_texts(folder)
     with torch.no_grad():
         want = model(texts).logits[:, PROMPT // 2 :].log_softmax(-1)

@@ -11,7 +11,7 @@ import huggingface_hub
 import tokenizers
 import zoo
 from harness import Bench, best_in_turns, check, fastest_milliseconds
-from llama import CONTEXT, NEW_TOKENS, Llama
+from llama import CACHE, Llama
 from report import Table
 from texts import seeded_texts
 
@@ -49,7 +49,7 @@ def add_tokenizer(bench: Bench, table: Table, name: str, texts: list[str]) -> No
 
 def add_first_token(bench: Bench, table: Table) -> None:
     peer = Llama.of(bench)
-    folder = zoo.export(bench, MODEL, bench.models / "smollm2_decoder", [f"--cache={CONTEXT + NEW_TOKENS}"])
+    folder = zoo.export(bench, MODEL, bench.models / "smollm2_decoder", [f"--cache={CACHE}"])
     ours = bench.tool("keyway"), "generate", quantized(bench, folder, "int8"), "--max-tokens=1", "--prompt", PROMPT
     theirs = peer.source / "build/bin/llama-simple", "-m", peer.file(checkpoint(), folder, "Q8_0"), "-n", "1", PROMPT
     for name, options in ("A process's first token", ()), ("The same, with `--mmap`", ("--mmap",)):
