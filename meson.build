@@ -1,7 +1,7 @@
 project(
   'keyway',
   'c',
-  version: '1.0.0',
+  version: '1.1.0',
   meson_version: '>=0.63',
   default_options: ['c_std=gnu11', 'debug=false', 'optimization=2', 'warning_level=2', 'libdir=lib', 'pkgconfig.relocatable=true'],
 )

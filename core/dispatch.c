@@ -113,11 +113,11 @@ static inline kw_keyset call_keys(const kw_thread *thread, const table *found, k
     return (set | thread->switches[INCLUDED] | found->always) & ~thread->switches[EXCLUDED] & found->live;
 }
 
-static __attribute__((noinline)) void run_any_call(kw_call *c, const definition *d) {
+static __attribute__((noinline)) void run_any_call(kw_call *c, const definition *d, kw_keyset allowed) {
     kw_keyset set = argument_keys(c->scope.thread, d, c->args);
     const table *found = set ? find_table(c->scope.parent, c->op, top_backend(set)) : NULL;
     if (unlikely(!found)) return refuse(c->scope.parent, c->op, c->args, c->n_args, c->results, c->n_results);
-    c->keys = call_keys(c->scope.thread, found, set);
+    c->keys = call_keys(c->scope.thread, found, set) & allowed;
     if (set & found->watching) c->internal_flags |= WATCHED;
     run_entry(c, top_entry(found, c->keys), KW_HOP_CALL);
     if (unlikely(!settle_quickly(c))) settle(c);
@@ -186,7 +186,7 @@ void kw_dispatch(kw_scope *s, const kw_op *op, const kw_value *args, int64_t n_a
     kw_keyset set;
     const kw_entry *entry;
     if (unlikely(!usual_keys(thread, d, args, &set) || !find_entry(&c, thread, op, set, &entry))) {
-        return run_any_call(&c, d);
+        return run_any_call(&c, d, UINT64_MAX);
     }
     c.internal_entry = entry;
     c.data = entry->data;
@@ -194,20 +194,30 @@ void kw_dispatch(kw_scope *s, const kw_op *op, const kw_value *args, int64_t n_a
     if (unlikely(!settle_quickly(&c))) settle(&c);
 }
 
-void kw_dispatch_into(kw_scope *s, const kw_op *op, kw_values args, kw_values allocated, kw_value *results) {
-    const definition *d = LOAD(op->definition);
-    if (unlikely(!kw_ok(s) || d->n_args != args.n || d->n_results != allocated.n)) {
-        return refuse(s, op, args.at, args.n, results, allocated.n);
+static inline __attribute__((always_inline)) void dispatch_call(kw_call c, kw_scope *s, kw_keyset allowed) {
+    const definition *d = LOAD(c.op->definition);
+    if (unlikely(!kw_ok(s) || d->n_args != c.n_args || d->n_results != c.n_results)) {
+        return refuse(s, c.op, c.args, c.n_args, c.results, c.n_results);
     }
-    kw_call c = {{s->thread, s->thread->top, NULL, s},
-                 op,
-                 args.at,
-                 results,
-                 .n_args = (uint8_t)args.n,
-                 .n_results = (uint8_t)allocated.n,
-                 .internal_flags = PREALLOCATED,
-                 .internal_results = allocated.at};
-    run_any_call(&c, d);
+    c.scope = (kw_scope){s->thread, s->thread->top, NULL, s};
+    run_any_call(&c, d, allowed);
+}
+
+void kw_dispatch_into(kw_scope *s, const kw_op *op, kw_values args, kw_values allocated, kw_value *results) {
+    dispatch_call((kw_call){.op = op,
+                            args.at,
+                            results,
+                            .n_args = (uint8_t)args.n,
+                            (uint8_t)allocated.n,
+                            .internal_flags = PREALLOCATED,
+                            .internal_results = allocated.at},
+                  s, UINT64_MAX);
+}
+
+void kw_dispatch_within(kw_scope *s, const kw_op *op, kw_keyset allowed, kw_values args, kw_value *results) {
+    uint8_t n_results = (uint8_t)LOAD(op->definition)->n_results;
+    dispatch_call((kw_call){.op = op, args.at, results, .n_args = (uint8_t)args.n, n_results}, s,
+                  allowed | keys.layouts | BACKEND_BITS);
 }
 
 /* What a kernel finds as it left it when the code that it passed the call to returns. */

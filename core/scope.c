@@ -16,6 +16,7 @@ kw_thread *this_thread(void) {
 static void end_thread(void *state) {
     kw_thread *thread = state;
     unwind(thread, 0);
+    for (int i = 0; i < MAX_SLOTS; i++) release_object(thread, thread->slots[i]);
     while (thread->spare) {
         block *next = thread->spare->next;
         free(thread->spare);

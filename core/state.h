@@ -214,8 +214,19 @@ static inline kw_value stack_reference(const kw_thread *thread, kw_tensor *t) {
     return ((tensor *)t)->home == thread ? reference_at_home((tensor *)t) : kw_tensor_value(kw_retain(t));
 }
 
+/* The top bit of a tensor's count: see kw_tensor_watch. */
+#define IS_WATCHED 0x80000000U
+void tell_watcher(tensor *t) COLD;
+
+static inline bool drop_tensor_reference(tensor *t) {
+    if (likely(LOAD(t->refs) == 1)) return true;
+    uint32_t before = __atomic_fetch_sub(&t->refs, 1, __ATOMIC_ACQ_REL);
+    if (unlikely(before == (IS_WATCHED | 2))) tell_watcher(t);
+    return before == 1;
+}
+
 static inline void release_tensor(kw_thread *thread, tensor *t) {
-    if (drop_reference(&t->refs)) free_tensor(thread, t);
+    if (drop_tensor_reference(t)) free_tensor(thread, t);
 }
 
 static inline void release_at_home(kw_thread *thread, tensor *t) {

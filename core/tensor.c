@@ -14,7 +14,7 @@ static tensor placeholder = {{.storage = &placeholder_storage.shared,
                               .dtype = KW_FLOAT32,
                               .dim = 1,
                               .flags = KW_IS_CONTIGUOUS},
-                             .refs = INT32_MAX};
+                             .refs = INT32_MAX / 2};
 
 kw_tensor *kw_placeholder(void) {
     return &placeholder.shared;
@@ -29,14 +29,20 @@ static __attribute__((noinline)) void free_any_tensor(kw_thread *thread, tensor 
     give_block(thread, t);
 }
 
+/* False, with nothing done, if more may have to be done than to count. */
+static inline bool drop_one_of_many(tensor *t) {
+    uint32_t refs = LOAD(t->refs);
+    return (int32_t)refs > 1 &&
+           __atomic_compare_exchange_n(&t->refs, &refs, refs - 1, false, __ATOMIC_ACQ_REL, __ATOMIC_RELAXED);
+}
+
 /* The usual tensor makes its calls last, if any, and so needs no stack frame. */
 void free_tensor(kw_thread *thread, tensor *t) {
     storage *memory = (storage *)t->shared.storage;
     if (unlikely(t->slots.at || t->shared.sizes != t->dims || !memory || thread->spare_room < 2)) {
         return free_any_tensor(thread, t);
     }
-    if (unlikely(t->shared.flags & KW_IS_VIEW) && drop_reference(&((tensor *)t->base)->refs)) {
-        ((tensor *)t->base)->refs = 1; /* It was the last, so nobody else can see it come back. */
+    if (unlikely(t->shared.flags & KW_IS_VIEW) && !drop_one_of_many((tensor *)t->base)) {
         return free_any_tensor(thread, t);
     }
     keep_block(thread, t);
@@ -51,11 +57,26 @@ kw_tensor *kw_retain(const kw_tensor *t) {
 }
 
 void kw_release(kw_tensor *t) {
-    if (t && drop_reference(&((tensor *)t)->refs)) free_tensor(this_thread(), (tensor *)t);
+    if (t && drop_tensor_reference((tensor *)t)) free_tensor(this_thread(), (tensor *)t);
 }
 
 bool kw_tensor_is_shared(const kw_tensor *t) {
     return LOAD(((const tensor *)t)->refs) > 1;
+}
+
+static void (*watcher)(kw_tensor *t);
+
+bool kw_tensor_watch(kw_tensor *t, void (*on_last)(kw_tensor *t)) {
+    STORE(watcher, on_last);
+    uint32_t *count = &((tensor *)t)->refs, refs = LOAD(*count);
+    while (refs > 1 &&
+           !__atomic_compare_exchange_n(count, &refs, refs | IS_WATCHED, true, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE)) {
+    }
+    return refs > 1;
+}
+
+void tell_watcher(tensor *t) {
+    if (__atomic_fetch_and(&t->refs, ~IS_WATCHED, __ATOMIC_ACQ_REL) & IS_WATCHED) LOAD(watcher)(&t->shared);
 }
 
 static COLD void refuse_geometry(kw_scope *s, kw_dtype dtype, kw_ints sizes, const int64_t *strides, int64_t offset) {
@@ -288,7 +309,7 @@ static inline kw_tensor *share_storage(tensor *t, const kw_tensor *base, uint32_
     t->shared.keys = base->keys;
     t->shared.device = base->device;
     t->shared.layout = base->layout;
-    t->shared.flags = flags | (base->flags & (KW_IS_HOST | KW_IS_INFERENCE));
+    t->shared.flags = flags | (base->flags & (KW_IS_HOST | KW_IS_INFERENCE | KW_IS_DATA));
     add_reference(&base->storage->object.refs);
     return &t->shared;
 }

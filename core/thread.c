@@ -34,8 +34,15 @@ static void set_keys(kw_scope *s, int word, kw_keyset set, bool present) {
     set_switch(s, word, present ? before | set : before & ~set);
 }
 
+/* A layout's kernels would take any tensor for one of their own. */
+static bool check_includable(kw_scope *s, kw_key key) {
+    return kw_require_key(s, key) &&
+           KW_CHECK(s, !(kw_keyset_of(key) & keys.layouts & ~DENSE_BIT),
+                    "%s cannot be included: it is a layout, which only a tensor can have", kw_key_name(key));
+}
+
 void kw_include(kw_scope *s, kw_key key, bool included) {
-    if (included ? kw_require_key(s, key) : check_key(s, key)) set_keys(s, INCLUDED, kw_keyset_of(key), included);
+    if (included ? check_includable(s, key) : check_key(s, key)) set_keys(s, INCLUDED, kw_keyset_of(key), included);
 }
 
 void kw_exclude(kw_scope *s, kw_key key, bool excluded) {
@@ -129,5 +136,48 @@ void end_guards(kw_thread *thread, size_t n_left) {
         if (entry.tag < TAG_SWITCH_GUARD) continue;
         *entry_at(thread, above - ENTRY_BYTES) = kw_none();
         end_guard(thread, entry);
+    }
+}
+
+/* What some guards found, oldest first. For a set of keys, `flipped` has the bits that they changed. */
+typedef struct changes {
+    kw_object object;
+    size_t n;
+    uint64_t flipped[EXCLUDED + 1];
+    kw_value guards[];
+} changes;
+
+static void destroy_changes(kw_object *object) {
+    const changes *all = (changes *)object;
+    for (size_t i = 0; i < all->n; i++) {
+        if (all->guards[i].tag == TAG_SLOT_GUARD) kw_object_release(all->guards[i].object);
+    }
+}
+
+kw_object *kw_detach_guards(kw_scope *s) {
+    static const kw_type type = {"Changes", destroy_changes};
+    kw_thread *thread = s->thread;
+    changes *all = kw_object_new(s, &type, sizeof *all + thread->top - s->mark);
+    for (size_t at = s->mark; all && at < thread->top; at += ENTRY_BYTES) {
+        kw_value *entry = entry_at(thread, at);
+        if (entry->tag < TAG_SWITCH_GUARD) continue;
+        if (entry->tag == TAG_SWITCH_GUARD && entry->n <= EXCLUDED)
+            all->flipped[entry->n] |= thread->switches[entry->n] ^ entry->i;
+        all->guards[all->n++] = *entry;
+        *entry = kw_none();
+        thread->n_guards--;
+    }
+    return (kw_object *)all;
+}
+
+void kw_revert(kw_scope *s, const kw_object *object) {
+    const changes *all = (const changes *)object;
+    for (const kw_value *guard = all->guards + all->n; guard-- > all->guards;) {
+        if (guard->tag == TAG_SLOT_GUARD) {
+            kw_thread_set_slot(s, (kw_slot)guard->n, guard->object);
+            continue;
+        }
+        uint64_t own = guard->n <= EXCLUDED ? all->flipped[guard->n] : UINT64_MAX;
+        set_switch(s, (int)guard->n, (s->thread->switches[guard->n] & ~own) | (guard->i & own));
     }
 }

@@ -99,6 +99,7 @@ kit_sources = files(
   'kit/print.c',
   'kit/programs.c',
   'kit/promotion.c',
+  'kit/results.c',
   'kit/services.c',
   'kit/strides.c',
 )

@@ -1,6 +1,7 @@
 subdir('autograd')
 subdir('autocast')
 subdir('conjugate')
+subdir('hollow')
 subdir('hooks')
 subdir('functorch')
 subdir('named')

@@ -29,7 +29,7 @@ Test(config, the_default_order_is_pytorchs) {
     EXPECT_TEXT(order_text(),
                 "PythonDispatcher PythonTLSSnapshot FuncTorchGradWrapper FuncTorchVmapMode FuncTorchBatched "
                 "AutocastCPU Tracer good_layer AutogradNestedTensor AutogradCPU AutogradOther ADInplaceOrView "
-                "ZeroTensor Negative Conjugate Named Functionalize Python NestedTensorCPU SparseCsrCPU "
+                "ZeroTensor Negative Conjugate Named Functionalize Python Hollow NestedTensorCPU SparseCsrCPU "
                 "SparseCPU MkldnnCPU QuantizedCPU CPU ");
 }
 
@@ -38,7 +38,7 @@ Test(config, the_reference_preset) {
     EXPECT_TEXT(order_text(),
                 "PythonTLSSnapshot PythonDispatcher FuncTorchVmapMode Functionalize Named Conjugate Negative "
                 "ZeroTensor ADInplaceOrView good_layer AutogradNestedTensor AutogradCPU AutogradOther Tracer "
-                "AutocastCPU FuncTorchBatched FuncTorchGradWrapper Python SparseCPU SparseCsrCPU MkldnnCPU "
+                "AutocastCPU FuncTorchBatched FuncTorchGradWrapper Python Hollow SparseCPU SparseCsrCPU MkldnnCPU "
                 "QuantizedCPU NestedTensorCPU CPU ");
 }
 
@@ -50,7 +50,7 @@ Test(config, a_whole_list_is_taken_as_given) {
     EXPECT_TEXT(order_text(),
                 "Python Functionalize Named Conjugate Negative ZeroTensor ADInplaceOrView AutogradNestedTensor "
                 "AutogradCPU AutogradOther Tracer AutocastCPU",
-                "PythonDispatcher good_layer QuantizedCPU");
+                "PythonDispatcher good_layer Hollow QuantizedCPU");
 }
 
 Test(config, a_short_list_moves_only_its_own_keys) {

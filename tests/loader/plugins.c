@@ -43,7 +43,8 @@ Test(plugins, a_file_cut_short_is_refused_and_loads_once_it_is_whole) {
 
 Test(plugins, each_bad_one_has_its_own_cause_and_leaves_nothing_behind) {
     const char *directory = directory_of("adrift failing good needy newer plus1 unresolved");
-    shell("cd %s && echo text > text.so && cp good.so twin.so && ln -s gone dangling.so && mkdir folder.so", directory);
+    shell("cd %s && echo text > prose.so && cp good.so twin.so && ln -s gone dangling.so && mkdir folder.so",
+          directory);
     kw_start(s, &(kw_start_options){.plugin_dirs = KW_NAMES(directory)});
     EXPECT_TEXT(refusal_of("unresolved.so"), "no_such_function");
     EXPECT_TEXT(refusal_of("newer.so"), "ABI 2.0", "has 1.");
@@ -51,7 +52,7 @@ Test(plugins, each_bad_one_has_its_own_cause_and_leaves_nothing_behind) {
     EXPECT_TEXT(refusal_of("needy.so"), "needs the plugin \"failing\"");
     EXPECT_TEXT(refusal_of("adrift.so"), "above \"Nowhere\"");
     EXPECT_TEXT(refusal_of("twin.so"), "good.so comes first");
-    EXPECT_TEXT(refusal_of("text.so"), "not a shared library");
+    EXPECT_TEXT(refusal_of("prose.so"), "not a shared library");
     EXPECT_TEXT(refusal_of("dangling.so"), "No such file");
     EXPECT_TEXT(refusal_of("folder.so"), "not a regular file");
     cr_expect(!refusal_of("good.so") && tensor_on("good")->numel == 1);

@@ -81,7 +81,8 @@ def main() -> None:
             continue
         arguments = [text for text in re.split(r", (?=[A-Za-z*])", found[2]) if text]
         for name in [found[1]] + [found[1] + "_"] * ("+inplace" in (found[4] or "")):
-            functions[name] += signatures(arguments, found[3], False)
+            if name != "random":  # That is a module.
+                functions[name] += signatures(arguments, found[3], False)
             if arguments[:1] == ["Tensor self"]:
                 methods[name] += signatures(arguments, found[3], True)
     for special in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"):

@@ -21,6 +21,7 @@ extension = shared_module(
     'extension/boxes.c',
     'extension/data.c',
     'extension/dlpack.c',
+    'extension/functions.c',
     'extension/guards.c',
     'extension/hooks.c',
     'extension/kernels.c',

@@ -2,6 +2,7 @@
  * inference mode and running below autograd are in thread.h. */
 #pragma once
 
+#include <keyway/func.h>
 #include <keyway/registry.h>
 #include <keyway/runtime.h>
 
@@ -26,13 +27,38 @@ typedef struct kw_function_context {
     bool keeps_null_grads;         /* Backward gets NULL, not zeros, for an output with no gradient. */
 } kw_function_context;
 
+/* One level of vmap, as a function's own rule sees it. */
+typedef struct kw_function_batch {
+    int64_t size;
+    kw_randomness randomness;
+    kw_ints in_dims;  /* For each input: 0, or KW_UNMAPPED. */
+    kw_ints out_dims; /* The rule sets one for each output, in memory of its scope. */
+} kw_function_batch;
+
 /* Forward runs with gradients off. Backward gives a gradient or NULL for each input. Any list may hold NULLs. */
 typedef struct kw_function {
     size_t struct_size;
     const char *name;
     kw_tensors (*forward)(kw_scope *s, kw_function_context *context, kw_tensors inputs);
     kw_tensors (*backward)(kw_scope *s, kw_function_context *context, kw_tensors grad_outputs);
+
+    /* The rest may be NULL. With `setup`, the function works under any nest of transforms: forward only computes, and
+     * this fills a context, once for each level. It may replace `state`. For jvp, `needs_grad` is NULL. */
+    void (*setup)(kw_scope *s, kw_function_context *context, kw_tensors inputs, kw_tensors outputs);
+
+    /* Gives a tangent or NULL for each output. */
+    kw_tensors (*jvp)(kw_scope *s, kw_function_context *context, kw_tensors tangents);
+
+    /* The function on whole batches. Without it, vmap maps the functions above. */
+    kw_tensors (*vmap)(kw_scope *s, kw_function_context *context, kw_function_batch *batch, kw_tensors inputs);
 } kw_function;
+
+/* What the graph keeps in place of a saved tensor, and how it gets the tensor back. Both run with gradients off. */
+typedef struct kw_saved_tensor_hooks {
+    size_t struct_size;
+    kw_object *(*pack)(kw_scope *s, kw_tensor *t, kw_object *state);
+    kw_tensor *(*unpack)(kw_scope *s, kw_object *packed, kw_object *state);
+} kw_saved_tensor_hooks;
 
 /* A tensor argument or result, as a formula sees it. */
 typedef struct kw_operand {
@@ -91,6 +117,7 @@ typedef struct kw_autograd_service {
     void (*backward)(kw_scope *s, kw_tensors outputs, kw_tensors inputs, const kw_backward_options *options);
     kw_tensors (*gradients)(kw_scope *s, kw_tensors outputs, kw_tensors inputs, const kw_backward_options *options);
     kw_tensors (*apply_function)(kw_scope *s, const kw_function *function, kw_object *state, kw_tensors inputs);
+    void (*set_saved_tensor_hooks)(kw_scope *s, const kw_saved_tensor_hooks *hooks, kw_object *state);
 } kw_autograd_service;
 
 KW_SERVICE(autograd, "autograd")
@@ -163,4 +190,10 @@ static inline kw_tensors kw_apply_function(kw_scope *s, const kw_function *funct
                                            kw_tensors inputs) {
     kw_tensors none = {NULL, 0};
     return kw_autograd_table(s) ? kw_autograd_table(s)->apply_function(s, function, state, inputs) : none;
+}
+
+/* A guard: the hooks get every tensor that this thread saves for backward, and writes to those go unchecked. NULL is no
+ * hooks. They must outlive the graphs, which retain `state`. */
+static inline void kw_set_saved_tensor_hooks(kw_scope *s, const kw_saved_tensor_hooks *hooks, kw_object *state) {
+    if (kw_autograd_table(s)) kw_autograd_table(s)->set_saved_tensor_hooks(s, hooks, state);
 }

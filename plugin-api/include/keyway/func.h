@@ -46,13 +46,15 @@ typedef struct kw_vmap_options {
     kw_ints in_dims;
     kw_ints out_dims;
     kw_randomness randomness;
+    int64_t chunk_size; /* The most samples to run at a time, which bounds the memory. 0 is all. */
 } kw_vmap_options;
 
 typedef struct kw_func_options {
     size_t struct_size;
-    kw_ints argnums; /* The inputs to differentiate by. An empty list means the first. */
-    int64_t n_aux;   /* So many of the last outputs are not differentiated, and follow the derivatives. */
-    bool with_value; /* The other outputs follow the derivatives too, ahead of those. */
+    kw_ints argnums;    /* The inputs to differentiate by. An empty list means the first. */
+    int64_t n_aux;      /* So many of the last outputs are not differentiated, and follow the derivatives. */
+    bool with_value;    /* The other outputs follow the derivatives too, ahead of those. */
+    int64_t chunk_size; /* The most rows of jacrev to find at a time. 0 is all. */
 } kw_func_options;
 
 typedef enum kw_func_kind { KW_FUNC_GRAD, KW_FUNC_JACREV, KW_FUNC_JACFWD, KW_FUNC_HESSIAN } kw_func_kind;

@@ -2,6 +2,7 @@
 #include "aten.h"
 #include <keyway/autocast.h>
 #include <keyway/graph.h>
+#include <keyway/hooks.h>
 #include <keyway/ops.h>
 #include <string.h>
 
@@ -35,16 +36,62 @@ static void check_alike(kw_scope *s, kw_values a, kw_values b) {
     bool alike = a.n == b.n;
     for (int64_t i = 0; alike && i < a.n; i++) alike = are_alike(a.at[i], b.at[i]);
     if (alike) return;
-    kw_fail(s, KW_INVALID, "the result is %s or %s, depending on a tensor of the meta device, which holds no data",
-            kw_value_text(s, kw_list_value(a)), kw_value_text(s, kw_list_value(b)));
+    kw_fail(
+        s, KW_INVALID,
+        "the result is %s or %s, depending on a predicate that has no one value here, as it holds no data or is mapped",
+        kw_value_text(s, kw_list_value(a)), kw_value_text(s, kw_list_value(b)));
 }
 
 static void return_outputs(kw_call *c, const kw_graph *graph, kw_values inputs) {
     kw_return_value(c, kw_list_value(kw_graph_run(kw_call_scope(c), graph, inputs)));
 }
 
+static bool any_requires_grad(const kw_call *c) {
+    for (int i = 0; i < c->n_args; i++) {
+        for (int64_t j = 0; j < kw_tensor_count(c->args[i]); j++) {
+            const kw_tensor *t = kw_tensor_at(c->args[i], j);
+            if (t && t->flags & KW_REQUIRES_GRAD) return kw_grad_enabled(&c->scope);
+        }
+    }
+    return false;
+}
+
+/* make_fx cannot read a predicate, so it must get the whole call. That has no derivative of its own. */
+static bool show_whole_to_modes(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_key autograd = kw_find_key(s, "Autograd");
+    bool is_traced = false;
+    if (kw_keyset_has(kw_included(s) & ~kw_excluded(s), kw_find_key(s, "Python"))) {
+        for (const kw_mode_stack *at = kw_modes(s, KW_DISPATCH_STAGE); at; at = at->rest)
+            is_traced |= at->mode->depth == KW_TRACING_DEPTH;
+    }
+    if (!is_traced || kw_keyset_has(kw_excluded(s), autograd) || any_requires_grad(c)) return false;
+    kw_below_autograd(s);
+    kw_hook_call(c, c->args);
+    return true;
+}
+
+/* Each sample of a vmap has its own branch, so both run. */
+static void choose_for_each_sample(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_values if_true = kw_graph_run(s, graph_at(c, 1), kw_arg_list(c, 3));
+    kw_values if_false = kw_graph_run(s, graph_at(c, 2), kw_arg_list(c, 3));
+    check_alike(s, if_true, if_false);
+    kw_tensor *holds = kw_to(s, kw_reshape(s, kw_arg_tensor(c, 0), KW_NO_INTS), KW_BOOL);
+    kw_value *chosen = kw_alloc(s, if_true.n, sizeof *chosen);
+    for (int64_t i = 0; i < if_true.n && kw_ok(s); i++) {
+        chosen[i] = if_true.at[i];
+        if (chosen[i].tag == KW_TAG_TENSOR)
+            chosen[i].tensor = kw_where(s, holds, chosen[i].tensor, if_false.at[i].tensor);
+    }
+    kw_return_value(c, kw_list_value((kw_values){chosen, if_true.n}));
+}
+
 static void cond(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
+    if (c->args[0].tag == KW_TAG_TENSOR && kw_keyset_has(c->args[0].tensor->keys, kw_find_key(s, "FuncTorchBatched")))
+        return choose_for_each_sample(c);
+    if (c->args[0].tag == KW_TAG_TENSOR && show_whole_to_modes(c)) return;
     if (is_unknown(s, c->args[0])) {
         kw_values if_true = kw_graph_run(s, graph_at(c, 1), kw_arg_list(c, 3));
         check_alike(s, if_true, kw_graph_run(s, graph_at(c, 2), kw_arg_list(c, 3)));
@@ -91,6 +138,7 @@ static kw_tensor *cloned(kw_scope *s, kw_tensor *t, void *unused) {
 /* Only the latest carried values outlive a turn, so a long loop needs no more memory than a short one. */
 static void while_loop(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
+    if (show_whole_to_modes(c)) return;
     kw_values first = kw_arg_list(c, 2);
     kw_values extra = kw_arg_list(c, 3);
     kw_value *inputs = kw_alloc(s, first.n + extra.n, sizeof *inputs);

@@ -155,10 +155,12 @@ static bool is_recorded(kw_scope *s, const attention *a) {
     return (a->query->flags | a->key->flags | a->value->flags) & KW_REQUIRES_GRAD && kw_grad_enabled(s);
 }
 
-/* Autograd would keep every block's weights. The operator that it gets instead has a backward that finds them again. */
-static bool is_recorded_whole(kw_scope *s, const attention *a) {
+/* Autograd would keep every block's weights. The operator that it gets instead has a backward that finds them again.
+ * Modes see that one too, as PyTorch's do. */
+static bool is_recorded_whole(kw_call *c, const attention *a) {
     bool has_own_heads = a->query->dim == 4 && follows_query_layout(a) && a->key->sizes[1] == a->value->sizes[1];
-    return is_recorded(s, a) && has_own_heads;
+    kw_scope *s = kw_call_scope(c);
+    return has_own_heads && (is_recorded(s, a) || kw_keyset_has(c->keys, kw_find_key(s, "Python")));
 }
 
 /* It also serves the operator that returns the divisors too. */
@@ -183,7 +185,7 @@ static void scaled_dot_product_attention(kw_call *c) {
                 c, aten_empty_in_order(s, a.query, kw_compute_dtype(dtype), (kw_ints){sizes.at, 3}, KW_INTS(0, 2, 1)));
         return;
     }
-    if (!gives_divisors && is_recorded_whole(s, &a)) {
+    if (!gives_divisors && is_recorded_whole(c, &a)) {
         return kw_return(c, kw__scaled_dot_product_flash_attention_for_cpu_ex(s, a.query, a.key, a.value, 0,
                                                                               a.is_causal, a.mask, c->args[6])
                                 .at[0]);

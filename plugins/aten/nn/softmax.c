@@ -83,7 +83,25 @@ static void softmax_backward(kw_call *c) {
     kw_return(c, aten_finish(s, dx, grad->dtype, KW_CONTIGUOUS_FORMAT));
 }
 
-ATEN_RULES(SHAPED_AND_PLANNED("_softmax", softmax, &variants[PLAIN]),
+/* The mask is true for what is hidden. Of attention's scores, type 1 hides the keys of each item of the batch. */
+static void masked_softmax(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *x = kw_arg_tensor(c, 0), *mask = kw_arg_tensor(c, 1);
+    if (kw_arg_int(c, 3) == 1 && x->dim == 4 && mask->dim == 2) mask = kw_unsqueeze(s, kw_unsqueeze(s, mask, 1), 1);
+    x = kw_masked_fill(s, x, mask, kw_float(-INFINITY));
+    kw_return(c, kw__softmax(s, x, kw_arg_given(c, 2) ? kw_arg_int(c, 2) : -1, false));
+}
+
+static void masked_softmax_backward(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *grad = kw_masked_fill(s, kw_arg_tensor(c, 0), kw_arg_tensor(c, 2), kw_int(0));
+    kw_tensor *output = kw_masked_fill(s, kw_arg_tensor(c, 1), kw_arg_tensor(c, 2), kw_int(0));
+    kw_return(c, kw__softmax_backward_data(s, grad, output, kw_arg_given(c, 3) ? kw_arg_int(c, 3) : -1, grad->dtype));
+}
+
+ATEN_RULES(DECOMPOSED("_masked_softmax", masked_softmax),
+           DECOMPOSED("_masked_softmax_backward", masked_softmax_backward),
+           SHAPED_AND_PLANNED("_softmax", softmax, &variants[PLAIN]),
            SHAPED_AND_PLANNED("_log_softmax", softmax, &variants[LOGARITHM]),
            SHAPED("_safe_softmax", softmax, &variants[SAFE]),
            DECOMPOSED("softmax.int", softmax_in_dtype, &variants[PLAIN]),

@@ -117,7 +117,7 @@ static void classify(kw_scope *s, op_list ops, const kw_op *op) {
         found = (variant){op, VARIANT_EACH, overload_for(ops, item_base, op, true)};
     }
     if (!found.source) return;
-    found.is_pointwise = kw_op_has_tag(found.source, "pointwise");
+    found.is_pointwise = kw_op_has_tag(aten_meant_by(s, found.source), "pointwise");
     variants[n_variants++] = found;
 }
 

@@ -9,10 +9,15 @@ static void call_synonym(kw_call *c) {
     for (int i = 0; i < c->n_results && i < results.n; i++) kw_return_value(c, results.at[i]);
 }
 
-kw_rules aten_synonym_rules(kw_scope *s, const kw_op *op) {
+const kw_op *aten_meant_by(kw_scope *s, const kw_op *op) {
     const char *meant = strstr(kw_op_schema(op)->tags, "same_as=");
-    if (!meant) return (kw_rules){sizeof(kw_rules)};
+    if (!meant) return op;
     meant += strlen("same_as=");
-    return (kw_rules){sizeof(kw_rules), .decomposition = call_synonym,
-                      .data = kw_find_op(s, kw_format(s, "aten::%.*s", (int)strcspn(meant, " "), meant))};
+    return kw_find_op(s, kw_format(s, "aten::%.*s", (int)strcspn(meant, " "), meant)) ?: op;
+}
+
+kw_rules aten_synonym_rules(kw_scope *s, const kw_op *op) {
+    const kw_op *meant = aten_meant_by(s, op);
+    return meant == op ? (kw_rules){sizeof(kw_rules)}
+                       : (kw_rules){sizeof(kw_rules), .decomposition = call_synonym, .data = meant};
 }

@@ -29,5 +29,8 @@ const variant *aten_variant_of(const kw_op *op);
 /* Adds to an operator's own rules, which may be all NULL, the ones that can be derived. */
 void aten_derive_rules(const kw_op *op, kw_rules *rules);
 
+/* The operator that `op` is a second name of, or else itself. */
+const kw_op *aten_meant_by(kw_scope *s, const kw_op *op);
+
 /* They are all NULL unless the operator is another by a second name. */
 kw_rules aten_synonym_rules(kw_scope *s, const kw_op *op);

@@ -1,6 +1,8 @@
 /* Operators that report a tensor's metadata. */
 #include "geometry.h"
 
+#include <keyway/hooks.h>
+
 static void return_along_dim(kw_call *c, const int64_t *numbers) {
     int64_t dim = existing_dim(kw_call_scope(c), kw_arg_tensor(c, 0), kw_arg_int(c, 1));
     if (dim >= 0) kw_return_value(c, kw_int(numbers[dim]));
@@ -14,8 +16,11 @@ static void sym_stride(kw_call *c) {
     return_along_dim(c, kw_arg_tensor(c, 0)->strides);
 }
 
+/* The elements of a jagged tensor are those of its values. */
 static void sym_numel(kw_call *c) {
-    kw_return_value(c, kw_int(kw_arg_tensor(c, 0)->numel));
+    kw_tensor *t = kw_arg_tensor(c, 0);
+    kw_tensors inner = t->layout == KW_JAGGED ? kw_flatten_subclass(&c->scope, t).inner : (kw_tensors){0};
+    kw_return_value(c, kw_int((inner.n > 0 ? inner.at[0] : t)->numel));
 }
 
 static void sym_storage_offset(kw_call *c) {

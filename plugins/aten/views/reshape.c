@@ -232,10 +232,25 @@ static void resize_(kw_call *c) {
     kw_return(c, self);
 }
 
-ATEN_RULES(METADATA("view", view), METADATA("_unsafe_view", view), METADATA("expand", expand),
-           METADATA("as_strided", as_strided), METADATA("resize_", resize_), DECOMPOSED("reshape", reshape),
-           DECOMPOSED("flatten.using_ints", flatten), DECOMPOSED("unflatten.int", unflatten),
-           DECOMPOSED("view_copy", view_copy), DECOMPOSED("ravel", ravel),
+static void set_(kw_call *c) {
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *self = kw_arg_tensor(c, 0), *source = kw_arg_tensor(c, 1);
+    kw_keyset of_layers = kw_keyset_of(kw_find_key(s, "Autograd")) | kw_keyset_of(kw_find_key(s, "ADInplaceOrView")) |
+                          kw_keyset_of(kw_find_key(s, "PythonTLSSnapshot")) | kw_keyset_of(kw_find_key(s, "Python"));
+    bool is_alike = self->dtype == source->dtype && kw_same_device(self->device, source->device) &&
+                    !((self->keys ^ source->keys) & ~of_layers);
+    if (KW_CHECK(s, is_alike, "%s on %s cannot take the memory of %s on %s, which is of another kind",
+                 kw_tensor_text(s, self), kw_device_text(s, self->device), kw_tensor_text(s, source),
+                 kw_device_text(s, source->device))) {
+        kw_tensor_rebind(s, self, source);
+    }
+    kw_return(c, self);
+}
+
+ATEN_RULES(METADATA("set_.source_Tensor", set_), METADATA("view", view), METADATA("_unsafe_view", view),
+           METADATA("expand", expand), METADATA("as_strided", as_strided), METADATA("resize_", resize_),
+           DECOMPOSED("reshape", reshape), DECOMPOSED("flatten.using_ints", flatten),
+           DECOMPOSED("unflatten.int", unflatten), DECOMPOSED("view_copy", view_copy), DECOMPOSED("ravel", ravel),
            DECOMPOSED("broadcast_tensors", broadcast_tensors),
            DECOMPOSED("view_as", with_sizes, &(const resizer){kw_view}),
            DECOMPOSED("reshape_as", with_sizes, &(const resizer){kw_reshape}),

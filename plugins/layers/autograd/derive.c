@@ -102,6 +102,7 @@ static void begin_recording(kw_scope *s) {
     kw_set_inference_mode(s, false);
     kw_exclude(s, layer.inplace_or_view, false);
     kw_exclude(s, layer.autocast, true);
+    set_saved_tensor_hooks(s, NULL, NULL);
 }
 
 static void differentiate_decomposition(kw_scope *s, const plan *p, call_frame *f) {
@@ -147,20 +148,30 @@ static void differentiate(kw_scope *s, const plan *p, call_frame *f) {
     }
 }
 
-static void differentiate_node(kw_scope *s, const node *n, kw_operand *operands) {
+static inline void frame_of_node(kw_scope *s, const node *n, kw_operand *operands, call_frame *frame) {
     const plan *p = (const plan *)n->kind;
     const kw_value *kept = node_values(n);
-    call_frame f;
-    begin_frame(&f, p, operands, n->n_inputs, n->n_outputs);
+    begin_frame(frame, p, operands, n->n_inputs, n->n_outputs);
     kw_operand *next = operands;
     for (int i = 0; i < p->schema->n_args; i++) {
         kw_value v = p->single_args >> i & 1 ? kw_tensor_value(next->value) : *kept++;
-        f.args[i] = v.tag == KW_TAG_REF ? list_of_values(s, next, v.i) : v;
-        int64_t count = p->single_args >> i & 1 ? 1 : kw_tensor_count(f.args[i]);
-        if (count > 0) f.inputs[i] = next;
+        frame->args[i] = v.tag == KW_TAG_REF ? list_of_values(s, next, v.i) : v;
+        int64_t count = p->single_args >> i & 1 ? 1 : kw_tensor_count(frame->args[i]);
+        if (count > 0) frame->inputs[i] = next;
         next += count;
     }
-    differentiate(s, p, &f);
+}
+
+static void differentiate_node(kw_scope *s, const node *n, kw_operand *operands) {
+    call_frame f;
+    frame_of_node(s, n, operands, &f);
+    differentiate(s, (const plan *)n->kind, &f);
+}
+
+kw_value saved_argument(kw_scope *s, const node *n, kw_operand *operands, int32_t position) {
+    call_frame f;
+    frame_of_node(s, n, operands, &f);
+    return kw_hold(s, f.args[position]);
 }
 
 typedef struct node_call {

@@ -1,13 +1,14 @@
 /* Custom functions: a forward and a backward that the user writes, recorded as one node. */
 #include "node.h"
 
+#include <keyway/private/sized.h>
 #include <keyway/private/transforms.h>
 #include <keyway/private/values.h>
 
 typedef struct function_state {
     kw_object object;
     node_kind kind;
-    const kw_function *function;
+    kw_function function;
     kw_object *state;
     bool keeps_null_grads;
 } function_state;
@@ -35,12 +36,17 @@ static void differentiate_function(kw_scope *s, const node *n, kw_operand *opera
         grads[i] = gets_zeros ? zero_grad_for(s, &outputs[i], any_grad) : outputs[i].grad;
     }
     kw_function_context context = {f->state, needs_grad, {saved, n_saved}, .keeps_null_grads = f->keeps_null_grads};
-    kw_tensors given = f->function->backward(s, &context, (kw_tensors){grads, n->n_outputs});
+    kw_tensors given = f->function.backward(s, &context, (kw_tensors){grads, n->n_outputs});
+    while (given.n > n->n_inputs && !given.at[given.n - 1]) given.n--;
     if (!KW_CHECK(s, given.n == n->n_inputs, "it gave %" PRId64 " gradients for %" PRIu32 " inputs", given.n,
                   n->n_inputs)) {
         return;
     }
     for (uint32_t i = 0; i < n->n_inputs; i++) operands[i].grad = given.at[i];
+}
+
+kw_object *function_state_of(const node *n) {
+    return n->kind->differentiate == differentiate_function ? ((const function_state *)n->state)->state : NULL;
 }
 
 /* One application, once its forward has run. */
@@ -92,7 +98,7 @@ static kw_tensors record_function(kw_scope *s, const application *a) {
     node *n = f ? new_node(s, &(node_spec){&f->kind, a->inputs, a->outputs, a->context.saved.n}) : NULL;
     if (!n) return (kw_tensors){0};
     f->kind = (node_kind){a->function->name ?: "a custom function", differentiate_function};
-    f->function = a->function;
+    f->function = *a->function;
     f->state = kw_object_retain(a->context.state);
     f->keeps_null_grads = a->context.keeps_null_grads;
     n->state = kw_object_retain(f);
@@ -107,7 +113,7 @@ static void count_dirty(kw_scope *s, const application *a) {
         bool is_known = position_in(a->inputs, t) >= 0 && position_in(a->outputs, t) >= 0;
         if (t &&
             KW_CHECK(s, is_known, "the dirty tensor %s must be both an input and an output", kw_tensor_text(s, t))) {
-            kw_storage_changed(t->storage);
+            count_write(t);
         }
     }
 }
@@ -127,33 +133,46 @@ static kw_tensor *look_inside(kw_scope *s, kw_tensor *t, void *unused) {
     return inner;
 }
 
-static void check_transforms(kw_scope *s, kw_tensors inputs) {
-    kw_value inside = kw_map_tensors(s, kw_tensors_value(inputs), look_inside, NULL);
-    bool is_under_transform = kw_keyset_has(kw_included(s), kw_find_key(s, "FuncTorchVmapMode"));
-    const kw_levels_service *levels = is_under_transform ? kw_levels_table(s) : NULL;
-    if (levels) levels->check_custom_function(s, (kw_tensors){inside.tensors, inside.n});
-}
-
-kw_tensors apply_function(kw_scope *outer, const kw_function *function, kw_object *state, kw_tensors inputs) {
-    if (!KW_CHECK(outer, function && function->forward && function->backward,
-                  "a function needs a forward and a backward")) {
-        return (kw_tensors){0};
-    }
-    kw_scope scope = kw_scope_within(outer), *s = &scope;
-    check_transforms(s, inputs);
-    bool *needs_grad = kw_alloc(s, inputs.n, sizeof *needs_grad);
-    bool records = false;
-    for (int64_t i = 0; i < inputs.n && kw_ok(s); i++) {
-        needs_grad[i] = kw_grad_enabled(s) && inputs.at[i] && requires_grad(s, inputs.at[i]);
+/* Runs forward first, unless the outputs are given. */
+static kw_tensors set_up_and_record(kw_scope *s, application a, bool has_outputs) {
+    bool *needs_grad = kw_alloc(s, a.inputs.n, sizeof *needs_grad);
+    bool records = false, grad_enabled = kw_grad_enabled(s);
+    for (int64_t i = 0; i < a.inputs.n && kw_ok(s); i++) {
+        needs_grad[i] = grad_enabled && a.inputs.at[i] && requires_grad(s, a.inputs.at[i]);
         records |= needs_grad[i];
     }
-    application a = {function, {state, needs_grad}, inputs};
+    a.context.needs_grad = needs_grad;
     kw_set_grad_enabled(s, false);
-    if (kw_ok(s)) a.outputs = function->forward(s, &a.context, inputs);
-    kw_set_grad_enabled(s, records);
-    if (kw_ok(s)) count_dirty(s, &a);
-    kw_value outputs = kw_value_own(s, kw_tensors_value(records && kw_ok(s) ? record_function(s, &a) : a.outputs));
-    kw_error_context(s, "%s", function->name ?: "a custom function");
+    if (kw_ok(s) && !has_outputs) a.outputs = a.function->forward(s, &a.context, a.inputs);
+    if (kw_ok(s) && a.function->setup) a.function->setup(s, &a.context, a.inputs, a.outputs);
+    kw_set_grad_enabled(s, grad_enabled);
+    if (kw_ok(s) && !has_outputs) count_dirty(s, &a);
+    return records && kw_ok(s) ? record_function(s, &a) : a.outputs;
+}
+
+kw_tensors record_computed(kw_scope *s, const kw_function *function, kw_object *state, kw_tensors inputs,
+                           kw_tensors outputs) {
+    return set_up_and_record(s, (application){function, {state}, inputs, outputs}, true);
+}
+
+static kw_tensors apply(kw_scope *s, const kw_function *function, kw_object *state, kw_tensors inputs) {
+    bool is_under_transform = kw_keyset_has(kw_included(s), kw_find_key(s, "FuncTorchVmapMode"));
+    const kw_levels_service *levels = is_under_transform ? kw_levels_table(s) : NULL;
+    kw_tensors outputs;
+    if (levels && levels->apply_function(s, function, state, inputs, &outputs)) return outputs;
+    kw_value inside = kw_map_tensors(s, kw_tensors_value(inputs), look_inside, NULL);
+    if (levels) levels->check_custom_function(s, as_tensors(inside));
+    return set_up_and_record(s, (application){function, {state}, inputs}, false);
+}
+
+kw_tensors apply_function(kw_scope *outer, const kw_function *given, kw_object *state, kw_tensors inputs) {
+    kw_function function;
+    READ_SIZED(function, given, backward);
+    if (!KW_CHECK(outer, function.forward && function.backward, "a function needs a forward and a backward"))
+        return (kw_tensors){0};
+    kw_scope scope = kw_scope_within(outer), *s = &scope;
+    kw_value outputs = kw_value_own(s, kw_tensors_value(apply(s, &function, state, inputs)));
+    kw_error_context(s, "%s", function.name ?: "a custom function");
     kw_scope_close(s);
     kw_value held = kw_hold(outer, outputs);
     kw_value_release(outputs);

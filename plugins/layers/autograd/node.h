@@ -4,13 +4,15 @@
 
 #include <keyway/autograd.h>
 #include <keyway/plugin.h>
+#include <keyway/private/library.h>
 #include <keyway/shapes.h>
 
 /* Found when the plugin loads. */
 extern struct layer_names {
     kw_key autograd, inplace_or_view, autocast, conjugate, python, function_hooks, grad_wrapper;
-    kw_slot history, view, grad; /* On a storage, `history` has the holds on its tensors. */
-    kw_keyset watchers;          /* The foreign keys that may see an alias being made. 0 until find_watchers. */
+    kw_slot history, view, grad; /* On a storage, `history` has the holds on its tensors, and `view` a data_writes. */
+    /* On a thread, `history` has the hooks for saved tensors. */
+    kw_keyset watchers; /* The foreign keys that may see an alias being made. 0 until find_watchers. */
 } layer __attribute__((visibility("hidden")));
 
 /* These have no meaning until the runtime has started. */
@@ -48,7 +50,7 @@ typedef struct operand {
     node *source; /* With `output`, an input's history. */
     union {
         kw_tensor *saved;
-        kw_object *hold; /* If `is_held`. */
+        kw_object *hold; /* If `is_held` or `is_packed`. */
     };
     kw_device device;
     uint32_t output;
@@ -60,6 +62,7 @@ typedef struct operand {
     bool is_stand_in : 1; /* `saved` lacks its history. */
     bool is_result : 1;   /* Its history is the node's own `output`. */
     bool is_held : 1;     /* It has the tensor through a hold, which a write may empty. */
+    bool is_packed : 1;   /* It has what a hook made of the tensor. */
     bool was_freed : 1;
 } operand;
 
@@ -140,6 +143,46 @@ void unpack_saved(kw_scope *s, node *n, kw_operand *operands, bool keeps);
 /* Takes a reference of the caller's, and gives one to the same values. `*is_sole` says that nobody else can see them.
  */
 kw_tensor *claim(kw_scope *s, kw_tensor *owned, bool *is_sole);
+
+/* packing.c */
+
+void set_saved_tensor_hooks(kw_scope *s, const kw_saved_tensor_hooks *hooks, kw_object *state);
+
+/* What the thread's hooks make of `t`, which the scope owns; and the reverse. */
+kw_object *pack_saved(kw_scope *s, kw_tensor *t);
+kw_tensor *unpack_packed(kw_scope *s, const kw_object *packed, const kw_operand *expected);
+
+/* versions.c */
+
+/* How many writes to a storage went through `.data`. */
+typedef struct data_writes {
+    kw_object object;
+    uint64_t n;
+} data_writes;
+
+static inline uint64_t tensor_version(const kw_tensor *t) {
+    const data_writes *apart = kw_storage_slot(t->storage, layer.view);
+    uint64_t n_apart = apart ? __atomic_load_n(&apart->n, __ATOMIC_RELAXED) : 0;
+    return t->flags & KW_IS_DATA ? n_apart : __atomic_load_n(&t->storage->version, __ATOMIC_RELAXED) - n_apart;
+}
+
+static inline void count_write(const kw_tensor *t) {
+    data_writes *apart = t->flags & KW_IS_DATA ? kw_storage_slot(t->storage, layer.view) : NULL;
+    if (apart) __atomic_fetch_add(&apart->n, 1, __ATOMIC_RELAXED);
+    kw_storage_changed(t->storage);
+}
+
+kw_tensor *tensor_data(kw_scope *s, kw_tensor *t);
+
+/* function.c */
+
+kw_tensors record_computed(kw_scope *s, const kw_function *function, kw_object *state, kw_tensors inputs,
+                           kw_tensors outputs);
+kw_object *function_state_of(const node *n); /* NULL unless it is a custom function's. */
+
+/* history.c */
+
+void provide_history(kw_scope *s);
 
 /* views.c */
 

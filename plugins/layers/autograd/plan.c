@@ -105,6 +105,7 @@ static void complete_plan(plan *p) {
     p->guard = p->is_implicit ? 0 : own_keys();
     bool is_simple =
         p->basis.rules && p->basis.rules->lowering && !p->schema->writes && !p->has_hidden_writes && !p->other_args;
+    p->python = kw_keyset_of(layer.python);
     p->detours = is_simple ? foreign_keys() : UINT64_MAX;
     p->is_tracked_view = p->schema->is_view && p->method != PASSES && !p->is_implicit && p->single_args & 1 &&
                          p->schema->n_results == 1 && p->schema->args[0].alias;

@@ -39,6 +39,7 @@ typedef struct plan {
     bool has_decomposition;
     kw_keyset guard;   /* What is excluded under it. */
     kw_keyset detours; /* A call with one of these keys needs that guard even if it records nothing. */
+    kw_keyset python;  /* That key's bit. */
     method method;
     bool is_implicit, is_inplace_view, is_detach, keeps_strides, saves_every_input;
     bool is_fusible;                  /* Its derivative is Keyway's own, and may take several passes. */
@@ -74,6 +75,7 @@ void track_call(kw_call *c, const plan *p, kw_kernel below);
 
 /* derive.c */
 void differentiate_call(kw_scope *s, const node *n, kw_operand *operands);
+kw_value saved_argument(kw_scope *s, const node *n, kw_operand *operands, int32_t position);
 
 /* The service's functions. */
 void record_call(kw_call *c, kw_kernel below);

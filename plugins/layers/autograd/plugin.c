@@ -1,8 +1,6 @@
 /* Claims the autograd keys and ADInplaceOrView, and offers the service. */
 #include "plan.h"
 
-#include <keyway/private/services.h>
-
 #include <keyway/private/transforms.h>
 
 struct layer_names layer;
@@ -20,9 +18,11 @@ static const kw_autograd_service service = {
     .backward = backward,
     .gradients = gradients,
     .apply_function = apply_function,
+    .set_saved_tensor_hooks = set_saved_tensor_hooks,
 };
 
-static const kw_formulas_service formulas_service = {sizeof formulas_service, record_call, has_formula, call_vjp};
+static const kw_formulas_service formulas_service = {sizeof formulas_service, record_call, has_formula, call_vjp,
+                                                     record_computed};
 
 kw_keyset find_watchers(void) {
     kw_keyset found = foreign_keys() & ~kw_keyset_of(layer.autocast);
@@ -64,8 +64,7 @@ static kw_choice choose_for_inplace_or_view(const kw_op *op, kw_key key, const v
 }
 
 static void init(kw_scope *s) {
-    static const kw_grad_hooks_service hooks = {sizeof hooks, visit_own_hooks};
-    kw_provide(s, "grad_hooks", &hooks);
+    provide_history(s);
     prepare_nodes();
     layer.autograd = kw_claim_layer(s, "Autograd", &(kw_layer){sizeof(kw_layer), .must_be_above = "Functionalize"});
     kw_claim_layer(s, "AutogradOther", NULL);

@@ -69,6 +69,8 @@ static bool views_need_history(kw_call *c, const plan *p) {
 
 static inline void pass_down(kw_call *c, const plan *p, kw_kernel below) {
     if (below) return track_call(c, p, below);
+    /* A backend's kernel for a composite must not make hooks see other operators than PyTorch's would. */
+    if (p->is_implicit && p->has_decomposition && c->keys & p->python) return kw_decompose(c);
     kw_redispatch_with(c, NULL, p->guard);
 }
 

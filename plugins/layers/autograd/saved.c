@@ -17,7 +17,7 @@ kw_tensor *stand_in(kw_scope *s, kw_tensor *t) {
 }
 
 static uint32_t version_of(const kw_tensor *t) {
-    return (uint32_t)__atomic_load_n(&t->storage->version, __ATOMIC_RELAXED);
+    return (uint32_t)tensor_version(t);
 }
 
 static void keep(kw_scope *s, operand *to, kw_tensor *t, bool as_stand_in) {
@@ -26,6 +26,14 @@ static void keep(kw_scope *s, operand *to, kw_tensor *t, bool as_stand_in) {
     to->saved = kw_retain(kept);
     to->version = version_of(kept);
     to->is_stand_in = as_stand_in;
+}
+
+/* False unless the thread has hooks for saved tensors. */
+static bool keep_packed(kw_scope *s, operand *to, kw_tensor *t, bool as_stand_in) {
+    if (!kw_thread_slot(s, layer.history)) return false;
+    to->hold = kw_object_retain(pack_saved(s, as_stand_in ? stand_in(s, t) : t));
+    to->is_packed = to->is_stand_in = true;
+    return true;
 }
 
 /* The holds on the tensors of one storage. It is an object, which does not own them. */
@@ -93,7 +101,7 @@ void drop_stale_holds(const kw_tensor *t) {
 }
 
 void release_saved(operand *kept) {
-    if (kept->is_held) return kw_object_release(kept->hold);
+    if (kept->is_held || kept->is_packed) return kw_object_release(kept->hold);
     kw_release(kept->saved);
 }
 
@@ -116,13 +124,14 @@ void save_input(kw_scope *s, operand *to, kw_tensor *t) {
         return;
     }
     bool is_leaf = to->source && !to->source->kind->differentiate;
+    if (keep_packed(s, to, t, !is_leaf && is_plain(s, t))) return;
     if (!is_leaf && !is_plain(s, t)) return keep_by_hold(s, to, t);
     keep(s, to, t, !is_leaf);
 }
 
 void save_result(kw_scope *s, operand *to, kw_tensor *t, uint32_t output) {
     if (!t || to->saved) return;
-    keep(s, to, t, true);
+    if (!keep_packed(s, to, t, true)) keep(s, to, t, true);
     to->is_result = true;
     to->output = output;
 }
@@ -135,10 +144,14 @@ static bool take_saved(kw_scope *s, node *n, kw_operand *operands, bool keeps) {
         operand *kept = &n->operands[i];
         is_whole &= !kept->was_freed;
         if (!kept->saved) continue;
-        kw_tensor *t = kept->is_held ? retain_held(kept) : keeps ? kw_retain(kept->saved) : kept->saved;
-        operands[i].value = t ? kw_adopt(s, t) : NULL;
+        if (kept->is_packed) {
+            operands[i].value = (kw_tensor *)kw_hold(s, kw_object_value(kept->hold)).object; /* Until it is unpacked. */
+        } else {
+            kw_tensor *t = kept->is_held ? retain_held(kept) : keeps ? kw_retain(kept->saved) : kept->saved;
+            operands[i].value = t ? kw_adopt(s, t) : NULL;
+        }
         if (keeps) continue;
-        if (kept->is_held) kw_give(s, kw_object_value(kept->hold));
+        if (kept->is_held || kept->is_packed) kw_give(s, kw_object_value(kept->hold));
         kept->saved = NULL;
         kept->was_freed = true;
     }
@@ -155,12 +168,15 @@ void unpack_saved(kw_scope *s, node *n, kw_operand *operands, bool keeps) {
     for (uint32_t i = 0; i < n->n_operands; i++) {
         const operand *kept = &n->operands[i];
         kw_tensor *t = operands[i].value;
+        if (t && kept->is_packed)
+            operands[i].value = t =
+                unpack_packed(s, (kw_object *)t, i < n->n_inputs + n->n_outputs ? &operands[i] : NULL);
         if (!KW_CHECK(s, t || !kept->is_held, "a saved tensor, %s%s, has been modified by an inplace operation",
                       kw_dtype_name(operands[i].dtype), kw_ints_text(s, operands[i].sizes))) {
             return;
         }
         if (!t) continue;
-        if (!KW_CHECK(s, version_of(t) == kept->version,
+        if (!KW_CHECK(s, kept->is_packed || version_of(t) == kept->version,
                       "a saved tensor, %s, has been modified by an inplace operation: it is at version %" PRIu32
                       ", and was saved at version %" PRIu32,
                       kw_tensor_text(s, t), version_of(t), kept->version)) {

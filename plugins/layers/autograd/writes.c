@@ -18,25 +18,30 @@ static void count_writes(kw_call *c, const plan *p) {
                           kw_tensor_text(s, t))) {
                 return;
             }
-            kw_storage_changed(t->storage);
+            count_write(t);
         }
     }
 }
 
 /* As in PyTorch, running statistics may be inference tensors. */
 static void count_hidden_writes(kw_call *c) {
-    FOR_EACH_BIT(i, effects_of(c->op, c->args).written) kw_storage_changed(kw_arg_tensor(c, (int)i)->storage);
+    FOR_EACH_BIT(i, effects_of(c->op, c->args).written) count_write(kw_arg_tensor(c, (int)i));
 }
 
 static void track_results(kw_call *c, const plan *p) {
     kw_scope *s = kw_call_scope(c);
     kw_tensor *self = kw_arg_tensor(c, 0);
     kw_value views = c->results[0];
-    if (!kw_is_inexact(self->dtype) || self->flags & KW_IS_INFERENCE) return;
+    if (self->flags & KW_IS_INFERENCE) return;
+    const kw_tensor *base = kw_tensor_base(self) ?: self;
     for (int64_t i = 0; i < kw_tensor_count(views); i++) {
         kw_tensor *t = kw_tensor_at(views, i);
-        if (t && t != self)
+        if (!t || t == self) continue;
+        if (kw_is_inexact(self->dtype)) {
             track_view(s, t, p->functional, (kw_values){c->args, c->n_args}, views.tag != KW_TAG_TENSOR);
+        } else if (t->dtype == base->dtype) {
+            kw_tensor_set_base(t, base); /* Integers have no history to replay. */
+        }
     }
 }
 

@@ -168,6 +168,7 @@ static const kw_functionalize_service service = {sizeof service, enter_level, wr
 
 static void init(kw_scope *s) {
     known.functionalize = kw_claim_layer(s, "Functionalize", NULL);
+    known.hollow = kw_find_key(s, "Hollow");
     known.meta = kw_find_key(s, "Meta");
     known.conjugate = kw_find_key(s, "Conjugate");
     known.negative = kw_find_key(s, "Negative");
@@ -185,4 +186,4 @@ static void init(kw_scope *s) {
     kw_provide(s, "wrapped", &wrapped);
 }
 
-KW_PLUGIN(.name = "functionalize", .needs = "aten", .init = init);
+KW_PLUGIN(.name = "functionalize", .needs = "aten hollow", .init = init);

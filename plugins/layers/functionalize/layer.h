@@ -7,7 +7,8 @@
 #include <keyway/shapes.h>
 
 extern struct known {
-    kw_key functionalize, meta, conjugate, negative, zero_tensor, autocast, tracer, batched, grad_wrapper, autograd[4];
+    kw_key functionalize, hollow, meta, conjugate, negative, zero_tensor, autocast, tracer, batched, grad_wrapper,
+        autograd[4];
     kw_slot level, maker; /* On a thread. */
     kw_slot state;        /* The contents of a storage, and the view of a tensor. */
 } known;

@@ -26,7 +26,7 @@ void enter_level(kw_scope *s, kw_view_policy views) {
 void step_outside(kw_scope *s, kw_keyset pending) {
     if (!kw_keyset_has(pending, known.autocast)) kw_exclude(s, known.autocast, true);
     const level *present = kw_thread_slot(s, known.level);
-    if (!present) return;
+    if (!present) return kw_include(s, known.functionalize, false);
     for (int i = 0; i < KW_COUNT(known.autograd); i++) {
         kw_exclude(s, known.autograd[i], kw_inference_mode(s) || kw_keyset_has(present->excluded, known.autograd[i]));
     }

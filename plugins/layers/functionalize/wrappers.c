@@ -77,6 +77,7 @@ kw_tensor *wrap_on(kw_scope *s, kw_tensor *t, contents *all, const kw_tensor *si
     kw_storage_grow(s, wrapper->storage, t->storage->bytes);
     kw_storage_set_slot(s, wrapper->storage, known.state, all);
     kw_tensor_set_key(s, wrapper, known.functionalize, true);
+    kw_tensor_set_key(s, wrapper, known.hollow, true);
     if (has_key(t, known.conjugate)) kw_tensor_set_key(s, wrapper, known.conjugate, true);
     if (has_key(t, known.negative)) kw_tensor_set_key(s, wrapper, known.negative, true);
     view *v = set_place(s, wrapper);

@@ -22,7 +22,6 @@ static void mark_views_captured(level_call *call) {
     }
 }
 
-/* The outer levels record as the transform's caller would have them, unless the function has turned gradients off. */
 static void run_outside(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     kw_scope guards = kw_scope_within(s);
@@ -30,9 +29,6 @@ static void run_outside(kw_call *c) {
     level_call call = {c, &guards, f, f->level};
     const kw_schema *schema = kw_op_schema(c->op);
     step_out(&call);
-    kw_set_grad_enabled(&guards, f->grad_enabled && kw_grad_enabled(s));
-    kw_exclude(&guards, func_keys.autograd, f->excluded & kw_keyset_of(func_keys.autograd));
-    kw_exclude(&guards, func_keys.in_place_or_view, f->excluded & kw_keyset_of(func_keys.in_place_or_view));
     const kw_op *view =
         schema->writes && kw_op_has_tag(c->op, "inplace_view") ? kw_op_property(c->op, "functional") : NULL;
     c->n_returned = 0;
@@ -50,7 +46,7 @@ static void run_outside(kw_call *c) {
 }
 
 /* Any history that a tensor from outside has belongs to an outer level. */
-static kw_tensor *lift(kw_scope *s, kw_tensor *t, void *l) {
+kw_tensor *lift(kw_scope *s, kw_tensor *t, void *l) {
     bool is_ready = !t || wrapper_at(l, t) || (t->flags & KW_IS_WRAPPED_NUMBER);
     return is_ready ? t : wrap_captured(s, l, t);
 }
@@ -119,8 +115,8 @@ void check_custom_function(kw_scope *s, kw_tensors inputs) {
     for (int64_t i = 0; f && i < inputs.n; i++) {
         if (!is_followed_elsewhere(s, f->level->kind == LEVEL_GRAD ? f->level : NULL, inputs.at[i])) continue;
         kw_fail(s, KW_UNSUPPORTED,
-                "inside %s, the derivative of input %" PRId64 " cannot be followed through a custom function; "
-                "define an operator, and give it one with kw_register_derivative",
+                "inside %s, the derivative of input %" PRId64 " cannot be followed through a custom function "
+                "that fills its context in forward; do that in a separate setup",
                 level_name(f->level), i);
     }
 }

@@ -3,6 +3,7 @@
 #include "plan.h"
 #include "transforms.h"
 
+#include <keyway/hooks.h>
 #include <keyway/inspect.h>
 #include <keyway/private/library.h>
 #include <keyway/private/transforms.h>
@@ -26,9 +27,8 @@ static bool takes_part(const kw_scope *s, const frame *f, const plan *p, kw_tens
 }
 
 /* NULL if no level has a part in the call, or if it has failed. */
-static frame *find_frame(kw_call *c) {
+static frame *find_frame(kw_call *c, kw_tensors tensors) {
     kw_scope *s = kw_call_scope(c);
-    kw_tensors tensors = argument_tensors(c);
     for (int64_t i = 0; i < tensors.n; i++) check_not_escaped(s, tensors.at[i]);
     frame *f = kw_ok(s) ? kw_thread_slot(s, func_keys.slot) : NULL;
     while (f && !takes_part(s, f, c->data, tensors)) f = f->outer;
@@ -78,17 +78,39 @@ static void serve_in_place_of_backend(kw_call *c, kw_kernel kernel, kw_intercept
     }
 }
 
+/* False unless the call has wrappers of a level that has ended. */
+static bool call_without_ended(kw_call *c, kw_tensors tensors) {
+    int64_t i = 0;
+    while (i < tensors.n && without_ended(&c->scope, tensors.at[i], NULL) == tensors.at[i]) i++;
+    if (i == tensors.n) return false;
+    kw_value args = kw_map_tensors(&c->scope, kw_list_value((kw_values){c->args, c->n_args}), without_ended, NULL);
+    kw_hook_call(c, args.list);
+    return true;
+}
+
+/* A user's own kernel takes the wrappers: a batching rule, or else one that applies a custom function. */
+static kw_keyset key_of_own_kernel(const kw_call *c, const frame *f) {
+    const plan *p = c->data;
+    if (p->has_batched_kernel && f->level->kind == LEVEL_VMAP &&
+        !(kw_excluded(&c->scope) & kw_keyset_of(func_keys.batched)))
+        return kw_keyset_of(func_keys.batched);
+    kw_keyset autograd = kw_keyset_of(func_keys.autograd) & ~kw_excluded(&c->scope);
+    return p->has_autograd_kernel && f->level->kind != LEVEL_VMAP ? autograd : 0;
+}
+
 /* Autocast goes ahead of the level, as it must choose by the operator that the function called and not by those that a
  * rule turns it into, and as the level must differentiate its casts. */
 static void handle(kw_call *c) {
-    frame *f = find_frame(c);
+    kw_tensors tensors = argument_tensors(c);
+    if (call_without_ended(c, tensors)) return;
+    frame *f = find_frame(c, tensors);
     kw_keyset autocast = c->keys & kw_keyset_of(func_keys.autocast);
     if (!f) {
         c->keys &= ~(kw_keyset_of(func_keys.vmap_mode) | kw_keyset_of(func_keys.batched) |
                      kw_keyset_of(func_keys.grad_wrapper));
         kw_redispatch(c);
-    } else if (!kw_op_rules(c->op) && is_composite(c)) {
-        c->keys = autocast | backend_keys(c->keys);
+    } else if (key_of_own_kernel(c, f) || (!kw_op_rules(c->op) && is_composite(c))) {
+        c->keys = (key_of_own_kernel(c, f) ?: autocast) | backend_keys(c->keys);
         kw_redispatch(c);
     } else if (autocast) {
         detour d = {{serve_in_place_of_backend}, f, c->data};
@@ -109,6 +131,8 @@ static plan plan_of(const kw_op *op) {
                   .first_factor = first_factor,
                   .is_linear = first_factor >= 0 || kw_op_has_tag(op, "linear"),
                   .functional = is_in_place ? kw_op_property(op, "functional") : NULL,
+                  .has_batched_kernel = kw_has_kernel(op, func_keys.batched),
+                  .has_autograd_kernel = !rules && kw_has_kernel(op, func_keys.autograd),
                   .is_implicit = is_decomposable && kw_op_has_tag(op, "implicit"),
                   .is_decomposable = is_decomposable,
                   .is_random = kw_op_has_tag(op, "random"),
@@ -137,12 +161,12 @@ static const plan *kept_plan(plan wanted) {
 /* Tables are made under the registry's lock, so the keys of one can share a plan. */
 static kw_choice choose(const kw_op *op, kw_key key, const void *data) {
     static const kw_op *last_op;
-    static const kw_rules *last_rules;
+    static uint64_t last_version;
     static const plan *last_plan;
     (void)key, (void)data;
-    if (op != last_op || kw_op_rules(op) != last_rules || !last_plan) last_plan = kept_plan(plan_of(op));
+    if (op != last_op || kw_tables_version() != last_version || !last_plan) last_plan = kept_plan(plan_of(op));
     last_op = op;
-    last_rules = kw_op_rules(op);
+    last_version = kw_tables_version();
     if (!last_plan) return (kw_choice){NULL};
     return (kw_choice){handle, last_plan};
 }
@@ -153,9 +177,25 @@ static kw_key claim(kw_scope *s, const char *name, const kw_layer *layer) {
     return key;
 }
 
+static bool is_wrapped(kw_scope *s, const kw_tensor *t) {
+    const frame *f = kw_thread_slot(s, func_keys.slot);
+    return f && wrapper_at(f->level, t);
+}
+
+static kw_value describe_wrapper(kw_scope *s, kw_tensor *t) {
+    const wrapper *w = kw_tensor_slot(t, func_keys.slot);
+    if (!w) return kw_none();
+    int64_t place = 0;
+    for (const frame *f = kw_thread_slot(s, func_keys.slot); f; f = f->outer) place += place || f->level == w->level;
+    kw_values facts = KW_VALUES(kw_tensor_value(w->value), kw_int(place), kw_bool(w->level->kind == LEVEL_VMAP));
+    return kw_hold(s, kw_list_value(facts));
+}
+
 static void init(kw_scope *s) {
     static const kw_func_service service = {sizeof service, vmap, derivative, vjp, jvp, loop_count};
-    static const kw_levels_service levels = {sizeof levels, check_custom_function};
+    static const kw_levels_service levels = {sizeof levels, check_custom_function, apply_at_level,
+                                             is_wrapped,    enter_dual_level,      attach_tangent,
+                                             unpack_dual,   with_history,          describe_wrapper};
     const kw_layer first = {sizeof first, .must_be_above = "Autograd Autocast"};
     func_keys = (struct func_keys){.vmap_mode = claim(s, "FuncTorchVmapMode", &first),
                                    .batched = claim(s, "FuncTorchBatched", NULL),

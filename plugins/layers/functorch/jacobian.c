@@ -53,10 +53,13 @@ static kw_tensors chosen_inputs(kw_scope *s, const request *r, bool may_be_compl
 
 /* f, as a function of the chosen inputs alone. */
 static kw_tensors call_with_chosen(kw_scope *s, kw_tensors chosen, void *data) {
-    const request *r = data;
+    request *r = data;
     kw_tensors all = joined(s, r->inputs, (kw_tensors){NULL, 0});
     for (int64_t k = 0; k < chosen.n && kw_ok(s); k++) ((kw_tensor **)all.at)[position(r, k)] = chosen.at[k];
     kw_tensors outputs = kw_apply(s, r->f, all);
+    for (int64_t i = 0; r->options.n_aux == AUX_FROM_NULL; i++) {
+        if (i == outputs.n || !outputs.at[i]) r->options.n_aux = outputs.n - i;
+    }
     (void)KW_CHECK(s, outputs.n > r->options.n_aux,
                    "the function gave %" PRId64 " outputs, which leaves none to differentiate beside %" PRId64
                    " auxiliary ones",
@@ -118,7 +121,8 @@ static answer reverse_jacobian(kw_scope *s, request *r) {
     kw_tensors outputs = vjp(s, (kw_closure){call_with_chosen, r}, chosen, &pullback);
     kw_tensors main = main_outputs(s, r, outputs);
     kw_tensors cotangents = padded(s, basis_for(s, main), outputs.n);
-    kw_tensors rows = kw_apply(s, vmap(s, pullback, NULL), cotangents);
+    kw_vmap_options in_chunks = {sizeof in_chunks, .chunk_size = r->options.chunk_size};
+    kw_tensors rows = kw_apply(s, vmap(s, pullback, &in_chunks), cotangents);
     kw_tensor **blocks = kw_alloc(s, main.n * chosen.n, sizeof *blocks);
     for (int64_t i = 0; i < main.n * chosen.n && kw_ok(s); i++) {
         blocks[i] = block_of(s, rows.at[i % chosen.n], 0, main, i / chosen.n);
@@ -216,7 +220,7 @@ kw_closure derivative(kw_scope *s, kw_func_kind kind, kw_closure f, const kw_fun
     kw_func_options options;
     READ_SIZED(options, given, with_value);
     (void)KW_CHECK(s, kind <= KW_FUNC_HESSIAN, "%d is no kind of derivative", kind);
-    (void)KW_CHECK(s, options.n_aux >= 0, "n_aux cannot be %" PRId64, options.n_aux);
+    (void)KW_CHECK(s, options.n_aux >= 0 || options.n_aux == AUX_FROM_NULL, "n_aux cannot be %" PRId64, options.n_aux);
     derived *d = kw_object_new(s, &derived_type, sizeof *d);
     if (!d) return f;
     kw_object_retain(f.owner);

@@ -3,6 +3,7 @@
 struct func_keys func_keys;
 
 static void destroy_frame(kw_object *object) {
+    __atomic_fetch_sub(&((frame *)object)->level->n_frames, 1, __ATOMIC_RELAXED);
     kw_object_release(((frame *)object)->level);
     kw_object_release(((frame *)object)->outer);
 }
@@ -53,6 +54,7 @@ void enter_level(kw_scope *s, level *l) {
     frame *f = kw_object_new(s, &frame_type, sizeof *f);
     if (!f) return;
     f->level = kw_object_retain(l);
+    __atomic_fetch_add(&l->n_frames, 1, __ATOMIC_RELAXED);
     f->outer = kw_object_retain(kw_thread_slot(s, func_keys.slot));
     f->grad_enabled = kw_grad_enabled(s);
     f->excluded = kw_excluded(s);
@@ -61,6 +63,14 @@ void enter_level(kw_scope *s, level *l) {
     kw_include(s, func_keys.vmap_mode, true);
     kw_exclude(s, func_keys.vmap_mode, false);
     if (l->kind != LEVEL_VMAP) kw_include(s, func_keys.grad_wrapper, true);
+}
+
+void leave_frame(kw_scope *s, const frame *f) {
+    kw_thread_set_slot(s, func_keys.slot, f->outer);
+    if (f->level->kind != LEVEL_GRAD) return;
+    kw_set_grad_enabled(s, f->grad_enabled && kw_grad_enabled(s));
+    kw_exclude(s, func_keys.autograd, f->excluded & kw_keyset_of(func_keys.autograd));
+    kw_exclude(s, func_keys.in_place_or_view, f->excluded & kw_keyset_of(func_keys.in_place_or_view));
 }
 
 kw_tensors close_keeping(kw_scope *inner, kw_tensors kept) {
@@ -114,7 +124,14 @@ void refuse_captured_target(kw_scope *s, const level *l, const kw_tensor *target
             level_name(l), kw_tensor_text(s, target));
 }
 
+kw_tensor *without_ended(kw_scope *s, kw_tensor *t, void *unused) {
+    const wrapper *w = t ? kw_tensor_slot(t, func_keys.slot) : NULL;
+    bool has_ended = w && w->level->kind != LEVEL_VMAP && __atomic_load_n(&w->level->n_frames, __ATOMIC_RELAXED) == 0;
+    return has_ended ? without_ended(s, w->value, unused) : t;
+}
+
 bool check_not_escaped(kw_scope *s, const kw_tensor *t) {
+    t = without_ended(s, (kw_tensor *)t, NULL);
     const wrapper *w = t ? kw_tensor_slot(t, func_keys.slot) : NULL;
     if (!w) return kw_ok(s);
     const frame *f = kw_thread_slot(s, func_keys.slot);
@@ -134,7 +151,7 @@ kw_value unwrap_all(kw_scope *s, level *l, kw_value v) {
 
 void step_out(level_call *call) {
     for (int i = 0; i < call->c->n_args; i++) call->args[i] = unwrap_all(call->s, call->level, call->c->args[i]);
-    kw_thread_set_slot(call->s, func_keys.slot, call->frame->outer);
+    leave_frame(call->s, call->frame);
 }
 
 void step_back_in(level_call *call) {

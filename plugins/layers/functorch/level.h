@@ -24,6 +24,8 @@ typedef struct level {
     level_kind kind;
     int64_t batch_size;
     kw_randomness randomness;
+    bool is_dual;     /* It is forward_ad's. */
+    int32_t n_frames; /* With none it has ended, until a pullback runs. */
 } level;
 
 /* A level's place on a stack. A pullback gives its level a new one each time that it runs. */
@@ -49,6 +51,10 @@ const char *level_name(const level *l);
 
 /* Puts the level on the stack until the scope closes. */
 void enter_level(kw_scope *s, level *l);
+
+/* A guard: calls go to the levels outside `f`. For a grad level, they record as its caller would have them, unless the
+ * function has turned gradients off. */
+void leave_frame(kw_scope *s, const frame *f);
 
 /* Closes a scope, and passes `kept` to the one around it. */
 kw_tensors close_keeping(kw_scope *inner, kw_tensors kept);
@@ -77,6 +83,9 @@ kw_tensor *wrap_captured(kw_scope *s, level *l, kw_tensor *value);
 
 /* Fails, for a write that would have to be differentiated. */
 void refuse_captured_target(kw_scope *s, const level *l, const kw_tensor *target);
+
+/* The wrapper of a derivative that has ended stands for the tensor inside it. Any other comes back as it is. */
+kw_tensor *without_ended(kw_scope *s, kw_tensor *t, void *unused);
 
 /* Fails if `t` is the wrapper of a level that is not on the stack. */
 bool check_not_escaped(kw_scope *s, const kw_tensor *t);

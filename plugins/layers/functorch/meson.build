@@ -1,10 +1,12 @@
 plugins += {
   'name': 'functorch',
   'sources': files(
+    'function.c',
     'grad_level.c',
     'handler.c',
     'jacobian.c',
     'jvp/dual.c',
+    'jvp/forward_ad.c',
     'jvp/jvp.c',
     'jvp/rules.c',
     'level.c',

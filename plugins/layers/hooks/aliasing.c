@@ -1,6 +1,8 @@
 /* Gives the results of wrappers the aliasing that an operator's schema promises. */
 #include "layer.h"
 
+#include <keyway/private/library.h>
+#include <keyway/private/op_lists.h>
 #include <keyway/shapes.h>
 
 bool is_wrapper(const kw_tensor *t) {
@@ -41,6 +43,7 @@ static void update_written(kw_scope *s, kw_tensor *t, const kw_tensor *result) {
 /* A composite operator, such as reshape, may or may not have made a view, so there the schema proves nothing. */
 static void make_view(kw_scope *s, const kw_op *op, kw_tensor *view, const kw_tensor *base) {
     if (is_shell(view) && is_shell(base) && !kw_op_has_tag(op, "implicit")) take_geometry(s, view, view, base->storage);
+    if (base->flags & KW_IS_DATA && view != base) kw_tensor_set_flag(view, KW_IS_DATA, true);
     if (!instance_of(view) || view->storage != base->storage || !((view->flags ^ base->flags) & KW_IS_INFERENCE))
         return;
     kw_tensor_set_flag(view, KW_IS_INFERENCE, base->flags & KW_IS_INFERENCE);
@@ -66,6 +69,10 @@ static void correct_written(kw_scope *s, kw_value arg, kw_value *result) {
 void correct_aliasing(kw_scope *s, const kw_op *op, const kw_value *args, kw_value *results) {
     const kw_schema *schema = kw_op_schema(op);
     if (!schema->writes && !schema->is_view) return;
+    if (schema->n_args == 2 && args[1].tag == KW_TAG_TENSOR && is_shell(args[1].tensor) &&
+        is_shell(kw_tensor_at(args[0], 0)) && is_listed(op, ATEN_OPS("set_"))) {
+        take_geometry(s, args[0].tensor, args[1].tensor, args[1].tensor->storage);
+    }
     for (int i = 0; i < schema->n_args && kw_ok(s); i++) {
         kw_value *result = result_aliasing(schema, &schema->args[i], results);
         if (schema->args[i].written) {

@@ -7,7 +7,7 @@
 
 typedef struct known_keys {
     kw_key stage[2]; /* FunctionHooks and Python, by kw_hook_stage. */
-    kw_key snapshot, dispatcher;
+    kw_key snapshot, dispatcher, hollow;
     kw_key lazy[2];     /* Conjugate and Negative. */
     kw_key autograd[4]; /* Those that an inference tensor lacks. */
 } known_keys;

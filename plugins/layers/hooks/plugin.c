@@ -81,6 +81,8 @@ static void init(kw_scope *s) {
     hook_keys.snapshot = claim(s, "PythonTLSSnapshot", take_snapshot);
     hook_keys.dispatcher = claim(s, "PythonDispatcher", run_with_overrides);
 
+    hook_keys.hollow = kw_find_key(s, "Hollow");
+
     static const char *const lazy[] = {"Conjugate", "Negative"};
     static const char *const autograd[] = {"AutogradCPU", "AutogradOther", "AutogradNestedTensor", "ADInplaceOrView"};
     for (int i = 0; i < KW_COUNT(lazy); i++) hook_keys.lazy[i] = kw_find_key(s, lazy[i]);
@@ -94,4 +96,4 @@ static void init(kw_scope *s) {
     kw_provide(s, "hooks", &service);
 }
 
-KW_PLUGIN(.name = "hooks", .init = init);
+KW_PLUGIN(.name = "hooks", .needs = "hollow", .init = init);

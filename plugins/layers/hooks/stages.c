@@ -49,6 +49,7 @@ bool run_hook(kw_call *c, kw_kernel hook, hook_frame *frame) {
     c->n_returned = 0;
     hook(c);
     c->data = data;
+    if (!frame->shared.declined) kw_check_results(c);
     return !frame->shared.declined || !kw_ok(&c->scope);
 }
 
@@ -67,21 +68,8 @@ static bool ask_mode(kw_call *c, kw_hook_stage stage, const kw_mode_stack *modes
     return false;
 }
 
-static void refuse_wrappers(kw_call *c) {
-    kw_scope *s = kw_call_scope(c);
-    for (int i = 0; i < c->n_args; i++) {
-        for (int64_t j = 0; j < kw_tensor_count(c->args[i]); j++) {
-            const kw_tensor *t = kw_tensor_at(c->args[i], j);
-            if (!is_wrapper(t) || !parts_of(t)->subclass->dispatch) continue;
-            kw_fail(s, KW_INVALID, "the %s %s is a wrapper, so it cannot go to a backend; pass on its inner tensors",
-                    parts_of(t)->subclass->name, kw_tensor_text(s, t));
-        }
-    }
-}
-
 static void pass_subclasses(kw_call *c) {
     kw_hook_stage stage = ((const hook_frame *)c->data)->stage;
-    if (stage == KW_DISPATCH_STAGE) refuse_wrappers(c);
     kw_redispatch_with(c, NULL, kw_keyset_of(hook_keys.stage[stage]));
 }
 

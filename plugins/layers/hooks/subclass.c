@@ -51,6 +51,7 @@ static void attach(kw_scope *s, kw_tensor *t, const kw_parts *parts, bool follow
         (kw_parts){parts->subclass, {made->inner, parts->inner.n}, kw_object_retain(parts->context), parts->device};
     made->follows = follows;
     kw_tensor_set_slot(s, t, hook_slots.subclass, made);
+    if (parts->subclass->dispatch && is_wrapper(t)) kw_tensor_set_key(s, t, hook_keys.hollow, true);
 }
 
 void set_subclass(kw_scope *s, kw_tensor *t, const kw_parts *parts) {

@@ -1,8 +1,11 @@
 /* Turning calls into the nodes of a graph. */
 #include "tracer.h"
 
+#include <keyway/ops.h>
+#include <keyway/private/op_lists.h>
 #include <keyway/private/values.h>
 #include <keyway/shapes.h>
+#include <keyway/thread.h>
 #include <string.h>
 
 enum { CONSTANT = -1 };
@@ -117,14 +120,11 @@ static int64_t value_of_stranger(kw_scope *s, recorder *r, kw_tensor *t) {
 
 /* No node could put such a wrapper together again. */
 static void refuse_wrapped_values(kw_scope *s, const recorder *r, kw_tensor *t) {
-    kw_tensors inner = kw_flatten_subclass(s, t).inner;
+    kw_tensors inner = kw_leaves(s, t);
     for (int64_t i = 0; i < inner.n; i++) {
         const traced *alias = first_on(r, inner.at[i]->storage);
         while (alias && alias->value == CONSTANT) alias = alias->alias;
-        if (!alias) {
-            refuse_wrapped_values(s, r, inner.at[i]);
-            continue;
-        }
+        if (!alias) continue;
         kw_fail(s, KW_UNSUPPORTED, "the subclass %s was made of traced tensors, so the graph cannot take or give it",
                 kw_tensor_text(s, t));
     }
@@ -184,11 +184,26 @@ static bool refers(kw_value v) {
     return found;
 }
 
+/* A literal such as tensor([0.0]) may be written to, so the graph keeps one that nothing else sees, and copies it. */
+static void record_literal(kw_call *c, recorder *r, kw_kernel proceed) {
+    kw_scope *s = kw_call_scope(c), hidden = kw_scope_within(s);
+    kw_below_layers(&hidden);
+    kw_tensor *literal = kw_clone(&hidden, kw_arg_tensor(c, 0));
+    kw_scope_close_keeping(&hidden, KW_TENSORS(literal));
+    record_call(c, r->outer, proceed);
+    const kw_op *copy = kw_find_op(s, "aten::lift_fresh_copy");
+    int64_t value = kw_graph_add_node(s, r->graph, copy, KW_VALUES(kw_tensor_value(literal)), NULL, 1);
+    if (kw_ok(s)) define(s, r, copy, value, c->results[0]);
+}
+
 /* Sizes are fixed in a graph, so a number that follows from them needs no node. One that follows from data would be
  * just as fixed, and wrong for the next input. */
 void record_call(kw_call *c, recorder *r, kw_kernel proceed) {
     if (!r) return proceed(c);
     kw_scope *s = kw_call_scope(c);
+    if (is_listed(c->op, ATEN_OPS("lift_fresh")) && kw_arg_tensor(c, 0)->flags & KW_IS_HOST &&
+        !recorder_knows(r, kw_arg_tensor(c, 0)))
+        return record_literal(c, r, proceed);
     kw_value args = operand(s, r, kw_list_value((kw_values){c->args, c->n_args}));
     bool needs_node = !gives_only_numbers(kw_op_schema(c->op));
     if (!needs_node && kw_op_has_tag(c->op, "data_dependent") && refers(args)) {

@@ -175,7 +175,7 @@ static void transpose(kw_call *c) {
     kw_return(c, from_jagged(s, j));
 }
 
-/* The sizes up to the ragged one stay; that one is given as -1. */
+/* The sizes up to the ragged one stay; that one is given as -1, and the batch may be. */
 static void reshape(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     kw_tensor *t = kw_arg_tensor(c, 0);
@@ -183,8 +183,8 @@ static void reshape(kw_call *c) {
     kw_value args[KW_MAX_ARGS];
     jagged j = unwrap_arguments(c, args, false);
     int64_t kept = j.ragged_dim + 1;
-    if (wanted.n < kept || wanted.n > KW_MAX_DIMS ||
-        !kw_same_ints((kw_ints){wanted.at, kept}, (kw_ints){t->sizes, kept})) {
+    if (wanted.n < kept || wanted.n > KW_MAX_DIMS || (wanted.at[0] != -1 && wanted.at[0] != t->sizes[0]) ||
+        !kw_same_ints((kw_ints){wanted.at + 1, kept - 1}, (kw_ints){t->sizes + 1, kept - 1})) {
         return refuse_nested(s, "the new sizes must begin as the old ones do, with -1 for the ragged one");
     }
     int64_t sizes[KW_MAX_DIMS];
@@ -233,6 +233,7 @@ const nested_row on_values_rows[] = {
     {"aten::matmul", times_matrix},
     {"aten::reshape", reshape},
     {"aten::view", reshape},
+    {"aten::_unsafe_view", reshape},
     {"aten::transpose.int", transpose},
     {NULL},
 };

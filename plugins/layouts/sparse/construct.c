@@ -105,7 +105,8 @@ static entries nonzero_entries(kw_scope *s, kw_tensor *dense, int64_t n_sparse) 
     kw_tensor *is_stored = kw_ne_scalar(s, dense, kw_int(0));
     for (int64_t d = n_sparse; d < dense->dim; d++) is_stored = kw_any_dim(s, is_stored, -1);
     entries e = {kw_sizes(dense), kw_contiguous(s, kw_t(s, kw_nonzero(s, is_stored))), .coalesced = true};
-    e.values = kw_index(s, dense, KW_TENSORS(is_stored));
+    e.values = n_sparse > 0 ? kw_index(s, dense, KW_TENSORS(is_stored))
+                            : kw_index(s, kw_unsqueeze(s, dense, 0), KW_TENSORS(kw_unsqueeze(s, is_stored, 0)));
     return e;
 }
 

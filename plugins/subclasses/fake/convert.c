@@ -32,7 +32,12 @@ typedef struct memo_key {
 struct kw_fake_mode {
     kw_object object;
     hash_map memos;
+    kw_object *origin;
 };
+
+kw_object *origin_of(const kw_fake_mode *mode) {
+    return mode ? mode->origin : NULL;
+}
 
 static void release_memo(void *node) {
     memo *ended = node;
@@ -42,11 +47,15 @@ static void release_memo(void *node) {
 
 static void destroy_mode(kw_object *object) {
     map_clear(&((kw_fake_mode *)object)->memos, release_memo);
+    kw_object_release(((kw_fake_mode *)object)->origin);
 }
 
 kw_fake_mode *new_fake_mode(kw_scope *s) {
     static const kw_type type = {"FakeTensorMode", destroy_mode};
-    return kw_object_new(s, &type, sizeof(kw_fake_mode));
+    static const kw_type origin_type = {"FakeOrigin"};
+    kw_fake_mode *mode = kw_object_new(s, &type, sizeof *mode);
+    if (mode) mode->origin = kw_object_retain(kw_object_new(s, &origin_type, sizeof(kw_object)));
+    return kw_ok(s) ? mode : NULL;
 }
 
 static kw_value recall(const kw_fake_mode *mode, kw_value real, kw_device device) {
@@ -114,8 +123,8 @@ kw_tensor *convert_to_fake(kw_scope *s, kw_fake_mode *mode, kw_tensor *t, kw_dev
     if (known.tensor) return kw_hold(s, known).tensor ?: kw_placeholder();
 
     bool is_leaf = kw_flatten_subclass(s, t).inner.n == 0;
-    kw_tensor *fake =
-        is_leaf ? fake_of(s, meta_counterpart(s, mode, t, target), target) : convert_leaves(s, mode, t, device);
+    kw_tensor *fake = is_leaf ? fake_of(s, meta_counterpart(s, mode, t, target), target, mode->origin)
+                              : convert_leaves(s, mode, t, device);
     if (kw_requires_grad(s, t)) kw_set_requires_grad(s, fake, true);
     remember(s, mode, kw_tensor_value(t), target, kw_tensor_value(fake));
     return fake;

@@ -10,6 +10,7 @@ static const kw_mode fake_mode;
 /* What a call's tensors are, wrapped numbers aside. */
 typedef struct census {
     const kw_tensor *first;
+    void *origin; /* Of the first fake one. */
     bool has_fake;
     bool has_other_subclass;
     bool has_two_devices;
@@ -23,6 +24,7 @@ static census take_census(kw_call *c) {
             if (!t || t->flags & KW_IS_WRAPPED_NUMBER) continue;
             const kw_parts *parts = kw_parts_of(&c->scope, t);
             found.first = found.first ?: t;
+            if (parts && !found.has_fake && parts->subclass == &fake_subclass) found.origin = parts->context;
             found.has_fake |= parts && parts->subclass == &fake_subclass;
             found.has_other_subclass |= parts && parts->subclass != &fake_subclass && parts->subclass->dispatch;
             found.has_two_devices |= !kw_same_device(t->device, found.first->device);
@@ -52,8 +54,8 @@ static kw_tensor *to_meta(kw_scope *s, kw_tensor *t, void *data) {
     return number;
 }
 
-static kw_tensor *to_fake(kw_scope *s, kw_tensor *t, void *device) {
-    return fake_of(s, t, *(const kw_device *)device);
+static kw_tensor *to_fake(kw_scope *s, kw_tensor *t, void *like) {
+    return fake_of(s, t, ((const kw_parts *)like)->device, ((const kw_parts *)like)->context);
 }
 
 /* The caller named no Meta device, and should not hear of one. */
@@ -69,10 +71,22 @@ static kw_device result_device(kw_call *c, census found) {
     return stays_with_first ? found.first->device : kw_call_device(c);
 }
 
+static bool makes_tensors(const kw_schema *schema) {
+    for (int i = 0; i < schema->n_results; i++) {
+        if (schema->results[i].tag == KW_TAG_TENSOR) return true;
+    }
+    return schema->writes;
+}
+
 static void run_on_meta(kw_call *c, kw_fake_mode *mode, census found) {
     kw_scope *s = kw_call_scope(c);
-    kw_device device = result_device(c, found);
+    kw_parts like = {.context = origin_of(mode) ?: found.origin, .device = result_device(c, found)};
     const kw_schema *schema = kw_op_schema(c->op);
+    const kw_value *known = known_arguments(c);
+    if (known && !makes_tensors(schema)) {
+        kw_below_layers(s);
+        return kw_hook_call(c, known);
+    }
     kw_value args[KW_MAX_ARGS];
     for (int i = 0; i < c->n_args; i++) {
         const kw_param *param = &schema->args[i];
@@ -86,16 +100,10 @@ static void run_on_meta(kw_call *c, kw_fake_mode *mode, census found) {
     kw_hook_call(c, args);
     if (!kw_ok(s)) return reword_error(s);
     for (int i = 0; i < c->n_results; i++) {
-        if (!schema->results[i].written) c->results[i] = kw_map_tensors(s, c->results[i], to_fake, &device);
+        if (!schema->results[i].written) c->results[i] = kw_map_tensors(s, c->results[i], to_fake, &like);
     }
     kw_correct_aliasing(s, c->op, c->args, c->results);
-}
-
-static bool makes_tensors(const kw_schema *schema) {
-    for (int i = 0; i < schema->n_results; i++) {
-        if (schema->results[i].tag == KW_TAG_TENSOR) return true;
-    }
-    return schema->writes;
+    if (kw_ok(s)) track_constants(c, known);
 }
 
 /* The steps of an operator that takes several devices say where each result lies, and what may be mixed. */
@@ -120,7 +128,7 @@ static void dispatch_fake(kw_call *c) {
     } else if (c->n_results == 0 && rules && rules->metadata_only) {
         kw_lower(c); /* A check of metadata, which must see the device that is reported. */
     } else {
-        run_on_meta(c, hook->state, found);
+        run_on_meta(c, hook->subclass ? NULL : hook->state, found);
     }
 }
 
@@ -138,6 +146,7 @@ static const kw_fake_service service = {sizeof service, &fake_subclass, &fake_mo
 static void init(kw_scope *s) {
     python_key = kw_find_key(s, "Python");
     find_conversion_keys(s);
+    find_constant_slot(s);
     kw_provide(s, "fake", &service);
 }
 

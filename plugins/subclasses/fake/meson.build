@@ -1,1 +1,1 @@
-plugins += {'name': 'fake', 'sources': files('convert.c', 'fake.c')}
+plugins += {'name': 'fake', 'sources': files('constants.c', 'convert.c', 'fake.c')}

@@ -18,7 +18,7 @@ static const struct {
     const char *ops;
     kw_kernel rule;
 } rules[] = {
-    {" as_strided as_strided_ resize_ view.dtype view_as_real view_as_complex max.dim min.dim ", refuse},
+    {" as_strided as_strided_ resize_ set_ view.dtype view_as_real view_as_complex max.dim min.dim ", refuse},
     {" max.other min.other copy_ fill fill_ zero zero_ ", apply_pointwise},
     {" clone _to_copy _conj _neg_view empty_like full_like ones_like zeros_like rand_like randn_like ", keep_mask},
     {" where.self ", select_where},

@@ -156,8 +156,7 @@ def test_the_class_takes_sizes():
 
 
 def test_functional_lacks_what_only_shares_a_name():
-    for name in ("unfold", "instance_norm", "mm"):
-        assert not hasattr(keyway.nn.functional, name)
+    assert not hasattr(keyway.nn.functional, "mm") and keyway.nn.functional.unfold is not keyway.unfold
     assert keyway.nn.functional.hardtanh(keyway.tensor([3.0]), 0, 2).item() == 2
 
 

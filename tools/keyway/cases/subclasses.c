@@ -103,11 +103,6 @@ kw_values run_under_two(kw_scope *s, const case_function *inner, kw_tensors inpu
     kw_tensor **storages = kw_alloc(s, inputs.n, sizeof *storages); /* At the first input on each. */
     if (!kw_two_table(s)) return (kw_values){0};
     for (int64_t i = 0; i < inputs.n; i++) {
-        /* A sample of vmap's cannot see its whole storage, so it is paired alone. */
-        if (kw_keyset_has(inputs.at[i]->keys, kw_find_key(s, "FuncTorchBatched"))) {
-            storages[i] = wrappers[i] = kw_two_tensor(s, inputs.at[i], kw_clone(s, inputs.at[i]));
-            continue;
-        }
         int64_t first = 0;
         while (inputs.at[first]->storage != inputs.at[i]->storage) first++;
         if (first == i) storages[i] = paired_storage(s, inputs.at[i]);

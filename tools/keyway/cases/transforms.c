@@ -2,6 +2,7 @@
 #include "case.h"
 
 #include <keyway/func.h>
+#include <keyway/two.h>
 
 /* A case's steps as a function of tensors alone. The outputs that are not tensors are kept here. */
 typedef struct steps {
@@ -54,6 +55,12 @@ kw_values run_under_vmap(kw_scope *s, const case_function *inner, kw_tensors inp
     return gather_outputs(s, &f, kw_apply(s, mapped, inputs));
 }
 
+static kw_tensor *without_subclasses(kw_scope *s, kw_tensor *t) {
+    while (kw_keyset_has(t->keys, kw_find_key(s, "Python")) && kw_flatten_subclass(s, t).inner.n > 0)
+        t = kw_flatten_subclass(s, t).inner.n == 2 ? kw_two_agreed(s, t) : kw_flatten_subclass(s, t).inner.at[0];
+    return t;
+}
+
 kw_values run_under_jvp(kw_scope *s, const case_function *inner, kw_tensors inputs) {
     const json_t *field = field_per_input(s, inner, "tangents", inputs);
     kw_tensor **given = kw_alloc(s, inputs.n, sizeof *given);
@@ -66,7 +73,8 @@ kw_values run_under_jvp(kw_scope *s, const case_function *inner, kw_tensors inpu
     kw_tensors outputs = kw_func_jvp(s, (kw_closure){run_steps, &f}, inputs, (kw_tensors){given, inputs.n}, &tangents);
     json_t *list = adopt_json(s, json_array());
     for (int64_t i = 0; i < tangents.n && kw_ok(s); i++) {
-        json_array_append(list, adopt_json(s, tangents.at[i] ? tensor_json(s, tangents.at[i]) : json_null()));
+        json_array_append(
+            list, adopt_json(s, tangents.at[i] ? tensor_json(s, without_subclasses(s, tangents.at[i])) : json_null()));
     }
     json_object_set(inner->c->reply, "tangents", list);
     return gather_outputs(s, &f, outputs);

@@ -54,12 +54,26 @@ static const case_wrapper *find_layer(kw_scope *s, const char *name) {
     return NULL;
 }
 
-const case_function *wrap_case(kw_scope *s, const loaded_case *c, kw_names under) {
-    const case_function *f = wrap(s, c, NULL, NULL);
-    for (int64_t i = under.n - 1; i >= 0; i--) f = wrap(s, c, find_layer(s, under.at[i]), f);
-    for (int64_t i = KW_COUNT(wrappers) - 1; i >= 0; i--) {
+static bool is_subclass(const case_wrapper *layer) {
+    return layer && (layer->run == run_under_fake || layer->run == run_under_two || layer->run == run_under_logging);
+}
+
+static const case_function *wrap_in_fields(kw_scope *s, const loaded_case *c, int64_t first, int64_t end,
+                                           const case_function *f) {
+    for (int64_t i = end - 1; i >= first; i--) {
         const json_t *field = json_object_get(c->json, wrappers[i].name);
         if (!wrappers[i].is_layer && field && !json_is_null(field)) f = wrap(s, c, &wrappers[i], f);
     }
     return f;
+}
+
+/* As in PyTorch, vmap and jvp wrap the tensors of a subclass, and not the reverse. */
+const case_function *wrap_case(kw_scope *s, const loaded_case *c, kw_names under) {
+    int64_t n_subclasses = 0;
+    while (n_subclasses < under.n && is_subclass(find_layer(s, under.at[n_subclasses]))) n_subclasses++;
+    const case_function *f = wrap(s, c, NULL, NULL);
+    for (int64_t i = under.n - 1; i >= n_subclasses; i--) f = wrap(s, c, find_layer(s, under.at[i]), f);
+    f = wrap_in_fields(s, c, 1, KW_COUNT(wrappers), f);
+    for (int64_t i = n_subclasses - 1; i >= 0; i--) f = wrap(s, c, find_layer(s, under.at[i]), f);
+    return wrap_in_fields(s, c, 0, 1, f);
 }

@@ -1,32 +1,44 @@
-/* The autograd layer's service, with hooks and custom functions in Python. */
+/* The autograd layer's service, with hooks in Python. */
 #include "binding.h"
 
-#include <keyway/autograd.h>
+#include <keyway/private/transforms.h>
+
+/* The tensor that has the history of `t`. */
+static kw_tensor *followed(kw_scope *s, kw_tensor *t, void *unused) {
+    (void)unused;
+    static kw_keyset wrapper_key;
+    if (!wrapper_key) wrapper_key = kw_keyset_of(kw_find_key(s, "FuncTorchGradWrapper"));
+    return t && t->keys & wrapper_key && kw_levels_table(s) ? kw_levels_table(s)->with_history(t) : t;
+}
+
+static kw_tensors all_followed(kw_scope *s, kw_value tensors) {
+    return as_tensors(kw_map_tensors(s, tensors, followed, NULL));
+}
 
 static kw_value requires_grad(kw_scope *s, const kw_value *args) {
-    return kw_bool(kw_requires_grad(s, args[0].tensor));
+    return kw_bool(kw_requires_grad(s, followed(s, args[0].tensor, NULL)));
 }
 
 static kw_value set_requires_grad(kw_scope *s, const kw_value *args) {
-    kw_set_requires_grad(s, args[0].tensor, args[1].i);
+    kw_set_requires_grad(s, followed(s, args[0].tensor, NULL), args[1].i);
     return kw_none();
 }
 
 static kw_value grad_fn_name(kw_scope *s, const kw_value *args) {
-    return kw_string_value(kw_grad_fn_name(s, args[0].tensor));
+    return kw_string_value(kw_grad_fn_name(s, followed(s, args[0].tensor, NULL)));
 }
 
 static kw_value tensor_grad(kw_scope *s, const kw_value *args) {
-    return kw_tensor_value(kw_tensor_grad(s, args[0].tensor));
+    return kw_tensor_value(kw_tensor_grad(s, followed(s, args[0].tensor, NULL)));
 }
 
 static kw_value set_tensor_grad(kw_scope *s, const kw_value *args) {
-    kw_set_tensor_grad(s, args[0].tensor, args[1].tensor);
+    kw_set_tensor_grad(s, followed(s, args[0].tensor, NULL), args[1].tensor);
     return kw_none();
 }
 
 static kw_value retain_grad(kw_scope *s, const kw_value *args) {
-    kw_retain_grad(s, args[0].tensor);
+    kw_retain_grad(s, followed(s, args[0].tensor, NULL));
     return kw_none();
 }
 
@@ -38,8 +50,8 @@ static kw_tensor *run_grad_hook(kw_scope *s, kw_tensor *grad, kw_object *state) 
 }
 
 static kw_value add_grad_hook(kw_scope *s, const kw_value *args) {
-    grad_hooks = grad_hooks ?: kw_grad_hooks_table(s);
-    return kw_object_value(kw_add_grad_hook(s, args[0].tensor, run_grad_hook, args[1].object));
+    hooked_history = hooked_history ?: kw_history_table(s);
+    return kw_object_value(kw_add_grad_hook(s, followed(s, args[0].tensor, NULL), run_grad_hook, args[1].object));
 }
 
 static kw_value remove_grad_hook(kw_scope *s, const kw_value *args) {
@@ -54,63 +66,61 @@ static kw_backward_options options_in(const kw_value *args) {
 
 static kw_value backward(kw_scope *s, const kw_value *args) {
     kw_backward_options options = options_in(args);
-    kw_backward_ex(s, as_tensors(args[0]), as_tensors(args[1]), &options);
+    kw_backward_ex(s, all_followed(s, args[0]), all_followed(s, args[1]), &options);
     return kw_none();
 }
 
 static kw_value gradients(kw_scope *s, const kw_value *args) {
     kw_backward_options options = options_in(args);
-    return kw_tensors_value(kw_gradients(s, as_tensors(args[0]), as_tensors(args[1]), &options));
+    return kw_tensors_value(kw_gradients(s, all_followed(s, args[0]), all_followed(s, args[1]), &options));
 }
 
-/* The state of one application of a custom function. */
-typedef struct python_function {
-    kw_object object;
-    kw_function function;
-    kw_object *forward;  /* (inputs) -> (outputs, saved, dirty, non_differentiable, keeps_null_grads) */
-    kw_object *backward; /* (saved, grad_outputs) -> gradients */
-    char name[];
-} python_function;
-
-static void destroy_function(kw_object *object) {
-    kw_object_release(((python_function *)object)->backward);
+static kw_object *pack(kw_scope *s, kw_tensor *t, kw_object *hooks) {
+    return object_in(s, call_method(s, hooks, "_pack", KW_VALUES(kw_tensor_value(t))), "PythonObject");
 }
 
-static const kw_type function_type = {"PythonFunction", destroy_function};
-
-static kw_tensors run_forward(kw_scope *s, kw_function_context *context, kw_tensors inputs) {
-    const python_function *own = (python_function *)context->state;
-    kw_value lists = call_python(s, unbox(own->forward), KW_VALUES(kw_tensors_value(inputs)));
-    context->saved = tensors_of(s, item_of(s, lists, 1));
-    context->dirty = tensors_of(s, item_of(s, lists, 2));
-    context->non_differentiable = tensors_of(s, item_of(s, lists, 3));
-    context->keeps_null_grads = item_of(s, lists, 4).i;
-    return tensors_of(s, item_of(s, lists, 0));
+static kw_tensor *unpack(kw_scope *s, kw_object *packed, kw_object *hooks) {
+    return kw_tensor_at(call_method(s, hooks, "_unpack", KW_VALUES(kw_object_value(packed))), 0);
 }
 
-static kw_tensors run_backward(kw_scope *s, kw_function_context *context, kw_tensors grad_outputs) {
-    const python_function *own = (python_function *)context->state;
-    kw_values args = KW_VALUES(kw_tensors_value(context->saved), kw_tensors_value(grad_outputs));
-    return tensors_of(s, call_python(s, unbox(own->backward), args));
+static kw_value set_saved_tensor_hooks(kw_scope *s, const kw_value *args) {
+    static const kw_saved_tensor_hooks hooks = {sizeof hooks, pack, unpack};
+    kw_set_saved_tensor_hooks(s, &hooks, args[0].object);
+    return kw_none();
 }
 
-/* (name, forward, backward, inputs). The history keeps only `backward`. */
-static kw_value apply_function(kw_scope *s, const kw_value *args) {
-    size_t name_bytes = strlen(args[0].string) + 1;
-    python_function *made = kw_object_new(s, &function_type, sizeof *made + name_bytes);
-    if (!made) return kw_none();
-    memcpy(made->name, args[0].string, name_bytes);
-    made->function = (kw_function){sizeof(kw_function), made->name, run_forward, run_backward};
-    made->forward = args[1].object;
-    made->backward = kw_object_retain(args[2].object);
-    return kw_tensors_value(kw_apply_function(s, &made->function, &made->object, as_tensors(args[3])));
-}
+#define HISTORY_FACT(name, value)                                                                                      \
+    static kw_value name(kw_scope *s, const kw_value *args) {                                                          \
+        const kw_history_service *history = kw_history_table(s);                                                       \
+        return kw_ok(s) ? value : kw_none();                                                                           \
+    }
+HISTORY_FACT(tensor_version, kw_int((int64_t)history->version(args[0].tensor)))
+HISTORY_FACT(tensor_data, kw_tensor_value(history->data(s, args[0].tensor)))
+HISTORY_FACT(edge_of, history->edge_of(s, followed(s, args[0].tensor, NULL)))
+HISTORY_FACT(next_edges, history->next_edges(s, args[0].object))
+HISTORY_FACT(node_name, kw_string_value(history->node_name(args[0].object)))
+HISTORY_FACT(node_state,
+             kw_object_value(unbox(history->node_state(args[0].object)) ? history->node_state(args[0].object) : NULL))
+HISTORY_FACT(saved, history->saved(s, args[0].object, args[1].string[0] ? args[1].string : NULL))
 
 const service autograd_services[] = {
-    {"requires_grad", "t", requires_grad},      {"set_requires_grad", "tb", set_requires_grad},
-    {"grad_fn_name", "t", grad_fn_name},        {"tensor_grad", "t", tensor_grad},
-    {"set_tensor_grad", "tu", set_tensor_grad}, {"retain_grad", "t", retain_grad},
-    {"add_grad_hook", "tp", add_grad_hook},     {"remove_grad_hook", "v", remove_grad_hook},
-    {"backward", "TTUbbb", backward, LONG},     {"gradients", "TTUbbb", gradients, LONG},
-    {"apply_function", "sppU", apply_function}, {NULL},
+    {"requires_grad", "t", requires_grad},
+    {"set_requires_grad", "tb", set_requires_grad},
+    {"grad_fn_name", "t", grad_fn_name},
+    {"tensor_grad", "t", tensor_grad},
+    {"set_tensor_grad", "tu", set_tensor_grad},
+    {"retain_grad", "t", retain_grad},
+    {"add_grad_hook", "tp", add_grad_hook},
+    {"remove_grad_hook", "v", remove_grad_hook},
+    {"backward", "TTUbbb", backward, LONG},
+    {"gradients", "TTUbbb", gradients, LONG},
+    {"set_saved_tensor_hooks", "p", set_saved_tensor_hooks, GUARD},
+    {"tensor_version", "t", tensor_version},
+    {"tensor_data", "t", tensor_data},
+    {"edge_of", "t", edge_of},
+    {"next_edges", "o", next_edges},
+    {"node_name", "o", node_name},
+    {"node_state", "o", node_state},
+    {"saved", "os", saved},
+    {NULL},
 };

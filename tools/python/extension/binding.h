@@ -21,6 +21,8 @@ typedef struct package_parts {
     PyObject *named_results;     /* (name, results) -> a named tuple */
     PyObject *error;             /* (status, message) -> an exception */
     PyObject *call_overridden;   /* (function, args, kwargs) -> the result */
+    PyObject *hook_rules;        /* A dict that is empty unless an operator has a rule for some subclass or mode. */
+    PyObject *ask_hook;          /* (handler, op, types, args, kwargs) -> the result, by such a rule or by the hook */
     PyObject *disabled_function; /* The __torch_function__ of a class that has none. */
 } package_parts;
 
@@ -39,6 +41,7 @@ PyObject *raise_error(kw_scope *s);
 
 /* Calls Python from C, with or without the GIL. The scope owns the result, which is None after a failure. */
 kw_value call_python(kw_scope *s, PyObject *callable, kw_values args);
+kw_value call_method(kw_scope *s, const kw_object *box, const char *name, kw_values args);
 kw_value item_of(kw_scope *s, kw_value list, int64_t i);
 kw_tensors tensors_of(kw_scope *s, kw_value list);
 
@@ -49,12 +52,13 @@ typedef struct tensor_object {
     kw_tensor *tensor;
     PyObject *attributes;
     PyObject *weak_references;
+    bool owes_finalizer; /* Its __del__ was put off, as C still held the tensor. */
 } tensor_object;
 
 extern PyType_Spec tensor_spec;
 extern PyTypeObject *tensor_type;
 extern kw_slot peer_slot;
-extern const kw_grad_hooks_service *grad_hooks; /* NULL until a hook has been added. */
+extern const kw_history_service *hooked_history; /* NULL until a gradient hook has been added. */
 
 static inline bool is_tensor(PyObject *object) {
     return (PyObject *)Py_TYPE(object) == package.tensor_class || PyType_IsSubtype(Py_TYPE(object), tensor_type);
@@ -65,6 +69,7 @@ static inline kw_tensor *tensor_of(PyObject *object) {
 }
 
 PyObject *wrap_tensor(kw_scope *s, kw_tensor *t);
+PyObject *defer_finalizer(PyObject *module, PyObject *tensor);
 PyObject *adopt_tensor(PyObject *module, PyObject *args);
 
 /* values.c */
@@ -89,6 +94,7 @@ bool accepts(const kw_param *param, PyObject *object, bool lax);
 kw_value to_argument(kw_scope *s, const kw_param *param, PyObject *object);
 kw_value to_value(kw_scope *s, PyObject *object);
 
+kw_value list_item(kw_value list, int64_t i);
 PyObject *to_python(kw_scope *s, kw_value v);
 PyObject *to_tuple(kw_scope *s, kw_values values);
 
@@ -96,7 +102,11 @@ PyObject *to_tuple(kw_scope *s, kw_values values);
 
 extern PyType_Spec operator_spec, function_spec;
 PyObject *count_function_modes(PyObject *module, PyObject *change);
-PyObject *may_be_overridden(PyObject *module, PyObject *args);
+PyObject *overrides(PyObject *module, PyObject *object);
+
+/* data.c */
+
+bool check_geometry(kw_scope *s, kw_value sizes, kw_value strides);
 
 /* dlpack.c */
 
@@ -108,7 +118,7 @@ PyObject *from_dlpack(PyObject *module, PyObject *capsule);
 typedef enum service_kind {
     QUICK,
     LONG, /* Runs without the GIL. */
-    GUARD /* Its scope stays open, and it returns a handle for `end_guard`. */
+    GUARD /* What it does to the thread stays, and it returns a handle for `revert`. */
 } service_kind;
 
 /* A function of the module. A table of them ends with an empty row. */
@@ -120,7 +130,7 @@ typedef struct service {
 } service;
 
 extern const service tensor_services[], thread_services[], hook_services[], library_services[], autograd_services[],
-    transform_services[], model_services[], text_services[], attention_services[];
+    function_services[], transform_services[], model_services[], text_services[], attention_services[];
 
 bool add_services(PyObject *module, const service *table);
 
@@ -135,16 +145,11 @@ void watch_signals(kw_scope *s);
 /* An empty name is none. */
 kw_dict dict_of(kw_scope *s, kw_value names, kw_value tensors);
 
-/* guards.c */
-
-kw_object *begin_guard(kw_scope *s);
-void keep_guard_open(kw_object *object);
-PyObject *end_guard(PyObject *module, PyObject *args);
-
 /* kernels.c */
 
 typedef enum handler_style {
     AS_KERNEL,   /* handler(*args, **kwargs) */
+    AS_KEYED,    /* handler(keys, *args, **kwargs) */
     AS_FALLBACK, /* handler(op, *args, **kwargs) */
     AS_HOOK      /* handler.__torch_dispatch__(op, types, args, kwargs) */
 } handler_style;

@@ -69,6 +69,17 @@ kw_value call_python(kw_scope *s, PyObject *callable, kw_values args) {
     return result;
 }
 
+kw_value call_method(kw_scope *s, const kw_object *held, const char *name, kw_values args) {
+    if (!kw_ok(s)) return kw_none();
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *method = PyObject_GetAttrString(unbox(held), name);
+    if (!method) fail_with_exception(s);
+    kw_value result = call_python(s, method, args);
+    Py_XDECREF(method);
+    PyGILState_Release(gil);
+    return result;
+}
+
 kw_value item_of(kw_scope *s, kw_value list, int64_t i) {
     bool exists =
         KW_CHECK(s, list.tag == KW_TAG_LIST && i < list.n, "%s has no item %" PRId64, kw_value_text(s, list), i);

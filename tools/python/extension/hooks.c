@@ -2,15 +2,64 @@
 #include "binding.h"
 
 #include <keyway/fake.h>
+#include <keyway/functionalize.h>
+#include <keyway/masked.h>
+#include <keyway/two.h>
 
 static void run_mode(kw_call *c) {
     run_handler(c, unbox(kw_this_hook(c)->state), AS_HOOK);
 }
 
-static const kw_mode python_mode = {sizeof(kw_mode), "TorchDispatchMode", .dispatch = run_mode};
+/* The second is for a subclass of FakeTensorMode. */
+static const kw_mode python_modes[] = {
+    {sizeof(kw_mode), "TorchDispatchMode", .dispatch = run_mode},
+    {sizeof(kw_mode), "FakeTensorMode", .dispatch = run_mode, .depth = KW_FAKE_DEPTH}};
 
 static kw_value push_mode(kw_scope *s, const kw_value *args) {
-    kw_push_mode(s, &python_mode, args[0].object);
+    kw_push_mode(s, &python_modes[args[1].i], args[0].object);
+    return kw_none();
+}
+
+static kw_value push_fake_mode(kw_scope *s, const kw_value *args) {
+    kw_enter_fake_mode(s, object_in(s, args[0], "FakeTensorMode"));
+    return kw_none();
+}
+
+static kw_value push_functional_mode(kw_scope *s, const kw_value *args) {
+    if (kw_functional_table(s)) kw_push_mode(s, kw_functional_table(s)->mode, args[0].object);
+    return kw_none();
+}
+
+/* (the mode's object or handle). The modes that were entered since stay. */
+static kw_value remove_mode(kw_scope *s, const kw_value *args) {
+    PyObject *given = unbox(args[0].object);
+    const void *state = PyObject_TypeCheck(given, value_type) ? ((value_object *)given)->value.object : NULL;
+    const kw_mode_stack *top = kw_hold(s, kw_object_value(kw_modes(s, KW_DISPATCH_STAGE))).pointer, *found = top;
+    int64_t n_above = 0;
+    for (; found && !(state ? found->state == state : unbox(found->state) == given); found = found->rest) n_above++;
+    if (!KW_CHECK(s, found, "this mode is not on the thread's stack")) return kw_none();
+    kw_set_modes(s, KW_DISPATCH_STAGE, found->rest);
+    while (n_above-- > 0) {
+        const kw_mode_stack *above = top;
+        for (int64_t i = 0; i < n_above; i++) above = above->rest;
+        kw_push_mode(s, above->mode, above->state);
+    }
+    return kw_none();
+}
+
+static kw_value restore_call_keys(kw_scope *s, const kw_value *args) {
+    (void)args;
+    kw_restore_call_keys(s);
+    return kw_none();
+}
+
+static void run_override(kw_call *c) {
+    run_handler(c, unbox(kw_this_hook(c)->state), AS_KERNEL);
+}
+
+/* (operator, key, callable) */
+static kw_value override_kernel(kw_scope *s, const kw_value *args) {
+    kw_override_kernel(s, kw_find_op(s, args[0].string), kw_find_key(s, args[1].string), run_override, args[2].object);
     return kw_none();
 }
 
@@ -20,7 +69,7 @@ static kw_value clear_modes(kw_scope *s, const kw_value *args) {
     return kw_none();
 }
 
-/* The thread's Python modes, innermost first. */
+/* The objects or handles of the thread's modes, innermost first. Those that C has entered with neither are left out. */
 static kw_value modes(kw_scope *s, const kw_value *args) {
     (void)args;
     const kw_mode_stack *stack = kw_modes(s, KW_DISPATCH_STAGE);
@@ -29,7 +78,8 @@ static kw_value modes(kw_scope *s, const kw_value *args) {
     kw_value *found = kw_alloc(s, n, sizeof *found);
     n = 0;
     for (const kw_mode_stack *at = stack; found && at; at = at->rest) {
-        if (at->mode == &python_mode) found[n++] = kw_object_value(at->state);
+        if (unbox(at->state) || (at->state && at->mode->depth == KW_FAKE_DEPTH))
+            found[n++] = kw_object_value(at->state);
     }
     return kw_list_value((kw_values){found, n});
 }
@@ -92,10 +142,7 @@ static kw_value set_subclass(kw_scope *s, const kw_value *args) {
 
 /* (sizes, strides, offset, dtype, layout, device) */
 static kw_value new_shell(kw_scope *s, const kw_value *args) {
-    if (!KW_CHECK(s, !args[1].tag || args[1].n == args[0].n, "the sizes %s and the strides %s differ in length",
-                  kw_value_text(s, args[0]), kw_value_text(s, args[1]))) {
-        return kw_none();
-    }
+    if (!check_geometry(s, args[0], args[1])) return kw_none();
     kw_device device = kw_resolve_device(s, args[5].device);
     kw_shell shell = {sizeof shell,         device.key,       device,       (kw_dtype)args[3].i,
                       (kw_layout)args[4].i, as_ints(args[0]), args[1].ints, args[2].i};
@@ -120,6 +167,35 @@ static kw_value inner_tensors(kw_scope *s, const kw_value *args) {
     return kw_tensors_value(kw_flatten_subclass(s, args[0].tensor).inner);
 }
 
+/* The address of a subclass's context, or of a handle's object. */
+static kw_value identity(kw_scope *s, const kw_value *args) {
+    const kw_parts *parts = args[0].tag == KW_TAG_TENSOR ? kw_parts_of(s, args[0].tensor) : NULL;
+    return kw_int((intptr_t)(parts ? parts->context : args[0].pointer));
+}
+
+static kw_value two_tensor(kw_scope *s, const kw_value *args) {
+    return kw_tensor_value(kw_two_tensor(s, args[0].tensor, args[1].tensor));
+}
+
+static kw_value masked_tensor(kw_scope *s, const kw_value *args) {
+    return kw_tensor_value(kw_masked_tensor(s, args[0].tensor, args[1].tensor));
+}
+
+static kw_value masked_to_tensor(kw_scope *s, const kw_value *args) {
+    return kw_tensor_value(kw_masked_to_tensor(s, args[0].tensor, args[1]));
+}
+
+static kw_value to_functional(kw_scope *s, const kw_value *args) {
+    kw_tensors wrappers = kw_to_functional(s, KW_TENSORS(args[0].tensor));
+    const kw_functional_service *functional = kw_functional_table(s);
+    return functional ? kw_tensor_value(kw_wrap(s, (kw_parts){functional->subclass, wrappers})) : kw_none();
+}
+
+static kw_value from_functional(kw_scope *s, const kw_value *args) {
+    kw_tensors inner = kw_flatten_subclass(s, args[0].tensor).inner;
+    return kw_tensor_value(kw_from_functional(s, inner.n > 0 ? inner.at[0] : args[0].tensor));
+}
+
 static kw_value new_fake_mode(kw_scope *s, const kw_value *args) {
     (void)args;
     return kw_object_value(kw_fake_mode_new(s));
@@ -130,7 +206,18 @@ static kw_value to_fake(kw_scope *s, const kw_value *args) {
 }
 
 const service hook_services[] = {
-    {"push_mode", "p", push_mode, GUARD},
+    {"push_mode", "pb", push_mode, GUARD},
+    {"push_fake_mode", "v", push_fake_mode, GUARD},
+    {"push_functional_mode", "p", push_functional_mode, GUARD},
+    {"remove_mode", "p", remove_mode, GUARD},
+    {"restore_call_keys", "", restore_call_keys, GUARD},
+    {"override_kernel", "ssp", override_kernel, GUARD},
+    {"identity", "v", identity},
+    {"two_tensor", "tt", two_tensor},
+    {"masked_tensor", "tt", masked_tensor},
+    {"masked_to_tensor", "tn", masked_to_tensor},
+    {"to_functional", "t", to_functional},
+    {"from_functional", "t", from_functional},
     {"clear_modes", "", clear_modes, GUARD},
     {"modes", "", modes},
     {"new_subclass", "spvpp", new_subclass},

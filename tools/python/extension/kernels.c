@@ -3,6 +3,7 @@
 #include "binding.h"
 
 #include <keyway/hooks.h>
+#include <keyway/private/library.h>
 
 static bool is_default(const kw_param *param, kw_value v) {
     kw_value usual = param->default_value;
@@ -62,8 +63,11 @@ static PyObject *call_hook(kw_call *c, PyObject *handler, PyObject *op, PyObject
     static PyObject *name;
     name = name ?: PyUnicode_InternFromString("__torch_dispatch__");
     PyObject *classes = name ? argument_classes(c) : NULL;
-    PyObject *returned = classes ? PyObject_CallMethodObjArgs(handler, name, op, classes, args, kwargs, NULL) : NULL;
-    Py_XDECREF(classes);
+    if (!classes) return NULL;
+    PyObject *returned = PyDict_Size(package.hook_rules) > 0
+                             ? PyObject_CallFunctionObjArgs(package.ask_hook, handler, op, classes, args, kwargs, NULL)
+                             : PyObject_CallMethodObjArgs(handler, name, op, classes, args, kwargs, NULL);
+    Py_DECREF(classes);
     return returned;
 }
 
@@ -78,7 +82,8 @@ static PyObject *call_fallback(PyObject *handler, PyObject *op, PyObject *args, 
 
 static PyObject *call_handler(kw_call *c, PyObject *handler, handler_style style, PyObject *args, PyObject *kwargs) {
     if (style == AS_KERNEL) return PyObject_Call(handler, args, kwargs);
-    PyObject *op = PyObject_CallFunction(package.overload, "s", kw_op_name(c->op));
+    PyObject *op = style == AS_KEYED ? PyLong_FromLongLong((long long)c->keys)
+                                     : PyObject_CallFunction(package.overload, "s", kw_op_name(c->op));
     if (!op) return NULL;
     PyObject *returned =
         style == AS_HOOK ? call_hook(c, handler, op, args, kwargs) : call_fallback(handler, op, args, kwargs);
@@ -116,9 +121,7 @@ void run_handler(kw_call *c, PyObject *handler, handler_style style) {
     const kw_schema *schema = kw_op_schema(c->op);
     PyObject *args = positional_arguments(c, schema);
     PyObject *kwargs = args ? keyword_arguments(c, schema) : NULL;
-    kw_scope body = kw_scope_within(&c->scope); /* Ends the guards that the handler leaves open. */
     PyObject *returned = kwargs ? call_handler(c, handler, style, args, kwargs) : NULL;
-    kw_scope_close(&body);
     if (returned == Py_NotImplemented) {
         if (style == AS_HOOK) kw_hook_decline(c);
     } else if (!returned || !give_results(c, schema, returned)) {
@@ -130,4 +133,5 @@ void run_handler(kw_call *c, PyObject *handler, handler_style style) {
     Py_XDECREF(args);
     PyGILState_Release(gil);
     if (declines) kw_decline(c);
+    if (style != AS_HOOK) kw_check_results(c);
 }

@@ -2,6 +2,7 @@
 #include "binding.h"
 
 #include <keyway/inspect.h>
+#include <keyway/private/library.h>
 #include <keyway/registry.h>
 #include <keyway/runtime.h>
 
@@ -72,6 +73,10 @@ static void run_kernel(kw_call *c) {
     run_handler(c, (PyObject *)c->data, AS_KERNEL);
 }
 
+static void run_keyed(kw_call *c) {
+    run_handler(c, (PyObject *)c->data, AS_KEYED);
+}
+
 static void run_fallback(kw_call *c) {
     run_handler(c, (PyObject *)c->data, AS_FALLBACK);
 }
@@ -84,12 +89,13 @@ static const char *present_owner(kw_scope *s, const char *name, kw_key key) {
     return entry && entry->registered_for == key && !entry->is_fallback ? entry->plugin : NULL;
 }
 
-/* (operator or "" for the fallback, key, callable or None to fall through). The callable is never released, as calls
- * that have reached it may go on after it is unregistered. */
+/* (operator or "" for the fallback, key, callable or None to fall through, whether it takes the keys). The callable is
+ * never released, as calls that have reached it may go on after it is unregistered. */
 static kw_value register_kernel(kw_scope *s, const kw_value *args) {
     PyObject *callable = Py_NewRef(unbox(args[2].object));
     const char *op = args[0].string[0] ? args[0].string : NULL;
     kw_kernel_spec spec = {sizeof spec, op, kw_find_key(s, args[1].string), op ? run_kernel : run_fallback, callable};
+    if (args[3].i) spec.kernel = run_keyed;
     if (callable == Py_None) spec.kernel = kw_fallthrough;
     if (op) spec.overrides = present_owner(s, op, spec.key);
     return handle_of(s, kw_register(s, &spec));
@@ -103,6 +109,33 @@ static kw_value unregister(kw_scope *s, const kw_value *args) {
     return kw_none();
 }
 
+static kw_value has_kernel(kw_scope *s, const kw_value *args) {
+    const kw_op *op = kw_find_op(s, args[0].string);
+    kw_key key = kw_find_key(s, args[1].string);
+    return kw_bool(kw_ok(s) && kw_has_kernel(op, key));
+}
+
+/* Every runtime key, highest first, with its bits. */
+static kw_value describe_keys(kw_scope *s, const kw_value *args) {
+    (void)args;
+    const kw_key *keys;
+    int64_t n = kw_keys(s, &keys);
+    kw_value *rows = kw_alloc(s, n, sizeof *rows);
+    for (int64_t i = 0; rows && i < n; i++) {
+        kw_values row = KW_VALUES(kw_string_value(kw_key_name(keys[i])), kw_int((int64_t)kw_keyset_of(keys[i])));
+        rows[i] = kw_hold(s, kw_list_value(row));
+    }
+    return kw_list_value((kw_values){rows, n});
+}
+
+static kw_value keys_of(kw_scope *s, const kw_value *args) {
+    return kw_int((int64_t)kw_keyset_of(kw_find_key(s, args[0].string)));
+}
+
+static kw_value keys_below(kw_scope *s, const kw_value *args) {
+    return kw_int((int64_t)kw_keyset_below(UINT64_MAX, kw_find_key(s, args[0].string)));
+}
+
 static kw_value load_plugin(kw_scope *s, const kw_value *args) {
     kw_load_plugin(s, args[0].string);
     return kw_none();
@@ -113,8 +146,12 @@ const service library_services[] = {
     {"describe_schema", "s", describe_schema},
     {"decompose", "sV", decompose},
     {"define", "ss", define},
-    {"register_kernel", "ssp", register_kernel},
+    {"register_kernel", "sspb", register_kernel},
     {"unregister", "v", unregister},
+    {"has_kernel", "ss", has_kernel},
+    {"describe_keys", "", describe_keys},
+    {"keys_of", "s", keys_of},
+    {"keys_below", "s", keys_below},
     {"load_plugin", "s", load_plugin},
     {NULL},
 };

@@ -8,12 +8,13 @@ package_parts package;
 /* Takes any of the parts. They live as long as the process, as tensors may outlive the module. */
 static PyObject *connect(PyObject *module, PyObject *args, PyObject *kwargs) {
     (void)module;
-    static char *names[] = {"tensor_class", "native_class",    "constant",          "overload", "named_results",
-                            "error",        "call_overridden", "disabled_function", NULL};
+    static char *names[] = {
+        "tensor_class", "native_class", "constant",          "overload", "named_results", "error", "call_overridden",
+        "hook_rules",   "ask_hook",     "disabled_function", NULL};
     package_parts *p = &package;
-    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "|$OOOOOOOO", names, &p->tensor_class, &p->native_class,
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "|$OOOOOOOOOO", names, &p->tensor_class, &p->native_class,
                                      &p->constant, &p->overload, &p->named_results, &p->error, &p->call_overridden,
-                                     &p->disabled_function)) {
+                                     &p->hook_rules, &p->ask_hook, &p->disabled_function)) {
         return NULL;
     }
     return PyDict_Copy(kwargs) ? Py_NewRef(Py_None) : NULL;
@@ -23,8 +24,8 @@ static PyMethodDef functions[] = {
     {"connect", (PyCFunction)(void (*)(void))connect, METH_VARARGS | METH_KEYWORDS},
     {"adopt", adopt_tensor, METH_VARARGS},
     {"count_function_modes", count_function_modes, METH_O},
-    {"may_be_overridden", may_be_overridden, METH_VARARGS},
-    {"end_guard", end_guard, METH_VARARGS},
+    {"overrides", overrides, METH_O},
+    {"defer_finalizer", defer_finalizer, METH_O},
     {"to_dlpack", to_dlpack, METH_VARARGS},
     {"from_dlpack", from_dlpack, METH_O},
     {NULL},
@@ -36,9 +37,9 @@ static PyTypeObject *add_type(PyObject *module, PyType_Spec *spec) {
 }
 
 static bool fill(PyObject *module) {
-    const service *const tables[] = {tensor_services,  thread_services,   hook_services,
-                                     library_services, autograd_services, transform_services,
-                                     model_services,   text_services,     attention_services};
+    const service *const tables[] = {tensor_services,   thread_services,   hook_services,      library_services,
+                                     autograd_services, function_services, transform_services, model_services,
+                                     text_services,     attention_services};
     for (int64_t i = 0; i < KW_COUNT(tables); i++) {
         if (!add_services(module, tables[i])) return false;
     }

@@ -1,6 +1,7 @@
 /* Calling operators from Python: the check for __torch_function__, the choice of an overload, and the call. */
 #include "binding.h"
 
+#include <keyway/private/library.h>
 #include <structmember.h>
 
 /* Calls that read fewer elements end sooner than another thread could make use of the GIL. */
@@ -14,6 +15,7 @@ typedef struct overload {
 typedef struct operator_object {
     PyObject header;
     PyObject *attributes;
+    PyObject *body; /* Unless NULL, a function written in Python, in place of the overloads. */
     overload *overloads;
     Py_ssize_t n_overloads;
     bool is_function; /* keyway.add or Tensor.add, with their conveniences, and not keyway.ops.aten.add. */
@@ -64,17 +66,15 @@ static bool any_override(PyObject *args, PyObject *kwargs) {
     return false;
 }
 
-PyObject *may_be_overridden(PyObject *module, PyObject *args) {
+PyObject *overrides(PyObject *module, PyObject *object) {
     (void)module;
-    PyObject *positional, *keywords;
-    int by_modes_too;
-    if (!PyArg_ParseTuple(args, "O!O!p", &PyTuple_Type, &positional, &PyDict_Type, &keywords, &by_modes_too))
-        return NULL;
-    return PyBool_FromLong((by_modes_too && n_function_modes > 0) || any_override(positional, keywords));
+    return PyBool_FromLong(class_overrides(object));
 }
 
 static int32_t keyword_position(const kw_op *op, PyObject *keyword) {
-    static const char *const synonyms[][2] = {{"input", "self"}, {"axis", "dim"}, {"keepdims", "keepdim"}};
+    static const char *const synonyms[][2] = {{"input", "self"}, {"axis", "dim"}, {"keepdims", "keepdim"},
+                                              {"input", "A"},    {"A", "self"},   {"x", "self"},
+                                              {"a", "self"},     {"x1", "self"},  {"x2", "other"}};
     const char *name = PyUnicode_AsUTF8AndSize(keyword, NULL);
     if (!name) PyErr_Clear();
     int32_t at = name ? kw_op_arg_index(op, name) : -1;
@@ -111,11 +111,24 @@ static bool place_positional(binding *b, PyObject *args, bool may_spell_out) {
     return true;
 }
 
+/* out=(values, indices) stands for the last arguments. */
+static bool place_outs(binding *b, PyObject *outs) {
+    int32_t n = b->schema->n_results, first = b->schema->n_args - n;
+    if (Py_SIZE(outs) != n || first < 0 || !b->schema->args[first].written) return false;
+    for (int32_t i = 0; i < n; i++)
+        b->given[first + i] = PyTuple_Check(outs) ? PyTuple_GetItem(outs, i) : PyList_GetItem(outs, i);
+    return true;
+}
+
 static bool place_keywords(binding *b, const kw_op *op, PyObject *kwargs) {
     PyObject *keyword, *given;
     for (Py_ssize_t next = 0; PyDict_Next(kwargs, &next, &keyword, &given);) {
         if (given == Py_None && PyUnicode_CompareWithASCIIString(keyword, "out") == 0) continue;
         int32_t at = keyword_position(op, keyword);
+        if (is_sequence(given) && b->schema->n_results > 1 && PyUnicode_CompareWithASCIIString(keyword, "out") == 0) {
+            if (!place_outs(b, given)) return false;
+            continue;
+        }
         if (at < 0 || b->given[at]) return false;
         b->given[at] = given;
     }
@@ -158,7 +171,7 @@ static PyObject *results_to_python(kw_scope *s, const kw_op *op, kw_values resul
     return tuple;
 }
 
-static PyObject *call_bound(const binding *b, overload chosen, bool is_function) {
+static PyObject *call_bound(const binding *b, overload chosen, bool is_function, kw_keyset allowed) {
     kw_scope scope = kw_scope_open(), *s = &scope;
     const kw_schema *schema = b->schema;
     kw_value args[KW_MAX_ARGS], results[KW_MAX_ARGS];
@@ -166,7 +179,11 @@ static PyObject *call_bound(const binding *b, overload chosen, bool is_function)
         args[i] = b->given[i] ? to_argument(s, &schema->args[i], b->given[i]) : schema->args[i].default_value;
     }
     PyThreadState *saved = chosen.may_block || is_long_call(args, schema->n_args) ? PyEval_SaveThread() : NULL;
-    kw_dispatch(s, chosen.op, args, schema->n_args, results, schema->n_results);
+    if (allowed == UINT64_MAX) {
+        kw_dispatch(s, chosen.op, args, schema->n_args, results, schema->n_results);
+    } else {
+        kw_dispatch_within(s, chosen.op, allowed, (kw_values){args, schema->n_args}, results);
+    }
     if (saved) PyEval_RestoreThread(saved);
     kw_values given = {results, schema->n_results};
     PyObject *returned = kw_ok(s) ? results_to_python(s, chosen.op, given, is_function) : raise_error(s);
@@ -175,14 +192,15 @@ static PyObject *call_bound(const binding *b, overload chosen, bool is_function)
 }
 
 /* Every overload is tried as it is written before any is tried with conversions. */
-static PyObject *call_plainly(PyObject *object, PyObject *args, PyObject *kwargs) {
+static PyObject *call_within(PyObject *object, PyObject *args, PyObject *kwargs, kw_keyset allowed) {
     const operator_object *self = (operator_object *)object;
+    if (self->body) return PyObject_Call(self->body, args, kwargs);
     binding b;
     b.gathered = NULL;
     for (int lax = self->n_overloads == 1; lax <= 1; lax++) {
         for (Py_ssize_t i = 0; i < self->n_overloads; i++) {
             if (!bind(&b, self, self->overloads[i].op, args, kwargs, lax)) continue;
-            PyObject *returned = call_bound(&b, self->overloads[i], self->is_function);
+            PyObject *returned = call_bound(&b, self->overloads[i], self->is_function, allowed);
             Py_XDECREF(b.gathered);
             return returned;
         }
@@ -190,6 +208,10 @@ static PyObject *call_plainly(PyObject *object, PyObject *args, PyObject *kwargs
     Py_XDECREF(b.gathered);
     if (self->is_binary) Py_RETURN_NOTIMPLEMENTED;
     return PyObject_CallMethod(object, "_unmatched", "OO", args, kwargs ?: Py_None);
+}
+
+static PyObject *call_plainly(PyObject *self, PyObject *args, PyObject *kwargs) {
+    return call_within(self, args, kwargs, UINT64_MAX);
 }
 
 static PyObject *call(PyObject *self, PyObject *args, PyObject *kwargs) {
@@ -217,15 +239,33 @@ static PyObject *set_overloads(PyObject *object, PyObject *args) {
     if (!PyArg_ParseTuple(args, "O!|pp", &PyList_Type, &names, &is_function, &is_binary)) return NULL;
     overload *room = PyMem_Realloc(self->overloads, PyList_Size(names) * sizeof *room);
     if (!room) return PyErr_NoMemory();
-    *self = (operator_object){self->header, self->attributes, room, 0, is_function, is_binary};
+    *self = (operator_object){self->header, self->attributes, self->body, room, 0, is_function, is_binary};
     if (find_overloads(self, names)) Py_RETURN_NONE;
     self->n_overloads = 0;
     return NULL;
 }
 
+static PyObject *set_body(PyObject *object, PyObject *body) {
+    PyObject *before = ((operator_object *)object)->body;
+    ((operator_object *)object)->body = Py_NewRef(body);
+    Py_XDECREF(before);
+    Py_RETURN_NONE;
+}
+
+/* _redispatch(keys, *args, **kwargs) */
+static PyObject *redispatch(PyObject *object, PyObject *args, PyObject *kwargs) {
+    PyObject *first = PyTuple_GetItem(args, 0);
+    kw_keyset allowed = first ? (kw_keyset)PyLong_AsLongLong(first) : 0;
+    PyObject *rest = PyErr_Occurred() ? NULL : PyTuple_GetSlice(args, 1, Py_SIZE(args));
+    PyObject *returned = rest ? call_within(object, rest, kwargs, allowed) : NULL;
+    Py_XDECREF(rest);
+    return returned;
+}
+
 static void deallocate(PyObject *object) {
     PyTypeObject *class = Py_TYPE(object);
     Py_XDECREF(((operator_object *)object)->attributes);
+    Py_XDECREF(((operator_object *)object)->body);
     PyMem_Free(((operator_object *)object)->overloads);
     ((freefunc)PyType_GetSlot(class, Py_tp_free))(object);
     Py_DECREF(class);
@@ -233,11 +273,12 @@ static void deallocate(PyObject *object) {
 
 static PyObject *bind_to_instance(PyObject *self, PyObject *instance, PyObject *class) {
     (void)class;
+    static PyObject *method_type;
     if (!instance) return Py_NewRef(self);
-    PyObject *types = PyImport_ImportModule("types");
-    PyObject *method = types ? PyObject_CallMethod(types, "MethodType", "OO", self, instance) : NULL;
+    PyObject *types = method_type ? NULL : PyImport_ImportModule("types");
+    if (types) method_type = PyObject_GetAttrString(types, "MethodType");
     Py_XDECREF(types);
-    return method;
+    return method_type ? PyObject_CallFunctionObjArgs(method_type, self, instance, NULL) : NULL;
 }
 
 static PyObject *describe(PyObject *self) {
@@ -246,6 +287,8 @@ static PyObject *describe(PyObject *self) {
 
 static PyMethodDef methods[] = {
     {"_set_overloads", set_overloads, METH_VARARGS},
+    {"_set_body", set_body, METH_O},
+    {"_redispatch", (PyCFunction)(void (*)(void))redispatch, METH_VARARGS | METH_KEYWORDS},
     {"_call_plainly", (PyCFunction)(void (*)(void))call_plainly, METH_VARARGS | METH_KEYWORDS},
     {NULL},
 };

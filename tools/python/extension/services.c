@@ -1,6 +1,8 @@
 /* Makes functions of the module out of rows of `service`, so that each is written over values alone. */
 #include "binding.h"
 
+#include <keyway/private/library.h>
+
 enum { MAX_PARAMS = 8, PYTHON_OBJECT = 'p' };
 
 /* By letter. A PYTHON_OBJECT arrives in a box, whatever it is. */
@@ -15,10 +17,12 @@ static const kw_param params[128] = {
     ['u'] = {.type = "a Tensor or None", .tag = KW_TAG_TENSOR, .optional = true},
     ['T'] = {.type = "a list of Tensors", .tag = KW_TAG_TENSOR, .list_depth = 1},
     ['U'] = {.type = "a list of Tensors or Nones", .tag = KW_TAG_TENSOR, .list_depth = 1, .optional_items = true},
+    ['n'] = {.type = "a number", .is_scalar = true},
     ['N'] = {.type = "a list of numbers", .is_scalar = true, .list_depth = 1},
     ['y'] = {.type = "a dtype", .tag = KW_TAG_DTYPE},
     ['l'] = {.type = "a layout", .tag = KW_TAG_LAYOUT},
     ['d'] = {.type = "a device", .tag = KW_TAG_DEVICE, .optional = true},
+    ['o'] = {.type = "an AutogradNode", .tag = KW_TAG_OBJECT},
     ['v'] = {.type = "a value"},
     ['V'] = {.type = "a list", .list_depth = 1, .optional_items = true},
     [PYTHON_OBJECT] = {.type = "an object"},
@@ -46,7 +50,6 @@ static PyObject *call_service(PyObject *capsule, PyObject *const *given, Py_ssiz
     const service *row = PyCapsule_GetPointer(capsule, NULL);
     if (!check_arguments(row, given, n)) return NULL;
     kw_scope scope = kw_scope_open(), *s = &scope;
-    kw_object *guard = row->kind == GUARD ? begin_guard(s) : NULL;
     kw_value args[MAX_PARAMS];
     for (Py_ssize_t i = 0; i < n; i++) {
         int letter = (unsigned char)row->params[i];
@@ -56,12 +59,9 @@ static PyObject *call_service(PyObject *capsule, PyObject *const *given, Py_ssiz
     PyThreadState *saved = row->kind == LONG ? PyEval_SaveThread() : NULL;
     kw_value result = kw_ok(s) ? row->run(s, args) : kw_none();
     if (saved) PyEval_RestoreThread(saved);
-    PyObject *returned = kw_ok(s) ? to_python(s, guard ? kw_object_value(guard) : result) : raise_error(s);
-    if (guard && returned) {
-        keep_guard_open(guard);
-    } else {
-        kw_scope_close(s);
-    }
+    if (row->kind == GUARD) result = kw_object_value(kw_detach_guards(s));
+    PyObject *returned = kw_ok(s) ? to_python(s, result) : raise_error(s);
+    kw_scope_close(s);
     return returned;
 }
 

@@ -1,5 +1,5 @@
-/* The Python object of a tensor. There is one at a time. If Python drops it while C still holds the tensor, its class
- * and attributes stay with the tensor, and pass to the next one: the stable ABI cannot revive an object twice. */
+/* The Python object of a tensor, which is the same for the tensor's whole life. If Python drops it while C still holds
+ * the tensor, it is kept until C lets go too. */
 #include "binding.h"
 
 #include <keyway/hooks.h>
@@ -9,22 +9,15 @@
 
 PyTypeObject *tensor_type;
 kw_slot peer_slot;
-const kw_grad_hooks_service *grad_hooks;
+const kw_history_service *hooked_history;
 
 /* In a tensor's slot. The GIL guards its fields. */
 typedef struct peer {
     kw_object object;
     tensor_object *living; /* Borrowed: it holds the tensor. */
-    PyObject *left_class;
-    PyObject *left_attributes;
 } peer;
 
-static void destroy_peer(kw_object *object) {
-    release_from_any_thread(((peer *)object)->left_attributes);
-    release_from_any_thread(((peer *)object)->left_class);
-}
-
-static const kw_type peer_type = {"PythonPeer", destroy_peer};
+static const kw_type peer_type = {"PythonPeer"};
 
 static PyObject *new_object(kw_scope *s, PyObject *class, kw_tensor *t) {
     peer *link = kw_tensor_slot(t, peer_slot);
@@ -36,10 +29,7 @@ static PyObject *new_object(kw_scope *s, PyObject *class, kw_tensor *t) {
     tensor_object *made = (tensor_object *)PyType_GenericAlloc((PyTypeObject *)class, 0);
     if (!made) return NULL;
     made->tensor = kw_retain(t);
-    made->attributes = link->left_attributes;
     link->living = made;
-    link->left_attributes = NULL;
-    Py_CLEAR(link->left_class);
     return &made->header;
 }
 
@@ -56,10 +46,17 @@ PyObject *wrap_tensor(kw_scope *s, kw_tensor *t) {
     if (!t) Py_RETURN_NONE;
     const peer *link = kw_tensor_slot(t, peer_slot);
     if (link && link->living && Py_REFCNT(&link->living->header) > 0) return Py_NewRef(&link->living->header);
-    PyObject *class = link && link->left_class ? Py_NewRef(link->left_class) : first_class(s, t);
+    PyObject *class = first_class(s, t);
     PyObject *made = class ? new_object(s, class, t) : NULL;
     Py_XDECREF(class);
     return made;
+}
+
+/* A plain object with nothing of its own cannot be told from the next one, and need not be kept. */
+static bool is_worth_keeping(tensor_object *self) {
+    bool is_plain =
+        (PyObject *)Py_TYPE(&self->header) == package.tensor_class && !self->attributes && !self->weak_references;
+    return !is_plain && ((peer *)kw_tensor_slot(self->tensor, peer_slot))->living == self;
 }
 
 /* adopt(cls, tensor): an object of `cls` takes over a tensor that was just made. */
@@ -71,27 +68,54 @@ PyObject *adopt_tensor(PyObject *module, PyObject *args) {
         return PyErr_Format(PyExc_TypeError, "%R is not a subclass of Tensor", class);
     }
     kw_scope scope = kw_scope_open();
-    PyObject *made = new_object(&scope, class, tensor_of(tensor));
+    PyObject *made =
+        kw_tensor_is_shared(tensor_of(tensor)) && is_worth_keeping((tensor_object *)tensor)
+            ? PyErr_Format(PyExc_RuntimeError, "a %R that is in use cannot become a %R", Py_TYPE(tensor), class)
+            : new_object(&scope, class, tensor_of(tensor));
     kw_scope_close(&scope);
     return made;
 }
 
-static void leave_to_tensor(tensor_object *self) {
-    peer *link = kw_tensor_slot(self->tensor, peer_slot);
-    if (link->living != self) return;
-    link->living = NULL;
-    PyObject *class = (PyObject *)Py_TYPE(&self->header);
-    if (class == package.tensor_class && !self->attributes) return;
-    link->left_class = Py_NewRef(class);
-    link->left_attributes = self->attributes;
-    self->attributes = NULL;
+static void release_kept(kw_tensor *t) {
+    release_from_any_thread(&((peer *)kw_tensor_slot(t, peer_slot))->living->header);
+}
+
+/* Python runs a class's __del__ when it drops the object, and only once. This says whether that is too early. */
+PyObject *defer_finalizer(PyObject *module, PyObject *tensor) {
+    (void)module;
+    if (!is_tensor(tensor)) return PyErr_Format(PyExc_TypeError, "%R is not a Tensor", tensor);
+    tensor_object *self = (tensor_object *)tensor;
+    self->owes_finalizer = kw_tensor_is_shared(self->tensor) && is_worth_keeping(self);
+    return PyBool_FromLong(self->owes_finalizer);
+}
+
+static void finalize(tensor_object *self) {
+    PyObject *type, *exception, *traceback;
+    PyErr_Fetch(&type, &exception, &traceback);
+    self->owes_finalizer = false;
+    PyObject *returned = PyObject_CallMethod(&self->header, "__del__", NULL);
+    if (!returned) PyErr_WriteUnraisable(&self->header);
+    Py_XDECREF(returned);
+    PyErr_Restore(type, exception, traceback);
+}
+
+/* False if the object lives on. */
+static bool ends_now(tensor_object *self) {
+    if (!is_worth_keeping(self)) return true;
+    Py_SET_REFCNT(&self->header, 1);
+    if (kw_tensor_watch(self->tensor, release_kept)) return false;
+    if (self->owes_finalizer) finalize(self);
+    Py_SET_REFCNT(&self->header, Py_REFCNT(&self->header) - 1);
+    return Py_REFCNT(&self->header) == 0;
 }
 
 static void deallocate(PyObject *object) {
     tensor_object *self = (tensor_object *)object;
     PyTypeObject *class = Py_TYPE(object);
+    if (!ends_now(self)) return;
     PyObject_GC_UnTrack(object);
-    leave_to_tensor(self);
+    peer *link = kw_tensor_slot(self->tensor, peer_slot);
+    if (link->living == self) link->living = NULL;
     if (self->weak_references) PyObject_ClearWeakRefs(object);
     Py_XDECREF(self->attributes);
     kw_release(self->tensor);
@@ -115,7 +139,9 @@ static int traverse(PyObject *object, visitproc visit, void *arg) {
     if (self->tensor && kw_tensor_is_shared(self->tensor)) return 0;
     Py_VISIT(self->attributes);
     Py_VISIT(Py_TYPE(object));
-    return grad_hooks && self->tensor ? grad_hooks->visit_own(self->tensor, visit_hook, &(visitor){visit, arg}) : 0;
+    return hooked_history && self->tensor
+               ? hooked_history->visit_own_hooks(self->tensor, visit_hook, &(visitor){visit, arg})
+               : 0;
 }
 
 static PyMemberDef members[] = {

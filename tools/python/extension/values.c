@@ -190,7 +190,7 @@ kw_value to_value(kw_scope *s, PyObject *object) {
     return is_number(object) ? to_number(s, object) : kw_object_value(box_object(s, object));
 }
 
-static kw_value list_item(kw_value list, int64_t i) {
+kw_value list_item(kw_value list, int64_t i) {
     if (list.tag == KW_TAG_INTS) return kw_int(list.ints[i]);
     if (list.tag == KW_TAG_FLOATS) return kw_float(list.floats[i]);
     return list.tag == KW_TAG_TENSORS ? kw_tensor_value(list.tensors[i]) : list.list[i];

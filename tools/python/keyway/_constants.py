@@ -7,6 +7,7 @@ import math
 from typing import Any, SupportsIndex
 
 from . import _C
+from ._guards import Guard
 
 _DTYPE, _LAYOUT, _MEMORY_FORMAT, _DEVICE = range(5, 9)  # kw_tag
 _FLOAT, _COMPLEX = 2, 3  # kw_kind
@@ -36,10 +37,15 @@ class memory_format(_Enumerator):
     __module__ = "keyway"
 
 
-class device(_C.Value):
+class device(_C.Value, Guard):
+    """In its `with` block, it is the default for new tensors."""
+
     def __new__(cls, type: str | device, index: int | None = None) -> device:
         found: device = _C.parse_constant(_DEVICE, str(type) if index is None else f"{type}:{index}")
         return found
+
+    def _begin(self) -> Any:
+        return _C.set_default_device(self)
 
     @property
     def type(self) -> str:
@@ -75,6 +81,9 @@ class Size(tuple[int, ...]):
     def __getitem__(self, index: SupportsIndex | slice) -> Any:
         found = tuple.__getitem__(self, index)
         return Size(found) if isinstance(found, tuple) else found
+
+    def __add__(self, other: tuple[Any, ...]) -> Any:
+        return Size((*self, *other)) if isinstance(other, tuple) else NotImplemented
 
     def __repr__(self) -> str:
         return f"keyway.Size({list(self)})"

@@ -40,9 +40,10 @@ def _flattened(data: Any) -> tuple[list[Any], list[int], bool]:
 
 
 def _inferred_dtype(values: list[Any]) -> _constants.dtype:
-    kinds = ((bool, _constants.bool_), (numbers.Integral, _constants.int64), (numbers.Real, _constants.float32))
+    kinds = ((bool, _constants.bool_), (numbers.Integral, _constants.int64), (numbers.Real, _C.default_dtype()))
     classes = set(map(type, values)) or {float}
-    return next((dtype for kind, dtype in kinds if all(issubclass(c, kind) for c in classes)), _constants.complex64)
+    widest = _constants.complex128 if _C.default_dtype() is _constants.float64 else _constants.complex64
+    return next((dtype for kind, dtype in kinds if all(issubclass(c, kind) for c in classes)), widest)
 
 
 def _promoted_dtype(data: Any) -> Any:
@@ -79,10 +80,10 @@ def tensor(data: Any, *, dtype: Any = None, device: Any = None, requires_grad: b
             _check_fit(values, dtype)
             made = _C.from_numbers(values, sizes, dtype)
         made = aten.to.dtype_layout(aten.lift_fresh.default(made), dtype=dtype, device=device or _C.default_device())
-    result: Tensor = made
-    return result.requires_grad_() if requires_grad else result
+    return _finished(made, requires_grad)
 
 
+@_overridable
 def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Tensor:
     """The same, but with no copy if none is needed."""
     if not isinstance(data, _C.TensorBase) and not hasattr(data, "__dlpack__"):
@@ -90,6 +91,40 @@ def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Tensor:
     shared = data if isinstance(data, _C.TensorBase) else from_dlpack(data)
     converted: Tensor = aten.to.dtype_layout(shared, dtype=dtype, device=device)
     return converted
+
+
+@_overridable
+def sparse_coo_tensor(
+    indices: Any, values: Any, size: Any = None, *, dtype: Any = None, device: Any = None, **options: Any
+) -> Tensor:
+    values = as_tensor(values, dtype, device)
+    indices = as_tensor(indices, _constants.int64, values.device)
+    size = [*(indices.amax(1) + 1).tolist(), *values.shape[1:]] if size is None else size
+    return _finished(
+        aten.sparse_coo_tensor(indices, values, size, is_coalesced=options.pop("is_coalesced", None)), **options
+    )
+
+
+@_overridable
+def sparse_csr_tensor(
+    crow_indices: Any,
+    col_indices: Any,
+    values: Any,
+    size: Any = None,
+    *,
+    dtype: Any = None,
+    device: Any = None,
+    **options: Any,
+) -> Tensor:
+    values = as_tensor(values, dtype, device)
+    rows, columns = (as_tensor(indices, device=values.device) for indices in (crow_indices, col_indices))
+    size = [len(rows) - 1, int(columns.max()) + 1] if size is None else size
+    return _finished(aten.sparse_csr_tensor(rows, columns, values, size), **options)
+
+
+def _finished(made: Tensor, requires_grad: bool = False, check_invariants: bool | None = None) -> Tensor:
+    """The invariants of a sparse tensor are always checked."""
+    return made.requires_grad_() if requires_grad else made
 
 
 def _can_share(array: Any) -> bool:
@@ -135,7 +170,7 @@ class _ArrayMemory:
 def to_numpy(x: Tensor) -> Any:
     import numpy
 
-    if x.requires_grad or _C.has_key(x, "Conjugate") or _C.has_key(x, "Negative"):
+    if (x.requires_grad and _C.grad_enabled()) or _C.has_key(x, "Conjugate") or _C.has_key(x, "Negative"):
         raise RuntimeError("NumPy cannot share a tensor that requires gradients or has a lazy bit; pass force=True")
     is_unknown = x.dtype is _constants.bfloat16 or (x.dtype.is_floating_point and x.dtype.itemsize == 1)
     if is_unknown or x.layout is not _constants.strided:

@@ -1,4 +1,4 @@
-"""`with` blocks over the thread's dispatch state."""
+"""`with` blocks over the thread's dispatch state. Each undoes its own change alone, so they may end in any order."""
 
 import functools
 import inspect
@@ -13,7 +13,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 class _OpenGuards(threading.local):
     def __init__(self) -> None:
-        self.by_owner: dict[int, list[_C.Value]] = {}
+        self.by_owner: dict[int, list[Any]] = {}
 
 
 _open = _OpenGuards()
@@ -25,18 +25,21 @@ class Guard:
     def _begin(self) -> Any:
         raise NotImplementedError
 
+    def _end(self, begun: Any) -> None:
+        _C.revert(begun)
+
     def __enter__(self) -> Self:
-        handle = self._begin()
-        _open.by_owner.setdefault(id(self), []).append(handle)
+        begun = self._begin()
+        _open.by_owner.setdefault(id(self), []).append(begun)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        handles = _open.by_owner.get(id(self))
-        if not handles:
+        entries = _open.by_owner.get(id(self))
+        if not entries:
             raise RuntimeError(f"this {type(self).__name__} was not entered on this thread")
-        _C.end_guard(handles.pop())
-        if not handles:
+        if len(entries) == 1:
             del _open.by_owner[id(self)]
+        self._end(entries.pop())
 
 
 class DecoratingGuard(Guard):
@@ -72,3 +75,26 @@ class ServiceGuard(DecoratingGuard):
 
     def _begin(self) -> Any:
         return self._service(*self._args)
+
+
+class Acting:
+    """Enters guards at once, and leaves them at the end of its `with` block, or else when it is deleted."""
+
+    _guards: tuple[Guard, ...] = ()
+
+    def __init__(self, *guards: Guard) -> None:
+        self._thread = threading.get_ident()
+        for guard in guards:
+            self._guards += (guard.__enter__(),)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exception: object) -> None:
+        guards, self._guards = self._guards, ()
+        for guard in reversed(guards):
+            guard.__exit__()
+
+    def __del__(self) -> None:
+        if self._guards and self._thread == threading.get_ident():
+            self.__exit__()

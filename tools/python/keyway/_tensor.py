@@ -2,39 +2,31 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, Self
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
 
-from . import _C, _constants, _creation, _functional, _indexing, _subclassing, autograd
+from . import _C, _constants, _copying, _creation, _functional, _indexing, _queries, _subclassing, autograd, overrides
 from ._creation import _DLPACK_DEVICES
 from ._generated import _Methods
-from ._guards import ServiceGuard
 from ._ops import aten
-from .overrides import DisableTorchFunctionSubclass, Kwargs, _disabled_torch_function_impl, _overridable
+from .overrides import Kwargs, _disabled_torch_function_impl, _overridable
+from .storage import TypedStorage, UntypedStorage, set_
 
 
-def _converter(name: str, **target: Any) -> Callable[[Tensor], Tensor]:
-    def convert(self: Tensor) -> Tensor:
-        return self.to(**target)
-
-    convert.__name__, convert.__qualname__ = name, f"Tensor.{name}"
-    return _overridable(convert)
+def _reflected(operator: Callable[[Any, Any], Any]) -> Callable[[Tensor, Any], Any]:
+    return lambda x, other: operator(x, other) if isinstance(other, Tensor | int | float | complex) else NotImplemented
 
 
-def _reflected(operator: Callable[[Any, Any], Any], name: str) -> Callable[[Tensor, Any], Any]:
-    def reflected(self: Tensor, other: Any) -> Any:
-        return operator(self, other) if isinstance(other, Tensor | int | float | complex) else NotImplemented
-
-    reflected.__name__, reflected.__qualname__ = name, f"Tensor.{name}"
-    return _overridable(reflected)
+def _converter(**target: Any) -> Callable[..., Tensor]:
+    return lambda x, **options: x.to(**target, **options)
 
 
 def _view_property(operator: str) -> Any:
     return property(lambda self: getattr(aten, operator).default(self))
 
 
-def _along(values: list[int], dim: int) -> int:
+def _along(values: Sequence[int], dim: int) -> int:
     if not -len(values) <= dim < len(values):
         raise IndexError(f"dimension {dim} is out of range for a tensor of {len(values)} dimensions")
     return values[dim]
@@ -45,95 +37,94 @@ class Tensor(_Methods):
     __slots__ = ()
     __array_priority__ = 1000  # `array + tensor` is ours to do.
     __hash__ = object.__hash__
-    _subclass: ClassVar[_C.Value | None] = None
+    _asks: tuple[str, ...] = ()  # The topics of the questions that its dispatch hook answers.
 
     # Subclasses
 
-    def __new__(cls, data: Any = (), *args: Any, **kwargs: Any) -> Self:
-        if isinstance(data, int):
-            data = aten.empty([data, *args])
-        plain: Tensor = data if isinstance(data, Tensor) else _creation.tensor(data, dtype=_constants.float32)
-        return plain.as_subclass(cls)
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        data = args[0] if args else ()
+        if isinstance(data, int | _constants.Size):
+            data = aten.empty._call_plainly(args if isinstance(data, int) else data, device=kwargs.get("device"))
+        elif not isinstance(data, Tensor):
+            data = _creation.tensor._call_plainly(data, dtype=_C.default_dtype(), device=kwargs.get("device"))  # type: ignore[attr-defined]
+        if args and data is args[0]:
+            return _subclassing.as_subclass(data, cls)
+        return data if cls is Tensor else _subclassing.make_subclass(cls, data)  # type: ignore[return-value]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         pass
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        _subclassing.prepare(cls, Tensor)
+        _subclassing.prepare(cls)
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Kwargs | None = None) -> Any:
         if not all(issubclass(cls, other) for other in types):
             return NotImplemented
-        with DisableTorchFunctionSubclass():
-            return _subclassing.converted(func(*args, **(kwargs or {})), cls)
+        result = _disabled_torch_function_impl(func, types, args, kwargs)
+        return result if func in overrides.get_default_nowrap_functions() else _subclassing.converted(result, cls)
 
     __torch_dispatch__: Any = staticmethod(_subclassing.dispatch_below)
     _make_subclass = staticmethod(_subclassing.make_subclass)
     _make_wrapper_subclass = staticmethod(_subclassing.make_wrapper_subclass)
-
-    def as_subclass(self, cls: type[_subclassing.T]) -> _subclassing.T:
-        with ServiceGuard(_C.clear_modes):
-            return _subclassing.adopt(cls, aten.alias.default._call_plainly(self))
+    as_subclass = _subclassing.as_subclass
 
     # Metadata
 
     dtype = property(_C.dtype)
-    device = property(_C.device)
-    layout = property(_C.layout)
-    ndim = property(_C.dim)
-    _version = property(_C.tensor_version)
-    is_cpu = property(lambda self: self.device.type == "cpu")
-    is_cuda = property(lambda self: self.device.type == "cuda")
-    is_meta = property(lambda self: self.device.type == "meta")
-    is_sparse = property(lambda self: self.layout is _constants.sparse_coo)
-    is_nested = property(lambda self: self.layout is _constants.jagged)
+    device = property(_queries.device)
+    layout = property(_queries.layout)
+    shape = property(_queries.shape)
+    ndim = property(_queries.dim)
+    itemsize = property(lambda self: _C.dtype(self).itemsize)
+    nbytes = property(lambda self: _C.dtype(self).itemsize * _queries.numel(self))
+    is_cpu = property(lambda self: _queries.device(self).type == "cpu")
+    is_cuda = property(lambda self: _queries.device(self).type == "cuda")
+    is_meta = property(lambda self: _queries.device(self).type == "meta")
+    is_sparse = property(lambda self: _C.layout(self) is _constants.sparse_coo)
+    is_sparse_csr = property(lambda self: _C.layout(self) is _constants.sparse_csr)
+    is_mkldnn = property(lambda self: _C.has_key(self, "Mkldnn"))
+    is_quantized = property(lambda self: _C.has_key(self, "Quantized"))
+    is_nested = property(lambda self: _C.layout(self) is _constants.jagged)
     T = _view_property("numpy_T")
+    H = _view_property("matrix_H")
     mT = _view_property("mT")
     mH = _view_property("mH")
     real = _view_property("real")
     imag = _view_property("imag")
+    dim = ndimension = _queries.dim
+    numel = nelement = _queries.numel
+    storage_offset = _queries.storage_offset
+    dim_order = _queries.dim_order
+    is_same_size = _queries.is_same_size
 
-    @property
-    def shape(self) -> _constants.Size:
-        return _constants.Size(_C.sizes(self))
-
-    @_overridable
     def size(self, dim: int | None = None) -> Any:
-        return self.shape if dim is None else _along(_C.sizes(self), dim)
+        return _queries.shape(self) if dim is None else _along(_queries.sizes(self), dim)
 
-    @_overridable
     def stride(self, dim: int | None = None) -> Any:
-        return tuple(_C.strides(self)) if dim is None else _along(_C.strides(self), dim)
-
-    @_overridable
-    def dim(self) -> int:
-        return int(_C.dim(self))
-
-    @_overridable
-    def numel(self) -> int:
-        return int(_C.numel(self))
-
-    def storage_offset(self) -> int:
-        return int(_C.offset(self))
-
-    def element_size(self) -> int:
-        return int(self.dtype.itemsize)
-
-    def data_ptr(self) -> int:
-        """The address of the first element, or 0 if it is not in host memory."""
-        _C.keep_memory(self)  # Writes through it go uncounted.
-        return int(_C.address(self))
+        return tuple(_queries.strides(self)) if dim is None else _along(_queries.strides(self), dim)
 
     def is_contiguous(self, memory_format: _constants.memory_format = _constants.contiguous_format) -> bool:
-        return bool(aten.sym_is_contiguous.default.decompose(self, memory_format))
+        return bool(
+            _queries.is_contiguous(self, *[memory_format] * (memory_format is not _constants.contiguous_format))
+        )
+
+    def element_size(self) -> int:
+        return int(_C.dtype(self).itemsize)
+
+    def get_device(self) -> int:
+        index = _queries.device(self).index
+        return -1 if index is None else int(index)
 
     def is_floating_point(self) -> bool:
-        return bool(self.dtype.is_floating_point)
+        return bool(_C.dtype(self).is_floating_point)
 
     def is_complex(self) -> bool:
-        return bool(self.dtype.is_complex)
+        return bool(_C.dtype(self).is_complex)
+
+    def is_signed(self) -> bool:
+        return bool(_C.dtype(self).is_signed)
 
     def is_conj(self) -> bool:
         return bool(_C.has_key(self, "Conjugate"))
@@ -141,25 +132,53 @@ class Tensor(_Methods):
     def is_neg(self) -> bool:
         return bool(_C.has_key(self, "Negative"))
 
+    def _is_zerotensor(self) -> bool:
+        return bool(_C.has_key(self, "ZeroTensor"))
+
     def is_inference(self) -> bool:
         return bool(_C.is_inference(self))
+
+    # Memory
+
+    _base = property(_C.base)
+    set_ = set_
+
+    def untyped_storage(self) -> UntypedStorage:
+        return UntypedStorage._of(self)
+
+    def storage(self) -> TypedStorage:
+        return TypedStorage(self)
+
+    def data_ptr(self) -> int:
+        """The address of the first element, or 0 if it is not in host memory."""
+        _C.keep_memory(self)  # Writes through it go uncounted.
+        return int(_C.address(self)) if _queries.numel(self) else 0
+
+    def _is_view(self) -> bool:
+        return _C.base(self) is not None
 
     def _is_alias_of(self, other: Tensor) -> bool:
         return bool(_C.storage_identity(self) == _C.storage_identity(other))
 
+    def is_set_to(self, other: Tensor) -> bool:
+        return all(fact(self) == fact(other) for fact in (_C.storage_identity, _C.offset, _C.sizes, _C.strides))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return _copying.deep_copy(self, memo)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return _copying.reduced(self)
+
     # Autograd
 
     requires_grad = property(_C.requires_grad, _C.set_requires_grad)
-    grad = property(_C.tensor_grad, _C.set_tensor_grad)
-    data = property(lambda self: self.detach(), _C.rebind)
+    grad = _grad = property(_C.tensor_grad, _C.set_tensor_grad, lambda self: _C.set_tensor_grad(self, None))
+    data = property(_C.tensor_data, _C.rebind)
     is_leaf = property(lambda self: _C.grad_fn_name(self) is None)
+    grad_fn = property(autograd.graph._grad_fn)
+    output_nr = property(lambda self: _C.edge_of(self)[1])
+    _version = property(_C.tensor_version)
 
-    @property
-    def grad_fn(self) -> autograd.Node | None:
-        name = _C.grad_fn_name(self)
-        return None if name is None else autograd.Node(name)
-
-    @_overridable
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         _C.set_requires_grad(self, requires_grad)
         return self
@@ -167,10 +186,9 @@ class Tensor(_Methods):
     def retain_grad(self) -> None:
         _C.retain_grad(self)
 
-    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> autograd.RemovableHandle:
-        return autograd.RemovableHandle(_C.add_grad_hook(self, hook))
+    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> autograd.graph.RemovableHandle:
+        return autograd.graph.RemovableHandle(_C.add_grad_hook(self, hook))
 
-    @_overridable
     def backward(
         self, gradient: Any = None, retain_graph: bool | None = None, create_graph: bool = False, inputs: Any = None
     ) -> None:
@@ -178,36 +196,53 @@ class Tensor(_Methods):
 
     # Operators whose Python form is not their schema's
 
-    @_overridable
     def to(self, *args: Any, **kwargs: Any) -> Tensor:
         if args and isinstance(args[0], str | _constants.device) and not isinstance((*args, 0)[1], _constants.dtype):
             args, kwargs = (), dict(zip(("device", "non_blocking", "copy"), args, strict=False), **kwargs)
         converted: Tensor = aten.to(self, *args, **kwargs)
         return converted
 
-    @_overridable
     def where(self, condition: Tensor, other: Any) -> Any:
         return aten.where(condition, self, other)
 
-    norm = _functional.norm
-    __getitem__ = _overridable(_indexing.__getitem__)
-    __setitem__ = _overridable(_indexing.__setitem__)
-    __rsub__ = _reflected(lambda x, other: aten.rsub(x, other), "__rsub__")
-    __rtruediv__ = _reflected(lambda x, other: aten.reciprocal(x) * other, "__rtruediv__")
-    __rfloordiv__ = _reflected(lambda x, other: aten.floor_divide(other, x), "__rfloordiv__")
-    __rmod__ = _reflected(lambda x, other: aten.remainder(other, x), "__rmod__")
-    __rpow__ = _reflected(lambda x, other: aten.pow(other, x), "__rpow__")
+    def contiguous(self, memory_format: _constants.memory_format = _constants.contiguous_format) -> Any:
+        if "strides" in self._asks:
+            return self if self.is_contiguous(memory_format) else aten.clone(self, memory_format=memory_format)
+        return aten.contiguous.default._call_plainly(self, memory_format=memory_format)
 
-    def __pos__(self) -> Self:
-        return self
+    def new_tensor(self, data: Any, *, dtype: Any = None, device: Any = None, requires_grad: bool = False) -> Tensor:
+        dtype, device = dtype or _C.dtype(self), device or _C.device(self)
+        return _creation.tensor(data, dtype=dtype, device=device, requires_grad=requires_grad)
+
+    def _coalesced_(self, coalesced: bool) -> Any:
+        """A sparse tensor's flag cannot change here, so this gives another with the same parts."""
+        return aten.sparse_coo_tensor(self._indices(), self._values(), self.shape, is_coalesced=coalesced)
+
+    def to_sparse_coo(self) -> Any:
+        return self.to_sparse()
+
+    norm = _functional.norm
+    unique = _functional.unique
+    unique_consecutive = _functional.unique_consecutive
+    __getitem__ = _indexing.__getitem__
+    __setitem__ = _indexing.__setitem__
+    __rsub__ = _reflected(lambda x, other: aten.rsub(x, other))
+    __rdiv__ = __rtruediv__ = _reflected(lambda x, other: aten.reciprocal(x) * other)
+    __rfloordiv__ = _reflected(lambda x, other: aten.floor_divide(other, x))
+    __rmod__ = _reflected(lambda x, other: aten.remainder(other, x))
+    __rpow__ = _reflected(lambda x, other: aten.pow(other, x))
+    __rmatmul__ = _reflected(lambda x, other: aten.matmul(other, x))
+    __rlshift__ = _reflected(lambda x, other: aten.bitwise_left_shift(other, x))
+    __rrshift__ = _reflected(lambda x, other: aten.bitwise_right_shift(other, x))
+
+    def __reversed__(self) -> Any:
+        return self.flip(0) if _C.dim(self) else self
 
     # Leaving Keyway
 
-    @_overridable
     def tolist(self) -> Any:
         return _C.to_numbers(self)
 
-    @_overridable
     def numpy(self, *, force: bool = False) -> Any:
         return _creation.to_numpy(self.detach().cpu().resolve_conj().resolve_neg() if force else self)
 
@@ -255,7 +290,7 @@ class Tensor(_Methods):
     def __len__(self) -> int:
         if _C.dim(self) == 0:
             raise TypeError("a 0-dim tensor has no len()")
-        return int(_C.sizes(self)[0])
+        return int(_queries.sizes(self)[0])
 
     def __iter__(self) -> Iterator[Tensor]:
         if _C.dim(self) == 0:
@@ -269,31 +304,57 @@ class Tensor(_Methods):
         is_number = _C.dim(self) == 0 and type(self) is Tensor and not self.is_meta
         return format(self.item(), spec) if is_number else object.__format__(self, spec)
 
-    def __repr__(self) -> str:
-        return _subclassing.describe(self, "tensor" if type(self) is Tensor else type(self).__name__)
+    def __repr__(self, *, tensor_contents: str | None = None) -> str:
+        text = _subclassing.describe(self, "tensor" if type(self) is Tensor else type(self).__name__, tensor_contents)
+        return f"Parameter({text})" if getattr(self, "_is_param", False) else text
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        if not self.is_leaf:
-            raise RuntimeError("only a tensor with no history can be deep-copied; detach it first")
-        made = memo[id(self)] = _subclassing.adopt(type(self), self.detach().clone())
-        vars(made).update(copy.deepcopy({k: v for k, v in vars(self).items() if k not in vars(made)}, memo))
-        made.grad = copy.deepcopy(self.grad, memo)
-        return made.requires_grad_(self.requires_grad)
-
-    cpu = _converter("cpu", device="cpu")
-    cuda = _converter("cuda", device="cuda")
+    cpu = _converter(device="cpu")
+    cuda = _converter(device="cuda")
 
 
-# Set from outside, as in the class they would hide the builtins from its annotations.
-for _name, _dtype in _constants.SHORT_NAMES.items():
-    setattr(Tensor, _name, _converter(_name, dtype=_dtype))
+_UNSEEN = ("__init__", "__iter__", "as_subclass")
 
 
-class Parameter(Tensor):
+def _show_to_hooks() -> None:
+    # Set from outside, as in the class they would hide the builtins from its annotations.
+    members = vars(Tensor) | {name: _converter(dtype=dtype) for name, dtype in _constants.SHORT_NAMES.items()}
+    shown: dict[Any, Any] = {}
+    for name, member in members.items():
+        body = member.__wrapped__ if isinstance(member, _C.Function) else member  # type: ignore[attr-defined]
+        if isinstance(member, property):
+            shown.setdefault(member, overrides._OverridableProperty(name, member))
+        elif isinstance(body, types.FunctionType) and name not in _UNSEEN and member not in shown:
+            shown[member] = _overridable(body)
+            vars(shown[member]).update(__name__=name, __qualname__=f"Tensor.{name}", __module__="keyway")
+        else:
+            member = member if isinstance(body, types.FunctionType) else None
+        if member in shown:
+            setattr(Tensor, name, shown[member])
+
+
+_show_to_hooks()
+
+
+class _ParameterType(type):
+    def __instancecheck__(cls, instance: Any) -> bool:
+        is_marked = cls is Parameter and isinstance(instance, Tensor) and getattr(instance, "_is_param", False)
+        return is_marked or super().__instancecheck__(instance)
+
+
+class Parameter(Tensor, metaclass=_ParameterType):
+    """A tensor of a subclass keeps its class, and is marked as a parameter."""
+
     __module__ = "keyway.nn"
     __torch_function__: Any = _disabled_torch_function_impl
 
-    def __new__(cls, data: Tensor, requires_grad: bool = True) -> Any:
-        if type(data) in (Tensor, Parameter):
-            return Tensor._make_subclass(cls, data, requires_grad)
-        return data.detach().requires_grad_(requires_grad)
+    def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Any:
+        if data is None or type(data) in (Tensor, Parameter):
+            return Tensor._make_subclass(cls, Tensor() if data is None else data, requires_grad)
+        made = data.detach().requires_grad_(requires_grad)
+        if type(made) is not type(data):
+            raise RuntimeError(f"a {type(data).__name__} can be a Parameter only if its detach() gives that class")
+        made._is_param = True
+        return made
+
+    def __repr__(self, *, tensor_contents: str | None = None) -> str:
+        return f"Parameter containing:\n{_subclassing.describe(self, 'tensor', tensor_contents)}"

@@ -5,9 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from . import _C
+from ._errors import ArgumentValueError
 from ._flat_call import Flat, FlatCall
+from ._guards import ServiceGuard
 from ._ops import aten
-from .utils._pytree import _up_to, tree_flatten, tree_leaves
+from .utils._pytree import _up_to, tree_flatten, tree_leaves, tree_map, tree_unflatten
 
 Function = Callable[..., Any]
 Argnums = int | tuple[int, ...]
@@ -16,25 +18,78 @@ _UNMAPPED = -(2**63)
 _RANDOMNESS = ("error", "same", "different")
 
 
-def _per_tensor(dims: Any, flat: Flat, tree: Any) -> list[int]:
-    """Spreads `dims`, a prefix of the tree, over its tensors."""
+def _is_transforming() -> bool:
+    return bool(_C.thread_keys(True) & _C.keys_of("FuncTorchVmapMode"))
+
+
+def _per_leaf(dims: Any, tree: Any, name: str, error: type[Exception] = ValueError) -> list[Any]:
+    """Spreads `dims`, a prefix of the tree, over its leaves."""
     leaves, spec = tree_flatten(dims)
-    spread = [dim for dim, part in zip(leaves, _up_to(spec, tree), strict=True) for _ in tree_leaves(part)]
-    return [_UNMAPPED if dim is None else dim for dim in flat.select(spread)]
+    if not all(dim is None or isinstance(dim, int) for dim in leaves):
+        raise error(f"{name} must be an int, None or a tree of those, not {dims!r}")
+    try:
+        parts = _up_to(spec, tree)
+    except ValueError as mismatch:
+        raise error(f"{name}={dims!r} does not fit: {mismatch}") from None
+    return [dim for dim, part in zip(leaves, parts, strict=True) for _ in tree_leaves(part)]
 
 
-def vmap(func: Function, in_dims: Any = 0, out_dims: Any = 0, randomness: str = "error") -> Function:
+def _chunk(size: int | None) -> int:
+    if size is not None and size < 1:
+        raise ValueError(f"chunk_size must be None or at least 1, not {size}")
+    return size or 0
+
+
+def _in_dims(in_dims: Any, args: tuple[Any, ...]) -> list[int]:
+    """For each tensor."""
+    dims = _per_leaf(tuple(in_dims) if isinstance(in_dims, list) else in_dims, args, "in_dims")
+    pairs = list(zip(tree_leaves(args), dims, strict=True))
+    sizes = set()
+    for x, dim in pairs:
+        if dim is not None:
+            if not isinstance(x, _C.TensorBase) or not -_C.dim(x) <= dim < _C.dim(x):
+                raise ValueError(f"vmap cannot map dimension {dim} of {_C.value_text(x)}; give None in in_dims")
+            sizes.add(_C.sizes(x)[dim])
+    if len(sizes) != 1:
+        raise ValueError(
+            f"vmap needs at least one mapped dimension, all of one size, but has the sizes {sorted(sizes)}"
+        )
+    return [_UNMAPPED if dim is None else dim for x, dim in pairs if isinstance(x, _C.TensorBase)]
+
+
+def vmap(
+    func: Function, in_dims: Any = 0, out_dims: Any = 0, randomness: str = "error", *, chunk_size: int | None = None
+) -> Function:
     if randomness not in _RANDOMNESS:
-        raise ValueError(f"randomness must be one of {_RANDOMNESS}, not {randomness!r}")
+        raise ArgumentValueError(f"randomness must be one of {_RANDOMNESS}, not {randomness!r}")
+    options = _RANDOMNESS.index(randomness), _chunk(chunk_size)
 
+    @functools.wraps(func, updated=())
     def mapped(*args: Any, **kwargs: Any) -> Any:
-        call = FlatCall(functools.partial(func, **kwargs), args)
-        dims = _per_tensor(tuple(in_dims) if isinstance(in_dims, list) else in_dims, call.inputs, args)
-        places = [_UNMAPPED if dim is None else dim for dim in tree_leaves(out_dims)]
-        outputs = _C.vmap(call, call.inputs.tensors, dims, places, _RANDOMNESS.index(randomness))
-        return call.outputs.rebuild(outputs)
+        inputs, last = Flat(args), []
+
+        def sample(tensors: list[Any]) -> list[Any]:
+            output = func(*inputs.rebuild(tensors), **kwargs)
+            is_lone = isinstance(output, _C.TensorBase) and isinstance(out_dims, tuple) and len(out_dims) == 1
+            leaves, spec = tree_flatten(output)
+            dims = _per_leaf(out_dims[0] if is_lone else out_dims, output, "out_dims")
+            for leaf, dim in zip(leaves, dims, strict=True):
+                is_tensor = isinstance(leaf, _C.TensorBase)
+                if (is_tensor and _C.is_wrapped(leaf)) if dim is None else not is_tensor and leaf is not None:
+                    kind = "mapped" if is_tensor else "no tensor"
+                    raise ValueError(f"the output {_C.value_text(leaf)} is {kind}, so its out_dim cannot be {dim}")
+            last[:] = spec, [(leaf, None if leaf is None else dim) for leaf, dim in zip(leaves, dims, strict=True)]
+            return [leaf for leaf, dim in last[1] if dim is not None]
+
+        batches = iter(_C.vmap(sample, inputs.tensors, _in_dims(in_dims, args), [0], *options))
+        placed = [leaf if dim is None else _moved(next(batches), dim) for leaf, dim in last[1]]
+        return tree_unflatten(placed, last[0])
 
     return mapped
+
+
+def _moved(batch: Any, dim: int) -> Any:
+    return aten.movedim.int._call_plainly(batch, 0, dim) if dim else batch
 
 
 def _split_aux(result: Any, has_aux: bool) -> tuple[Any, tuple[Any, ...]]:
@@ -44,31 +99,60 @@ def _split_aux(result: Any, has_aux: bool) -> tuple[Any, tuple[Any, ...]]:
     return (result[0], result[1:]) if has_aux else (result, ())
 
 
+def _flat_tensors(tree: Any, what: str) -> Flat:
+    flat = Flat(tree)
+    if flat.others or not flat.tensors:
+        raise RuntimeError(f"{what} must be a tensor or a tree of tensors, not {tree!r:.200}")
+    return flat
+
+
+def _alike(flat: Flat, tree: Any, what: str) -> list[Any]:
+    try:
+        given = _up_to(flat.spec, tree)
+    except ValueError as mismatch:
+        raise ArgumentValueError(f"the {what} have the wrong structure: {mismatch}") from None
+    if not all(isinstance(leaf, _C.TensorBase) for leaf in flat.select(given)):
+        raise ArgumentValueError(f"the {what} must be tensors, not {tree!r:.200}")
+    return flat.select(given)
+
+
 def vjp(func: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     call = FlatCall(func, primals)
-    tensors, pullback = _C.vjp(call, call.inputs.tensors)
+    tensors, pullback = _C.vjp(call, call.inputs.take_tensors())
     output, aux = _split_aux(call.outputs.rebuild(tensors), has_aux)
-    flat = Flat(output)
+    flat, n_outputs = _flat_tensors(output, "the function's output"), len(tensors)
 
-    def pull_back(cotangents: Any) -> Any:
-        given = flat.select(_up_to(flat.spec, cotangents))
-        return call.inputs.rebuild(_C.pull_back(pullback, given + [None] * (len(tensors) - len(given))))
+    def pull_back(cotangents: Any, retain_graph: bool = True, create_graph: bool | None = None) -> Any:
+        given = _alike(flat, cotangents, "cotangents")
+        with ServiceGuard(_C.set_grad_enabled, _C.grad_enabled() if create_graph is None else create_graph):
+            return call.inputs.rebuild(_C.pull_back(pullback, given + [None] * (n_outputs - len(given))))
 
     return output, pull_back, *aux
 
 
 def jvp(func: Function, primals: tuple[Any, ...], tangents: tuple[Any, ...], *, has_aux: bool = False) -> Any:
+    if not isinstance(primals, tuple | list):
+        raise RuntimeError(f"the primals must be a tuple, not a {type(primals).__name__}")
     call = FlatCall(func, primals)
-    given = call.inputs.select(_up_to(call.inputs.spec, tangents))
+    given = _alike(_flat_tensors(tuple(primals), "the primals"), tangents, "tangents")
     outputs, output_tangents = _C.jvp(call, call.inputs.tensors, given)
     output, aux = _split_aux(call.outputs.rebuild(outputs), has_aux)
+    _flat_tensors(output, "the function's output")
     return output, _split_aux(call.outputs.rebuild(output_tangents), has_aux)[0], *aux
+
+
+def linearize(func: Function, *primals: Any) -> tuple[Any, Function]:
+    """The output, and a function from tangents to its tangent that does not run `func` again."""
+    output, pull_back = vjp(func, *primals)
+    push_forward = vjp(pull_back, tree_map(aten.zeros_like, output))[1]
+    return output, lambda *tangents: push_forward(tangents)[0]
 
 
 def _of_chosen(func: Function, argnums: Argnums, args: tuple[Any, ...], kwargs: Any) -> tuple[Function, Any]:
     """`func` as a function of one tree, the arguments that `argnums` chooses; and that tree."""
     places = (argnums,) if isinstance(argnums, int) else argnums
-    if not all(-len(args) <= i < len(args) for i in places) or len({i % len(args) for i in places}) < len(places):
+    are_places = isinstance(places, tuple) and all(isinstance(i, int) and -len(args) <= i < len(args) for i in places)
+    if not places or not are_places or len({i % len(args) for i in places}) < len(places):
         raise RuntimeError(f"argnums={argnums} must choose distinct arguments among the {len(args)} given")
 
     def partial(chosen: Any) -> Any:
@@ -85,6 +169,7 @@ def _of_chosen(func: Function, argnums: Argnums, args: tuple[Any, ...], kwargs: 
 
 
 def grad_and_value(func: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    @functools.wraps(func, updated=())
     def differentiated(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         output, pull_back, *aux = vjp(*_of_chosen(func, argnums, args, kwargs), has_aux=has_aux)
         if not isinstance(output, _C.TensorBase) or _C.dim(output) != 0:
@@ -95,6 +180,7 @@ def grad_and_value(func: Function, argnums: Argnums = 0, has_aux: bool = False) 
 
 
 def grad(func: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    @functools.wraps(func, updated=())
     def differentiated(*args: Any, **kwargs: Any) -> Any:
         gradients, value = grad_and_value(func, argnums, has_aux)(*args, **kwargs)
         return (gradients, value[1]) if has_aux else gradients
@@ -102,28 +188,32 @@ def grad(func: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functio
     return differentiated
 
 
-def _jacobian(func: Function, argnums: Argnums, has_aux: bool, forward: bool) -> Function:
+def _jacobian(func: Function, argnums: Argnums, has_aux: bool, forward: bool, chunk_size: int) -> Function:
+    @functools.wraps(func, updated=())
     def differentiated(*args: Any, **kwargs: Any) -> Any:
         partial, chosen = _of_chosen(func, argnums, args, kwargs)
-        call = FlatCall(partial, (chosen,))
-        n = len(call.inputs.tensors)
-        found = _C.jacobians(call, call.inputs.tensors, list(range(n)), forward, int(has_aux))
-        aux = [found.pop()] if has_aux else []
-        if has_aux and not isinstance(
-            _split_aux(call.outputs.rebuild(call.outputs.tensors), True)[1][0], _C.TensorBase
-        ):
-            raise NotImplementedError("the aux of a Jacobian must be one tensor")
-        return call.outputs.rebuild([call.inputs.rebuild(found[i : i + n])[0] for i in range(0, len(found), n)] + aux)
+        inputs, last = Flat(chosen), []
+
+        def run(tensors: list[Any]) -> list[Any]:
+            output, aux = _split_aux(partial(inputs.rebuild(tensors)), has_aux)
+            last[:] = _flat_tensors(output, "the function's output"), Flat(aux)
+            return [*last[0].tensors, None, *last[1].tensors]
+
+        n = len(inputs.tensors)
+        found = _C.jacobians(run, inputs.tensors, list(range(n)), forward, chunk_size)
+        outputs, aux = last
+        jacobians = outputs.rebuild([inputs.rebuild(found[i * n : i * n + n]) for i in range(len(outputs.tensors))])
+        return (jacobians, *aux.rebuild(found[len(found) - len(aux.tensors) :])) if has_aux else jacobians
 
     return differentiated
 
 
-def jacrev(func: Function, argnums: Argnums = 0, *, has_aux: bool = False) -> Function:
-    return _jacobian(func, argnums, has_aux, forward=False)
+def jacrev(func: Function, argnums: Argnums = 0, *, has_aux: bool = False, chunk_size: int | None = None) -> Function:
+    return _jacobian(func, argnums, has_aux, False, _chunk(chunk_size))
 
 
 def jacfwd(func: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
-    return _jacobian(func, argnums, has_aux, forward=True)
+    return _jacobian(func, argnums, has_aux, True, 0)
 
 
 def hessian(func: Function, argnums: Argnums = 0) -> Function:
@@ -132,8 +222,9 @@ def hessian(func: Function, argnums: Argnums = 0) -> Function:
 
 def functionalize(func: Function, *, remove: str = "mutations") -> Function:
     if remove not in ("mutations", "mutations_and_views"):
-        raise ValueError(f"remove must be 'mutations' or 'mutations_and_views', not {remove!r}")
+        raise ArgumentValueError(f"remove must be 'mutations' or 'mutations_and_views', not {remove!r}")
 
+    @functools.wraps(func, updated=())
     def functional(*args: Any, **kwargs: Any) -> Any:
         call = FlatCall(lambda args, kwargs: func(*args, **kwargs), (args, kwargs))
         outputs = _C.functionalize(call, call.inputs.tensors, remove != "mutations")

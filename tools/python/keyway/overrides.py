@@ -1,14 +1,16 @@
 """`__torch_function__`: modes, innermost first, then subclasses before their parents, then left to right."""
 
-import contextlib
+import copyreg
 import functools
+import importlib
+import pkgutil
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self, cast
 
 from . import _C
-from ._errors import ArgumentError
-from ._guards import F
+from ._errors import Declined
+from ._guards import Acting, F, Guard, ServiceGuard
 
 Kwargs = dict[str, Any]
 
@@ -33,33 +35,62 @@ class TorchFunctionMode:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if not _state.modes or _state.modes[-1] is not self:
-            raise RuntimeError(f"this {type(self).__name__} is not the thread's innermost function mode")
-        _state.modes.pop()
+        places = [i for i, mode in enumerate(_state.modes) if mode is self]
+        if not places:
+            raise RuntimeError(f"this {type(self).__name__} was not entered on this thread")
+        del _state.modes[places[-1]]
         _C.count_function_modes(-1)
 
 
-@contextlib.contextmanager
-def _switched(modes_on: bool, subclasses_on: bool) -> Iterator[None]:
-    before = _state.modes_on, _state.subclasses_on
-    _state.modes_on, _state.subclasses_on = modes_on, subclasses_on
-    try:
-        yield
-    finally:
-        _state.modes_on, _state.subclasses_on = before
+class BaseTorchFunctionMode(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Kwargs | None = None) -> Any:
+        return func(*args, **(kwargs or {}))
 
 
-def DisableTorchFunctionSubclass() -> contextlib.AbstractContextManager[None]:
-    return _switched(_state.modes_on, False)
+def _get_current_function_mode_stack() -> list[TorchFunctionMode]:
+    return list(_state.modes)
 
 
-def DisableTorchFunction() -> contextlib.AbstractContextManager[None]:
-    return _switched(False, False)
+def _get_current_function_mode() -> TorchFunctionMode | None:
+    return _state.modes[-1] if _state.modes else None
+
+
+class _Switched(Guard):
+    def __init__(self, **switches: bool) -> None:
+        self._switches = switches
+
+    def _begin(self) -> Any:
+        before = {name: getattr(_state, name) for name in self._switches}
+        vars(_state).update(self._switches)
+        return before
+
+    def _end(self, begun: Any) -> None:
+        vars(_state).update(begun)
+
+
+def DisableTorchFunctionSubclass() -> Guard:
+    return _Switched(subclasses_on=False)
+
+
+def DisableTorchFunction() -> Guard:
+    return _Switched(modes_on=False, subclasses_on=False)
+
+
+def _EnableTorchFunction() -> Acting:
+    return Acting(_Switched(modes_on=True, subclasses_on=True))
+
+
+def enable_reentrant_dispatch() -> Guard:
+    """For a dispatch hook: autograd and the other layers see its calls."""
+    return ServiceGuard(_C.restore_call_keys)
 
 
 def _disabled_torch_function_impl(func: Any, types: Any, args: Any = (), kwargs: Kwargs | None = None) -> Any:
-    with DisableTorchFunctionSubclass():
+    before, _state.subclasses_on = _state.subclasses_on, False
+    try:
         return func(*args, **(kwargs or {}))
+    finally:
+        _state.subclasses_on = before
 
 
 def _overriding(arguments: Iterable[Any]) -> list[Any]:
@@ -67,8 +98,8 @@ def _overriding(arguments: Iterable[Any]) -> list[Any]:
     found: list[Any] = []
     for argument in arguments if _state.subclasses_on else ():
         for item in argument if isinstance(argument, tuple | list) else (argument,):
-            if _C.may_be_overridden((item,), {}, False) and all(type(item) is not type(other) for other in found):
-                parents = (i for i, other in enumerate(found) if isinstance(item, type(other)))
+            if _C.overrides(item) and all(type(item) is not type(other) for other in found):
+                parents = (i for i, other in enumerate(found) if issubclass(type(item), type(other)))
                 found.insert(next(parents, len(found)), item)
     return found
 
@@ -92,11 +123,11 @@ def _ask(func: Any, overriding: list[Any], args: Any, kwargs: Kwargs) -> Any:
         if result is not NotImplemented:
             return result
     asked = [cls.__name__ for cls in (*map(type, _state.modes[-1:]), *types)]
-    raise ArgumentError(f"no implementation found for {func.__name__}: the __torch_function__ of {asked} declined it")
+    raise Declined(f"no implementation found for {func.__name__}: the __torch_function__ of {asked} declined it")
 
 
 def has_torch_function(relevant_args: Iterable[Any]) -> bool:
-    return _has_mode() or bool(_overriding(relevant_args))
+    return bool(_overriding(tuple(relevant_args))) or _has_mode()
 
 
 def has_torch_function_variadic(*relevant_args: Any) -> bool:
@@ -110,6 +141,22 @@ def handle_torch_function(public_api: Any, relevant_args: Iterable[Any], *args: 
     return _ask(public_api, _overriding(relevant_args), args, kwargs)
 
 
+def wrap_torch_function(dispatcher: Callable[..., Iterable[Any]]) -> Callable[[F], F]:
+    """`dispatcher` takes the function's arguments, and gives those that may override it."""
+
+    def decorate(function: F) -> F:
+        @functools.wraps(function)
+        def public(*args: Any, **kwargs: Any) -> Any:
+            relevant = tuple(dispatcher(*args, **kwargs))
+            if has_torch_function(relevant):
+                return handle_torch_function(public, relevant, *args, **kwargs)
+            return function(*args, **kwargs)
+
+        return cast(F, public)
+
+    return decorate
+
+
 def is_tensor_like(value: object) -> bool:
     return hasattr(type(value), "__torch_function__")
 
@@ -120,27 +167,81 @@ def _call_overridden(func: Any, args: tuple[Any, ...], kwargs: Kwargs | None) ->
     overriding = _overriding((*args, *kwargs.values()))
     if not overriding and not _has_mode():
         return func._call_plainly(*args, **kwargs)
-    method = getattr(func, "_seen_as", None)  # Hooks see `a + b` as Tensor.add.
-    if method is None:
-        return _ask(func, overriding, args, kwargs)
+    facts = vars(func)
+    if "_as_hooks_see" in facts:
+        args, kwargs = facts["_as_hooks_see"](args, kwargs)
     try:
-        return _ask(method, overriding, args, kwargs)
-    except ArgumentError:
-        return NotImplemented
+        return _ask(facts.get("_seen_as", func), overriding, args, kwargs or {})
+    except TypeError:
+        if "_is_binary" in facts:
+            return NotImplemented
+        raise
 
 
 def _overridable(function: F) -> F:
     """Shows a function that is written in Python to `__torch_function__`."""
+    public = _C.Function()
+    public._set_body(function)
+    return cast(F, functools.update_wrapper(public, function))
 
-    @functools.wraps(function)
-    def public(*args: Any, **kwargs: Any) -> Any:
-        if _C.may_be_overridden(args, kwargs, True):
-            return _call_overridden(public, args, kwargs)
-        return function(*args, **kwargs)
 
-    public.__dict__["_call_plainly"] = function
-    return cast(F, public)
+class _OverridableProperty(property):
+    """Hooks see it as its own `__get__` and `__set__`."""
+
+    def __init__(self, name: str, plain: Any) -> None:
+        getter, setter = (_overridable(part) if part else None for part in (plain.fget, plain.fset))
+        super().__init__(getter, setter, plain.fdel)
+        self.__name__, self.__qualname__ = name, f"Tensor.{name}"
+        for part, seen_as in ((getter, self.__get__), (setter, self.__set__)):
+            if part:
+                part.__name__, part._seen_as = name, seen_as
+
+
+# A function is copied and pickled by its name.
+copyreg.pickle(_C.Function, lambda function: (pkgutil.resolve_name, (resolve_name(function),)))
+
+
+@functools.cache
+def _names() -> dict[Any, str]:
+    found = {}
+    for place in ("", ".nn.functional", ".linalg", ".fft", ".special", ".autograd", ".Tensor")[::-1]:
+        owner = pkgutil.resolve_name(f"keyway{place}")
+        for name in sorted(dir(owner), key=len, reverse=True):
+            member = getattr(owner, name)
+            if isinstance(member, _OverridableProperty):
+                found[member.__get__] = f"keyway{place}.{name}.__get__"
+            elif isinstance(member, _C.Function):
+                found[member] = f"keyway{place}.{name}"
+    return found
 
 
 def resolve_name(function: Callable[..., Any]) -> str | None:
-    return getattr(function, "__qualname__", None)
+    return str(function) if isinstance(function, _C.Operator) else _names().get(function)
+
+
+def get_overridable_functions() -> dict[Any, list[Any]]:
+    """By the module, class or property that has them."""
+    found: dict[Any, list[Any]] = {}
+    for function, name in _names().items():
+        found.setdefault(pkgutil.resolve_name(name.rpartition(".")[0]), []).append(function)
+    return found
+
+
+def get_testing_overrides() -> dict[Any, Callable[..., int]]:
+    return dict.fromkeys(_names(), lambda *args, **kwargs: -1)
+
+
+def get_ignored_functions() -> set[Any]:
+    """The public functions that hooks do not see."""
+    members = vars(importlib.import_module("keyway")).items()
+    return {member for name, member in members if isinstance(member, type(resolve_name)) and name[0] != "_"}
+
+
+def is_tensor_method_or_property(function: Callable[..., Any]) -> bool:
+    return (resolve_name(function) or "").startswith("keyway.Tensor.")
+
+
+@functools.cache
+def get_default_nowrap_functions() -> Sequence[Any]:
+    """The getters whose results `Tensor.__torch_function__` leaves in their own class."""
+    return [pkgutil.resolve_name(f"keyway.Tensor.{name}.__get__") for name in ("_base", "grad", "_grad")]

@@ -35,6 +35,18 @@ KW_API void kw_storage_transfer(kw_scope *s, kw_storage *to, size_t to_offset, c
 /* Whether `t` has more than one owner. For a garbage collector, which holds one reference itself. */
 KW_API bool kw_tensor_is_shared(const kw_tensor *t);
 
+/* For the same: `on_last` is called once, on any thread, when the caller's reference has become the only one. False,
+ * with nothing done, if it already is. A process has one such function. */
+KW_API bool kw_tensor_watch(kw_tensor *t, void (*on_last)(kw_tensor *t));
+
+/* A flag of PyTorch's `.data`, and of its views. Autograd counts their writes apart from the others. */
+enum { KW_IS_DATA = 1 << 30 };
+
+/* For languages whose blocks need not nest: what the scope's guards have changed stays when it closes. The scope owns
+ * the result, NULL on failure, and kw_revert is a guard that undoes those changes alone. */
+KW_API kw_object *kw_detach_guards(kw_scope *s);
+KW_API void kw_revert(kw_scope *s, const kw_object *changes);
+
 /* The configuration that was read, or NULL; and the directories that were searched for plugins. */
 KW_API const char *kw_config_path(void);
 KW_API kw_names kw_plugin_dirs(void);
@@ -66,6 +78,12 @@ KW_API bool kw_has_kernel(const kw_op *op, kw_key key);
 
 /* kw_dispatch for a caller that has run the shape rule before. kw_allocate_results then gives `allocated`. */
 KW_API void kw_dispatch_into(kw_scope *s, const kw_op *op, kw_values args, kw_values allocated, kw_value *results);
+
+/* kw_dispatch that visits only the layers among `allowed`. The calls that its kernels make are not affected. */
+KW_API void kw_dispatch_within(kw_scope *s, const kw_op *op, kw_keyset allowed, kw_values args, kw_value *results);
+
+/* Fails if a kernel or hook has given None for a tensor that the operator's callers will read. */
+KW_API void kw_check_results(kw_call *c);
 
 /* It changes whenever an operator gains or loses a kernel, so that what was worked out from the tables can be dropped.
  */

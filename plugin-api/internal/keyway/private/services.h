@@ -65,12 +65,30 @@ typedef struct kw_compiler_service {
 
 KW_SERVICE(compiler, "compiler")
 
-typedef struct kw_grad_hooks_service {
+/* Reading autograd's graph. A node is an object of the type "AutogradNode". */
+typedef struct kw_history_service {
     size_t struct_size;
 
     /* For a garbage collector: visits the state of each hook that nothing but `t` keeps alive, until a visit gives
      * other than 0. Returns that. */
-    int (*visit_own)(const kw_tensor *t, int (*visit)(kw_object *state, void *data), void *data);
-} kw_grad_hooks_service;
+    int (*visit_own_hooks)(const kw_tensor *t, int (*visit)(kw_object *state, void *data), void *data);
 
-KW_SERVICE(grad_hooks, "autograd")
+    /* PyTorch's `_version` and `.data`. */
+    uint64_t (*version)(const kw_tensor *t);
+    kw_tensor *(*data)(kw_scope *s, kw_tensor *t);
+
+    /* [node or None, which of its outputs]: the history of a tensor, and a list of those of a node's inputs. */
+    kw_value (*edge_of)(kw_scope *s, kw_tensor *t);
+    kw_value (*next_edges)(kw_scope *s, const kw_object *node);
+
+    /* NULL for a leaf's. */
+    const char *(*node_name)(const kw_object *node);
+
+    /* The state of a custom function's node, or NULL. */
+    kw_object *(*node_state)(const kw_object *node);
+
+    /* What it keeps of an operator's argument, or of "result"; for NULL, the tensors that a custom function saved. */
+    kw_value (*saved)(kw_scope *s, kw_object *node, const char *name);
+} kw_history_service;
+
+KW_SERVICE(history, "autograd")

@@ -10,6 +10,10 @@ typedef struct kw_formulas_service {
     bool (*has_formula)(kw_scope *s, const kw_op *op);
     kw_tensors (*call_vjp)(kw_scope *s, const kw_op *op, const kw_value *args, kw_tensors results, kw_tensors grads,
                            const bool *needs_grad);
+
+    /* The second half of kw_apply_function, for outputs that have been computed: the function's setup, and the node. */
+    kw_tensors (*record_function)(kw_scope *s, const kw_function *function, kw_object *state, kw_tensors inputs,
+                                  kw_tensors outputs);
 } kw_formulas_service;
 
 KW_SERVICE(formulas, "autograd")
@@ -36,11 +40,32 @@ static inline kw_tensors kw_call_vjp(kw_scope *s, const kw_op *op, const kw_valu
     return kw_formulas_table(s) ? kw_formulas_table(s)->call_vjp(s, op, args, results, grads, needs_grad) : none;
 }
 
+/* For `n_aux`: the auxiliary outputs begin with the first NULL one. */
+enum { AUX_FROM_NULL = INT32_MIN };
+
 typedef struct kw_levels_service {
     size_t struct_size;
 
     /* For autograd: fails if a transform would lose a derivative through a custom function of these inputs. */
     void (*check_custom_function)(kw_scope *s, kw_tensors inputs);
+
+    /* False, with nothing done, unless the thread's innermost level can serve the function. */
+    bool (*apply_function)(kw_scope *s, const kw_function *function, kw_object *state, kw_tensors inputs,
+                           kw_tensors *outputs);
+
+    /* Whether `t` is a wrapper of the thread's innermost level. */
+    bool (*is_wrapped)(kw_scope *s, const kw_tensor *t);
+
+    /* PyTorch's forward_ad. The first is a guard. */
+    void (*enter_dual_level)(kw_scope *s);
+    kw_tensor *(*make_dual)(kw_scope *s, kw_tensor *primal, kw_tensor *tangent);
+    kw_tuple (*unpack_dual)(kw_scope *s, kw_tensor *t);
+
+    /* The tensor that has the history of `t`: inside the wrappers of forward_ad, and of levels that have ended. */
+    kw_tensor *(*with_history)(kw_tensor *t);
+
+    /* For printing: [the tensor inside, the level's place on the stack from 1, whether it is a batch], or None. */
+    kw_value (*describe_wrapper)(kw_scope *s, kw_tensor *t);
 } kw_levels_service;
 
 KW_SERVICE(levels, "functorch")

@@ -104,7 +104,7 @@ void serve_jvp(level_call *call) {
     serve_by_rule(call);
 }
 
-static kw_tensor *make_dual(kw_scope *s, level *l, kw_tensor *primal, kw_tensor *tangent, int64_t i) {
+kw_tensor *make_dual(kw_scope *s, level *l, kw_tensor *primal, kw_tensor *tangent, int64_t i) {
     bool fits =
         !tangent || (primal && kw_is_inexact(primal->dtype) && kw_same_ints(kw_sizes(primal), kw_sizes(tangent)));
     if (!KW_CHECK(s, fits, "tangent %" PRId64 " is %s, which needs a float or complex primal of its sizes, not %s", i,

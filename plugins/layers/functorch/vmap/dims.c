@@ -85,6 +85,10 @@ bool batch_cat(level_call *call) {
         if (!is_skipped(sample)) batches[n++] = batch_of(call, sample);
     }
     if (!kw_ok(s)) return true;
+    /* As a vector of no elements, a skipped batch is skipped again, and still passes on its history. */
+    for (int64_t i = 0, n_joined = n; n_joined > 0 && i < samples.n; i++) {
+        if (is_skipped(samples.at[i])) batches[n++] = kw_flatten(s, unwrap(call->level, samples.at[i]));
+    }
     if (n == 0) {
         kw_return(call->c, kw_clone(s, kw_to(s, batch_of(call, samples.at[0]), dtype)));
         return true;

@@ -3,12 +3,14 @@
 #include "transforms.h"
 
 #include <keyway/private/sized.h>
+#include <keyway/random.h>
 
 typedef struct mapping {
     kw_object object;
     kw_closure f;
     kw_value in_dims, out_dims;
     kw_randomness randomness;
+    int64_t chunk_size;
 } mapping;
 
 static void destroy_mapping(kw_object *object) {
@@ -29,14 +31,13 @@ static int64_t dim_for(kw_value dims, int64_t i) {
     return dims.n == 0 ? 0 : dims.ints[dims.n == 1 ? 0 : i];
 }
 
-/* The first mapped input gives the level its size. */
-static kw_tensor *map_input(kw_scope *s, level *l, kw_tensor *input, int64_t dim) {
+kw_tensor *map_input(kw_scope *s, level *l, kw_tensor *input, int64_t dim) {
     if (!input || dim == KW_UNMAPPED) return input;
     if (!KW_CHECK(s, dim >= -input->dim && dim < input->dim, "%s has no dimension %" PRId64 " to map",
                   kw_tensor_text(s, input), dim)) {
         return input;
     }
-    kw_tensor *batch = kw_movedim(s, input, dim, 0);
+    kw_tensor *batch = dim == 0 && input->layout == KW_STRIDED ? input : kw_movedim(s, input, dim, 0);
     if (l->batch_size < 0) l->batch_size = batch->sizes[0];
     (void)KW_CHECK(s, batch->sizes[0] == l->batch_size, "it has %" PRId64 " samples, but an earlier one has %" PRId64,
                    batch->sizes[0], l->batch_size);
@@ -82,6 +83,47 @@ static kw_tensors run_mapped(kw_scope *caller, kw_tensors inputs, void *data) {
     return close_keeping(s, convert_all(s, l, outputs, m->out_dims, unmap_output, "out"));
 }
 
+/* How many samples the mapped inputs have, or 0 if they do not agree: mapping them whole then says what is wrong. */
+static int64_t count_samples(const mapping *m, kw_tensors inputs) {
+    int64_t count = 0;
+    for (int64_t i = 0; i < inputs.n && (m->in_dims.n <= 1 || m->in_dims.n == inputs.n); i++) {
+        const kw_tensor *t = inputs.at[i];
+        int64_t dim = dim_for(m->in_dims, i);
+        if (!t || dim == KW_UNMAPPED) continue;
+        int64_t size = dim >= -t->dim && dim < t->dim ? t->sizes[dim < 0 ? dim + t->dim : dim] : 0;
+        if (size == 0 || (count && size != count)) return 0;
+        count = size;
+    }
+    return count;
+}
+
+static kw_tensors run_in_chunks(kw_scope *s, kw_tensors inputs, void *data) {
+    const mapping *m = data;
+    int64_t total = count_samples(m, inputs), n_chunks = (total + m->chunk_size - 1) / m->chunk_size;
+    if (n_chunks <= 1) return run_mapped(s, inputs, data);
+    kw_tensors *chunks = kw_alloc(s, n_chunks, sizeof *chunks);
+    kw_tensor **parts = kw_alloc(s, inputs.n + n_chunks, sizeof *parts);
+    kw_object *generator = kw_default_generator(s, KW_NO_DEVICE);
+    kw_random_state start = kw_generator_state(s, generator);
+    for (int64_t k = 0, first = 0; k < n_chunks && kw_ok(s); k++, first += m->chunk_size) {
+        for (int64_t i = 0; i < inputs.n; i++) {
+            int64_t dim = dim_for(m->in_dims, i), length = k + 1 < n_chunks ? m->chunk_size : total - first;
+            parts[i] =
+                inputs.at[i] && dim != KW_UNMAPPED ? kw_narrow(s, inputs.at[i], dim, first, length) : inputs.at[i];
+        }
+        if (m->randomness == KW_RANDOMNESS_SAME) kw_generator_set_state(s, generator, start);
+        chunks[k] = run_mapped(s, (kw_tensors){parts, inputs.n}, data);
+        (void)KW_CHECK(s, chunks[k].n == chunks[0].n, "the function gave other outputs for chunk %" PRId64, k);
+    }
+    kw_tensor **outputs = kw_ok(s) ? kw_alloc(s, chunks[0].n, sizeof *outputs) : NULL;
+    for (int64_t i = 0; outputs && i < chunks[0].n; i++) {
+        for (int64_t k = 0; k < n_chunks; k++) parts[k] = chunks[k].at[i];
+        int64_t dim = dim_for(m->out_dims, i);
+        outputs[i] = parts[0] && dim != KW_UNMAPPED ? kw_cat_ex(s, (kw_tensors){parts, n_chunks}, dim) : parts[0];
+    }
+    return (kw_tensors){outputs, outputs ? chunks[0].n : 0};
+}
+
 kw_closure vmap(kw_scope *s, kw_closure f, const kw_vmap_options *given) {
     kw_vmap_options options;
     READ_SIZED(options, given, randomness);
@@ -93,5 +135,6 @@ kw_closure vmap(kw_scope *s, kw_closure f, const kw_vmap_options *given) {
     m->in_dims = own_ints(s, options.in_dims);
     m->out_dims = own_ints(s, options.out_dims);
     m->randomness = options.randomness;
-    return (kw_closure){run_mapped, m, &m->object};
+    m->chunk_size = options.chunk_size;
+    return (kw_closure){m->chunk_size > 0 ? run_in_chunks : run_mapped, m, &m->object};
 }

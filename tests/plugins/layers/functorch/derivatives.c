@@ -161,9 +161,9 @@ Test(derivatives, a_custom_function_is_followed_or_refused) {
     kw_closure f = closure_of(straight_through);
     EXPECT_NUMBERS(call_with(mapped(kw_func_grad(s, f, NULL), 0, 0), VECTOR(1.2, 2.9), NULL), 2, 6);
     call_with(kw_func_jacrev(s, mapped(f, 0, 0), NULL), VECTOR(1.2), NULL);
-    EXPECT_ERROR(KW_UNSUPPORTED, "rounding", "inside vmap", "kw_register_derivative");
+    EXPECT_ERROR(KW_UNSUPPORTED, "rounding", "inside vmap", "setup");
     call_with(kw_func_jacfwd(s, f, NULL), VECTOR(1.2), NULL);
-    EXPECT_ERROR(KW_UNSUPPORTED, "rounding", "inside jvp");
+    EXPECT_ERROR(KW_UNSUPPORTED, "rounding", "no jvp");
 }
 
 Test(derivatives, bad_requests_are_named) {

@@ -80,7 +80,7 @@ FUNCTION(let_escape) {
     return kw_sum(s, x);
 }
 
-Test(vmap, an_escaped_tensor_is_an_error) {
+Test(vmap, a_tensor_that_escapes_is_an_error_but_from_grad_is_its_value) {
     map(let_escape, matrix(), 0, NULL, 0);
     kw_neg(s, kw_adopt(s, escaped));
     EXPECT_ERROR(KW_INVALID, "aten::neg", "float32[2]", "escaped", "vmap");
@@ -89,8 +89,7 @@ Test(vmap, an_escaped_tensor_is_an_error) {
     map(second, matrix(), 0, escaped, KW_UNMAPPED);
     EXPECT_ERROR(KW_INVALID, "escaped");
     call_with(kw_func_grad(s, closure_of(let_escape), NULL), VECTOR(1), NULL);
-    kw_neg(s, kw_adopt(s, escaped));
-    EXPECT_ERROR(KW_INVALID, "escaped", "grad");
+    EXPECT_NUMBERS(kw_neg(s, kw_adopt(s, escaped)), -1);
 }
 
 FUNCTION(branch) {

@@ -135,7 +135,7 @@ Test(wrappers, autograd_works_above_them_and_sees_their_writes) {
 Test(wrappers, their_memory_is_never_read_as_a_plain_tensors) {
     static const kw_subclass careless = {sizeof careless, "careless", .dispatch = kw_hook_forward};
     kw_neg(s, kw_wrap(s, (kw_parts){&careless, KW_TENSORS(VECTOR(1))}));
-    EXPECT_ERROR(KW_INVALID, "the careless float32[1] is a wrapper");
+    EXPECT_ERROR(KW_INVALID, "float32[1] is a wrapper that holds no data");
     kw_to_host(s, shelled(VECTOR(1)));
     EXPECT_ERROR(KW_INVALID, "cannot read float32[1]");
     kw_set_subclass(s, shelled(VECTOR(1)), (kw_parts){0});

@@ -66,9 +66,10 @@ Test(graphs, a_branch_on_fake_data_is_never_guessed) {
     kw_procedure f = {branch_on_input, kw_make_fx(s, flip_in_place, KW_TENSORS(VECTOR(1)), NULL)};
     kw_trace_options options = {.fake = true};
     cr_expect_str_eq(operators(kw_jit_trace(s, f, KW_TENSORS(VECTOR(1)), &options), true), "cond");
-    kw_make_fx(s, f, KW_TENSORS(VECTOR(1)), &options);
-    EXPECT_ERROR(KW_UNSUPPORTED, "reads a number");
-    kw_aot_new(s, f, KW_TENSORS(VECTOR(1)), NULL);
+    cr_expect_str_eq(operators(kw_make_fx(s, f, KW_TENSORS(VECTOR(1)), &options), true), "cond");
+    kw_tensor *learned = VECTOR(1);
+    kw_set_requires_grad(s, learned, true);
+    kw_aot_new(s, f, KW_TENSORS(learned), NULL);
     EXPECT_ERROR(KW_UNSUPPORTED, "reads a number");
 }
 

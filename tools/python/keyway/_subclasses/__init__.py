@@ -1,3 +1,7 @@
-from .fake_tensor import FakeTensor, FakeTensorMode
+"""The subclasses and modes that plugins implement in C."""
 
-__all__ = ["FakeTensor", "FakeTensorMode"]
+from . import fake_tensor, functional_tensor
+from .fake_tensor import FakeTensor, FakeTensorMode
+from .wrappers import CommTensor, TwoTensor
+
+__all__ = ["CommTensor", "FakeTensor", "FakeTensorMode", "TwoTensor", "fake_tensor", "functional_tensor"]

@@ -1,1 +1,5 @@
 """Graphs of operator calls."""
+
+from .graph import Graph, GraphModule, Node
+
+__all__ = ["Graph", "GraphModule", "Node"]

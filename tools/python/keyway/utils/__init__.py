@@ -1,3 +1,1 @@
-from . import _python_dispatch, _pytree
-
-__all__ = ["_python_dispatch", "_pytree"]
+"""Helpers for subclasses and modes."""

@@ -31,17 +31,18 @@ register_pytree_node(list, lambda items: (list(items), None), lambda items, _: l
 register_pytree_node(collections.namedtuple, lambda items: (list(items), type(items)), lambda items, cls: cls(*items))
 _register_mapping(dict)
 _register_mapping(collections.OrderedDict)
+register_pytree_node(collections.deque, lambda items: (list(items), items.maxlen), collections.deque)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class TreeSpec:
     type: Any  # None for a leaf.
     context: Any
-    children: tuple[TreeSpec, ...]
+    children: list[TreeSpec]
+    num_leaves: int
 
-    @property
-    def num_leaves(self) -> int:
-        return 1 if self.type is None else sum(child.num_leaves for child in self.children)
+    def is_leaf(self) -> bool:
+        return self.type is None
 
     def _build(self, leaves: Iterator[Any]) -> Any:
         if self.type is None:
@@ -49,11 +50,13 @@ class TreeSpec:
         return _nodes[self.type][1]([child._build(leaves) for child in self.children], self.context)
 
 
-_LEAF = TreeSpec(None, None, ())
+_LEAF = TreeSpec(None, None, [], 1)
 
 
 def _node_type(tree: Any, is_leaf: IsLeaf = None) -> Any:
-    kind = collections.namedtuple if isinstance(tree, tuple) and hasattr(tree, "_fields") else type(tree)
+    kind: Any = type(tree)
+    if kind not in _nodes and isinstance(tree, tuple) and hasattr(tree, "_fields"):
+        kind = collections.namedtuple
     return kind if kind in _nodes and not (is_leaf and is_leaf(tree)) else None
 
 
@@ -63,7 +66,8 @@ def _gather(tree: Any, leaves: list[Any], is_leaf: IsLeaf) -> TreeSpec:
         leaves.append(tree)
         return _LEAF
     children, context = _nodes[kind][0](tree)
-    return TreeSpec(kind, context, tuple(_gather(child, leaves, is_leaf) for child in children))
+    n_before = len(leaves)
+    return TreeSpec(kind, context, [_gather(child, leaves, is_leaf) for child in children], len(leaves) - n_before)
 
 
 def tree_flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], TreeSpec]:
@@ -103,7 +107,18 @@ def _up_to(spec: TreeSpec, tree: Any) -> list[Any]:
     raise ValueError(f"expected a {spec.type.__name__} of {spec.context or len(spec.children)}, not {tree!r:.200}")
 
 
+def _mapped(func: Callable[[Any], Any], tree: Any, is_leaf: IsLeaf) -> Any:
+    kind = _node_type(tree, is_leaf)
+    if kind is None:
+        return func(tree)
+    flatten, unflatten = _nodes[kind]
+    children, context = flatten(tree)
+    return unflatten([_mapped(func, child, is_leaf) for child in children], context)
+
+
 def tree_map(func: Callable[..., Any], tree: Any, *rests: Any, is_leaf: IsLeaf = None) -> Any:
+    if not rests:
+        return _mapped(func, tree, is_leaf)
     leaves, spec = tree_flatten(tree, is_leaf)
     return spec._build(iter(list(map(func, leaves, *(_up_to(spec, rest) for rest in rests)))))
 

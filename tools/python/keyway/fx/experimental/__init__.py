@@ -1,1 +1,1 @@
-"""The place that PyTorch gives make_fx."""
+"""Ways to trace a function."""

@@ -1,53 +1,66 @@
-"""Tracing a function into a graph of the calls that reach the backend."""
+"""Tracing a function into a graph."""
 
-from collections.abc import Callable, Iterable
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from ... import _C, _ops
-from ..._flat_call import Flat, FlatCall
+from ..._flat_call import FlatCall
+from ...utils._python_dispatch import TorchDispatchMode
+from ..graph import GraphModule as GraphModule
+
+Table = Mapping[_ops.OpOverload, Callable[..., Any]]
 
 
-class GraphModule:
-    """Takes and returns what the traced function did. Arguments that are not tensors are fixed at their values."""
+class _Decomposing(TorchDispatchMode):
+    def __init__(self, table: Table) -> None:
+        self.table = table
 
-    def __init__(self, graph: _C.Value, inputs: Flat, outputs: Flat) -> None:
-        self._graph, self._inputs, self._outputs = graph, inputs, outputs
-        inputs.tensors, outputs.tensors = [], []  # Only their places matter from here on.
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None) -> Any:
+        if func in self.table:
+            with self:
+                result = self.table[func](*args, **(kwargs or {}))
+            if result is not NotImplemented:
+                return result
+        return func._call_plainly(*args, **(kwargs or {}))
 
-    def __call__(self, *args: Any) -> Any:
-        given = Flat(args)
-        if (given.spec, given.is_tensor, given.others) != (
-            self._inputs.spec,
-            self._inputs.is_tensor,
-            self._inputs.others,
-        ):
-            traced = self._inputs.rebuild(["<tensor>"] * sum(self._inputs.is_tensor))
-            raise TypeError(f"the graph was traced for arguments like {traced}")
-        return self._outputs.rebuild(_C.run_graph(self._graph, given.tensors))
+    def run(self, function: Callable[..., Any], *args: Any) -> Any:
+        with self:
+            return function(*args)
 
-    @property
-    def operators(self) -> list[_ops.OpOverload]:
-        return [_ops.overload(name) for name in _C.graph_operators(self._graph)]
 
-    @property
-    def code(self) -> str:
-        return str(_C.graph_text(self._graph))
+def get_decompositions(aten_ops: Iterable[Any]) -> Table:
+    """Keyway's own for these overloads and packets."""
+    names = [
+        name for op in aten_ops for name in (_ops.registry()[op._name] if hasattr(op, "overloads") else [op.name()])
+    ]
+    return {op: op._decompose for op in map(_ops.overload, names)}
 
-    def __str__(self) -> str:
-        return self.code
+
+def _traced(f: Callable[..., Any], args: Sequence[Any], *options: Any) -> GraphModule:
+    call = FlatCall(f, args)
+    graph = _C.make_fx(call, call.inputs.take_tensors(), *options)
+    call.outputs.take_tensors()
+    return GraphModule(graph, call.inputs, call.outputs)
 
 
 def make_fx(
-    f: Callable[..., Any], *, decompose: Iterable[_ops.OpOverload] = (), tracing_mode: str = "real"
+    f: Callable[..., Any],
+    decomposition_table: Table | None = None,
+    tracing_mode: str = "real",
+    *,
+    decompose: Iterable[_ops.OpOverload] = (),
 ) -> Callable[..., GraphModule]:
-    """`decompose` lists the operators to record as their decompositions."""
+    """Records the calls that reach the backend. `decompose` lists operators to record as Keyway's decompositions."""
     if tracing_mode not in ("real", "fake"):
         raise ValueError(f"tracing_mode must be 'real' or 'fake', not {tracing_mode!r}")
     names = [op.name() for op in decompose]
+    function = functools.partial(_Decomposing(decomposition_table).run, f) if decomposition_table else f
+    return lambda *args: _traced(function, args, tracing_mode == "fake", names, False)
 
-    def trace(*args: Any) -> GraphModule:
-        call = FlatCall(f, args)
-        graph = _C.make_fx(call, call.inputs.tensors, tracing_mode == "fake", names)
-        return GraphModule(graph, call.inputs, call.outputs)
 
-    return trace
+def trace(func: Callable[..., Any], example_inputs: Any) -> GraphModule:
+    """Records the calls at the Tracer key, so that composite operators such as `linear` stay whole."""
+    return _traced(
+        func, example_inputs if isinstance(example_inputs, tuple | list) else [example_inputs], False, [], True
+    )

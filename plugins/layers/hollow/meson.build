@@ -1,0 +1,1 @@
+plugins += {'name': 'hollow', 'sources': files('hollow.c')}
