@@ -41,7 +41,7 @@ stage_subclasses() {
     cases build ops --under fake --strides
     for layers in two logging two,logging; do cases build ops --under $layers --every 3; done
     cases build grads --under two --every 3
-    for layers in two logging; do
+    for layers in two logging fake; do
         for suite in vmap jvp; do cases build $suite --under $layers --every 5; done
     done
     for layers in fake two logging; do

@@ -63,17 +63,20 @@ x.clone().add_(y); x.clone().mul_(2); torch.bmm(x[None], y[None]); torch.dot(x[0
 x.gather(1, y.argsort()); F.conv2d(x[None, None], y[None, None]); F.pad(x, [1, 1]); x.T.contiguous()
 x.norm(); torch.broadcast_tensors(x, y[0])""".replace("\n", ";").split(";")
 # Of these only the results are compared.
-FUNCTIONAL = """softmin(x, 1); softsign(x); tanhshrink(x); normalize(x); logsigmoid(x); hardtanh(x, 0.2, 0.5); glu(x[:, :2])
-threshold(x, 0.4, 9); elu(-x, 2.0); leaky_relu(-x, 0.5, True); softmax(x, dim=0); log_softmax(x, 1); pad(x, [1, 0], value=2)
-dropout1d(x, 0.0); layer_norm(x, [3]); group_norm(x[None], 1); instance_norm(x[None]); rms_norm(x, [3], eps=0.1)
-batch_norm(x, None, None, training=True); unfold(image, 2); fold(x[None, :2, :], (2, 3), (2, 1)); max_pool2d(image, 2, 1)
-max_pool1d(x, 2, return_indices=True)[1]; adaptive_max_pool2d(image, 2); interpolate(image, scale_factor=1.5)
-interpolate(image, 4, mode="bilinear", align_corners=True); interpolate(image, 2, mode="area"); embedding(labels, x, 1)
-interpolate(image, 2, mode="bicubic", antialias=True); grid_sample(image, x[None, None, :, :2], "nearest", "border", True)
-embedding_bag(labels[None], x, mode="max"); mse_loss(x, x.T, reduction="sum"); smooth_l1_loss(x, x.T, beta=0.1)
-kl_div(x, x.T, reduction="batchmean"); cross_entropy(x, labels, ignore_index=2, label_smoothing=0.1); nll_loss(x, labels)
-binary_cross_entropy_with_logits(x, x.T, pos_weight=x[0].detach()); poisson_nll_loss(x, x.T); huber_loss(x, x.T, "none", 0.2)
-triplet_margin_loss(x, x.T, -x); margin_ranking_loss(x[0], x[1], x[2]); multi_margin_loss(x, labels, 2)"""
+FUNCTIONAL = """softmin(x, 1); softsign(x); tanhshrink(x); normalize(x); logsigmoid(x); hardtanh(x, 0.2, 0.5)
+glu(x[:, :2]); threshold(x, 0.4, 9); elu(-x, 2.0); leaky_relu(-x, 0.5, True); softmax(x, dim=0); log_softmax(x, 1)
+pad(x, [1, 0], value=2); dropout1d(x, 0.0); layer_norm(x, [3]); group_norm(x[None], 1); instance_norm(x[None])
+rms_norm(x, [3], eps=0.1); batch_norm(x, None, None, training=True); unfold(image, 2)
+fold(x[None, :2, :], (2, 3), (2, 1)); max_pool2d(image, 2, 1); max_pool1d(x, 2, return_indices=True)[1]
+adaptive_max_pool2d(image, 2); interpolate(image, scale_factor=1.5)
+interpolate(image, 4, mode="bilinear", align_corners=True); interpolate(image, 2, mode="area")
+embedding(labels, x, 1); interpolate(image, 2, mode="bicubic", antialias=True)
+grid_sample(image, x[None, None, :, :2], "nearest", "border", True); embedding_bag(labels[None], x, mode="max")
+mse_loss(x, x.T, reduction="sum"); smooth_l1_loss(x, x.T, beta=0.1); kl_div(x, x.T, reduction="batchmean")
+cross_entropy(x, labels, ignore_index=2, label_smoothing=0.1); nll_loss(x, labels)
+binary_cross_entropy_with_logits(x, x.T, pos_weight=x[0].detach()); poisson_nll_loss(x, x.T)
+huber_loss(x, x.T, "none", 0.2); triplet_margin_loss(x, x.T, -x); margin_ranking_loss(x[0], x[1], x[2])
+multi_margin_loss(x, labels, 2)"""
 
 
 def run(case, convert):

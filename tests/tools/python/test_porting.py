@@ -1,4 +1,4 @@
-"""Code that is written for PyTorch. With LIBRARY=torch these run on PyTorch itself, which proves the expected values."""
+"""Code written for PyTorch. With LIBRARY=torch these run on PyTorch itself, which proves the expected values."""
 
 import copy
 import gc

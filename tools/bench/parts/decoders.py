@@ -78,9 +78,7 @@ def measure(bench: Bench) -> Table:
         checkpoint = checkpoint_of(name, folder / "source")
         config = transformers.AutoConfig.from_pretrained(checkpoint)
         config.share_read = share_read(config)
-        zoo.export(
-            bench, str(checkpoint), folder, [f"--cache={min(CACHE, config.max_position_embeddings)}"]
-        )
+        zoo.export(bench, str(checkpoint), folder, [f"--cache={min(CACHE, config.max_position_embeddings)}"])
         for weights in "int8", "int4":
             files = [quantized(bench, folder, weights), Llama.of(bench).file(checkpoint, folder, PEER_FORMATS[weights])]
             add_rows(bench, table, f"{name}, ", Pair(weights, files), config)

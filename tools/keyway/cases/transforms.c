@@ -1,6 +1,7 @@
 /* The fields of a case that ask for a function transform: "vmap" and "tangents". */
 #include "case.h"
 
+#include <keyway/fake.h>
 #include <keyway/func.h>
 #include <keyway/two.h>
 
@@ -66,6 +67,7 @@ kw_values run_under_jvp(kw_scope *s, const case_function *inner, kw_tensors inpu
     kw_tensor **given = kw_alloc(s, inputs.n, sizeof *given);
     for (int64_t i = 0; i < inputs.n && kw_ok(s); i++) {
         given[i] = read_tensor(s, json_array_get(field, i), inner->c->device);
+        if (given[i] && inputs.at[i] && kw_is_fake(s, inputs.at[i])) given[i] = kw_clone(s, given[i]);
         kw_error_context(s, "tangents[%" PRId64 "]", i);
     }
     steps f = {inner};

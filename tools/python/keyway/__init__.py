@@ -106,7 +106,14 @@ from ._schema import Tag
 from ._subclasses import FakeTensor, FakeTensorMode
 from ._tensor import Tensor
 from .amp import autocast, get_autocast_dtype, is_autocast_enabled
-from .autograd import enable_grad, inference_mode, is_grad_enabled, is_inference_mode_enabled, no_grad, set_grad_enabled
+from .autograd.grad_mode import (
+    enable_grad,
+    inference_mode,
+    is_grad_enabled,
+    is_inference_mode_enabled,
+    no_grad,
+    set_grad_enabled,
+)
 from .func import vmap
 from .fx.experimental.aot import aot_function
 from .fx.experimental.proxy_tensor import make_fx
@@ -142,9 +149,9 @@ def set_default_dtype(d: dtype) -> None:
     _C.set_default_dtype(d)
 
 
-def set_default_device(device: Any) -> None:
+def set_default_device(where: device | str | None, /) -> None:
     """For this thread."""
-    _C.set_default_device(device)
+    _C.set_default_device(where)
 
 
 # The operators whose names begin with an underscore.

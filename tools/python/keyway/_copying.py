@@ -71,7 +71,7 @@ def _rebuilt(cls: Any, requires_grad: bool, make: Any, *args: Any) -> Any:
 
 def reduced(x: Any) -> tuple[Any, ...]:
     with DisableTorchFunction(), ServiceGuard(_C.clear_modes):
-        state = vars(x) if type(x).__getstate__ is object.__getstate__ else x.__getstate__()
+        state = x.__getstate__()
         return _rebuilt, (type(x), _C.requires_grad(x), *_recipe(x)), state or None
 
 

@@ -8,7 +8,7 @@ class OutOfMemoryError(RuntimeError):
 
 
 class ArgumentError(TypeError, RuntimeError):
-    """No overload of an operator takes the arguments. PyTorch's functions raise the one, and its operators the other."""
+    """No overload takes the arguments. PyTorch's functions raise the one, and its operators the other."""
 
 
 class ArgumentValueError(ValueError, RuntimeError):

@@ -90,7 +90,7 @@ def adopt(cls: type[T], fresh: Tensor) -> T:
         return fresh
     if _C.has_key(fresh, "Python") and (is_hollow(fresh) or type(fresh) in native_classes.values()):
         raise RuntimeError(f"a {type(fresh).__name__} has no memory of its own, so it cannot become a {cls.__name__}")
-    if hasattr(cls, "__del__") and not hasattr(cls.__del__, "_defers"):
+    if hasattr(cls, "__del__") and not hasattr(cls.__del__, "_defers"):  # type: ignore[attr-defined]
         _finalize_only_at_the_end(cls)
     made: T = _C.adopt(cls, fresh)
     _C.set_subclass(made, _record_of(cls))

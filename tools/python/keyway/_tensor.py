@@ -37,6 +37,7 @@ class Tensor(_Methods):
     __slots__ = ()
     __array_priority__ = 1000  # `array + tensor` is ours to do.
     __hash__ = object.__hash__
+    _is_param = False
     _asks: tuple[str, ...] = ()  # The topics of the questions that its dispatch hook answers.
 
     # Subclasses
@@ -165,6 +166,9 @@ class Tensor(_Methods):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         return _copying.deep_copy(self, memo)
+
+    def __getstate__(self) -> Any:
+        return vars(self)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return _copying.reduced(self)
@@ -306,13 +310,13 @@ class Tensor(_Methods):
 
     def __repr__(self, *, tensor_contents: str | None = None) -> str:
         text = _subclassing.describe(self, "tensor" if type(self) is Tensor else type(self).__name__, tensor_contents)
-        return f"Parameter({text})" if getattr(self, "_is_param", False) else text
+        return f"Parameter({text})" if self._is_param else text
 
     cpu = _converter(device="cpu")
     cuda = _converter(device="cuda")
 
 
-_UNSEEN = ("__init__", "__iter__", "as_subclass")
+_UNSEEN = ("__init__", "__iter__", "__getstate__", "as_subclass")
 
 
 def _show_to_hooks() -> None:
@@ -337,7 +341,7 @@ _show_to_hooks()
 
 class _ParameterType(type):
     def __instancecheck__(cls, instance: Any) -> bool:
-        is_marked = cls is Parameter and isinstance(instance, Tensor) and getattr(instance, "_is_param", False)
+        is_marked = cls is Parameter and isinstance(instance, Tensor) and instance._is_param
         return is_marked or super().__instancecheck__(instance)
 
 
@@ -356,5 +360,5 @@ class Parameter(Tensor, metaclass=_ParameterType):
         made._is_param = True
         return made
 
-    def __repr__(self, *, tensor_contents: str | None = None) -> str:
+    def __repr__(self, *, tensor_contents: str | None = None) -> str:  # type: ignore[override]
         return f"Parameter containing:\n{_subclassing.describe(self, 'tensor', tensor_contents)}"

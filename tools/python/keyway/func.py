@@ -51,9 +51,7 @@ def _in_dims(in_dims: Any, args: tuple[Any, ...]) -> list[int]:
                 raise ValueError(f"vmap cannot map dimension {dim} of {_C.value_text(x)}; give None in in_dims")
             sizes.add(_C.sizes(x)[dim])
     if len(sizes) != 1:
-        raise ValueError(
-            f"vmap needs at least one mapped dimension, all of one size, but has the sizes {sorted(sizes)}"
-        )
+        raise ValueError(f"vmap needs mapped dimensions, all of one size, but has the sizes {sorted(sizes)}")
     return [_UNMAPPED if dim is None else dim for x, dim in pairs if isinstance(x, _C.TensorBase)]
 
 
@@ -66,7 +64,8 @@ def vmap(
 
     @functools.wraps(func, updated=())
     def mapped(*args: Any, **kwargs: Any) -> Any:
-        inputs, last = Flat(args), []
+        inputs = Flat(args)
+        last: list[Any] = []  # The structure and the leaves of the latest output.
 
         def sample(tensors: list[Any]) -> list[Any]:
             output = func(*inputs.rebuild(tensors), **kwargs)
@@ -192,7 +191,8 @@ def _jacobian(func: Function, argnums: Argnums, has_aux: bool, forward: bool, ch
     @functools.wraps(func, updated=())
     def differentiated(*args: Any, **kwargs: Any) -> Any:
         partial, chosen = _of_chosen(func, argnums, args, kwargs)
-        inputs, last = Flat(chosen), []
+        inputs = Flat(chosen)
+        last: list[Flat] = []
 
         def run(tensors: list[Any]) -> list[Any]:
             output, aux = _split_aux(partial(inputs.rebuild(tensors)), has_aux)

@@ -10,7 +10,7 @@ from .utils._pytree import register_pytree_node
 
 class _Results(tuple[Any, ...]):
     __slots__ = ()
-    __match_args__: tuple[str, ...]  # type: ignore[misc]
+    __match_args__: tuple[str, ...]
 
     def __repr__(self) -> str:
         fields = ",\n".join(f"{name}={value!r}" for name, value in zip(self.__match_args__, self, strict=True))

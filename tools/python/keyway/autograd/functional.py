@@ -16,7 +16,7 @@ def _argnums(inputs: Any) -> Any:
 def jacobian(
     func: Function, inputs: Any, create_graph: bool = False, *, vectorize: bool = False, strategy: str = "reverse-mode"
 ) -> Any:
-    transform = {"reverse-mode": transforms.jacrev, "forward-mode": transforms.jacfwd}[strategy]
+    transform: Any = {"reverse-mode": transforms.jacrev, "forward-mode": transforms.jacfwd}[strategy]
     with set_grad_enabled(create_graph):
         return transform(func, _argnums(inputs))(*_tupled(inputs))
 

@@ -15,7 +15,7 @@ _nodes: weakref.WeakValueDictionary[int, Node] = weakref.WeakValueDictionary()
 
 
 class Node:
-    """A tensor's `grad_fn`. `_saved_self` and the like are what it keeps, and a Function's has its context's attributes."""
+    """A tensor's `grad_fn`. It keeps `_saved_self` and the like; a Function's has its context's attributes."""
 
     def __init__(self, handle: _C.Value) -> None:
         self._handle = handle

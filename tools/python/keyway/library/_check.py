@@ -73,6 +73,7 @@ _CHECKS: dict[str, Callable[[OpOverload, Any, Any], None]] = {
     "test_aot_dispatch_static": _check_aot,
     "test_aot_dispatch_dynamic": _check_aot,  # Sizes are never symbolic here.
 }
+_USUAL = tuple(name for name in _CHECKS if "static" not in name)
 
 
 def opcheck(
@@ -80,7 +81,7 @@ def opcheck(
     args: tuple[Any, ...],
     kwargs: dict[str, Any] | None = None,
     *,
-    test_utils: str | Sequence[str] = tuple(name for name in _CHECKS if "static" not in name),
+    test_utils: str | Sequence[str] = _USUAL,
     raise_exception: bool = True,
 ) -> dict[str, Any]:
     names = [test_utils] if isinstance(test_utils, str) else test_utils

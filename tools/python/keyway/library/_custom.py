@@ -9,11 +9,9 @@ from .._flat_call import Flat
 from .._schema import Tag
 from . import _rules
 from ._inference import infer_schema
-from ._registration import ANY_BACKEND, Library, library_for, name_of, now_or_as_decorator
+from ._registration import ANY_BACKEND, Library, custom_libraries, library_for, name_of, now_or_as_decorator
 
 Devices = str | Sequence[str] | None
-
-_defined: dict[str, "CustomOpDef"] = {}
 
 
 def _memory_of(tree: Any) -> list[int]:
@@ -33,9 +31,9 @@ def register_kernel(op: Any, device_types: Devices, func: Any = None, /, *, lib:
     name = name_of(op)
 
     def register(kernel: Any) -> None:
-        kernel = functools.partial(_checked, name, kernel) if name in _defined else kernel
+        kernel = functools.partial(_checked, name, kernel) if name in custom_libraries else kernel
         for key in [device_types] if isinstance(device_types, str) else device_types or [ANY_BACKEND]:
-            library_for(_defined.get(name, op), lib).impl(name, kernel, key, allow_override=True)
+            library_for(op, lib).impl(name, kernel, key, allow_override=True)
 
     return now_or_as_decorator(register, func)
 
@@ -44,15 +42,14 @@ class CustomOpDef:
     """Calls the operator. A later one of the same name replaces it."""
 
     def __init__(self, name: str, schema: str, tags: Sequence[str]) -> None:
-        if name in _defined:
-            _defined.pop(name)._library._destroy()
+        if name in custom_libraries:
+            custom_libraries[name]._destroy()
         self._name = name
-        self._library = Library(name.partition("::")[0], "FRAGMENT")
-        self._library.define(name + schema, tags=[Tag.pt2_compliant_tag, *tags])
+        custom_libraries[name] = Library(name.partition("::")[0], "FRAGMENT")
+        custom_libraries[name].define(name + schema, tags=[Tag.pt2_compliant_tag, *tags])
         self._opoverload = _rules.overload_of(name)
         _rules.check_no_keyword_tensors(self._opoverload)
         self.register_fake(self._without_fake)
-        _defined[name] = self
 
     def _without_fake(self, *args: Any, **kwargs: Any) -> None:
         if self._opoverload._schema.returns:

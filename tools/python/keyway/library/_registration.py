@@ -14,6 +14,7 @@ from .._schema import OWN_WORDS
 ANY_BACKEND = "CompositeExplicitAutograd"
 
 _for_good: list["Library"] = []
+custom_libraries: dict[str, "Library"] = {}  # By the name of the custom operator.
 
 
 def fallthrough_kernel() -> None:
@@ -49,8 +50,8 @@ class Library:
             raise ValueError(f"a library's kind is 'DEF', 'IMPL' or 'FRAGMENT', not {kind!r}")
         self.ns, self.kind, self.dispatch_key = ns, kind, dispatch_key
         self._undo: list[Callable[[], object]] = []
-        self._served: set[tuple[str, str]] = set()
-        weakref.finalize(self, _undo_all, self._undo).atexit = False
+        self._served: dict[tuple[str, str], Callable[[], object]] = {}
+        weakref.finalize(self, _undo_all, self._undo).atexit = False  # type: ignore[misc]
 
     def _qualified(self, name: str) -> str:
         return name if "::" in name.partition("(")[0] else f"{self.ns}::{name}"
@@ -82,8 +83,10 @@ class Library:
         key = dispatch_key or self.dispatch_key or "CompositeImplicitAutograd"
         if (name, key) in self._served and not allow_override:
             raise RuntimeError(f"this library has a {key} kernel for {name} already; pass allow_override=True")
+        if (name, key) in self._served:
+            self._served[name, key]()
         self._register(name, key, fn, with_keyset)
-        self._served.add((name, key))
+        self._served[name, key] = self._undo[-1]
 
     def fallback(self, fn: Callable[..., Any], dispatch_key: str = "") -> None:
         """`fn` takes the operator, and then its arguments."""
@@ -111,7 +114,7 @@ def library_for(op: Any, lib: Library | None) -> Library:
     namespace, separator, name = name_of(op).partition("::")
     if not separator or "::" in name:
         raise ValueError(f"an operator's name is 'namespace::name', not {name_of(op)!r}")
-    chosen = lib or vars(op).get("_library") if not isinstance(op, str) else lib
+    chosen = lib or custom_libraries.get(name_of(op))
     if not chosen:
         _for_good.append(chosen := Library(namespace, "FRAGMENT"))
     return chosen

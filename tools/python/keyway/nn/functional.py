@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import _generated
 from .._ops import aten
-from ..autograd import no_grad
+from ..autograd.grad_mode import no_grad
 from . import _signatures
 from ._signatures import implicit_dim, numbered
 

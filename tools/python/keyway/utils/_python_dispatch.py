@@ -33,7 +33,7 @@ class BaseTorchDispatchMode(TorchDispatchMode):
 
 def _get_current_dispatch_mode_stack() -> list[TorchDispatchMode]:
     pushed = _C.modes()[::-1]
-    own = [native_modes.get(_C.identity(mode)) if isinstance(mode, _C.Value) else mode for mode in pushed]
+    own: list[Any] = [native_modes.get(_C.identity(mode)) if isinstance(mode, _C.Value) else mode for mode in pushed]
     return [mode for mode, entry in zip(own, pushed, strict=True) if mode is entry or mode not in (None, *pushed)]
 
 

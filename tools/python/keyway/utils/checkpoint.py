@@ -7,7 +7,7 @@ from typing import Any
 from .. import _C, random
 from .._flat_call import Flat
 from ..amp import autocast, get_autocast_dtype, is_autocast_enabled
-from ..autograd import enable_grad
+from ..autograd.grad_mode import enable_grad
 from ..autograd.graph import saved_tensors_hooks
 
 
@@ -48,7 +48,8 @@ class _Region:
             return len(saved) - 1
 
         with contextlib.ExitStack() as stack:
-            for guard in (random.fork_rng(self.devices, bool(self.rng_states)), enable_grad(), *self.autocasts):
+            stack.enter_context(random.fork_rng(self.devices, bool(self.rng_states)))
+            for guard in (enable_grad(), *self.autocasts):
                 stack.enter_context(guard)
             random._restore(self.rng_states)
             self.run(keep, self.context)
