@@ -3,6 +3,7 @@
 
 #include <keyway/fake.h>
 #include <keyway/func.h>
+#include <keyway/ops.h>
 #include <keyway/two.h>
 
 /* A case's steps as a function of tensors alone. The outputs that are not tensors are kept here. */
