@@ -19,7 +19,7 @@ tidy() {
         <build/compile_commands.json >build/tidy/compile_commands.json
     sources '*.c' | xargs -P "$(nproc)" -n 8 clang-tidy -p build/tidy --quiet --header-filter='^\.\./' \
         --extra-arg-before="-I$PWD/build/tidy" 2>&1 |
-        grep -E 'error|warning:'
+        grep -E ': (error|warning):'
     return "${PIPESTATUS[1]}"
 }
 

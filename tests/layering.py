@@ -29,8 +29,8 @@ INCLUDES = {
 FOLDERS = {
     "plugin-api": "aten include internal kit",
     "plugin-api/kit": "device graph",
-    "plugins": "aten backends compiler flex formats layers layouts mpi shared subclasses text training",
-    "plugins/backends": "cpu cuda fftw meta opencl",
+    "plugins": "aten backends compare compiler flex formats layers layouts mpi shared subclasses text training",
+    "plugins/backends": "cpu cuda fftw lazy meta opencl",
     "plugins/backends/cpu": "fused gemm lapack map order primitives special threads",
     "plugins/compiler": "model passes plan quantize",
     "plugins/layouts": "mkldnn nested quantized sparse",

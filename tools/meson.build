@@ -30,8 +30,10 @@ command_include = include_directories('keyway')
 command_sources = case_sources + draw_sources + files(
   'keyway/bench.c',
   'keyway/command_line.c',
+  'keyway/conform/collectives.c',
   'keyway/conform/compare.c',
   'keyway/conform/conform.c',
+  'keyway/conform/graphs.c',
   'keyway/conform/plan.c',
   'keyway/conform/process.c',
   'keyway/conform/reports.c',

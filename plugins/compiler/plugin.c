@@ -9,7 +9,8 @@
 #include <keyway/private/services.h>
 
 static void init(kw_scope *s) {
-    static const kw_compiler_service compiler = {sizeof compiler, program_new, program_run, program_text};
+    static const kw_compiler_service compiler = {sizeof compiler, program_new, program_run, program_text,
+                                                 observe_subgraphs};
     static const kw_models_service models = {sizeof models, model_new,    session_new,     session_run,
                                              session_reset, set_optimize, give_up_weights, model_plan_text,
                                              signature_of,  session_share};

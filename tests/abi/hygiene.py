@@ -23,10 +23,13 @@ def library_exports(prefix):
     symbols = exports(library(prefix))
     public = {name for name, version in symbols.items() if is_public(version)}
     private_headers = (ROOT / "plugin-api/internal/keyway/private").glob("*.h")
+    exported_inlines = set(
+        re.findall(r"^#define (kw_\w+) inline_", (ROOT / "plugin-api/kit/inlines.c").read_text(), re.M)
+    )
     sonames = set(re.findall(r"SONAME +(\S+)", run("objdump", "-p", library(prefix))))
     return [
         *differences("the soname", sonames, {f"libkeyway.so.{abi_version(prefix)[0]}"}),
-        *differences("the public symbol version", public, declared_symbols(headers(prefix))),
+        *differences("the public symbol version", public, declared_symbols(headers(prefix)) | exported_inlines),
         *differences("the private symbol version", set(symbols) - public, declared_symbols(private_headers)),
         *(f"{name} has no symbol version" for name, version in symbols.items() if not version),
     ]

@@ -1,4 +1,5 @@
-"""Every public name that abidiff does not see, a line for each. A later release must have all the lines."""
+"""Every public name that abidiff does not see, a line for each. A later release must have all the lines, or
+name the missing ones in the changelog."""
 
 import json
 import os
@@ -58,4 +59,5 @@ def describe(build, prefix, folder):
 
 def removals(baseline, current):
     old, new = (set((folder / "names.txt").read_text().splitlines()) for folder in (baseline, current))
-    return [f"gone or changed: {name}" for name in sorted(old - new)]
+    steps = (ROOT / "docs/changelog.md").read_text()
+    return [f"gone or changed: {name}" for name in sorted(old - new) if f"`{name.partition(' ')[2]}`" not in steps]

@@ -27,7 +27,7 @@ def is_defined_in(module, value):
 
 def names_under(name, value):
     yield name
-    if inspect.isfunction(value):
+    if inspect.isfunction(inspect.unwrap(value) if callable(value) else value):
         yield from (f"{name}({parameter})" for parameter in inspect.signature(value).parameters)
     elif inspect.isclass(value):
         inherited = {

@@ -13,5 +13,5 @@ install_subdir(
   install_dir: example_dir,
   strip_directory: true,
   exclude_files: 'meson.build',
-  exclude_directories: ['npu/build', 'sim/build'],
+  exclude_directories: ['npu/build', 'sim/build', 'tiled/build'],
 )

@@ -4,6 +4,7 @@
 #include <keyway/plugin.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* Called once, at first use, so start the driver here. If there is no hardware, say why:
  *     kw_fail(s, KW_DEVICE_ERROR, "the driver found no card"); */
@@ -30,6 +31,12 @@ static void copy(kw_scope *s, kw_place to, kw_place from, size_t bytes) {
     memmove((char *)to.memory + to.offset, (const char *)from.memory + from.offset, bytes);
 }
 
+/* Optional: how much memory the device has. */
+static size_t capacity(kw_scope *s, int32_t index) {
+    (void)s, (void)index;
+    return (size_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+}
+
 typedef struct kernel_row {
     const char *op;
     kw_kernel kernel;
@@ -47,10 +54,12 @@ static void init(kw_scope *s) {
         .name = "acme",
         .key = NULL, /* A known key such as "XPU"; or NULL for the first free PrivateUse key, or a new one. */
         .dtypes = 0, /* All of them. Or list them: 1 << KW_FLOAT32 | 1 << KW_INT32 | 1 << KW_BOOL. */
+        .later_dtypes = UINT64_MAX, /* uint16, float8 and the others past bfloat16 are held only if listed. */
         .count = count_devices,
         .allocate = allocate,
         .free = release,
         .copy = copy,
+        .capacity = capacity,
     };
     kw_key key = kw_add_backend(s, &backend);
     for (const kernel_row *row = kernels; row->op; row++) kw_register_kernel(s, row->op, key, row->kernel);

@@ -97,6 +97,9 @@ typedef struct kw_backend {
     int64_t plain_runs;
 
     uint64_t later_dtypes; /* Bit d is set for each dtype d past KW_BFLOAT16 that it holds, such as KW_UINT16. */
+
+    /* How many bytes of memory a device has, for reports. */
+    size_t (*capacity)(kw_scope *s, int32_t index);
 } kw_backend;
 
 /* Claims a backend, and returns its dense key, for which it may then register kernels. The descriptor is copied.

@@ -5,10 +5,12 @@
 #include "graph/effects.h"
 #include "mirror.h"
 #include "narrow.h"
+#include "products.h"
 
 #include <errno.h>
 #include <keyway/inspect.h>
 #include <keyway/private/clock.h>
+#include <keyway/private/op_lists.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -110,6 +112,18 @@ static bool has_a_primitive(kw_scope *s, kw_key key) {
     return found;
 }
 
+static bool multiplies_by_mm(kw_scope *s, kw_key key) {
+    return has_own_kernel(s, kw_find_op(s, "aten::mm"), key) && !has_own_kernel(s, kw_find_op(s, "prim::matmul"), key);
+}
+
+/* Whether its decomposition leads to a kernel of the backend's, which makes that better than falling back whole. */
+static bool leads_to_own_kernel(kw_scope *s, const kw_op *op, kw_key key) {
+    const kw_op *functional = kw_op_property(op, "functional");
+    if (functional && !kw_op_rules(op)->lowering && has_own_kernel(s, functional, key)) return true;
+    return is_listed(op, ATEN_OPS("addmm_ addmm baddbmm_ baddbmm bmm einsum linear matmul mm.out tensordot")) &&
+           multiplies_by_mm(s, key);
+}
+
 static bool runs_on_host(kw_scope *s, const kw_op *op) {
     const kw_entry_info *entry = kw_table_entry(s, op, kw_host_device().key, 0);
     return entry && entry->outcome == KW_ENTRY_RUNS;
@@ -142,6 +156,11 @@ static kw_choice choose(kw_scope *s, const kw_op *op, kw_key key, const void *po
     if (!by_rules.kernel)
         return schema->is_view || key == kw_host_device().key || !runs_on_host(s, op) ? by_rules : on_host;
     if (computes_nothing(op)) return by_rules;
+    bool is_product = kw_op_has_tag(op, "product") || kw_op_has_tag(op, "added_product");
+    if (is_product && !schema->writes && strcmp(kw_op_name(op), "aten::mm") != 0 && multiplies_by_mm(s, key)) {
+        return (kw_choice){multiply_by_mm, NULL, "decomposed"};
+    }
+    if (!has_a_primitive(s, key) && leads_to_own_kernel(s, op, key)) return by_rules;
 
     uint64_t dtypes = kw_backend_of(key)->dtypes;
     bool lacks_random_words = dtypes && !(dtypes >> KW_INT64 & 1) && kw_op_has_tag(op, "random");

@@ -12,6 +12,12 @@ typedef struct backend_program {
     kw_object *program; /* Retained. */
 } backend_program;
 
+static _Atomic kw_subgraph_observer subgraph_observer;
+
+void observe_subgraphs(kw_subgraph_observer observer) {
+    subgraph_observer = observer;
+}
+
 static bool is_like(kw_scope *s, const target *on, kw_value v, kw_value example) {
     const kw_tensor *t = kw_tensor_at(v, 0), *model = example.tensor;
     return t && is_plain(s, v) && kw_same_device(t->device, on->device) && t->dtype == model->dtype &&
@@ -41,8 +47,11 @@ static kw_values run_on_backend(kw_scope *s, compiled *self, kw_values inputs) {
         if (!is_like(s, &p->on, inputs.at[i], kw_graph_value_example(p->graph, numbers.at[i])))
             return kw_graph_run(s, p->graph, inputs);
     }
+    kw_subgraph_observer observer = subgraph_observer;
+    if (observer) observer(s, p->graph, p->on.device, inputs, NULL);
     kw_values outputs = p->on.backend->run(s, p->program, inputs);
     check_outputs(s, p, outputs);
+    if (observer) observer(s, p->graph, p->on.device, inputs, &outputs);
     return kw_ok(s) ? outputs : (kw_values){0};
 }
 

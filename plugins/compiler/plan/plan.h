@@ -5,6 +5,7 @@
 #include "passes/passes.h"
 
 #include <keyway/private/fusing.h>
+#include <keyway/private/services.h>
 
 /* A flat list of the kernels that the target calls for these inputs, with a place for every temporary. `*bytes` is
  * about what the list takes. Unless `reads_offsets`, the plan serves inputs at any storage offsets. NULL on failure. */
@@ -16,3 +17,4 @@ bool plan_and_run(kw_scope *s, const kw_fusing *job);
 
 /* The graph, with each stretch of the nodes that the backend claims compiled by it. NULL on failure. */
 compiled *compile_on_backend(kw_scope *s, const target *on, const kw_graph *graph, kw_values inputs);
+void observe_subgraphs(kw_subgraph_observer observer);

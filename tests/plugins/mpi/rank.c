@@ -44,8 +44,43 @@ static void check_values(kw_dtype dtype) {
     kw_tensor *own_rows = kw_narrow(s, sum, 0, rank * ROWS / size, ROWS / size);
     expect("scatter", kw_c10d_functional_reduce_scatter_tensor(s, own, "sum", size, world), own_rows);
     expect("broadcast", kw_c10d_functional_broadcast(s, own, size - 1, world), each[size - 1]);
+    kw_tensor *share = kw_narrow(s, each[1], 0, rank * ROWS / size, ROWS / size);
+    expect("from a root", kw_group_scatter(s, own, 1, world), share);
+    expect("to a root", kw_group_gather(s, own, 1, world), kw_narrow(s, joined, 0, 0, rank == 1 ? size * ROWS : 0));
+    int64_t before = (rank + size - 1) % size;
+    kw_tensor *sent = kw_group_send(s, own, (rank + 1) % size, 7, world);
+    expect("ring", kw_group_recv(s, own, before, 7, world), each[before]);
+    kw_c10d_functional_wait_tensor(s, sent);
     kw_c10d_functional_all_reduce(s, own, "sum", world); /* Never waited for. */
     kw_error_context(s, "%s", kw_dtype_name(dtype));
+}
+
+/* Each rank sends r copies of its own number to rank r. */
+static void check_uneven_parts(void) {
+    int64_t received[8], sent[8];
+    for (int64_t r = 0; r < size; r++) received[r] = rank, sent[r] = r;
+    kw_tensor *own = kw_full(s, KW_INTS(size * (size - 1) / 2), kw_int(rank));
+    kw_tensor *want = kw_flatten(s, kw_expand(s, kw_unsqueeze(s, kw_arange(s, kw_int(size)), 1), KW_INTS(size, rank)));
+    kw_ints counts[] = {{received, size}, {sent, size}};
+    expect("all to all", kw_c10d_functional_all_to_all_single(s, own, counts[0], counts[1], kw_none()), want);
+}
+
+static void check_subgroups(void) {
+    kw_value half = kw_group_split(s, rank % 2, kw_none());
+    KW_CHECK(s, kw_group_rank(s, half) == rank / 2 && kw_group_size(s, half) == size / 2, "a subgroup has other ranks");
+    kw_tensor *want = kw_arange_start_step_ex(s, kw_int(rank % 2), kw_int(size), kw_int(2), KW_INT64, KW_NO_LAYOUT,
+                                              KW_NO_DEVICE, kw_none());
+    kw_tensor *own = kw_full(s, KW_INTS(1), kw_int(rank));
+    expect("subgroup", kw_c10d_functional_all_gather_into_tensor(s, own, size / 2, half), want);
+}
+
+static void check_short_message(void) {
+    if (rank == 0) kw_c10d_functional_wait_tensor(s, kw_group_send(s, kw_ones(s, KW_INTS(2)), 1, 0, kw_none()));
+    if (rank != 1 || !kw_ok(s)) return;
+    kw_c10d_functional_wait_tensor(s, kw_group_recv(s, kw_ones(s, KW_INTS(3)), 0, 0, kw_none()));
+    bool is_noticed = strstr(kw_error_message(s), "smaller tensor");
+    kw_error_clear(s);
+    KW_CHECK(s, is_noticed, "a short message went unnoticed");
 }
 
 /* Element i is NaN on rank i alone. */
@@ -75,6 +110,7 @@ static void check_gradients(void) {
     expect_gradient("avg", x, kw_c10d_functional_all_reduce(s, x, "avg", world), weights);
     expect_gradient("gather", x, kw_c10d_functional_all_gather_into_tensor(s, x, size, world), n * weights);
     expect_gradient("scatter", x, kw_c10d_functional_reduce_scatter_tensor(s, x, "avg", size, world), weights / n);
+    expect_gradient("to a root", x, kw_group_gather(s, x, 1, world), 2 * n);
     expect_gradient("broadcast", x, kw_c10d_functional_broadcast(s, x, 1, world), rank == 1 ? n * weights : 0);
 }
 
@@ -113,6 +149,9 @@ int main(int argc, char **argv) {
         if (kw_dtype_exists(dtype) && kw_dtype_kind(dtype) == KW_KIND_FLOAT) check_nans(dtype);
     }
     check_gradients();
+    check_uneven_parts();
+    check_subgroups();
+    check_short_message();
     bool failed = !kw_ok(s);
     puts(failed ? kw_error_message(s) : "all is well");
     kw_scope_close(s);

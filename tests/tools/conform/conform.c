@@ -17,7 +17,7 @@ static const char *with_waivers(const char *text) {
     return kw_format(s, "--waivers %s", scratch_file("waivers.ini", text, strlen(text)));
 }
 
-#define FAULTY "--device faulty --only 'neg*,sum,runtime::copies,runtime::streams' "
+#define FAULTY "--device faulty --only 'neg*,sum,aten::m[m],runtime::co*,runtime::streams' "
 
 static const struct {
     const char *fault, *failure, *detail;
@@ -27,6 +27,9 @@ static const struct {
     {"copy_offset", "FAILED runtime::copies", "to offset 1 of faulty"},
     {"sync", "FAILED runtime::streams", "after its stream was synchronized"},
     {"accumulator", "FAILED aten::sum: float16", "on the CPU"},
+    {"last_term", "FAILED aten::mm: float32, large", "on the CPU"},
+    {"live_value", "FAILED runtime::compile", "aten::relu"},
+    {"twice", "FAILED runtime::collectives", "all_reduce"},
     {"crash", "FAILED aten::neg: float32, empty", "crashed: Killed"},
     {"start", "the driver of faulty", "crashed"},
     {"absent", "keyway:", "the cable is unplugged"},
@@ -89,6 +92,10 @@ Test(conform, says_what_serves_an_operator) {
     const char *declined = with_waivers("[neg]\nwaive.float16 = declined\nwaive.int64 = declined");
     const json_t *rows = results_of(kw_format(s, "--device faulty --only 'aten::ne[g]' %s", declined));
     cr_expect_str_eq(field(rows, 0, "status"), "native");
+    rows = results_of("--device faulty --only 'aten::ne[g]'");
+    cr_expect_str_eq(field(rows, 0, "status"), "native");
+    EXPECT_TEXT(field(rows, 0, "detail"), "for float32;", "on the CPU");
+    EXPECT_TEXT(field(results_of("--device faulty --only 'aten::pola[r]'"), 0, "detail"), "does not hold");
     cr_expect_str_eq(field(results_of("--device sim --only 'aten::rel[u]'"), 0, "status"), "decomposed");
     cr_expect_str_eq(field(results_of("--device acme --only 'aten::ab[s]'"), 0, "status"), "fallback");
     cr_expect_str_eq(field(results_of("--device faulty --only _fft_c2c"), 0, "status"), "skipped");

@@ -2,7 +2,7 @@ faulty = shared_library('faulty', 'faulty.c', name_prefix: '', dependencies: key
 
 suites += {
   'name': 'conform',
-  'sources': files('conform.c', 'profile.c'),
+  'sources': files('compare.c', 'conform.c', 'profile.c'),
   'dependencies': jansson,
   'depends': [keyway_command, faulty, vendor_modules],
 }

@@ -1,4 +1,4 @@
-/* A device that can only run graphs, as an NPU would. It has no kernels. It claims float32 linear layers, sums and
+/* A device that can only run graphs, as an NPU would. It has no kernels. It claims float32 matrix products, sums and
  * ReLUs, writes each subgraph as a listing for its compiler, and keeps the compiled code in the cache. */
 #include <keyway/plugin.h>
 #include <keyway/shapes.h>
@@ -8,16 +8,17 @@
 
 /* What stands in for the hardware and its compiler. Instructions name their operands by register. */
 
-enum { LINEAR, ADD, RELU, NO_REGISTER = -1 };
+enum { ADD, RELU, LINEAR, MM, ADDMM, NO_REGISTER = -1 };
 
 typedef struct instruction {
     long opcode, out, a, b, c;
     long n_elements, width, depth;
+    long a_row, a_step, b_column, b_step; /* The strides of a product's matrices. */
 } instruction;
 
-static float dot(const float *a, const float *b, long n) {
+static float dot(const instruction *in, const float *a, const float *b) {
     float sum = 0;
-    for (long k = 0; k < n; k++) sum += a[k] * b[k];
+    for (long k = 0; k < in->depth; k++) sum += a[k * in->a_step] * b[k * in->b_step];
     return sum;
 }
 
@@ -28,7 +29,7 @@ static void execute(const instruction *in, float *const *registers) {
         long row = i / in->width, column = i % in->width;
         if (in->opcode == RELU) out[i] = a[i] < 0 ? 0 : a[i];
         if (in->opcode == ADD) out[i] = a[i] + registers[in->b][i];
-        if (in->opcode == LINEAR) out[i] = dot(a + row * in->depth, registers[in->b] + column * in->depth, in->depth);
+        if (in->opcode >= LINEAR) out[i] = dot(in, a + row * in->a_row, registers[in->b] + column * in->b_column);
         if (in->c != NO_REGISTER) out[i] += registers[in->c][column];
     }
 }
@@ -50,7 +51,7 @@ static struct {
 } counts = {sizeof counts};
 
 static int opcode_of(const kw_op *op) {
-    static const char *const names[] = {[LINEAR] = "aten::linear", [ADD] = "aten::add.Tensor", [RELU] = "aten::relu"};
+    static const char *const names[] = {"aten::add.Tensor", "aten::relu", "aten::linear", "aten::mm", "aten::addmm"};
     for (int i = 0; i < KW_COUNT(names); i++) {
         if (strcmp(kw_op_name(op), names[i]) == 0) return i;
     }
@@ -58,16 +59,17 @@ static int opcode_of(const kw_op *op) {
 }
 
 static bool claims(kw_scope *s, const kw_op *op, kw_values args) {
-    (void)s;
     int opcode = opcode_of(op);
     for (int64_t i = 0; i < args.n; i++) {
         const kw_tensor *t = kw_tensor_at(args.at[i], 0);
-        if (t && (t->dtype != KW_FLOAT32 || !kw_is_contiguous(t) || t->dim == 0 || t->numel == 0)) return false;
+        bool may_have_gaps = t && t->dim == 2 && opcode >= LINEAR;
+        if (t && (t->dtype != KW_FLOAT32 || t->dim == 0 || t->numel == 0 || !(may_have_gaps || kw_is_contiguous(t))))
+            return false;
+        if (kw_is_number(args.at[i]) && kw_as_float(args.at[i]) != 1) return false;
     }
-    if (opcode == ADD) {
-        return kw_same_ints(kw_sizes(args.at[0].tensor), kw_sizes(args.at[1].tensor)) && kw_as_float(args.at[2]) == 1;
-    }
-    if (opcode != LINEAR) return opcode == RELU;
+    if (opcode == ADD) return kw_same_ints(kw_sizes(args.at[0].tensor), kw_sizes(args.at[1].tensor));
+    if (opcode == ADDMM) return kw_same_ints(kw_sizes(args.at[0].tensor), KW_INTS(kw_size(s, args.at[2].tensor, 1)));
+    if (opcode != LINEAR) return opcode >= 0;
     const kw_tensor *weight = args.at[1].tensor, *bias = args.at[2].tensor;
     return weight->dim == 2 && (!bias || kw_same_ints(kw_sizes(bias), KW_INTS(weight->sizes[0])));
 }
@@ -99,15 +101,20 @@ static long register_for(program *p, const kw_node *node, int arg) {
 }
 
 static const char *line_for(kw_scope *s, program *p, const kw_node *node) {
-    long a = register_for(p, node, 0), b = register_for(p, node, 1), c = register_for(p, node, 2);
+    int opcode = opcode_of(node->op), first = opcode == ADDMM; /* Whose bias comes before its matrices. */
+    long a = register_for(p, node, first), b = register_for(p, node, first + 1),
+         c = register_for(p, node, first ? 0 : 2);
     const kw_tensor *out = example_of(p, node->first_result), *x = p->constants[a] ?: example_of(p, a);
-    return kw_format(s, "%d %" PRId64 " %ld %ld %ld %" PRId64 " %" PRId64 " %" PRId64 "\n", opcode_of(node->op),
-                     node->first_result, a, b, c, out->numel, kw_size(s, out, -1), kw_size(s, x, -1));
+    const kw_tensor *y = opcode < LINEAR ? NULL : p->constants[b] ?: example_of(p, b);
+    long depth = kw_size(s, x, -1), a_row = x->dim == 2 ? x->strides[0] : depth, a_step = x->strides[x->dim - 1];
+    long b_column = y ? y->strides[opcode != LINEAR] : 0, b_step = y ? y->strides[opcode == LINEAR] : 0;
+    return kw_format(s, "%d %ld %ld %ld %ld %ld %ld %ld %ld %ld %ld %ld\n", opcode, (long)node->first_result, a, b, c,
+                     (long)out->numel, (long)kw_size(s, out, -1), depth, a_row, a_step, b_column, b_step);
 }
 
 /* The code depends on the listing and on the compiler, but not on the weights. */
 static const void *code_for(kw_scope *s, const char *listing, size_t size) {
-    const char *key = kw_format(s, "assembler 1\n%s", listing);
+    const char *key = kw_format(s, "assembler 2\n%s", listing);
     size_t found_size = 0;
     const void *code = kw_program_cache_find(s, "npu", key, &found_size);
     if (code && found_size == size) {

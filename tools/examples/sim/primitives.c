@@ -265,16 +265,18 @@ static void scatter(job *running) {
     }
 }
 
-static bool is_complex(kw_value v) {
-    if (v.tag == KW_TAG_TENSOR) return kw_dtype_kind(v.tensor->dtype) == KW_KIND_COMPLEX;
-    return v.tag == KW_TAG_COMPLEX || (v.tag == KW_TAG_DTYPE && kw_dtype_kind((kw_dtype)v.i) == KW_KIND_COMPLEX);
+/* The device holds every dtype, but computes only with the real ones up to bfloat16. */
+static bool is_left_to_cpu(kw_value v) {
+    if (v.tag != KW_TAG_TENSOR && v.tag != KW_TAG_DTYPE) return v.tag == KW_TAG_COMPLEX;
+    kw_dtype dtype = v.tag == KW_TAG_TENSOR ? v.tensor->dtype : (kw_dtype)v.i;
+    return dtype > KW_BFLOAT16 || kw_dtype_kind(dtype) == KW_KIND_COMPLEX;
 }
 
 /* The work keeps no tensor alive: the allocator gives freed memory only to later work on the same stream. */
 static bool add_operand(launch *l, kw_value v) {
     operand *to = &l->args[l->n_args++];
     *to = (operand){.number = v};
-    if (v.tag != KW_TAG_TENSOR) return !is_complex(v);
+    if (v.tag != KW_TAG_TENSOR) return !is_left_to_cpu(v);
     const kw_tensor *t = v.tensor;
     *to = (operand){.is_tensor = true, .dtype = t->dtype, .dim = t->dim, .numel = t->numel};
     if (t->numel > 0) to->data = device_address(t->storage->memory) + kw_byte_offset(t);
@@ -282,7 +284,7 @@ static bool add_operand(launch *l, kw_value v) {
         to->sizes[d] = t->sizes[d];
         to->steps[d] = t->strides[d] * (int64_t)kw_dtype_size(t->dtype);
     }
-    return !is_complex(v);
+    return !is_left_to_cpu(v);
 }
 
 typedef struct primitive {

@@ -42,6 +42,11 @@ static void release(int32_t index, void *memory, size_t bytes) {
     used[index] -= (int64_t)bytes;
 }
 
+static size_t memory_size(kw_scope *s, int32_t index) {
+    (void)s, (void)index;
+    return (size_t)capacity;
+}
+
 typedef struct stream {
     pthread_mutex_t mutex;
     pthread_cond_t has_work, has_progressed;
@@ -251,6 +256,8 @@ static void init(kw_scope *s) {
         .free_event = free_event,
         .queue_wait = queue_wait,
         .elapsed = elapsed,
+        .capacity = memory_size,
+        .later_dtypes = UINT64_MAX,
         .allocate_pinned = allocate_pinned,
         .free_pinned = free_pinned,
         .dlpack_type = DL_EXTENSION_DEVICE,

@@ -1,6 +1,7 @@
 /* Cases: small programs in JSON, with their inputs, that run on any device. docs/command.md has the format. */
 #pragma once
 
+#include "io/case_json.h"
 #include "json.h"
 
 #include <keyway/op.h>
@@ -8,12 +9,6 @@
 
 /* What random operators start from, so that a case gives the same reply in every process. */
 #define CASE_SEED UINT64_C(67280421310721)
-
-typedef struct case_storage {
-    kw_storage *storage; /* A reference of its own, which a layer may exchange for a stand-in. */
-    kw_dtype dtype;
-    int64_t length; /* In elements, as given. Recorded answers leave out whatever resize_ or out= adds to it. */
-} case_storage;
 
 /* A case whose inputs have been made. The scope that read it owns all of it. */
 typedef struct loaded_case {
@@ -24,17 +19,6 @@ typedef struct loaded_case {
     int64_t n_storages;
     kw_tensors inputs;
 } loaded_case;
-
-/* Whether tensors and storages with these keys hold any numbers. */
-static inline bool has_values(kw_scope *s, kw_keyset keys) {
-    return !kw_keyset_has(keys, kw_find_key(s, "Meta"));
-}
-
-/* The field that a dtype, layout or memory format is written under. */
-static inline const char *enumeration_field(kw_tag tag) {
-    if (tag == KW_TAG_DTYPE) return "dtype";
-    return tag == KW_TAG_LAYOUT ? "layout" : "memory_format";
-}
 
 /* read.c */
 
@@ -49,16 +33,9 @@ kw_value read_argument(kw_scope *s, json_t *json, kw_values values, kw_device ta
 /* One of `values`, by its number. */
 kw_value read_reference(kw_scope *s, const json_t *number, kw_values values);
 
-/* write.c. Each returns a new reference, which may be NULL once the scope has failed. */
+/* write.c. A value of a reply's "outputs", as a new reference. */
 
-json_t *ints_json(kw_ints ints);
-
-/* {"dtype", "shape", "data"}. The data is null on Meta. */
-json_t *tensor_json(kw_scope *s, kw_tensor *t);
-
-/* A value of a reply's "outputs", and the data of one of its "storages". */
 json_t *output_json(kw_scope *s, kw_value v, const loaded_case *c);
-json_t *storage_json(kw_scope *s, case_storage stored);
 
 /* run.c */
 
@@ -93,6 +70,7 @@ kw_values run_under_jvp(kw_scope *s, const case_function *inner, kw_tensors inpu
 
 kw_values run_functionalized(kw_scope *s, const case_function *inner, kw_tensors inputs);
 kw_values run_traced(kw_scope *s, const case_function *inner, kw_tensors inputs);
+kw_values run_compiled(kw_scope *s, const case_function *inner, kw_tensors inputs);
 kw_values run_under_aot(kw_scope *s, const case_function *inner, kw_tensors inputs);
 
 /* wrappers.c */

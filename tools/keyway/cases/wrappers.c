@@ -27,6 +27,7 @@ static const case_wrapper wrappers[] = {
     {"logging", true, run_under_logging},
     {"functionalize", true, run_functionalized},
     {"trace", true, run_traced},
+    {"compile", true, run_compiled},
     {"aot", true, run_under_aot},
 };
 

@@ -1,15 +1,10 @@
 /* Holds a device's reply against the CPU's. */
 #include "conform.h"
+#include "io/case_json.h"
 
 #include <keyway/shapes.h>
 #include <math.h>
 #include <string.h>
-
-/* Both relative and absolute. Other dtypes must be equal. */
-static const double usual_tolerances[KW_MAX_DTYPES] = {
-    [KW_FLOAT16] = 1e-2,   [KW_BFLOAT16] = 4e-2, [KW_FLOAT32] = 2e-4,
-    [KW_COMPLEX64] = 2e-4, [KW_FLOAT64] = 1e-7,  [KW_COMPLEX128] = 1e-7,
-};
 
 typedef struct tolerances {
     double given;
@@ -22,7 +17,7 @@ static kw_dtype dtype_of(kw_scope *s, const json_t *tensor) {
 
 static double tolerance_for(tolerances t, kw_dtype dtype) {
     if (!kw_is_inexact(dtype)) return 0;
-    return t.given >= 0 ? t.given : fmax(t.of_inputs, usual_tolerances[dtype]);
+    return t.given >= 0 ? t.given : fmax(t.of_inputs, usual_tolerance(dtype));
 }
 
 static bool is_close(const json_t *got, const json_t *want, double tolerance) {
@@ -66,7 +61,7 @@ void compare_reply(kw_scope *s, const json_t *json, const json_t *reply, double 
     const json_t *inputs = json_object_get(json, "storages"), *expected = json_object_get(json, "expect");
     tolerances t = {tolerance, 0};
     for (size_t i = 0; i < json_array_size(inputs); i++) {
-        t.of_inputs = fmax(t.of_inputs, usual_tolerances[dtype_of(s, json_array_get(inputs, i))]);
+        t.of_inputs = fmax(t.of_inputs, usual_tolerance(dtype_of(s, json_array_get(inputs, i))));
     }
     const json_t *got = json_object_get(reply, "outputs"), *want = json_object_get(expected, "outputs");
     for (size_t i = 0; i < json_array_size(want) && kw_ok(s); i++) {
@@ -80,4 +75,11 @@ void compare_reply(kw_scope *s, const json_t *json, const json_t *reply, double 
         compare_data(s, json_array_get(got, i), json_array_get(want, i), tolerance_for(t, dtype));
         kw_error_context(s, "the storage of input %zu", i);
     }
+}
+
+void expect_close(kw_scope *s, kw_tensor *got, kw_tensor *want) {
+    const json_t *given = adopt_json(s, tensor_json(s, got)), *wanted = adopt_json(s, tensor_json(s, want));
+    compare_field(s, given, wanted, "dtype");
+    compare_field(s, given, wanted, "shape");
+    compare_data(s, json_object_get(given, "data"), json_object_get(wanted, "data"), usual_tolerance(want->dtype));
 }

@@ -51,9 +51,11 @@ typedef struct planned_case {
 } planned_case;
 
 typedef struct plan {
-    const planned_case *cases; /* The smallest first. */
+    planned_case *cases; /* The smallest first. */
     int64_t n;
     const char *why_none;
+    int64_t n_left_out;   /* Calls that the CPU accepts, but that cannot be tried. */
+    const char *left_out; /* The first of them, and why. */
 } plan;
 
 /* Whether a call of the operator can reach a dense backend, and can be written as a case. */
@@ -73,6 +75,15 @@ void compare_reply(kw_scope *s, const json_t *json, const json_t *reply, double 
 /* runtime.c */
 extern const runtime_check runtime_checks[];
 extern const int64_t n_runtime_checks;
+
+/* graphs.c and collectives.c: two of those checks. */
+void check_compiler(kw_scope *s, kw_device device);
+const char *lacks_compiler(kw_device device);
+void check_collectives(kw_scope *s, kw_device device);
+const char *lacks_collectives(kw_device device);
+
+/* compare.c. Fails unless the tensors have close values. */
+void expect_close(kw_scope *s, kw_tensor *got, kw_tensor *want);
 
 /* waivers.c */
 

@@ -17,6 +17,7 @@ typedef enum input_style {
     STYLE_MIXED,   /* Two dtypes. */
     STYLE_WIDE,    /* Sizes that cross a tile or a vector. */
     STYLE_LONG,    /* A reduction in which a 16-bit sum goes astray. */
+    STYLE_LARGE,   /* Sizes past the blocks of a tuned kernel, and no multiple of them. */
     N_STYLES
 } input_style;
 

@@ -1,6 +1,7 @@
 /* Which calls of an operator to try, and each of them as a case. */
 #include "cases/case.h"
 #include "conform.h"
+#include "coverage.h"
 
 #include <keyway/inspect.h>
 #include <keyway/kit.h>
@@ -11,10 +12,10 @@
 #include <string.h>
 
 /* A dtype for which no plain call is found is one that the operator refuses, so that search is the longest. */
-enum { PLAIN_TRIES = 40, OTHER_TRIES = 12, MAX_BYTES = 1 << 19 };
+enum { PLAIN_TRIES = 40, OTHER_TRIES = 12, MAX_BYTES = 1 << 20 };
 
-static const char *const style_names[N_STYLES] = {"plain", "strided", "offset", "broadcast", "empty",
-                                                  "0-dim", "extreme", "mixed",  "wide",      "long"};
+static const char *const style_names[N_STYLES] = {"plain",   "strided", "offset", "broadcast", "empty", "0-dim",
+                                                  "extreme", "mixed",   "wide",   "long",      "large"};
 
 bool is_testable(kw_scope *s, const kw_op *op) {
     if (kw_op_has_tag(op, "collective")) return false; /* Its result is undefined until it is waited for. */
@@ -58,7 +59,7 @@ static int64_t count_values(kw_values results) {
 }
 
 /* A case of a layout rises from ACCEPTED by one for each telling element. */
-typedef enum verdict { REFUSED, NOT_HELD, ACCEPTED, TELLING = ACCEPTED + 12 } verdict;
+typedef enum verdict { REFUSED, TOO_BIG, NOT_HELD, ACCEPTED, TELLING = ACCEPTED + 12 } verdict;
 
 static verdict try_on_cpu(kw_scope *s, planned_case *planned) {
     const recipe *r = &planned->recipe;
@@ -73,9 +74,10 @@ static verdict try_on_cpu(kw_scope *s, planned_case *planned) {
     kw_map_tensors(&trial, kw_list_value(results), survey_tensor, &found);
     planned->n_bytes = found.n_bytes;
     planned->n_outputs = r->hints.n_outputs ?: count_values(results);
-    bool is_valid = kw_ok(&trial) && found.n_bytes <= MAX_BYTES;
+    bool is_valid = kw_ok(&trial);
     kw_error_clear(&trial);
     kw_scope_close(&trial);
+    if (is_valid && found.n_bytes > MAX_BYTES) return TOO_BIG;
     return !is_valid ? REFUSED : found.is_held ? if_held : NOT_HELD;
 }
 
@@ -83,7 +85,8 @@ static verdict try_on_cpu(kw_scope *s, planned_case *planned) {
 static uint64_t first_seed(const conform_run *run, const recipe *r, int64_t round) {
     uint64_t state = run->seed;
     for (const char *at = kw_op_name(r->op); *at; at++) state = next_bits(&state) + *at;
-    return next_bits(&state) + (round * KW_MAX_DTYPES + r->dtype) * N_STYLES + r->style;
+    if (r->style == STYLE_LARGE) next_bits(&state);
+    return next_bits(&state) + (round * KW_MAX_DTYPES + r->dtype) * STYLE_LARGE + r->style;
 }
 
 static verdict find_case(kw_scope *s, planned_case *planned, uint64_t state) {
@@ -99,18 +102,27 @@ static verdict find_case(kw_scope *s, planned_case *planned, uint64_t state) {
     return best > ACCEPTED ? ACCEPTED : best;
 }
 
-static bool suits(const kw_op *op, input_style style) {
+/* Large cases are slow, so they are for the device's own kernels, and in float32 for whatever multiplies matrices. */
+static bool suits(kw_scope *s, const conform_run *run, const recipe *r) {
+    const kw_op *op = r->op;
     bool sums_nothing = kw_op_has_tag(op, "pointwise") || kw_op_has_tag(op, "factory") || kw_op_schema(op)->is_view;
-    return style != STYLE_LONG || !sums_nothing;
+    if (r->style != STYLE_LARGE) return r->style != STYLE_LONG || !sums_nothing;
+    const kw_entry_info *entry = kw_table_entry(s, op, run->device.key, 0);
+    bool is_native = entry && strcmp(coverage_word(entry), "native") == 0;
+    return is_native || (r->dtype == KW_FLOAT32 && kw_op_has_tag(op, "autocast=lower"));
 }
 
 /* Adds one case in each style, and returns the verdict on the plain one. */
-static verdict plan_round(kw_scope *s, const conform_run *run, recipe r, int64_t round, planned_case **end) {
+static verdict plan_round(kw_scope *s, const conform_run *run, recipe r, int64_t round, plan *made) {
     for (r.style = STYLE_PLAIN; r.style < N_STYLES && kw_ok(s); r.style++) {
-        if (!suits(r.op, r.style)) continue;
-        **end = (planned_case){r};
-        verdict found = find_case(s, *end, first_seed(run, &r, round));
-        if (found == ACCEPTED) ++*end;
+        if (!suits(s, run, &r)) continue;
+        made->cases[made->n] = (planned_case){r};
+        verdict found = find_case(s, &made->cases[made->n], first_seed(run, &r, round));
+        if (found == ACCEPTED) made->n++;
+        if ((found == TOO_BIG || found == NOT_HELD) && made->n_left_out++ == 0) {
+            made->left_out = kw_format(s, "%s, %s: %s", kw_dtype_name(r.dtype), style_names[r.style],
+                                       found == TOO_BIG ? "too big for a case" : "needs what the device does not hold");
+        }
         if (found != ACCEPTED && r.style == STYLE_PLAIN) return found;
     }
     return ACCEPTED;
@@ -135,43 +147,18 @@ plan plan_cases(kw_scope *s, const conform_run *run, const kw_op *op) {
     recipe r = {op, hints_for(s, op), unwaived_dtypes(run, op)};
     planned_case *cases = kw_alloc(s, run->rounds, N_STYLES * __builtin_popcountll(run->dtypes) * sizeof *cases);
     if (!kw_ok(s)) return (plan){0};
-    planned_case *end = cases;
+    plan made = {cases};
     verdict best = REFUSED;
     for (r.dtype = 0; (int)r.dtype < KW_MAX_DTYPES; r.dtype++) {
         for (int64_t round = 0; round < run->rounds && holds_dtype(r.dtypes, r.dtype); round++) {
-            verdict found = plan_round(s, run, r, round, &end);
+            verdict found = plan_round(s, run, r, round, &made);
             if (found > best) best = found;
         }
     }
-    qsort(cases, end - cases, sizeof *cases, by_size);
-    return (plan){cases, end - cases,
-                  best == NOT_HELD ? "it needs a dtype or a layout that the device does not hold"
-                                   : "the CPU accepts none of the calls drawn in the device's dtypes"};
-}
-
-/* Adds the tensor and its storage to the case, and returns a reference to it. */
-static json_t *input_json(kw_scope *s, json_t *json, const kw_tensor *t) {
-    json_t *storages = json_object_get(json, "storages"), *inputs = json_object_get(json, "inputs");
-    json_int_t number = (json_int_t)json_array_size(inputs);
-    case_storage stored = {t->storage, t->dtype, (int64_t)(t->storage->bytes / kw_dtype_size(t->dtype))};
-    json_array_append_new(storages,
-                          json_pack("{ss so}", "dtype", kw_dtype_name(t->dtype), "data", storage_json(s, stored)));
-    json_array_append_new(inputs, json_pack("{sI so so sI}", "storage", number, "shape", ints_json(kw_sizes(t)),
-                                            "stride", ints_json(kw_strides(t)), "offset", (json_int_t)t->offset));
-    return json_pack("{sI}", "value", number);
-}
-
-static json_t *argument_json(kw_scope *s, json_t *json, kw_value v) {
-    switch (v.tag) {
-    case KW_TAG_TENSOR: return input_json(s, json, v.tensor);
-    case KW_TAG_DEVICE: return json_pack("{ss}", "device", "target");
-    case KW_TAG_INTS: return ints_json(as_ints(v));
-    case KW_TAG_LIST: break;
-    default: return output_json(s, v, NULL);
-    }
-    json_t *items = json_array();
-    for (uint32_t i = 0; i < v.n; i++) json_array_append_new(items, argument_json(s, json, v.list[i]));
-    return items;
+    qsort(cases, made.n, sizeof *cases, by_size);
+    made.why_none = best == NOT_HELD ? "it needs a dtype or a layout that the device does not hold"
+                                     : "the CPU accepts none of the calls drawn in the device's dtypes";
+    return made;
 }
 
 static void add_step(kw_scope *s, json_t *json, const recipe *r) {

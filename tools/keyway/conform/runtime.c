@@ -1,4 +1,4 @@
-/* The checks of a device's runtime. Only the last uses a kernel, so a fault here is the runtime's. */
+/* The checks of a device's runtime. Only that of late errors uses a kernel, so a fault here is the runtime's. */
 #include "conform.h"
 
 #include <keyway/plugin.h>
@@ -203,6 +203,8 @@ const runtime_check runtime_checks[] = {
     {"runtime::pinned_memory", check_pinned},
     {"runtime::threads", check_threads},
     {"runtime::late_errors", check_late_errors, lacks_gather_dtypes},
+    {"runtime::compile", check_compiler, lacks_compiler},
+    {"runtime::collectives", check_collectives, lacks_collectives},
     {"runtime::exit"},
 };
 const int64_t n_runtime_checks = KW_COUNT(runtime_checks);

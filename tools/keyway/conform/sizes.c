@@ -38,10 +38,14 @@ void shuffle(draw *d, int16_t *order, int n) {
     }
 }
 
+static int64_t ragged(draw *d, int64_t low, int64_t high) {
+    return between(d, low, high) | 1;
+}
+
 static void draw_shape(draw *d) {
     input_style style = d->recipe->style;
     int64_t least = d->recipe->hints.least_rank;
-    bool is_big = style == STYLE_LONG || style == STYLE_WIDE;
+    bool is_big = style == STYLE_LONG || style == STYLE_WIDE || style == STYLE_LARGE;
     int64_t rank = style == STYLE_ZERO_DIM ? 0 : between(d, 1, is_big ? 2 : MAX_RANK);
     if (rank < least) rank = least;
     if (style == STYLE_EMPTY && least > 0 && rank < 2) rank = 2;
@@ -50,6 +54,8 @@ static void draw_shape(draw *d) {
     int64_t other = set(d, OTHER_DIM, rank > 1 ? (dim + between(d, 1, rank - 1)) % rank : 0);
     set(d, DIM_FROM_END, dim - rank);
     if (is_big) shape->at[dim] = (int16_t)(style == STYLE_LONG ? LONG_SIZE : between(d, 33, 140));
+    if (style == STYLE_LARGE) shape->at[other] = (int16_t)ragged(d, 33, 70);
+    if (style == STYLE_LARGE) shape->at[dim] = (int16_t)ragged(d, 129, 300);
     if (style == STYLE_EMPTY) shape->at[least > 0 || one_in(d, 2) ? other : dim] = 0;
 }
 
@@ -94,6 +100,11 @@ static void draw_free_sizes(draw *d) {
     for (int name = COUNT; name <= INNER; name++) set(d, name, between(d, 1, most));
     for (int name = ROWS; style == STYLE_WIDE && name <= INNER; name++) set(d, name, between(d, 17, 40));
     if (style == STYLE_LONG) set(d, INNER, LONG_SIZE);
+    if (style == STYLE_LARGE) {
+        set(d, ROWS, ragged(d, 33, 70));
+        set(d, COLUMNS, ragged(d, 65, 90));
+        set(d, INNER, ragged(d, 129, 160));
+    }
     if (style == STYLE_EMPTY) set(d, one_in(d, 2) ? BATCH : INNER, 0);
     set(d, EXPRESSION, between(d, 0, N_EXPRESSIONS - 1));
 }
@@ -108,9 +119,11 @@ static int64_t spatial_rank(draw *d) {
 
 static void draw_image_sizes(draw *d) {
     int64_t groups = set(d, GROUPS, between(d, 1, 2)), rank = spatial_rank(d);
-    set(d, CHANNELS, groups * set(d, GROUP_INPUTS, between(d, 1, 2)));
-    set(d, OUT_CHANNELS, groups * set(d, GROUP_OUTPUTS, between(d, 1, 2)));
-    set(d, PIXELS, product(set_run(d, IMAGE, rank, 3, 7 - rank)));
+    bool is_large = d->recipe->style == STYLE_LARGE;
+    set(d, CHANNELS, groups * set(d, GROUP_INPUTS, is_large ? ragged(d, 17, 22) : between(d, 1, 2)));
+    set(d, OUT_CHANNELS, groups * set(d, GROUP_OUTPUTS, is_large ? ragged(d, 17, 34) : between(d, 1, 2)));
+    int64_t more = is_large ? 36 / (rank * rank * rank) : 0;
+    set(d, PIXELS, product(set_run(d, IMAGE, rank, 3 + more, 7 - rank + more)));
     set_run(d, OTHER_IMAGE, rank, 1, 9 - 2 * rank);
     set_run(d, KERNEL, rank, one_in(d, 4) ? 1 : 2, 3);
     set_run(d, STRIDES, rank, 1, between(d, 1, 2));

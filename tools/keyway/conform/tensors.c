@@ -44,6 +44,8 @@ static kw_value draw_element(draw *d, const filling *f) {
 }
 
 static filling usual_filling(draw *d, kw_dtype dtype) {
+    if (d->recipe->style == STYLE_LARGE && kw_is_inexact(dtype))
+        return (filling){dtype, -0.5, 0.5, .avoids_zero = true};
     if (d->recipe->style == STYLE_LONG) return (filling){dtype, 0.25, kw_is_inexact(dtype) ? 0.5 : 3};
     /* What a negative float becomes as an unsigned integer is not defined. */
     bool meets_unsigned = d->recipe->dtype == KW_UINT8 || d->other_dtype == KW_UINT8;

@@ -3,6 +3,7 @@
 #include "coverage.h"
 
 #include <fcntl.h>
+#include <keyway/private/library.h>
 #include <keyway/registry.h>
 #include <keyway/stream.h>
 #include <keyway/usage.h>
@@ -70,25 +71,55 @@ static const kw_op *take_fallback(kw_scope *s, kw_device device) {
     return costliest;
 }
 
+/* How the cases of an operator were served. */
+typedef struct tally {
+    uint64_t native_dtypes, other_dtypes;
+    int64_t n_fallen;
+    const char *first_fallen;
+} tally;
+
+static const char *joined(kw_scope *s, const char *before, const char *separator, const char *text) {
+    return kw_format(s, "%s%s%s", before, *before ? separator : "", text);
+}
+
+static json_t *served_row(kw_scope *s, const plan *cases, const tally *served) {
+    const char *status = served->native_dtypes  ? "native"
+                         : served->n_fallen > 0 ? "fallback"
+                                                : "decomposed",
+               *detail = "";
+    json_t *dtypes = json_array();
+    FOR_EACH_BIT(dtype, served->native_dtypes) {
+        json_array_append_new(dtypes, json_string(kw_dtype_name((kw_dtype)dtype)));
+        if (served->other_dtypes) detail = joined(s, detail, ", ", kw_dtype_name((kw_dtype)dtype));
+    }
+    if (*detail) detail = kw_format(s, "for %s", detail);
+    if (served->n_fallen > 0)
+        detail = joined(s, detail, "; ",
+                        kw_format(s, "%" PRId64 " on the CPU, such as %s", served->n_fallen, served->first_fallen));
+    if (cases->n_left_out > 0)
+        detail = joined(s, detail, "; ",
+                        kw_format(s, "%" PRId64 " left out, such as %s", cases->n_left_out, cases->left_out));
+    return json_pack("{ss ss* so sI}", "status", status, "detail", *detail ? detail : NULL, "native_dtypes", dtypes,
+                     "left_out", (json_int_t)cases->n_left_out);
+}
+
 static json_t *run_operator(kw_scope *s, const conform_run *run, const kw_op *op, watch *w) {
     plan cases = plan_cases(s, run, op);
     if (kw_ok(s) && cases.n == 0) return json_pack("{ss ss}", "status", "skipped", "detail", cases.why_none);
-    *w = (watch){op, run->device.key};
     kw_reset_fallbacks();
-    const char *example = NULL;
-    int64_t n_fallen = 0;
+    tally served = {0};
     for (const planned_case *next = cases.cases; next < cases.cases + cases.n && kw_ok(s); next++) {
         tell(json_pack("{sI}", "case", (json_int_t)(next - cases.cases)));
+        *w = (watch){op, run->device.key};
         run_case(s, run, next);
         const kw_op *fallen = take_fallback(s, run->device);
-        if (fallen && n_fallen++ == 0) {
-            example = kw_format(s, "%s in %s", kw_op_name(fallen), kw_dtype_name(next->recipe.dtype));
-        }
+        *(w->n_native > 0 && !fallen ? &served.native_dtypes : &served.other_dtypes) |= UINT64_C(1)
+                                                                                        << next->recipe.dtype;
+        if (fallen && served.n_fallen++ == 0)
+            served.first_fallen = kw_format(s, "%s in %s", kw_op_name(fallen), kw_dtype_name(next->recipe.dtype));
     }
-    if (!kw_ok(s)) return failed_row(s);
-    if (n_fallen == 0) return json_pack("{ss}", "status", w->n_native > 0 ? "native" : "decomposed");
-    const char *detail = kw_format(s, "%" PRId64 " on the CPU, such as %s", n_fallen, example);
-    return json_pack("{ss ss}", "status", "fallback", "detail", detail);
+    served.other_dtypes &= ~served.native_dtypes;
+    return kw_ok(s) ? served_row(s, &cases, &served) : failed_row(s);
 }
 
 /* False once the worker is to end. */

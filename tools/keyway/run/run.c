@@ -4,6 +4,7 @@
 
 #include <keyway/keyway.h>
 #include <keyway/meta.h>
+#include <keyway/plugin.h>
 #include <keyway/private/clock.h>
 #include <keyway/private/library.h>
 #include <keyway/private/models.h>
@@ -95,6 +96,20 @@ static void blame_autocast(kw_scope *s, const invocation *line) {
     kw_error_context(s, "--autocast gives this model dtypes that it cannot mix; run it without");
 }
 
+static void begin_comparison(kw_scope *s, const invocation *line, kw_device device) {
+    kw_value names[] = {kw_string_value(kw_device_text(s, device)), kw_string_value(option_text(line, "compare", NULL)),
+                        kw_string_value(option_text(line, "case", "difference.jsonl"))};
+    kw_invoke(s, kw_find_op(s, "_compare::begin"), (kw_values){names, KW_COUNT(names)}, NULL);
+    kw_error_context(s, "--compare");
+}
+
+static void end_comparison(kw_scope *s, const invocation *line) {
+    kw_values count = kw_invoke(s, kw_find_op(s, "_compare::end"), (kw_values){0}, NULL);
+    if (kw_ok(s))
+        printf("%" PRId64 " calls and compiled subgraphs agree with %s.\n", count.at->i,
+               option_text(line, "compare", NULL));
+}
+
 static void run_for_values(kw_scope *s, const invocation *line, kw_device device) {
     const char *path = option_text(line, "output", NULL), *trace = option_text(line, "profile", NULL);
     check_destination(s, line, path, "input");
@@ -105,12 +120,15 @@ static void run_for_values(kw_scope *s, const invocation *line, kw_device device
     const kw_model *model = load_chosen_program(s, line, device);
     double loading = milliseconds() - start;
     kw_dict inputs = read_inputs(s, option_values(s, line, "input"));
-    int64_t n_runs = option_count(line, "repeat", 1);
+    bool compares = option_given(line, "compare");
+    if (compares) check_destination(s, line, option_text(line, "case", NULL), "input");
+    int64_t n_runs = option_count(line, "repeat", compares && kw_ok(s) ? kw_backend_of(device.key)->plain_runs + 1 : 1);
     double *times = kw_alloc(s, n_runs, sizeof *times);
     if (!kw_ok(s)) return;
 
     if (kw_models_table(s)) kw_models_table(s)->give_up_weights(s, model);
     kw_session *session = kw_session_new(s, model);
+    if (compares) begin_comparison(s, line, device);
     int64_t n_done = warm_up(s, session, inputs, times, n_runs);
     profile *recording = trace ? start_profile(s, device) : NULL;
     kw_dict outputs = repeat_runs(s, session, inputs, times + n_done, n_runs - n_done);
@@ -123,6 +141,7 @@ static void run_for_values(kw_scope *s, const invocation *line, kw_device device
         print_outputs(s, outputs);
     }
     if (kw_ok(s) && (!path || option_given(line, "repeat"))) print_times(loading, times, n_runs);
+    if (compares) end_comparison(s, line);
     if (recording) report_profile(s, recording, trace);
     print_fallbacks(s, device);
 }
@@ -134,9 +153,10 @@ static const char *bytes_text(kw_scope *s, int64_t bytes) {
 }
 
 static void run_for_shapes(kw_scope *s, const invocation *line, kw_device device) {
-    if (option_given(line, "output") || option_given(line, "profile")) {
-        kw_fail(s, KW_INVALID, "the meta device computes no values, so --%s has nothing to write",
-                option_given(line, "output") ? "output" : "profile");
+    kw_names need_values = KW_NAMES("output", "profile", "compare");
+    for (int64_t i = 0; i < need_values.n; i++) {
+        if (!option_given(line, need_values.at[i])) continue;
+        kw_fail(s, KW_INVALID, "the meta device computes no values, so --%s has nothing to write", need_values.at[i]);
         blame_usage(s);
     }
     int64_t before = kw_meta_memory(s).live;
@@ -169,6 +189,8 @@ static void run(kw_scope *s, const invocation *line) {
 
 static const option_row options[] = {
     {"autocast", "DTYPE", "Run in mixed precision: bf16 or fp16"},
+    {"case", "FILE", "Where --compare writes the case that differs (default difference.jsonl)"},
+    {"compare", "DEVICE", "Repeat each call on this device, such as cpu, and stop at the first that differs"},
     {"device", "DEVICE", "Where to run: cpu, cuda:1, or meta for shapes and peak memory alone"},
     {"input", "[NAME=]FILE", "A safetensors, .npy or .npz file; give it once for each file"},
     {"mmap", NULL, "Map the files instead of reading them; their checksums are then not compared"},

@@ -54,6 +54,10 @@ typedef struct kw_text_service {
 
 KW_SERVICE(text, "text")
 
+/* Told of each run of a graph that a backend has compiled: before it, with no outputs, and after it. */
+typedef void (*kw_subgraph_observer)(kw_scope *s, const kw_graph *graph, kw_device device, kw_values inputs,
+                                     const kw_values *outputs);
+
 typedef struct kw_compiler_service {
     size_t struct_size;
     kw_program *(*compile)(kw_scope *s, const kw_graph *graph, int64_t n_weights);
@@ -61,6 +65,9 @@ typedef struct kw_compiler_service {
 
     /* What its last run called, as text that the scope owns. */
     const char *(*plan_text)(kw_scope *s, kw_program *program);
+
+    /* A process has one observer, or NULL. */
+    void (*observe_subgraphs)(kw_subgraph_observer observer);
 } kw_compiler_service;
 
 KW_SERVICE(compiler, "compiler")

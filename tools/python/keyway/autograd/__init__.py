@@ -10,7 +10,7 @@ from .._ops import aten
 from ..func import vmap
 from ..overrides import _overridable
 from . import forward_ad, function, functional, graph
-from .function import Function
+from .function import Function, FunctionCtx
 from .grad_mode import (
     enable_grad,
     inference_mode,
@@ -20,6 +20,7 @@ from .grad_mode import (
     set_grad_enabled,
 )
 from .gradcheck import gradcheck, gradgradcheck
+from .graph import Node, RemovableHandle
 
 
 def _listed(tensors: Any) -> tuple[Any, ...]:

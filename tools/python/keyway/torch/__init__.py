@@ -1,18 +1,20 @@
 """Keyway's devices under unmodified PyTorch: after `import keyway.torch`, `model.to("acme")` works.
 
-docs/python.md describes it.
+docs/pytorch.md describes it.
 """
 
 from __future__ import annotations
 
+import contextlib
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 
 from . import _shim
 
-__all__ = ["Report", "device_name", "devices", "report", "reset_report"]
+__all__ = ["Report", "compare", "device_name", "devices", "report", "reset_report"]
 
 _OWN_BACKENDS = ("cuda", "opencl")
 
@@ -42,13 +44,26 @@ def devices() -> list[str]:
     return list(torch.ops._keyway.device_names())
 
 
+@contextlib.contextmanager
+def compare(case: str | os.PathLike[str] = "difference.jsonl") -> Iterator[None]:
+    """Repeats each call and compiled subgraph of the current device's backend on the CPU.
+
+    The first that differs raises a RuntimeError, and its smallest form is written to `case` for `keyway replay`.
+    """
+    torch.ops._keyway.compare("begin", [devices()[torch.accelerator.current_device_index()], "cpu", os.fspath(case)])
+    try:
+        yield
+    finally:
+        torch.ops._keyway.compare("end", [])
+
+
 def _choose_backends(loaded: list[str]) -> list[str]:
     asked = list(dict.fromkeys(os.environ.get("KEYWAY_TORCH_DEVICES", "").replace(",", " ").lower().split()))
     by_lower_case = {name.lower(): name for name in loaded}
     for name in asked:
         if name not in by_lower_case:
             raise ImportError(f'KEYWAY_TORCH_DEVICES names "{name}", but the backends loaded are {sorted(loaded)}')
-    vendors = sorted(name for name in loaded if name not in _OWN_BACKENDS)
+    vendors = ["lazy"] if "lazy" in loaded else sorted(name for name in loaded if name not in _OWN_BACKENDS)
     return [by_lower_case[name] for name in asked] or vendors or sorted(loaded)
 
 
@@ -73,11 +88,15 @@ def _attach() -> str:
     torch.utils.rename_privateuse1_backend(name)
     torch.ops._keyway.attach(backends)
 
-    from . import _compile, _device
+    torch.ops._keyway.recognize_slices(torch.UntypedStorage(1)[:])
+
+    from . import _compile, _derivatives, _device, _trainers
 
     torch._register_device_module(name, _device)
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     _compile.register()
+    _derivatives.register()
+    _trainers.register(name)
     if torch.distributed.is_available():
         from . import _distributed
 

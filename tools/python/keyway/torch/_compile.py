@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import operator
-import sys
 import warnings
 from collections.abc import Callable
-from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
 import torch
 from torch.fx.node import map_arg
+from torch.utils._pytree import tree_leaves
 
-from ._graph import Graph, Node, Ref, ordered_arguments
-
-_REGISTRY = "torch._dynamo.backends.registry"
+from ._graph import Graph, Node, Ref, ordered_arguments, serves
+from ._imports import when_imported
 
 
 def _keyway_name(target: Any) -> str:
@@ -61,7 +59,7 @@ def _compile_graph(module: torch.fx.GraphModule, example_inputs: list[Any]) -> A
     from torch._functorch.aot_autograd import make_boxed_func
 
     targets = {node.target for node in module.graph.nodes if node.op == "call_function"} - {operator.getitem}
-    lacking = sorted(name for name in map(_keyway_name, targets) if not torch.ops._keyway.serves(name))
+    lacking = sorted(name for name in map(_keyway_name, targets) if not serves(name))
     try:
         if lacking:
             raise NotImplementedError(f"Keyway lacks {', '.join(lacking)}")
@@ -79,28 +77,25 @@ def keyway(module: torch.fx.GraphModule, example_inputs: list[Any]) -> Any:
 
     if recorded := record(module, example_inputs):
         return recorded
-    rules = {op: rule for op, rule in core_aten_decompositions().items() if not torch.ops._keyway.serves(op.name())}
+    rules = {op: rule for op, rule in core_aten_decompositions().items() if not serves(op.name())}
     return aot_autograd(fw_compiler=_compile_graph, decompositions=rules)(module, example_inputs)
 
 
-class _RegisterOnImport:
-    """Importing Dynamo takes seconds, so the backend joins its registry only once something else has imported that."""
+def _by_device(module: torch.fx.GraphModule, example_inputs: list[Any], **settings: Any) -> Any:
+    """The default backend: Keyway for a graph that uses its devices, and Inductor for any other."""
+    values = tree_leaves([node.meta.get("example_value") for node in module.graph.nodes])
+    ours = torch._C._get_privateuse1_backend_name()
+    if any(isinstance(value, torch.Tensor) and value.device.type == ours for value in values):
+        return keyway(module, example_inputs)
+    inductor = torch._TorchCompileInductorWrapper(settings.get("mode"), settings.get("options"), None)
+    return inductor(module, example_inputs)
 
-    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        spec: Any = PathFinder.find_spec(name, path) if name == _REGISTRY else None
-        if spec:
-            execute = spec.loader.exec_module
 
-            def execute_and_register(registry: Any) -> None:
-                execute(registry)
-                registry.register_backend(keyway)
-
-            spec.loader.exec_module = execute_and_register
-        return spec or None
+def _join(registry: Any) -> None:
+    registry.register_backend(keyway)
+    if hasattr(registry, "set_default_backend") and registry.get_default_backend() == "inductor":
+        registry.set_default_backend(_by_device)
 
 
 def register() -> None:
-    if _REGISTRY in sys.modules:
-        sys.modules[_REGISTRY].register_backend(keyway)
-    else:
-        sys.meta_path.insert(0, _RegisterOnImport())
+    when_imported("torch._dynamo.backends.registry", _join)

@@ -22,6 +22,11 @@ class Node:
     n_results: int = 1
 
 
+def serves(name: str) -> bool:
+    """Keyway's collectives know nothing of PyTorch's process groups."""
+    return not name.startswith("_c10d_functional::") and bool(torch.ops._keyway.serves(name))
+
+
 def ordered_arguments(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
     return [*args, *(kwargs.get(each.name, each.default_value) for each in op._schema.arguments[len(args) :])]
 

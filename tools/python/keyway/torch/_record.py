@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.weak import WeakIdKeyDictionary
 
-from ._graph import Graph, Node, Ref, ordered_arguments
+from ._graph import Graph, Node, Ref, ordered_arguments, serves
 
 _UNREPEATABLE = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape, torch.Tag.inplace_view}
 
@@ -47,7 +47,7 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         varies = _UNREPEATABLE.intersection(op.tags) and not takes_positions
         if is_training or draws or writes_input or varies or not gives_tensors:
             raise _NeedsTracingError
-        if not torch.ops._keyway.serves(op.name()):
+        if not serves(op.name()):
             raise _NeedsTracingError
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -70,6 +70,21 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
         return {device_type, std::exchange(current_index, index_of(device))};
     }
 
+    c10::DeviceCapability getDeviceCapability(c10::Device device) const override {
+        Scope s;
+        c10::DeviceCapability found;
+        found.capability_data.capability_bits = 0;
+        const int64_t no_elements = 0;
+        for (int i = 0; i < c10::NumScalarTypes; i++) {
+            auto dtype = static_cast<kw_dtype>(i);
+            if (!kw_dtype_exists(dtype) || kw_dtype_kind(dtype) == KW_KIND_OPAQUE) continue;
+            kw_tensor_new(&s, to_keyway(device), dtype, {&no_elements, 1}, nullptr);
+            found.capability_data.capability_bits |= uint64_t{kw_ok(&s)} << i;
+            kw_error_clear(&s);
+        }
+        return found;
+    }
+
     void synchronizeDevice(c10::DeviceIndex index) const override {
         Scope s;
         kw_synchronize(&s, to_keyway(c10::Device(device_type, index)));
@@ -166,6 +181,7 @@ c10::DeviceIndex current_device() {
 
 kw_device to_keyway(c10::Device device) {
     if (device.is_cpu()) return kw_host_device();
+    if (device.is_meta()) return meta_device();
     TORCH_CHECK(device.type() == device_type, "Keyway cannot reach PyTorch's device ", device, "; go through the CPU");
     return all_devices()[index_of(device)];
 }

@@ -43,7 +43,44 @@ void draw_generators(const c10::OperatorHandle &op, std::span<c10::IValue> argum
     given = at::detail::createCPUGenerator(c10::get_hash(state.seed, state.offset));
 }
 
+/* The CPU's key for the layout of the call. */
+c10::DispatchKey host_key(std::span<c10::IValue> arguments) {
+    c10::DispatchKeySet keys(c10::DispatchKey::CPU);
+    for (const c10::IValue &argument : arguments) {
+        argument.visit([&](const c10::IValue &part) {
+            if (part.isTensor()) keys = keys | (part.toTensor().key_set() & c10::backend_functionality_keys);
+            return false;
+        });
+    }
+    return (keys.remove_backend(c10::BackendComponent::PrivateUse1Bit) | c10::DispatchKeySet(c10::DispatchKey::CPU))
+        .highestPriorityTypeId();
+}
+
+c10::IValue host_copy(const c10::IValue &value) {
+    if (value.isDevice()) return c10::Device(c10::kCPU);
+    if (value.isTensor() && value.toTensor().defined() && !value.toTensor().unsafeGetTensorImpl()->is_wrapped_number())
+        return value.toTensor().to(at::kCPU, /*non_blocking=*/false, /*copy=*/true);
+    if (!value.isList()) return value;
+    c10::impl::GenericList copies(value.toList().elementType());
+    for (const c10::IValue &item : value.toListRef()) copies.push_back(host_copy(item));
+    return copies;
+}
+
 } // namespace
+
+/* For a call that Keyway has refused. PyTorch's CPU kernel knows which exception its users expect. */
+void raise_cpu_error(const c10::OperatorHandle &op, std::span<c10::IValue> arguments) {
+    torch::jit::Stack copies;
+    try {
+        for (const c10::IValue &argument : arguments) copies.push_back(host_copy(argument));
+    } catch (const c10::Error &) {
+        return;
+    }
+    if (op.schema().argumentIndexWithName("generator")) {
+        copies[*op.schema().argumentIndexWithName("generator")] = at::detail::createCPUGenerator();
+    }
+    op.callBoxed(copies);
+}
 
 void run_on_pytorch_cpu(const c10::OperatorHandle &op, torch::jit::Stack *stack) {
     std::span<c10::IValue> arguments = arguments_of(op, stack);
@@ -55,7 +92,7 @@ void run_on_pytorch_cpu(const c10::OperatorHandle &op, torch::jit::Stack *stack)
     TORCH_CHECK_NOT_IMPLEMENTED(policy != "error", name, ": ", backend,
                                 " has no kernel for it, and `fallback = error` forbids running it on the CPU");
     draw_generators(op, arguments, device);
-    at::native::cpu_fallback(op, stack, /*error_on_views=*/true);
+    at::native::cpu_fallback(op, stack, /*error_on_views=*/true, host_key(arguments));
     if (count_call(name) && policy == "warn") {
         TORCH_WARN(name, " runs on PyTorch's CPU kernel, as ", backend, " has no kernel for it");
     }

@@ -130,13 +130,8 @@ struct Hooks final : at::PrivateUse1HooksInterface {
         return pinned_allocator();
     }
 
-    /* Unlike a tensor's resize_, a storage's also gives memory back. */
     void resizePrivateUse1Bytes(const c10::Storage &storage, size_t bytes) const override {
-        if (bytes >= storage.nbytes()) return grow(storage, bytes);
-        Crossing s;
-        kw_storage *smaller = kw_storage_new(&s, to_keyway(storage.device()), bytes);
-        kw_storage_copy(&s, smaller, 0, to_keyway(&s, storage), 0, bytes);
-        catch_up(storage, s.checked(smaller));
+        resize_storage(storage, bytes);
     }
 };
 

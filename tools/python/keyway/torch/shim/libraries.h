@@ -4,18 +4,23 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/EmptyTensor.h>
+#include <ATen/SDPBackend.h>
 #include <ATen/autocast_mode.h>
 #include <ATen/core/CachingHostAllocator.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <ATen/native/CPUFallback.h>
 #include <ATen/native/Resize.h>
+#include <ATen/native/ResizeCommon.h>
+#include <ATen/native/transformers/attention.h>
 #include <c10/core/CachingDeviceAllocator.h>
+#include <keyway/autograd.h>
 #include <keyway/compiler.h>
 #include <keyway/inspect.h>
 #include <keyway/plugin.h>
 #include <keyway/random.h>
 #include <keyway/shapes.h>
 #include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
+#include <torch/csrc/profiler/stubs/base.h>
 #include <torch/library.h>
 
 #endif

@@ -1,25 +1,21 @@
-/* Allocators, and storages that PyTorch and Keyway share. */
+/* The allocators of device memory and of pinned memory. */
 #include "shim.h"
 
 namespace keyway {
 namespace {
 
-void release_storage(void *storage) {
-    kw_object_release(storage);
-}
-
-/* The address is the backend's handle, which PyTorch only compares. A narrowed storage has none of its own. */
-c10::DataPtr data_of(kw_storage *storage, c10::DeleterFnPtr release = release_storage) {
-    c10::Device device = to_pytorch(storage->device);
-    void *address = storage->memory || storage->bytes == 0 ? storage->memory : storage;
-    return {address, kw_object_retain(storage), release, device};
-}
-
-kw_storage *storage_in(const c10::DataPtr &data) {
-    return data.cast_context<kw_storage>(release_storage);
+kw_memory_stats usage_of(c10::DeviceIndex index) {
+    Scope s;
+    return *s.checked(kw_device_memory(&s, to_keyway(c10::Device(device_type, index))));
 }
 
 struct DeviceMemory final : c10::DeviceAllocator {
+    /* Keyway's counts only grow, so a reset notes where they stood. */
+    struct Counts {
+        kw_memory_stats at_reset;
+        std::atomic<int64_t> n_failed;
+    } counts[std::numeric_limits<c10::DeviceIndex>::max()] = {};
+
     c10::DataPtr allocate(size_t bytes) override {
         Crossing s;
         kw_device device = to_keyway(c10::Device(device_type));
@@ -27,7 +23,7 @@ struct DeviceMemory final : c10::DeviceAllocator {
     }
 
     void copy_data(void *, const void *, size_t) const override {
-        TORCH_CHECK_NOT_IMPLEMENTED(false, "a Keyway device has no copy-on-write storage; use clone()");
+        TORCH_CHECK_NOT_IMPLEMENTED(false, "a Keyway device has no copy-on-write storage");
     }
 
     bool initialized() override {
@@ -48,22 +44,34 @@ struct DeviceMemory final : c10::DeviceAllocator {
     }
 
     c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex index) override {
-        Scope s;
-        const kw_memory_stats *used = s.checked(kw_device_memory(&s, to_keyway(c10::Device(device_type, index))));
+        const kw_memory_stats used = usage_of(index), &before = counts[index].at_reset;
         constexpr auto all = static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE);
         c10::CachingDeviceAllocator::DeviceStats stats;
-        stats.allocated_bytes[all].current = used->allocated;
-        stats.allocated_bytes[all].peak = used->peak_allocated;
-        stats.reserved_bytes[all].current = used->reserved;
-        stats.reserved_bytes[all].peak = used->peak_reserved;
-        stats.allocation[all].allocated = used->n_allocations;
-        stats.num_device_alloc = used->n_backend_allocations;
-        stats.num_alloc_retries = used->n_retries;
+        stats.allocated_bytes[all].current = used.allocated;
+        stats.allocated_bytes[all].peak = used.peak_allocated;
+        stats.reserved_bytes[all].current = used.reserved;
+        stats.reserved_bytes[all].peak = used.peak_reserved;
+        stats.allocation[all].allocated = used.n_allocations - before.n_allocations;
+        stats.num_device_alloc = used.n_backend_allocations - before.n_backend_allocations;
+        stats.num_alloc_retries = used.n_retries - before.n_retries;
+        stats.num_ooms = counts[index].n_failed;
         return stats;
     }
 
-    void resetAccumulatedStats(c10::DeviceIndex) override {
-        TORCH_CHECK_NOT_IMPLEMENTED(false, "a Keyway device counts its allocations from the start of the process");
+    void resetAccumulatedStats(c10::DeviceIndex index) override {
+        kw_memory_stats now = usage_of(index);
+        counts[index].at_reset = now;
+        counts[index].n_failed = 0;
+    }
+
+    /* Where a backend does not give its capacity, all that is known to be there is what Keyway has taken. */
+    std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex index) override {
+        Scope s;
+        kw_device device = to_keyway(c10::Device(device_type, index));
+        kw_memory_stats used = usage_of(index);
+        auto capacity = kw_backend_of(device.key)->capacity;
+        size_t total = std::max<size_t>(capacity ? s.checked(capacity(&s, device.index)) : 0, used.reserved);
+        return {total - used.reserved, total};
     }
 
     /* Keyway starts the peaks again only as it empties the cache. */
@@ -97,7 +105,7 @@ struct PinnedMemory final : at::HostAllocator {
         kw_storage *pinned = s.checked(kw_to_pinned(&s, plain, to_keyway(c10::Device(device_type))))->storage;
         std::lock_guard held(lock);
         blocks.insert(pinned->memory);
-        return data_of(pinned, release);
+        return {pinned->memory, kw_object_retain(pinned), release, c10::kCPU};
     }
 
     void copy_data(void *to, const void *from, size_t bytes) const override {
@@ -122,7 +130,7 @@ struct PinnedMemory final : at::HostAllocator {
     }
 };
 
-c10::Allocator *device_allocator() {
+DeviceMemory *device_allocator() {
     static auto *allocator = new DeviceMemory;
     return allocator;
 }
@@ -143,35 +151,12 @@ bool is_pinned(const void *address) {
     return PinnedMemory::instance().blocks.contains(address);
 }
 
-kw_storage *to_keyway(kw_scope *s, const c10::Storage &storage) {
-    const c10::DataPtr &data = storage.data_ptr();
-    if (kw_storage *own = storage_in(data)) return own;
-    if (auto *pinned = data.cast_context<kw_storage>(PinnedMemory::release)) return pinned;
-    TORCH_CHECK(data.device().is_cpu() || storage.nbytes() == 0, "the memory of this tensor on ", data.device(),
-                " was not allocated by Keyway, or is a slice of a storage. pickle and torch.save's old format make "
-                "such tensors: use .cpu() first");
-    return kw_storage_wrap(s, to_keyway(data.device()), data.get(), storage.nbytes(), nullptr);
+kw_storage *pinned_storage_in(const c10::DataPtr &data) {
+    return data.cast_context<kw_storage>(PinnedMemory::release);
 }
 
-c10::Storage to_pytorch(kw_storage *storage) {
-    c10::DataPtr data = data_of(storage);
-    c10::Allocator *allocator = data.device().is_cpu() ? c10::GetAllocator(c10::kCPU) : device_allocator();
-    return {c10::Storage::use_byte_size_t(), storage->bytes, std::move(data), allocator, /*resizable=*/true};
-}
-
-/* Views share the c10::Storage, so they all follow. */
-void catch_up(const c10::Storage &storage, kw_storage *grown) {
-    if (grown->bytes == storage.nbytes()) return;
-    storage.set_data_ptr_noswap(data_of(grown));
-    storage.set_nbytes(grown->bytes);
-}
-
-void grow(const c10::Storage &storage, size_t bytes) {
-    if (bytes <= storage.nbytes()) return;
-    Crossing s;
-    kw_storage *ours = to_keyway(&s, storage);
-    kw_storage_grow(&s, ours, bytes);
-    catch_up(storage, s.checked(ours));
+void count_failed_allocation() {
+    device_allocator()->counts[current_device()].n_failed++;
 }
 
 } // namespace keyway

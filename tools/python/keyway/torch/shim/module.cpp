@@ -27,7 +27,9 @@ void attach(const std::vector<std::string> &names) {
     register_allocator();
     register_hooks();
     register_routes();
+    register_layouts();
     register_autocast();
+    register_profiler();
 }
 
 std::vector<std::string> device_names() {
@@ -47,6 +49,15 @@ void seed_all(int64_t seed) {
     Scope s;
     kw_generator_seed(&s, nullptr, seed);
     s.check();
+}
+
+int64_t call_comparison(const std::string &name, const std::vector<std::string> &words) {
+    Scope s;
+    std::vector<kw_value> args;
+    for (const std::string &word : words) args.push_back(kw_string_value(word.c_str()));
+    const kw_op *op = kw_find_op(&s, ("_compare::" + name).c_str());
+    kw_values results = s.checked(kw_invoke(&s, op, {args.data(), static_cast<int64_t>(args.size())}, nullptr));
+    return results.n > 0 ? results.at->i : 0;
 }
 
 bool serves(const std::string &name) {
@@ -85,8 +96,11 @@ TORCH_LIBRARY(_keyway, library) {
     library.def("device_names", keyway::device_names);
     library.def("default_generator", keyway::default_generator);
     library.def("seed_all", keyway::seed_all);
+    library.def("compare", keyway::call_comparison);
     library.def("serves", keyway::serves);
     library.def("vendor_serves", keyway::vendor_serves);
+    library.def("derivatives", keyway::bridged_derivatives);
+    library.def("recognize_slices", keyway::recognize_slices);
     library.def("report", keyway::report);
     library.def("reset_report", keyway::reset_report);
     keyway::define_graph_operators(library);

@@ -52,14 +52,35 @@ void run_without_keyway(const c10::OperatorHandle &op, Stack *stack) {
     run_on_pytorch_cpu(op, stack);
 }
 
+bool is_aten(const c10::OperatorHandle &op) {
+    return op.operator_name().getNamespace() == "aten";
+}
+
+void check_call(const Crossing &s, const c10::OperatorHandle &op, std::span<c10::IValue> arguments) {
+    if (kw_ok(&s)) return;
+    if (kw_error_kind(&s) == KW_INVALID && is_aten(op)) raise_cpu_error(op, arguments);
+    s.check();
+}
+
+bool are_strided(kw_values results) {
+    return std::ranges::none_of(std::span(results.at, results.n), [](kw_value result) {
+        return result.tag == KW_TAG_TENSOR && result.tensor->layout != KW_STRIDED;
+    });
+}
+
 struct Route final : c10::OperatorKernel {
     const kw_op *const ours;
+    const bool leaves_unset;
 
-    explicit Route(const kw_op *op) : ours(op) {
+    explicit Route(const kw_op *op) : ours(op), leaves_unset(kw_op_has_tag(op, "uninitialized")) {
     }
 
     void operator()(const c10::OperatorHandle &op, c10::DispatchKeySet, Stack *stack) const {
         if (!serve(op, stack)) run_without_keyway(op, stack);
+        if (leaves_unset && fills_new_memory()) {
+            at::Tensor made = stack->back().toTensor();
+            at::native::fill_empty_deterministic_(made);
+        }
     }
 
     bool serve(const c10::OperatorHandle &op, Stack *stack) const {
@@ -67,8 +88,8 @@ struct Route final : c10::OperatorKernel {
         std::span<c10::IValue> arguments = arguments_of(op, stack);
         kw_values results = invoke(s, ours, arguments);
         bool is_unserved = !kw_ok(&s) && kw_error_kind(&s) == KW_UNSUPPORTED && !kw_op_rules(ours);
-        if (is_unserved && op.operator_name().getNamespace() == "aten") return false;
-        s.check();
+        if ((is_unserved || !are_strided(results)) && is_aten(op)) return false;
+        check_call(s, op, arguments);
         torch::jit::drop(*stack, arguments.size());
         const auto &returns = op.schema().returns();
         for (int64_t i = 0; i < results.n; i++) stack->push_back(s.take(results.at[i], returns[i].type()));
@@ -90,7 +111,8 @@ struct Variant final : c10::OperatorKernel {
         Stack targets(is_in_place ? arguments.begin() : arguments.begin() + schema->n_args, arguments.end());
         targets.resize(schema->n_results);
         Crossing s;
-        kw_values results = s.checked(invoke(s, functional, arguments.first(schema->n_args)));
+        kw_values results = invoke(s, functional, arguments.first(schema->n_args));
+        check_call(s, op, arguments);
         for (int64_t i = 0; i < results.n; i++) write(targets[i].toTensor(), s.take(results.at[i].tensor), is_in_place);
         torch::jit::drop(*stack, arguments.size());
         stack->insert(stack->end(), targets.begin(), targets.end());
@@ -142,7 +164,7 @@ bool stays_with_pytorch(const c10::OperatorHandle &op, const kw_op *ours) {
            (has_argument(schema, c10::TypeKind::DeviceObjType) && has_argument(schema, c10::TypeKind::TensorType));
 }
 
-/* A vendor's kernel for an implicit composite has no derivative, so it serves only where none is wanted. */
+/* A vendor's kernel for an implicit composite that has no derivative serves only where none is wanted. */
 void composite_if_differentiated(const c10::OperatorHandle &op, c10::DispatchKeySet keys, Stack *stack) {
     bool is_differentiated = false;
     for (const c10::IValue &argument : arguments_of(op, stack)) {
@@ -169,25 +191,43 @@ bool is_vendors(const kw_op *op) {
 /* By name without overload: the operators that went to Keyway. */
 using Routed = std::unordered_multimap<std::string, std::pair<c10::OperatorHandle, const kw_op *>>;
 
-std::vector<c10::OperatorHandle> aten_ops_with_no_kernel() {
-    std::vector<c10::OperatorHandle> ops;
-    for (const c10::OperatorName &name : c10::Dispatcher::singleton().getAllOpNames()) {
-        auto op = name.getNamespace() == "aten" ? c10::Dispatcher::singleton().findSchema(name) : std::nullopt;
-        if (op && !op->hasKernelForDispatchKey(DispatchKey::PrivateUse1)) ops.push_back(*op);
-    }
-    return ops;
+/* PyTorch has a formula for a few composites, such as _fused_rms_norm, which calls their backward operator. */
+bool has_vendors_backward(const c10::OperatorHandle &op) {
+    const kw_op *backward = served_op(op.operator_name().name + "_backward");
+    return op.hasKernelForDispatchKey(DispatchKey::Autograd) && backward && is_vendors(backward);
+}
+
+/* Which operator scaled_dot_product_attention becomes. PyTorch differentiates each by its backward operator. */
+int64_t choose_attention(const at::Tensor &query, const at::Tensor &key, const at::Tensor &value,
+                         const std::optional<at::Tensor> &mask, double dropout, bool, std::optional<double>, bool) {
+    static const kw_op *any = served_op("aten::_scaled_dot_product_fused_attention_overrideable"),
+                       *flash = served_op("aten::_scaled_dot_product_flash_attention_for_cpu");
+    const at::Context &wanted = at::globalContext();
+    kw_key backend = to_keyway(query.device()).key;
+    auto is_plain = [&](const at::Tensor &t) {
+        return !t.is_nested() && t.dim() == 4 && t.sym_numel() != 0 && t.sym_size(0) == query.sym_size(0) &&
+               t.sym_size(1) == query.sym_size(1) && t.sym_size(3) == query.sym_size(3);
+    };
+    auto choice = at::SDPBackend::math;
+    if (!is_plain(query) || !is_plain(key) || !is_plain(value)) return static_cast<int64_t>(choice);
+    bool suits_flash = dropout == 0 && !(mask && mask->requires_grad()) && wanted.userEnabledFlashSDP();
+    if (flash && has_own_kernel(flash, backend) && suits_flash) choice = at::SDPBackend::flash_attention;
+    if (any && has_own_kernel(any, backend) && wanted.userEnabledOverrideableSDP())
+        choice = at::SDPBackend::overrideable;
+    return static_cast<int64_t>(choice);
 }
 
 Routed route_listed(torch::Library &aten) {
     torch::Library &autograd = lasting_library("aten", DispatchKey::AutogradPrivateUse1);
     Routed routed;
-    for (const c10::OperatorHandle &op : aten_ops_with_no_kernel()) {
+    for (const c10::OperatorHandle &op : aten_ops_without_kernel(DispatchKey::PrivateUse1)) {
         std::string name = c10::toString(op.operator_name());
         const kw_op *ours = served_op(name);
         if (!ours || stays_with_pytorch(op, ours)) continue;
         if (op.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd)) {
             if (!is_vendors(ours)) continue;
-            autograd.impl(name.c_str(), torch::CppFunction::makeFromBoxedFunction<composite_if_differentiated>());
+            if (!has_vendors_backward(op) && !bridge_derivative(ours))
+                autograd.impl(name.c_str(), torch::CppFunction::makeFromBoxedFunction<composite_if_differentiated>());
         }
         aten.impl(name.c_str(), kernel_for<Route>(ours));
         if (kw_op_rules(ours)) routed.emplace(op.operator_name().name, std::pair(op, ours));
@@ -196,7 +236,7 @@ Routed route_listed(torch::Library &aten) {
 }
 
 void route_variants(torch::Library &aten, const Routed &routed) {
-    for (const c10::OperatorHandle &op : aten_ops_with_no_kernel()) {
+    for (const c10::OperatorHandle &op : aten_ops_without_kernel(DispatchKey::PrivateUse1)) {
         if (!op.schema().is_mutable() || op.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd)) continue;
         std::string base = op.operator_name().name;
         if (base.ends_with('_')) base.pop_back();
@@ -223,13 +263,10 @@ void define_vendor_operators() {
     const kw_op *const *ops;
     for (int64_t i = 0, n = kw_ops(&s, &ops); i < n; i++) {
         std::string name = kw_op_name(ops[i]);
-        std::string space = name.substr(0, name.find("::"));
-        if (!is_vendor_namespace(space)) continue;
+        if (!is_vendor_namespace(name.substr(0, name.find("::")))) continue;
         try {
-            torch::Library &library = lasting_library(space);
-            library.def(kw_op_schema(ops[i])->text);
-            library.impl(name.c_str(), DispatchKey::CompositeExplicitAutograd, kernel_for<Route>(ops[i]));
-            library.impl(name.c_str(), DispatchKey::Autograd, torch::autograd::autogradNotImplementedFallback());
+            define_keyway_operator(ops[i]);
+            bridge_derivative(ops[i]);
         } catch (const std::exception &refusal) {
             TORCH_WARN("PyTorch cannot have the operator ", name, ": ", refusal.what());
         }
@@ -237,6 +274,25 @@ void define_vendor_operators() {
 }
 
 } // namespace
+
+std::vector<c10::OperatorHandle> aten_ops_without_kernel(DispatchKey key) {
+    std::vector<c10::OperatorHandle> ops;
+    for (const c10::OperatorName &name : c10::Dispatcher::singleton().getAllOpNames()) {
+        auto op = name.getNamespace() == "aten" ? c10::Dispatcher::singleton().findSchema(name) : std::nullopt;
+        if (op && !op->hasKernelForDispatchKey(key)) ops.push_back(*op);
+    }
+    return ops;
+}
+
+/* One kernel serves the devices, the CPU and Meta, where Keyway runs the shape rule. */
+void define_keyway_operator(const kw_op *op) {
+    std::string name = kw_op_name(op);
+    torch::Library &library = lasting_library(name.substr(0, name.find("::")));
+    library.def(kw_op_schema(op)->text);
+    for (DispatchKey key : {DispatchKey::CompositeExplicitAutograd, DispatchKey::Meta})
+        library.impl(name.c_str(), key, kernel_for<Route>(op));
+    library.impl(name.c_str(), DispatchKey::Autograd, torch::autograd::autogradNotImplementedFallback());
+}
 
 const kw_op *served_op(const std::string &name) {
     Scope s;
@@ -255,6 +311,7 @@ void register_routes() {
     register_entry_points(aten);
     route_variants(aten, route_listed(aten));
     define_vendor_operators();
+    at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(choose_attention);
     lasting_library("_", DispatchKey::PrivateUse1).fallback(boxed<run_on_pytorch_cpu>());
 }
 

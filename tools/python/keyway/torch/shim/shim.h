@@ -42,13 +42,27 @@ c10::Device to_pytorch(kw_device device);
 const kw_stream *to_keyway(c10::Stream stream);
 void use_current_streams(kw_scope *s);
 
-/* memory.cpp. A PyTorch storage holds a reference to the kw_storage that has its memory. */
+/* memory.cpp */
 void register_allocator();
 c10::Allocator *pinned_allocator();
 bool is_pinned(const void *address);
-kw_storage *to_keyway(kw_scope *s, const c10::Storage &storage);
+kw_storage *pinned_storage_in(const c10::DataPtr &data);
+void count_failed_allocation();
+
+/* storages.cpp. A PyTorch storage holds a reference to the kw_storage that has its memory, unless it borrows memory
+ * from another, as a slice does. */
+struct Place {
+    kw_storage *storage;
+    int64_t offset = 0; /* In bytes. */
+    bool is_borrowed = false;
+};
+c10::DataPtr data_of(kw_storage *storage);
+kw_storage *storage_in(const c10::DataPtr &data);
+Place to_keyway(kw_scope *s, const c10::Storage &storage);
 c10::Storage to_pytorch(kw_storage *storage);
+void recognize_slices(c10::Storage slice);
 void grow(const c10::Storage &storage, size_t bytes);
+void resize_storage(const c10::Storage &storage, size_t bytes);
 void catch_up(const c10::Storage &storage, kw_storage *grown);
 
 /* hooks.cpp */
@@ -57,6 +71,7 @@ kw_object *to_keyway(const at::Generator &generator);
 
 /* values.cpp */
 kw_dtype to_keyway(c10::ScalarType theirs);
+kw_device meta_device();
 
 /* One call into Keyway: it remembers which tensors crossed, so that aliases come back as aliases. */
 class Crossing : public Scope {
@@ -74,26 +89,41 @@ class Crossing : public Scope {
     struct Twins {
         kw_tensor *ours;
         at::Tensor theirs;
+        Place place = {};
     };
     c10::SmallVector<Twins, 8> crossed;
 
-    kw_tensor *view_of(const at::Tensor &tensor);
-    c10::Storage storage_of(kw_storage *storage) const;
+    kw_tensor *view_of(const at::Tensor &tensor, Place *place);
+    const Twins *owner_of(const kw_storage *storage) const;
 };
 
 /* routes.cpp */
 void register_routes();
 const kw_op *served_op(const std::string &name); /* NULL unless a backend can run it. */
 bool has_own_kernel(const kw_op *op, kw_key backend);
+void define_keyway_operator(const kw_op *op);
+std::vector<c10::OperatorHandle> aten_ops_without_kernel(c10::DispatchKey key);
 extern std::atomic<int64_t> calls_served;
 
 /* fallback.cpp */
 void run_on_pytorch_cpu(const c10::OperatorHandle &op, torch::jit::Stack *stack);
+void raise_cpu_error(const c10::OperatorHandle &op, std::span<c10::IValue> arguments);
 c10::Dict<std::string, int64_t> pytorch_fallbacks();
 void reset_pytorch_fallbacks();
 
 /* entry_points.cpp */
 void register_entry_points(torch::Library &aten);
+
+/* layouts.cpp */
+void register_layouts();
+
+/* derivatives.cpp. Each row is an operator, the operator that gives its gradients, and what that reads. */
+bool bridge_derivative(const kw_op *op);
+std::vector<std::vector<std::string>> bridged_derivatives();
+
+/* profiler.cpp */
+void register_profiler();
+void report_memory(void *address, int64_t change, kw_device device);
 
 /* autocast.cpp */
 void register_autocast();
@@ -108,6 +138,11 @@ inline torch::Library &lasting_library(const std::string &name, std::optional<c1
 
 template <c10::BoxedKernel::BoxedKernelFunction *kernel> torch::CppFunction boxed() {
     return torch::CppFunction::makeFromBoxedFunction<kernel>();
+}
+
+/* Deterministic mode leaves no memory uninitialised. */
+inline bool fills_new_memory() {
+    return at::globalContext().deterministicAlgorithms() && at::globalContext().deterministicFillUninitializedMemory();
 }
 
 inline std::span<c10::IValue> arguments_of(const c10::OperatorHandle &op, torch::jit::Stack *stack) {

@@ -1,0 +1,1 @@
+suites += {'name': 'lazy', 'sources': files('lazy.c'), 'depends': npu_example}
