@@ -58,6 +58,15 @@ stage_tracing() {
     for layers in functionalize aot two,aot; do cases build grads --under $layers --every 3; done
 }
 
+stage_lazy() {
+    has_shared "the recorded answers on the Lazy key" || return
+    local -x KEYWAY_CONFIG=$PWD/build/lazy.conf
+    printf '[lazy]\ndevice = cpu\n' >"$KEYWAY_CONFIG"
+    for suite in ops tail grads; do cases "${1:-build}" $suite --device lazy --every 3; done
+    for suite in errors reported aliasing; do cases "${1:-build}" $suite --device lazy; done
+    models "${1:-build}" --device lazy
+}
+
 # Nearly all the time goes to building programs, which PoCL's own cache keeps from the tests.
 stage_opencl() {
     has_shared "the recorded answers on OpenCL" || return
@@ -85,5 +94,7 @@ stage_sanitizers() {
     has_shared "the recorded answers under ASan and UBSan" || return
     check "build with ASan and UBSan" build_sanitized || return
     # tests/meson.build says why the sanitizer must leave thread-local blocks alone.
-    ASAN_OPTIONS=intercept_tls_get_addr=0 UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 cpu_suites build-asan
+    local -x ASAN_OPTIONS=intercept_tls_get_addr=0 UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1
+    cpu_suites build-asan
+    stage_lazy build-asan
 }

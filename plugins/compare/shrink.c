@@ -31,10 +31,11 @@ static kw_value renumber(kw_scope *s, int64_t value, void *data) {
 static kw_values all_values(kw_scope *s, suspect t) {
     int64_t n = value_count(&t);
     kw_value *every = kw_alloc(s, n, sizeof *every);
-    for (int64_t i = 0; i < n && every; i++) every[i] = i < t.inputs.n ? kw_none() : kw_ref(i);
-    t.outputs = (kw_values){every, every ? n : 0};
+    if (!every) return (kw_values){0};
+    for (int64_t i = 0; i < n; i++) every[i] = i < t.inputs.n ? kw_none() : kw_ref(i);
+    t.outputs = (kw_values){every, n};
     kw_values found = run_suspect(s, &t, t.reference, false);
-    for (int64_t i = 0; i < n && kw_ok(s); i++) {
+    for (int64_t i = 0; i < t.outputs.n && kw_ok(s); i++) {
         kw_tensor *value = i < t.inputs.n ? t.inputs.at[i] : tensor_for_caller(s, found.at[i]);
         every[i] = kw_tensor_value(value && i >= t.inputs.n ? kw_to_host(s, value) : value);
     }

@@ -20,6 +20,7 @@ static void discard_late_errors(kw_device device) {
 static json_t *answer(kw_scope *s, json_t *request, const void *data) {
     const replay_setup *setup = data;
     json_t *reply = replay_case(s, request, setup->device, setup->under);
+    kw_synchronize(s, setup->device);
     if (!kw_ok(s)) discard_late_errors(setup->device);
     return reply;
 }

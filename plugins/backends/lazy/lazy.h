@@ -20,10 +20,11 @@ typedef struct cell {
 
     /* Its part in the trace. */
     bool is_traced, is_written;
+    bool is_made; /* A call of the trace gives it its values, and its memory. */
     const kw_op *first_reader;
     int64_t last_input; /* Of those that view it, or -1. */
 
-    /* Unless it had memory when the trace began: the value that stands for it, and how that lies in the storage. */
+    /* The value that stands for the whole of it, if there is one, and how that lies in the storage. */
     int64_t value;
     kw_tensor *layout; /* On Meta, retained. */
     int64_t flat;      /* The value as a row of its elements in memory order, or -1. */
@@ -74,9 +75,14 @@ kw_storage *real_storage(kw_scope *s, cell *c);
 
 void record(kw_call *c);
 
+static inline bool can_lower(const kw_op *op) {
+    const kw_rules *rules = kw_op_rules(op);
+    return rules && (rules->lowering || rules->decomposition);
+}
+
 /* run.c. Runs the trace, and begins the next. */
 
-void run_trace(kw_scope *s);
+void run_trace(kw_scope *outer);
 
 /* Offered as the service "lazy". */
 typedef struct lazy_counts {

@@ -46,7 +46,7 @@ static void copy(kw_scope *outer, kw_place to, kw_place from, size_t bytes) {
     kw_scope scope = kw_scope_within(outer), *s = &scope;
     lock_trace(s);
     const cell *written = to.index < 0 ? NULL : to.memory, *read = from.index < 0 ? NULL : from.memory;
-    if ((written && written->is_traced) || (read && (read->layout || read->is_written))) run_trace(s);
+    if ((written && written->is_traced) || (read && (read->is_made || read->is_written))) run_trace(s);
     kw_storage *target = storage_at(s, to, bytes), *source = storage_at(s, from, bytes);
     kw_storage_copy(s, target, to.offset, source, from.offset, bytes);
     has_just_copied = !written || !read;

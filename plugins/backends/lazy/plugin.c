@@ -31,11 +31,10 @@ static kw_choice choose(const kw_op *op, kw_key key, const void *data) {
     (void)key, (void)data;
     const kw_rules *rules = kw_op_rules(op);
     const kw_schema *schema = kw_op_schema(op);
-    bool can_lower = rules && (rules->lowering || rules->decomposition);
     if (!schema) return (kw_choice){NULL};
-    if (can_lower && (rules->metadata_only || schema->is_view || kw_op_has_tag(op, "uninitialized")))
-        return (kw_choice){kw_lower, .label = "metadata"};
-    if (can_lower && kw_op_has_tag(op, "data_dependent")) return (kw_choice){kw_lower, .label = "lowered"};
+    if (can_lower(op) && (rules->metadata_only || schema->is_view || kw_op_has_tag(op, "uninitialized")))
+        return (kw_choice){kw_lower, .label = "uncomputed"};
+    if (can_lower(op) && kw_op_has_tag(op, "data_dependent")) return (kw_choice){kw_lower, .label = "lowered"};
     return rules || kw_op_has_tag(op, "primitive") ? (kw_choice){record, .label = "recorded"} : (kw_choice){NULL};
 }
 

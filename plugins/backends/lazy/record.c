@@ -23,6 +23,7 @@ static bool has_same_geometry(const kw_tensor *a, const kw_tensor *b) {
 typedef struct rehearsal {
     ARRAY(kw_tensor *) given, twins; /* The call's tensors, and those that stand for them. */
     bool has_lazy_bits;
+    kw_device meta;
 } rehearsal;
 
 static void end_rehearsal(void *data) {
@@ -38,13 +39,12 @@ static bool has_lazy_bits(kw_scope *s, const kw_tensor *t) {
 static kw_tensor *twin_of(kw_scope *s, kw_tensor *t, void *data) {
     rehearsal *r = data;
     if (!t || (!is_lazy(t) && t->dim == 0)) return t;
-    kw_tensor *twin = NULL;
-    for (int64_t i = 0; i < r->twins.n && !twin; i++) {
-        if (r->given.at[i]->storage == t->storage)
-            twin = kw_tensor_view(s, r->twins.at[i], t->dtype, kw_sizes(t), t->strides, t->offset);
+    kw_shell shell = {sizeof shell, r->meta.key, r->meta, t->dtype, KW_STRIDED, kw_sizes(t), t->strides, t->offset};
+    for (int64_t i = 0; i < r->twins.n; i++) {
+        if (r->given.at[i]->storage == t->storage) shell.storage = r->twins.at[i]->storage;
     }
-    twin = twin ?: kw_meta_like(s, t);
-    r->has_lazy_bits |= has_lazy_bits(s, t);
+    kw_tensor *twin = kw_tensor_shell(s, &shell);
+    r->has_lazy_bits |= has_lazy_bits(s, t) || (t->numel > 0 && !t->storage->memory); /* As a ZeroTensor. */
     if (APPEND(s, r->given, t)) APPEND(s, r->twins, twin);
     return twin;
 }
@@ -79,8 +79,8 @@ static bool stays_on_device(kw_call *c) {
     return true;
 }
 
-/* False if no node can stand for the call, or if the call is wrong, which fails it. A random call is lowered, as that
- * takes its numbers from the generator at once. */
+/* False if no node can stand for the call, which is then lowered. So is a random one, to take its numbers from the
+ * generator at once; and one that Meta refuses, as it may only need a value. */
 static bool rehearse(kw_call *c, rehearsal *r, kw_value *results) {
     kw_scope *s = kw_call_scope(c);
     const kw_schema *schema = kw_op_schema(c->op);
@@ -90,12 +90,11 @@ static bool rehearse(kw_call *c, rehearsal *r, kw_value *results) {
     if (!kw_op_has_tag(c->op, "mixed_devices")) kw_call_device(c);
     for (int i = 0; i < c->n_args; i++) {
         bool is_device = schema->args[i].tag == KW_TAG_DEVICE;
-        args[i] = is_device ? kw_device_value((kw_device){kw_find_key(s, "Meta"), 0})
-                            : kw_map_tensors(s, c->args[i], twin_of, r);
+        args[i] = is_device ? kw_device_value(r->meta) : kw_map_tensors(s, c->args[i], twin_of, r);
     }
     if (r->has_lazy_bits) return false;
     kw_dispatch(s, c->op, args, c->n_args, results, c->n_results);
-    if (kw_error_kind(s) == KW_UNSUPPORTED) {
+    if (!kw_ok(s) && can_lower(c->op)) {
         kw_error_clear(s);
         return false;
     }
@@ -134,13 +133,18 @@ static bool join_trace(kw_scope *s, cell *c) {
     return kw_ok(s);
 }
 
-/* Each view of a cell that has memory is an input of its own. */
+/* A part of a cell is an input of its own, so that one program serves every batch of a data set. The whole of one
+ * stands for its later views too, as a program cannot write to inputs that alias. */
 static int64_t input_for(kw_scope *s, cell *c, const kw_tensor *t) {
     for (int64_t i = c->last_input; i >= 0; i = pending.inputs.at[i].previous) {
         if (has_same_geometry(pending.inputs.at[i].tensor, t)) return pending.inputs.at[i].value;
     }
     kw_storage *real = real_storage(s, c);
     int64_t value = add_input(s, kw_tensor_on(s, real, t->dtype, kw_sizes(t), t->strides, t->offset), c->last_input);
+    if (kw_ok(s) && c->last_input < 0 && kw_is_dense(t) && tensor_bytes(t) == c->bytes) {
+        c->value = value;
+        c->layout = kw_retain(kw_meta_like(s, (kw_tensor *)t));
+    }
     if (kw_ok(s)) c->last_input = pending.inputs.n - 1;
     return value;
 }
@@ -182,13 +186,15 @@ static void flatten(kw_scope *s, cell *c) {
 static int64_t view_of_value(kw_scope *s, cell *c, const kw_tensor *t) {
     int64_t order[KW_MAX_DIMS];
     if (has_same_geometry(c->layout, t)) return c->value;
-    if (find_permutation(c->layout, t, order))
+    bool keeps_dtype = t->dtype == c->layout->dtype;
+    if (keeps_dtype && find_permutation(c->layout, t, order))
         return ADD_VIEW(s, "aten::permute", kw_ref(c->value), kw_ints_value((kw_ints){order, t->dim}));
     if (c->flat < 0) flatten(s, c);
-    if (kw_is_contiguous(t) && t->numel == c->layout->numel)
-        return ADD_VIEW(s, "aten::view", kw_ref(c->flat), kw_ints_value(kw_sizes(t)));
+    int64_t flat = keeps_dtype ? c->flat : ADD_VIEW(s, "aten::view.dtype", kw_ref(c->flat), kw_dtype_value(t->dtype));
+    if (kw_is_contiguous(t) && tensor_bytes(t) == c->bytes)
+        return ADD_VIEW(s, "aten::view", kw_ref(flat), kw_ints_value(kw_sizes(t)));
     int64_t rest =
-        t->offset == 0 ? c->flat : ADD_VIEW(s, "aten::slice.Tensor", kw_ref(c->flat), kw_int(0), kw_int(t->offset));
+        t->offset == 0 ? flat : ADD_VIEW(s, "aten::slice.Tensor", kw_ref(flat), kw_int(0), kw_int(t->offset));
     return ADD_VIEW(s, "aten::as_strided", kw_ref(rest), kw_ints_value(kw_sizes(t)), kw_ints_value(kw_strides(t)));
 }
 
@@ -212,14 +218,14 @@ static kw_value traced_argument(kw_scope *s, kw_value v) {
 }
 
 /* A step of training has ended when a weight that it wrote is read again as it was at the start. Cutting the trace
- * there gives every step the same structure. A value cannot be viewed as another dtype either. */
+ * there gives every step the same structure. Nor can a value be viewed as a dtype that does not divide it. */
 static bool must_run_first(const kw_call *c, const rehearsal *r) {
     bool must = pending.calls.n >= MOST_CALLS || pending.default_dtype != kw_default_dtype();
     for (int64_t i = 0; i < r->given.n && !must; i++) {
         const kw_tensor *t = r->given.at[i];
         const cell *used = is_lazy(t) ? cell_of(t) : NULL;
-        must = used &&
-               ((used->is_written && used->first_reader == c->op) || (used->layout && used->layout->dtype != t->dtype));
+        must = used && ((used->is_written && used->first_reader == c->op) ||
+                        (used->layout && used->bytes % kw_dtype_size(t->dtype) != 0));
     }
     return must;
 }
@@ -240,6 +246,7 @@ static kw_tensor *lazy_result(kw_scope *s, const rehearsal *r, kw_tensor *twin, 
     if (!twin || given_for(r, twin)) return twin ? given_for(r, twin) : NULL;
     kw_tensor *made = kw_tensor_new(s, (kw_device){lazy_key, 0}, twin->dtype, kw_sizes(twin), twin->strides);
     if (!kw_ok(s) || made->numel == 0 || !join_trace(s, cell_of(made))) return made;
+    cell_of(made)->is_made = true;
     cell_of(made)->value = value;
     cell_of(made)->layout = kw_retain(kw_meta_like(s, twin));
     return made;
@@ -272,6 +279,7 @@ void record(kw_call *c) {
     rehearsal *r = kw_alloc(s, 1, sizeof *r);
     if (!r) return;
     kw_defer(s, end_rehearsal, r);
+    r->meta = (kw_device){kw_find_key(s, "Meta"), 0};
     kw_below_layers(s);
     if (!rehearse(c, r, results)) return kw_ok(s) ? kw_lower(c) : (void)0;
     lock_trace(s);

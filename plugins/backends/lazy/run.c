@@ -76,20 +76,28 @@ typedef struct builder {
     kw_graph *graph;
     int64_t *renumbered;
     const number *next_number;
+    int64_t next_unboxed;
 } builder;
 
-/* A number that varies comes as a tensor, as a program would be bound anew for each value of a number. */
 static kw_value graph_value(kw_scope *s, builder *b, const kw_op *op, kw_value v) {
     if (v.tag == KW_TAG_REF) return kw_ref(b->renumbered[v.i]);
-    if (may_vary(op, v) && b->next_number++->varies) {
-        kw_value boxed = kw_ref(kw_graph_add_input(s, b->graph));
-        return kw_ref(
-            kw_graph_add_node(s, b->graph, kw_find_op(s, "aten::_local_scalar_dense"), KW_VALUES(boxed), NULL, 1));
-    }
+    if (may_vary(op, v) && b->next_number++->varies) return kw_ref(b->next_unboxed++);
     if (v.tag != KW_TAG_LIST) return v;
     kw_value *items = kw_alloc(s, v.n, sizeof *items);
     for (uint32_t i = 0; i < v.n && items; i++) items[i] = graph_value(s, b, op, v.list[i]);
     return kw_list_value((kw_values){items, items ? v.n : 0});
+}
+
+/* Numbers come as tensors, as a program is bound anew for each value of a number among its inputs. The compiler cuts
+ * the graph where they are read, so that comes first. */
+static void add_varying_numbers(kw_scope *s, builder *b, const structure *d) {
+    int64_t first = kw_graph_value_count(b->graph);
+    for (int64_t i = 0; i < d->numbers.n; i++) {
+        if (d->numbers.at[i].varies) kw_graph_add_input(s, b->graph);
+    }
+    b->next_unboxed = kw_graph_value_count(b->graph);
+    for (int64_t boxed = first; boxed < b->next_unboxed; boxed++)
+        kw_graph_add_node(s, b->graph, kw_find_op(s, "aten::_local_scalar_dense"), KW_VALUES(kw_ref(boxed)), NULL, 1);
 }
 
 /* Its inputs are a tensor that tells the compiler the device, those of the trace, and the numbers that vary. */
@@ -98,6 +106,7 @@ static kw_program *compile_trace(kw_scope *s, const structure *d, kw_values outp
     kw_graph_add_input(s, b.graph);
     for (int64_t i = 0; i < pending.inputs.n && kw_ok(s); i++)
         b.renumbered[pending.inputs.at[i].value] = kw_graph_add_input(s, b.graph);
+    if (kw_ok(s)) add_varying_numbers(s, &b, d);
     for (const traced_call *call = pending.calls.at; call < pending.calls.at + pending.calls.n && kw_ok(s); call++) {
         kw_values args = as_values(graph_value(s, &b, call->op, call->args));
         int64_t first = kw_graph_add_node(s, b.graph, call->op, args, NULL, call->n_results);
@@ -168,7 +177,7 @@ static void run_calls(kw_scope *s) {
     int64_t n = 0;
     for (int64_t i = 0; i < pending.cells.n; i++) {
         wanted[n] = pending.cells.at[i];
-        if (wanted[n]->layout && !wanted[n]->is_freed) outputs[n] = kw_ref(wanted[n]->value), n++;
+        if (wanted[n]->is_made && !wanted[n]->is_freed) outputs[n] = kw_ref(wanted[n]->value), n++;
     }
     describe_trace(s, d, (kw_values){outputs, n});
     if (kw_ok(s)) find_program(s, d, (kw_values){outputs, n});
@@ -179,12 +188,12 @@ static void run_calls(kw_scope *s) {
 }
 
 static void leave_trace(kw_scope *s, cell *c) {
-    if (!kw_ok(s) && (c->layout || c->is_written) && !c->failure) c->failure = strdup(kw_error_message(s));
+    if (!kw_ok(s) && (c->is_made || c->is_written) && !c->failure) c->failure = strdup(kw_error_message(s));
     if (c->is_written && c->real) kw_storage_changed(c->real);
     kw_release(c->layout);
     c->layout = NULL;
     c->first_reader = NULL;
-    c->is_traced = c->is_written = false;
+    c->is_traced = c->is_written = c->is_made = false;
     kw_object_release(c);
 }
 

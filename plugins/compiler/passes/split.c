@@ -54,20 +54,25 @@ static bool takes_free_number(const draft *d, kw_value v, const hash_map *cuts) 
     for (uint32_t i = 0; v.tag == KW_TAG_LIST && i < v.n; i++) {
         if (takes_free_number(d, v.list[i], cuts)) return true;
     }
-    if (v.tag != KW_TAG_REF || !kw_is_number(d->values.at[v.i].example)) return false;
-    return !producer_of(d, v) || map_find_address(cuts, producer_of(d, v));
+    if (v.tag != KW_TAG_REF) return false;
+    const draft_node *producer = producer_of(d, v);
+    bool is_cut = producer && map_find_address(cuts, producer);
+    if (is_cut && kw_op_schema(producer->op)->results[0].is_scalar) return true;
+    return kw_is_number(d->values.at[v.i].example) && (!producer || is_cut);
 }
 
 static bool needs_cut(kw_scope *s, draft *d, const target *on, const draft_node *node, const hash_map *cuts) {
     if (is_opaque(s, on, node)) return true;
-    if (!has_known_arguments(d, node)) return kw_op_has_tag(node->op, "data_dependent") && node->n_results > 0;
+    /* A backend that compiles for exact shapes would have to do so again for every value of the number. */
+    bool varies = on->backend->compile && takes_free_number(d, kw_list_value(args_of(node)), cuts);
+    if (!has_known_arguments(d, node))
+        return varies || (kw_op_has_tag(node->op, "data_dependent") && node->n_results > 0);
     kw_scope attempt = kw_scope_within(s);
     infer_examples(&attempt, d, on, node);
     bool has_failed = !kw_ok(&attempt);
     if (kw_error_kind(&attempt) != KW_OUT_OF_MEMORY) kw_error_clear(&attempt);
     kw_scope_close(&attempt);
-    /* A backend that compiles for exact shapes would have to do so again for every value of the number. */
-    return has_failed || (on->backend->compile && takes_free_number(d, kw_list_value(args_of(node)), cuts));
+    return has_failed || varies;
 }
 
 /* The lists among the node's arguments, joined, are the inputs of the body. A loop passes only the last as it is. */

@@ -232,7 +232,7 @@ kw_object *add_grad_hook(kw_scope *s, kw_tensor *t, kw_grad_hook hook, kw_object
 void remove_grad_hook(kw_scope *s, kw_object *handle);
 void backward(kw_scope *outer, kw_tensors outputs, kw_tensors inputs, const kw_backward_options *given);
 kw_tensors gradients(kw_scope *s, kw_tensors outputs, kw_tensors inputs, const kw_backward_options *given);
-kw_tensors apply_function(kw_scope *outer, const kw_function *function, kw_object *state, kw_tensors inputs);
+kw_tensors apply_function(kw_scope *outer, const kw_function *given, kw_object *state, kw_tensors inputs);
 
 /* conform.c */
 

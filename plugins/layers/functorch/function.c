@@ -60,12 +60,13 @@ static kw_tensors apply_under_jvp(kw_scope *s, const frame *f, const kw_function
     for (int64_t i = 0; i < inputs.n && !context.keeps_null_grads; i++) {
         if (!tangents[i] && values.at[i]) tangents[i] = kw_zeros_like(s, values.at[i]);
     }
-    kw_tensors found = kw_ok(s) ? function->jvp(s, &context, (kw_tensors){tangents, inputs.n}) : (kw_tensors){0};
+    kw_tensors found =
+        function->jvp && kw_ok(s) ? function->jvp(s, &context, (kw_tensors){tangents, inputs.n}) : (kw_tensors){0};
     (void)KW_CHECK(s, found.n == results.n, "its jvp gave %" PRId64 " tangents for %" PRId64 " outputs", found.n,
                    results.n);
     kw_tensor **outputs = kw_alloc(s, results.n, sizeof *outputs);
     kw_tensors written = wrap_outputs(s, l, results, inputs);
-    for (int64_t i = 0; i < results.n && kw_ok(s); i++) {
+    for (int64_t i = 0; i < found.n && kw_ok(s); i++) {
         outputs[i] = is_among(context.dirty, results.at[i]) ? written.at[i] : wrap(s, l, results.at[i]);
         if (!is_among(context.non_differentiable, results.at[i])) set_tangent(s, l, outputs[i], found.at[i]);
     }
@@ -166,7 +167,7 @@ static kw_tensors apply_own_rule(kw_scope *s, const frame *f, const kw_function 
     (void)KW_CHECK(s, batch.out_dims.n == batches.n, "its vmap rule gave %" PRId64 " out_dims for %" PRId64 " outputs",
                    batch.out_dims.n, batches.n);
     kw_tensor **samples = kw_alloc(s, batches.n, sizeof *samples);
-    for (int64_t i = 0; i < batches.n && kw_ok(s); i++)
+    for (int64_t i = 0; i < batch.out_dims.n && kw_ok(s); i++)
         samples[i] = map_input(s, l, batches.at[i], batch.out_dims.at[i]);
     return (kw_tensors){samples, batches.n};
 }

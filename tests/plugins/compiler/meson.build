@@ -1,4 +1,4 @@
-npu_example = shared_library('npu', '../../../tools/examples/npu/npu.c', name_prefix: '', dependencies: keyway, build_by_default: false)
+npu_example = shared_library('npu', '../../../tools/examples/npu/npu.c', name_prefix: '', dependencies: keyway)
 
 suites += {
   'name': 'compiler',

@@ -80,7 +80,6 @@ def test_an_out_argument_is_resized():
         (lambda x: x @ x.new_ones(2, 2), "2"),
         (lambda x: x.long().erf_(), "Long|int64"),
         (lambda x: x.to(f"{DEVICE}:7"), f"no device {DEVICE}:7"),
-        (lambda x: x.to(torch.float8_e4m3fn), "float8_e4m3fn"),
         (lambda x: x.to(torch.complex32), "no dtype ComplexHalf"),
         (lambda x: x.normal_(generator=torch.Generator()), "device type for generator"),
     ],
@@ -296,9 +295,9 @@ def test_a_checkpoint_replays_its_dropout(reentrant):
     assert_close(x.grad.cpu(), y.detach().cpu())
 
 
-def test_an_encoder_without_nested_tensors_takes_a_padding_mask():
+def test_an_encoder_takes_a_padding_mask():
     layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
-    encoder = torch.nn.TransformerEncoder(layer, 2, enable_nested_tensor=False).eval()
+    encoder = torch.nn.TransformerEncoder(layer, 2).eval()
     x, padding = values(2, 3, 8), torch.tensor([[False, False, True], [False] * 3])
     with torch.no_grad():
         want = encoder(x, src_key_padding_mask=padding)

@@ -92,7 +92,7 @@ static kw_value set_saved_tensor_hooks(kw_scope *s, const kw_value *args) {
 #define HISTORY_FACT(name, value)                                                                                      \
     static kw_value name(kw_scope *s, const kw_value *args) {                                                          \
         const kw_history_service *history = kw_history_table(s);                                                       \
-        return kw_ok(s) ? value : kw_none();                                                                           \
+        return kw_ok(s) ? (value) : kw_none();                                                                         \
     }
 HISTORY_FACT(tensor_version, kw_int((int64_t)history->version(args[0].tensor)))
 HISTORY_FACT(tensor_data, kw_tensor_value(history->data(s, args[0].tensor)))

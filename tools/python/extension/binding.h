@@ -41,7 +41,7 @@ PyObject *raise_error(kw_scope *s);
 
 /* Calls Python from C, with or without the GIL. The scope owns the result, which is None after a failure. */
 kw_value call_python(kw_scope *s, PyObject *callable, kw_values args);
-kw_value call_method(kw_scope *s, const kw_object *box, const char *name, kw_values args);
+kw_value call_method(kw_scope *s, const kw_object *held, const char *name, kw_values args);
 kw_value item_of(kw_scope *s, kw_value list, int64_t i);
 kw_tensors tensors_of(kw_scope *s, kw_value list);
 

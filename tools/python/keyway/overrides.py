@@ -93,12 +93,21 @@ def _disabled_torch_function_impl(func: Any, types: Any, args: Any = (), kwargs:
         _state.subclasses_on = before
 
 
+def _is_foreign_tensor(value: object) -> bool:
+    """PyTorch's own tensors have a `__torch_function__` too, but here they are only data."""
+    return hasattr(type(value), "__dlpack__") and not isinstance(value, _C.TensorBase)
+
+
 def _overriding(arguments: Iterable[Any]) -> list[Any]:
     """The first argument of each class that overrides, in the order that they are asked."""
     found: list[Any] = []
     for argument in arguments if _state.subclasses_on else ():
         for item in argument if isinstance(argument, tuple | list) else (argument,):
-            if _C.overrides(item) and all(type(item) is not type(other) for other in found):
+            if (
+                _C.overrides(item)
+                and not _is_foreign_tensor(item)
+                and all(type(item) is not type(other) for other in found)
+            ):
                 parents = (i for i, other in enumerate(found) if issubclass(type(item), type(other)))
                 found.insert(next(parents, len(found)), item)
     return found

@@ -1,4 +1,8 @@
 import atexit
+import json
+import sys
+import warnings
+from pathlib import Path
 
 import keyway.torch
 import pytest
@@ -25,6 +29,27 @@ tracked = x.clone().requires_grad_()
 assert torch.autograd.grad(torch.nn.functional.relu6(tracked).sum(), tracked)[0].tolist() == [1, 1]
 with pytest.raises(RuntimeError, match="duo::triple"):
     torch.ops.duo.triple(tracked).sum().backward()
+
+# The derivative of duo::scale is said to be 7, and each result of attention is filled with the number of results.
+assert torch.ops.duo.scale(x.to("meta")).shape == x.shape
+for function in torch.ops.duo.scale, torch.compile(lambda t, by: torch.ops.duo.scale(t, by=by), fullgraph=True):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "this graph runs call by call")
+        scaled = function(tracked, by=4.0)
+        assert scaled.tolist() == [4, 8]
+        assert torch.autograd.grad(scaled.add_(1).sum(), tracked)[0].tolist() == [7, 7]
+query = torch.ones(1, 1, 2, 4, device=x.device, requires_grad=True)
+attended = torch.nn.functional.scaled_dot_product_attention(query, query.detach(), query.detach())
+assert attended.eq(2).all() and torch.autograd.grad(attended.sum(), query)[0].eq(3).all()
+
+case = Path(sys.argv[1])
+with (
+    torch.keyway.device(2),
+    pytest.raises(RuntimeError, match=r"duo:1 differs.*\n.*digamma"),
+    keyway.torch.compare(case),
+):
+    (x + 1).digamma()
+assert json.loads(case.read_text())["inputs"][0]["shape"] == [1]
 
 # A vendor may keep a packed copy of a weight until its version moves.
 weight = torch.ones(2, device="keyway:2")

@@ -110,6 +110,10 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
     def setGroupName(self, name: str) -> None:
         self._name = name
 
+    def _get_backend(self, device: torch.device) -> Any:
+        """PyTorch asks it whether it can coalesce sends."""
+        return self._gloo
+
     def _by_vendor(self, op: str, outputs: Tensors, source: torch.Tensor, *args: object) -> _Work | None:
         if source.is_cpu or source.layout != torch.strided or not self._is_world or None in args:
             return None

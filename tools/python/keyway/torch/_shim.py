@@ -49,7 +49,10 @@ def _compile_command(output: Path) -> list[str]:
         *shlex.split(os.environ.get("CXX") or "c++"),
         *("-std=c++20", "-O1", "-fPIC", "-fvisibility=hidden", "-shared"),
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
-        *(f"-isystem{path}" for path in cpp_extension.include_paths()),
+        *(
+            f"-isystem{path}"
+            for path in [*cpp_extension.include_paths(), Path(torch.__file__).parent / "include/kineto"]
+        ),
         *(f"-I{path}" for path in [SOURCES, *_keyway_includes(library)]),
         *("-x", "c++", "-", "-x", "none", str(library), "-o", str(output)),
         *(f"-L{path}" for path in cpp_extension.library_paths()),

@@ -1,4 +1,4 @@
-"""Tells accelerate, and so Hugging Face's Trainer, and Lightning of the device, through their settings and registries."""
+"""Tells accelerate, which Hugging Face's Trainer asks, and Lightning of the device, by settings and registries."""
 
 import functools
 import importlib

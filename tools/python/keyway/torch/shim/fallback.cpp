@@ -45,15 +45,18 @@ void draw_generators(const c10::OperatorHandle &op, std::span<c10::IValue> argum
 
 /* The CPU's key for the layout of the call. */
 c10::DispatchKey host_key(std::span<c10::IValue> arguments) {
-    c10::DispatchKeySet keys(c10::DispatchKey::CPU);
+    c10::DispatchKey key = c10::DispatchKey::CPU;
     for (const c10::IValue &argument : arguments) {
         argument.visit([&](const c10::IValue &part) {
-            if (part.isTensor()) keys = keys | (part.toTensor().key_set() & c10::backend_functionality_keys);
+            if (!part.isTensor() || !part.toTensor().defined()) return false;
+            const at::Tensor &tensor = part.toTensor();
+            if (tensor.is_sparse() && key == c10::DispatchKey::CPU) key = c10::DispatchKey::SparseCPU;
+            if (tensor.key_set().has(c10::DispatchKey::SparseCsr)) key = c10::DispatchKey::SparseCsrCPU;
+            if (tensor.is_nested()) key = c10::DispatchKey::NestedTensorCPU;
             return false;
         });
     }
-    return (keys.remove_backend(c10::BackendComponent::PrivateUse1Bit) | c10::DispatchKeySet(c10::DispatchKey::CPU))
-        .highestPriorityTypeId();
+    return key;
 }
 
 c10::IValue host_copy(const c10::IValue &value) {

@@ -66,6 +66,7 @@ void run_graph(const c10::OperatorHandle &, torch::jit::Stack *stack) {
     auto *program = reinterpret_cast<kw_program *>(torch::jit::pop(*stack).toInt());
     Crossing s;
     kw_value lent = s.lend(inputs);
+    Activity activity("compiled graph");
     kw_values outputs = s.checked(kw_program_run(&s, program, {lent.list, lent.n}));
     calls_served += n_calls;
     c10::impl::GenericList taken(c10::AnyType::get());

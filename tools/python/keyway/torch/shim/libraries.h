@@ -23,4 +23,12 @@
 #include <torch/csrc/profiler/stubs/base.h>
 #include <torch/library.h>
 
+/* Where PyTorch's profiler takes a device's activities from its backend. Earlier releases time each call themselves. */
+#if __has_include(<torch/csrc/profiler/standalone/privateuse1_profiler.h>) && __has_include(<fmt/format.h>)
+#define USE_KINETO
+#include <libkineto.h>
+#include <output_base.h>
+#include <torch/csrc/profiler/standalone/privateuse1_profiler.h>
+#endif
+
 #endif

@@ -30,6 +30,7 @@ void explain_unknown_dtype(const kw_op *op, const kw_value *args) {
 kw_values invoke(Crossing &s, const kw_op *op, std::span<c10::IValue> arguments) {
     kw_value args[KW_MAX_ARGS];
     for (size_t i = 0; i < arguments.size(); i++) args[i] = s.lend(arguments[i]);
+    Activity activity(kw_op_name(op));
     kw_values results = kw_invoke(&s, op, {args, static_cast<int64_t>(arguments.size())}, nullptr);
     if (!kw_ok(&s)) {
         explain_unknown_dtype(op, args);

@@ -123,6 +123,18 @@ std::vector<std::vector<std::string>> bridged_derivatives();
 
 /* profiler.cpp */
 void register_profiler();
+
+/* While it lives, the device's work is that of the activity `name`, if the profiler is on. */
+class Activity {
+  public:
+    explicit Activity(const char *name);
+    Activity(const Activity &) = delete;
+    ~Activity();
+
+  private:
+    std::unique_ptr<struct Span> span;
+};
+
 void report_memory(void *address, int64_t change, kw_device device);
 
 /* autocast.cpp */
