@@ -13,10 +13,17 @@
 
 #define NUMBER(i) kw_arg_float(c, i)
 
+/* After an in-place call only the result is left, whose sign is the input's only if the slope is not negative. */
+static double checked_slope(kw_call *c, double slope, int is_result_at) {
+    KW_CHECK(kw_call_scope(c), slope >= 0 || !kw_arg_bool(c, is_result_at),
+             "an in-place call with the negative slope %g has no derivative; use the out-of-place one", slope);
+    return slope;
+}
+
 /* (grad, alpha, scale, input_scale, is_result, the input or the result) */
 static kw_tensor *elu_slope(kw_call *c, kw_tensor *x) {
     kw_scope *s = kw_call_scope(c);
-    double floor = NUMBER(1) * NUMBER(2);
+    double floor = checked_slope(c, NUMBER(1), 4) * NUMBER(2);
     kw_tensor *above_floor = kw_arg_bool(c, 4)
                                  ? plus(s, x, floor)
                                  : scaled(s, kw_exp(s, scaled(s, kw_clamp_max(s, x, kw_int(0)), NUMBER(3))), floor);
@@ -55,7 +62,7 @@ SLOPE(shrink_backward, 1, kw_threshold_backward(s, g, kw_abs(s, x), c->args[2]))
 SLOPE(hardsigmoid_backward, 1, only_where(s, is_below(s, kw_abs(s, x), 3), scaled(s, g, 1.0 / 6)))
 SLOPE(hardswish_backward, 1, hardswish_gradient(s, g, x))
 SLOPE(hardtanh_backward, 1, except_where(s, kw_ge_scalar(s, x, c->args[3]), kw_threshold_backward(s, g, x, c->args[2])))
-SLOPE(leaky_relu_backward, 1, leaky(s, g, x, NUMBER(2)))
+SLOPE(leaky_relu_backward, 1, leaky(s, g, x, checked_slope(c, NUMBER(2), 3)))
 
 /* `buffer` is exp(-|x|), or is empty. */
 static kw_tensor *log_sigmoid_slope(kw_scope *s, kw_tensor *x, kw_tensor *buffer) {
@@ -69,7 +76,8 @@ SLOPE(log_sigmoid_backward, 1, kw_mul(s, g, log_sigmoid_slope(s, x, ARG(2))))
 SLOPE(logit_backward, 1, logit_gradient(c, g, x))
 SLOPE(mish_backward, 1, kw_mul(s, g, mish_slope(s, x)))
 SLOPE(softplus_backward, 1, kw_mul(s, g, softplus_slope(s, scaled(s, x, NUMBER(2)), NUMBER(3))))
-SLOPE(rrelu_backward, 1, kw_arg_bool(c, 5) ? kw_mul(s, g, ARG(2)) : leaky(s, g, x, (NUMBER(3) + NUMBER(4)) / 2))
+SLOPE(rrelu_backward, 1,
+      kw_arg_bool(c, 5) ? kw_mul(s, g, ARG(2)) : leaky(s, g, x, checked_slope(c, (NUMBER(3) + NUMBER(4)) / 2, 6)))
 
 static void prelu_backward(kw_call *c) {
     kw_scope *s = kw_call_scope(c);

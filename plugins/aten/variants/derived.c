@@ -2,6 +2,7 @@
  * to the operator's row. */
 #include "variants.h"
 #include <keyway/ops.h>
+#include <keyway/private/op_lists.h>
 #include <keyway/private/values.h>
 
 /* Fills `args` for `op`: these, then its defaults. */
@@ -16,13 +17,14 @@ static void call_with(kw_scope *s, const kw_op *op, const kw_value *args, kw_val
 }
 
 /* The target stands in for a dtype or device that is not given, as in sum.out and cumsum_. */
-static void take_options_from(kw_scope *s, const kw_tensor *target, const kw_op *source, kw_value *args) {
+static void take_options_from(kw_scope *s, const kw_tensor *target, const kw_op *source, int64_t n_given,
+                              kw_value *args) {
     const kw_schema *schema = kw_op_schema(source);
     for (int32_t i = 0; i < schema->n_args; i++) {
         const kw_param *param = &schema->args[i];
         if (param->tag == KW_TAG_DEVICE && args[i].tag == KW_TAG_NONE) args[i] = kw_device_value(target->device);
         if (param->tag != KW_TAG_DTYPE || !param->optional) continue;
-        if (args[i].tag == KW_TAG_NONE) args[i] = kw_dtype_value(target->dtype);
+        if (args[i].tag == KW_TAG_NONE || i >= n_given) args[i] = kw_dtype_value(target->dtype);
         if (!KW_CHECK(s, args[i].i == target->dtype, "the dtype %s was asked for, but the target is %s",
                       kw_value_text(s, args[i]), kw_tensor_text(s, target))) {
             return;
@@ -39,9 +41,12 @@ static void check_overlaps(kw_scope *s, const variant *v, const kw_tensor *targe
     }
 }
 
-/* Operators that promote their inputs also convert their result. The others need its exact dtype. */
+/* Operators that promote their inputs also convert their result, and coin tosses become any dtype. The others need its
+ * exact dtype, or for a reduction the complex one. */
 static bool check_dtype(kw_scope *s, const variant *v, const kw_tensor *result, const kw_tensor *target) {
     const kw_param *first = kw_op_schema(v->op)->args;
+    if (is_listed(v->op, ATEN_OPS("bernoulli"))) return kw_ok(s);
+    if (kw_op_has_tag(v->source, "reduction") && kw_real_dtype(target->dtype) == result->dtype) return kw_ok(s);
     bool promotes = v->is_pointwise || (first->tag == KW_TAG_TENSOR && first->list_depth > 0);
     return KW_CHECK(s, promotes ? kw_can_cast(result->dtype, target->dtype) : result->dtype == target->dtype,
                     "the result is %s, which cannot be written to %s", kw_dtype_name(result->dtype),
@@ -71,7 +76,7 @@ static void compute_then_copy(kw_call *c) {
     /* Autograd may save the input, which is about to change. */
     if (v->kind == VARIANT_IN_PLACE && kw_op_has_tag(c->op, "implicit") && kw_grad_enabled(s))
         args[0] = kw_tensor_value(kw_clone(s, args[0].tensor));
-    take_options_from(s, targets[0].tensor, v->source, args);
+    take_options_from(s, targets[0].tensor, v->source, inputs.n, args);
     call_with(s, v->source, args, results);
     for (int i = 0; i < n_targets; i++) {
         const kw_tensor *result = results[i].tensor;
@@ -83,8 +88,11 @@ static void compute_then_copy(kw_call *c) {
             return;
         }
     }
-    for (int i = 0; i < n_targets; i++) {
+    for (int i = 0; i < n_targets && kw_ok(s); i++) {
         kw_tensor *target = targets[i].tensor;
+        /* A sequence fills a target of any shape that has room for just that many. */
+        if (is_listed(v->op, ATEN_OPS("arange linspace logspace range")) && results[i].tensor->numel == target->numel)
+            results[i].tensor = kw_view(s, results[i].tensor, kw_sizes(target));
         resize_like(s, target, results[i].tensor);
         kw_return(c, results[i].tensor == target ? target : kw_copy_(s, target, results[i].tensor));
     }

@@ -58,6 +58,18 @@ def test_storages_that_borrow_memory():
     assert copy.tolist() == [1, 30, -5] and copy.stride() == (2,)
 
 
+def test_a_lazy_clone_is_copied_at_the_first_write():
+    mean = torch.zeros(2, device=DEVICE)
+    copy = mean._lazy_clone()
+    assert (copy + 1).tolist() == [1, 1] and torch._C._is_cow_tensor(copy)
+    torch.nn.functional.batch_norm(torch.ones(3, 2, device=DEVICE), mean, mean + 1, training=True, momentum=1)
+    assert (mean.tolist(), copy.tolist(), copy.add_(2).resize_(3)[:2].tolist()) == ([1, 1], [0, 0], [2, 2])
+
+
+def test_numbers_past_int64():
+    assert torch.empty((), dtype=torch.uint64, device=DEVICE).fill_(2**64 - 2).item() == 2**64 - 2
+
+
 def test_deterministic_mode_fills_new_memory():
     torch.use_deterministic_algorithms(True)
     try:

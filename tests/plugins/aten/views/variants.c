@@ -69,6 +69,30 @@ Test(variants, out_is_resized_and_sets_the_dtype) {
     EXPECT_NUMBERS(out, 2, 2, 2);
 }
 
+static void call_named(const char *name, kw_values args) {
+    kw_invoke(s, kw_find_op(s, name), args, NULL);
+}
+
+Test(variants, sequences_and_draws_fit_their_target) {
+    kw_tensor *x = kw_zeros(s, KW_INTS(2, 3)), *flags = kw_zeros_like(s, kw_to(s, x, KW_BOOL)), *order = VECTOR(0);
+    call_named("aten::linspace.out",
+               KW_VALUES(kw_int(0), kw_int(3), kw_int(4), kw_tensor_value(kw_narrow(s, x, 1, 1, 2))));
+    EXPECT_NUMBERS(x, 0, 0, 1, 0, 2, 3);
+    call_named("aten::bernoulli.out",
+               KW_VALUES(kw_tensor_value(kw_ones_like(s, x)), kw_none(), kw_tensor_value(flags)));
+    EXPECT_NUMBERS(flags, 1, 1, 1, 1, 1, 1);
+    call_named("aten::randperm.out", KW_VALUES(kw_int(4), kw_tensor_value(order)));
+    EXPECT_TENSOR(kw_sum(s, order), kw_sum(s, VECTOR(6)), 0);
+}
+
+Test(variants, a_result_cannot_tell_the_sign_before_a_negative_slope) {
+    kw_value x = kw_tensor_value(VECTOR(1));
+    call_named("aten::leaky_relu_backward", KW_VALUES(x, x, kw_float(-1), kw_bool(true)));
+    EXPECT_ERROR(KW_INVALID, "out-of-place");
+    call_named("aten::elu_backward", KW_VALUES(x, kw_float(-1), kw_int(1), kw_int(1), kw_bool(true), x));
+    EXPECT_ERROR(KW_INVALID, "out-of-place");
+}
+
 Test(variants, refuse_overlapping_writes) {
     kw_tensor *t = VECTOR(1, 2, 3, 4);
     kw_tensor *index = TENSOR(KW_INT64, KW_INTS(2), 0, 1);

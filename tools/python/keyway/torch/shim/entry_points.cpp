@@ -25,13 +25,9 @@ void resize(const c10::OperatorHandle &op, Stack *stack) {
     if (fills_new_memory()) at::native::fill_resize_deterministic_(self, old_bytes);
 }
 
-/* PyTorch would copy the storage at the first write, which it does not see on this device. */
-at::Tensor clone_at_once(const at::Tensor &self) {
-    at::Tensor bytes = self.new_empty({0}, at::kByte).set_(self.storage()).clone();
-    at::Tensor copy = self.new_empty({0}).set_(bytes.storage(), self.storage_offset(), self.sizes(), self.strides());
-    copy._set_conj(self.is_conj());
-    copy._set_neg(self.is_neg());
-    return copy;
+void lazy_clone(const c10::OperatorHandle &op, Stack *stack) {
+    prepare_to_share(stack->back().toTensor().storage());
+    op.callBoxedForDispatchKey(c10::DispatchKey::CompositeExplicitAutograd, *stack);
 }
 
 void set_storage(const c10::OperatorHandle &op, Stack *stack) {
@@ -134,7 +130,7 @@ void register_entry_points(torch::Library &aten) {
     aten.impl("resize_", boxed<resize>());
     aten.impl("set_.source_Storage_storage_offset", boxed<set_storage>());
     aten.impl("set_", set_empty);
-    aten.impl("_lazy_clone", clone_at_once);
+    aten.impl("_lazy_clone", boxed<lazy_clone>());
     aten.impl("_copy_from", copy_from);
     aten.impl("_copy_from_and_resize", copy_from_and_resize);
     aten.impl("_has_compatible_shallow_copy_type", may_swap_data);

@@ -64,6 +64,7 @@ void run_graph(const c10::OperatorHandle &, torch::jit::Stack *stack) {
     c10::IValue inputs = torch::jit::pop(*stack);
     int64_t n_calls = torch::jit::pop(*stack).toInt();
     auto *program = reinterpret_cast<kw_program *>(torch::jit::pop(*stack).toInt());
+    unshare(inputs);
     Crossing s;
     kw_value lent = s.lend(inputs);
     Activity activity("compiled graph");

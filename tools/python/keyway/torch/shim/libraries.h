@@ -13,6 +13,7 @@
 #include <ATen/native/ResizeCommon.h>
 #include <ATen/native/transformers/attention.h>
 #include <c10/core/CachingDeviceAllocator.h>
+#include <c10/core/impl/COW.h>
 #include <keyway/autograd.h>
 #include <keyway/compiler.h>
 #include <keyway/inspect.h>

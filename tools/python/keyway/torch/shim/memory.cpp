@@ -22,8 +22,8 @@ struct DeviceMemory final : c10::DeviceAllocator {
         return data_of(s.checked(kw_storage_new(&s, device, bytes)));
     }
 
-    void copy_data(void *, const void *, size_t) const override {
-        TORCH_CHECK_NOT_IMPLEMENTED(false, "a Keyway device has no copy-on-write storage");
+    void copy_data(void *to, const void *from, size_t bytes) const override {
+        copy_by_address(to, from, bytes);
     }
 
     bool initialized() override {

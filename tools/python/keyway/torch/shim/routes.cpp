@@ -28,6 +28,11 @@ void explain_unknown_dtype(const kw_op *op, const kw_value *args) {
 }
 
 kw_values invoke(Crossing &s, const kw_op *op, std::span<c10::IValue> arguments) {
+    const kw_schema *schema = kw_op_schema(op);
+    bool writes_unmarked = strstr(schema->tags, "also_writes");
+    for (size_t i = 0; (schema->writes || writes_unmarked) && i < arguments.size(); i++) {
+        if (schema->args[i].written || writes_unmarked) unshare(arguments[i]);
+    }
     kw_value args[KW_MAX_ARGS];
     for (size_t i = 0; i < arguments.size(); i++) args[i] = s.lend(arguments[i]);
     Activity activity(kw_op_name(op));
@@ -37,7 +42,6 @@ kw_values invoke(Crossing &s, const kw_op *op, std::span<c10::IValue> arguments)
         return results;
     }
     calls_served.fetch_add(1, std::memory_order_relaxed);
-    const kw_schema *schema = kw_op_schema(op);
     for (size_t i = 0; schema->writes && i < arguments.size(); i++) {
         if (schema->args[i].written) s.take_back(args[i]);
     }
@@ -69,6 +73,12 @@ bool are_strided(kw_values results) {
     });
 }
 
+/* Keyway's integers are int64, so such a number is left to PyTorch. */
+bool exceeds_int64(std::span<c10::IValue> arguments) {
+    return std::ranges::any_of(arguments,
+                               [](const c10::IValue &value) { return value.isUnsigned() && !value.isInt(); });
+}
+
 struct Route final : c10::OperatorKernel {
     const kw_op *const ours;
     const bool leaves_unset;
@@ -85,10 +95,12 @@ struct Route final : c10::OperatorKernel {
     }
 
     bool serve(const c10::OperatorHandle &op, Stack *stack) const {
-        Crossing s;
         std::span<c10::IValue> arguments = arguments_of(op, stack);
+        if (exceeds_int64(arguments) && is_aten(op)) return false;
+        Crossing s;
         kw_values results = invoke(s, ours, arguments);
         bool is_unserved = !kw_ok(&s) && kw_error_kind(&s) == KW_UNSUPPORTED && !kw_op_rules(ours);
+        is_unserved |= !kw_ok(&s) && strstr(kw_error_message(&s), "too large for a number");
         if ((is_unserved || !are_strided(results)) && is_aten(op)) return false;
         check_call(s, op, arguments);
         torch::jit::drop(*stack, arguments.size());
