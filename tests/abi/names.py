@@ -59,5 +59,6 @@ def describe(build, prefix, folder):
 
 def removals(baseline, current):
     old, new = (set((folder / "names.txt").read_text().splitlines()) for folder in (baseline, current))
+    old = {name for name in old if not name.endswith(("(args)", "(kwargs)"))}  # No caller writes these.
     steps = (ROOT / "docs/changelog.md").read_text()
     return [f"gone or changed: {name}" for name in sorted(old - new) if f"`{name.partition(' ')[2]}`" not in steps]

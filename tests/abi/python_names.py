@@ -17,18 +17,16 @@ AS_IN_PYTORCH = (
 )
 
 
-def is_defined_in(module, value):
-    """A package offers what it imports from its parts. Any other module offers only what it defines."""
-    if inspect.ismodule(value):
-        return False
-    home = getattr(value, "__module__", None) or ""
-    return home.startswith("keyway") if hasattr(module, "__path__") else home == module.__name__
+def is_offered(value):
+    return not inspect.ismodule(value) and (getattr(value, "__module__", None) or "").startswith("keyway")
 
 
 def names_under(name, value):
     yield name
-    if inspect.isfunction(inspect.unwrap(value) if callable(value) else value):
-        yield from (f"{name}({parameter})" for parameter in inspect.signature(value).parameters)
+    if inspect.isfunction(function := inspect.unwrap(value, stop=inspect.isfunction)):
+        yield from (
+            f"{name}({parameter})" for parameter in inspect.signature(function, follow_wrapped=False).parameters
+        )
     elif inspect.isclass(value):
         inherited = {
             member for base in value.__mro__ if not base.__module__.startswith("keyway") for member in dir(base)
@@ -38,8 +36,8 @@ def names_under(name, value):
 
 def names_of_module(name):
     module = importlib.import_module(name)
-    for member, value in vars(module).items():
-        if not member.startswith("_") and is_defined_in(module, value):
+    for member in dir(module):
+        if not member.startswith("_") and is_offered(value := getattr(module, member)):
             yield from names_under(f"{name}.{member}", value)
 
 

@@ -95,13 +95,22 @@ def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Tensor:
 
 @_overridable
 def sparse_coo_tensor(
-    indices: Any, values: Any, size: Any = None, *, dtype: Any = None, device: Any = None, **options: Any
+    indices: Any,
+    values: Any,
+    size: Any = None,
+    *,
+    dtype: Any = None,
+    device: Any = None,
+    requires_grad: bool = False,
+    **options: Any,
 ) -> Tensor:
     values = as_tensor(values, dtype, device)
     indices = as_tensor(indices, _constants.int64, values.device)
     size = [*(indices.amax(1) + 1).tolist(), *values.shape[1:]] if size is None else size
     return _finished(
-        aten.sparse_coo_tensor(indices, values, size, is_coalesced=options.pop("is_coalesced", None)), **options
+        aten.sparse_coo_tensor(indices, values, size, is_coalesced=options.pop("is_coalesced", None)),
+        requires_grad,
+        **options,
     )
 
 
@@ -114,12 +123,13 @@ def sparse_csr_tensor(
     *,
     dtype: Any = None,
     device: Any = None,
+    requires_grad: bool = False,
     **options: Any,
 ) -> Tensor:
     values = as_tensor(values, dtype, device)
     rows, columns = (as_tensor(indices, device=values.device) for indices in (crow_indices, col_indices))
     size = [len(rows) - 1, int(columns.max()) + 1] if size is None else size
-    return _finished(aten.sparse_csr_tensor(rows, columns, values, size), **options)
+    return _finished(aten.sparse_csr_tensor(rows, columns, values, size), requires_grad, **options)
 
 
 def _finished(made: Tensor, requires_grad: bool = False, check_invariants: bool | None = None) -> Tensor:

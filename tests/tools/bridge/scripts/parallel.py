@@ -1,3 +1,4 @@
+import os
 import sys
 
 import keyway.torch
@@ -11,7 +12,11 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 from torch.testing import assert_close
 
 DEVICE = keyway.torch.device_name
-dist.init_process_group("keyway")
+if DEVICE == "relay":  # Under mpirun.
+    rank, size = (int(os.environ[f"OMPI_COMM_WORLD_{name}"]) for name in ("RANK", "SIZE"))
+    dist.init_process_group("keyway", f"file://{sys.argv[1]}/store", rank=rank, world_size=size)
+else:
+    dist.init_process_group("keyway")
 rank, size = dist.get_rank(), dist.get_world_size()
 
 
@@ -75,7 +80,7 @@ if rank > 0:
     dist.recv(torch.empty(1), 0)
 work = dist.all_reduce(total, async_op=True)
 for other in range(1, size) if rank == 0 else ():
-    assert other > 1 or not work.is_completed()
+    assert other > 1 or DEVICE == "relay" or not work.is_completed()
     dist.send(torch.empty(1), other)
 assert work.get_future().wait()[0].item() == size
 
@@ -87,5 +92,11 @@ dist.reduce_scatter_tensor(share, gathered)
 assert share.item() == rank * size
 dist.reduce(share, dst=0, op=dist.ReduceOp.MAX)
 assert rank != 0 or share.item() == (size - 1) * size
+ring = [dist.P2POp(dist.isend, share, (rank + 1) % size), dist.P2POp(dist.irecv, total, (rank - 1) % size)]
+share.fill_(rank)
+for work in dist.batch_isend_irecv(ring):
+    work.wait()
+assert total.item() == (rank - 1) % size
+assert DEVICE != "relay" or torch.ops.relay.count(total) > 50
 dist.barrier()
 dist.destroy_process_group()

@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -134,5 +135,10 @@ def from_row(name: str) -> Any:
     def call(*args: Any, **kwargs: Any) -> Any:
         return _call(head.split()[0], _bound(name, names, defaults, args, kwargs))
 
+    kind, required = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
+    signature = inspect.Signature(
+        [inspect.Parameter(each, kind, default=defaults.get(each, required)) for each in names]
+    )
+    vars(call)["__signature__"] = signature
     call.__name__ = call.__qualname__ = name
     return shown(call, names, defaults)
