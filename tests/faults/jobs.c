@@ -19,11 +19,17 @@ static kw_tensor *images;
 /* The CPU keeps no blocks, and starts no threads: OpenMP ends the process if it cannot allocate. */
 static void start_runtime(kw_scope *s) {
     kw_start(s, &(kw_start_options){sizeof(kw_start_options), .config = SOURCE_DIR "/tests/faults/keyway.conf",
-                                    .settings = KW_NAMES("cpu.cache_mib=0", "runtime.threads=1"),
+                                    .settings = KW_NAMES("cpu.cache_mib=0", "runtime.threads=1", "lazy.device=cpu"),
                                     .plugins = (const kw_plugin *const[]){&flaky_plugin, NULL}});
 }
 
 void empty_caches(kw_scope *s) {
+    const struct {
+        size_t struct_size;
+        int64_t n_compiled, n_runs;
+        void (*empty_cache)(kw_scope *s);
+    } *lazy = kw_service(s, "lazy", sizeof *lazy, "lazy");
+    if (lazy) lazy->empty_cache(s);
     kw_empty_cache(s, kw_parse_device(s, "flaky:0"));
     kw_empty_cache(s, kw_parse_device(s, "flaky:1"));
 }
@@ -188,12 +194,39 @@ static double tokenize(kw_scope *s) {
     return (double)n_ids + (double)strlen(kw_decode(s, tokenizer, ids, n_ids, false, NULL));
 }
 
+/* A run with no memory to compile calls other operators, whose tables would count as leaks. */
+static void prepare_tables(kw_scope *s) {
+    prepare_model(s);
+    const kw_op *const *ops;
+    kw_key cpu = kw_find_key(s, "CPU"), meta = kw_find_key(s, "Meta");
+    for (int64_t i = kw_ops(s, &ops) - 1; i >= 0; i--) {
+        kw_table_entry(s, ops[i], cpu, cpu);
+        kw_table_entry(s, ops[i], meta, meta);
+    }
+}
+
+static double record_and_run(kw_scope *s) {
+    kw_tensor *x = kw_to_device(s, sample(s), kw_parse_device(s, "lazy"), KW_FLOAT32);
+    kw_tensor *y = kw_exp(s, kw_t(s, x));
+    kw_mul_(s, kw_select(s, y, 0, 1), kw_scalar(s, 3));
+    return total(s, kw_mm(s, x, y));
+}
+
+/* Its scores depend on whether the run was compiled, which rounds the activations, but its digits do not. */
+static double run_narrow_model(kw_scope *s) {
+    kw_session *session = kw_session_new(s, kw_model_load(s, BUILD_DIR "/tests/faults/int4.pt2", KW_NO_DEVICE));
+    scores(s, session, images);
+    return total(s, kw_mul(s, kw_argmax_ex(s, scores(s, session, images), kw_int(1), false), kw_arange(s, kw_int(10))));
+}
+
 const job jobs[] = {
     {"start", load_openmp, start, .registers = true},
     {"load a plugin", start_runtime, load_plugin, .registers = true},
     {"load a model", start_runtime, load_model},
     {"run a model", prepare_model, run_model},
     {"compile a model", prepare_model, compile_model},
+    {"run narrow weights", prepare_tables, run_narrow_model},
+    {"record lazily", prepare_tables, record_and_run},
     {"train", start_runtime, train},
     {"differentiate twice", start_runtime, differentiate_twice},
     {"trace", start_runtime, trace},

@@ -12,7 +12,7 @@ typedef struct job {
     bool registers; /* So it cannot be repeated, and a failed try leaves its registrations allocated. */
 } job;
 
-enum { N_JOBS = 13 };
+enum { N_JOBS = 15 };
 
 extern const job jobs[N_JOBS];
 

@@ -88,6 +88,7 @@ void run_trace(kw_scope *outer);
 typedef struct lazy_counts {
     size_t struct_size;
     int64_t n_compiled, n_runs;
+    void (*empty_cache)(kw_scope *s); /* Runs the trace, and frees every program. */
 } lazy_counts;
 
 extern lazy_counts counts;

@@ -4,7 +4,7 @@
 #include <keyway/stream.h>
 
 /* Keyway waits for the stream after a copy to or from the host, which is no reason to run the trace. */
-static _Thread_local bool has_just_copied;
+static _Atomic bool has_just_copied;
 
 static int32_t count(kw_scope *s) {
     kw_require_device(s, target_device(s));

@@ -94,7 +94,7 @@ static bool rehearse(kw_call *c, rehearsal *r, kw_value *results) {
     }
     if (r->has_lazy_bits) return false;
     kw_dispatch(s, c->op, args, c->n_args, results, c->n_results);
-    if (!kw_ok(s) && can_lower(c->op)) {
+    if (!kw_ok(s) && kw_error_kind(s) != KW_OUT_OF_MEMORY && can_lower(c->op)) {
         kw_error_clear(s);
         return false;
     }
@@ -175,12 +175,14 @@ static void flatten(kw_scope *s, cell *c) {
         order[back[d]] = d;
     }
     bool reorders = !kw_is_contiguous(layout);
-    if (reorders)
-        c->value = ADD_VIEW(s, "aten::permute", kw_ref(c->value), kw_ints_value((kw_ints){order, layout->dim}));
-    c->value = ADD_VIEW(s, "aten::contiguous", kw_ref(c->value));
-    c->flat = ADD_VIEW(s, "aten::view", kw_ref(c->value), kw_ints_value(KW_INTS(layout->numel)));
-    if (reorders)
-        c->value = ADD_VIEW(s, "aten::permute", kw_ref(c->value), kw_ints_value((kw_ints){back, layout->dim}));
+    int64_t value = c->value;
+    if (reorders) value = ADD_VIEW(s, "aten::permute", kw_ref(value), kw_ints_value((kw_ints){order, layout->dim}));
+    value = ADD_VIEW(s, "aten::contiguous", kw_ref(value));
+    int64_t flat = ADD_VIEW(s, "aten::view", kw_ref(value), kw_ints_value(KW_INTS(layout->numel)));
+    if (reorders) value = ADD_VIEW(s, "aten::permute", kw_ref(value), kw_ints_value((kw_ints){back, layout->dim}));
+    if (!kw_ok(s)) return;
+    c->value = value;
+    c->flat = flat;
 }
 
 static int64_t view_of_value(kw_scope *s, cell *c, const kw_tensor *t) {

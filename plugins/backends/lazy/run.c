@@ -9,8 +9,6 @@
 
 enum { MOST_PROGRAMS = 64 };
 
-lazy_counts counts = {sizeof counts};
-
 typedef struct number {
     kw_value value;
     bool varies;
@@ -212,3 +210,22 @@ void run_trace(kw_scope *outer) {
     pending.cells.n = pending.inputs.n = pending.calls.n = pending.n_values = 0;
     kw_scope_close(s);
 }
+
+static void empty_cache(kw_scope *outer) {
+    kw_scope scope = kw_scope_within(outer), *s = &scope;
+    lock_trace(s);
+    run_trace(s);
+    for (int i = 0; i < MOST_PROGRAMS && kw_ok(s); i++) {
+        free_structure(&cache[i]);
+        cache[i] = (structure){0};
+    }
+    if (kw_ok(s)) {
+        free(pending.calls.at);
+        free(pending.inputs.at);
+        free(pending.cells.at);
+        pending = (trace){0};
+    }
+    kw_scope_close(s);
+}
+
+lazy_counts counts = {sizeof counts, .empty_cache = empty_cache};
