@@ -24,4 +24,4 @@ other_versions = [
 # check.py builds the frozen copy of this one.
 abi_host = executable('host', 'host.c', dependencies: keyway, build_by_default: false)
 
-suites += {'name': 'abi', 'sources': files('versions.c'), 'depends': [other_versions, abi_host]}
+suites += {'name': 'abi', 'sources': files('stored.c', 'versions.c'), 'depends': [keyway_command, other_versions, abi_host]}
