@@ -1,11 +1,11 @@
-"""Tables as Markdown, and their places in docs/performance.md."""
+"""Tables as Markdown, and their places in docs/performance.md and results.md."""
 
 import re
 from dataclasses import dataclass, field
 
 from harness import ROOT, check
 
-PAGE = ROOT / "docs" / "performance.md"
+PAGES = (ROOT / "docs" / "performance.md", ROOT / "tools" / "bench" / "results.md")
 
 
 @dataclass
@@ -30,18 +30,15 @@ def figure(value: float) -> str:
     return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
-def verdict(is_met: bool, target: str) -> str:
-    return f"{target}: {'met' if is_met else '**missed**'}"
-
-
 def publish(part: str, table: Table) -> None:
-    """Replaces what the page has between <!-- PART --> and <!-- end -->."""
-    before, marker, rest = PAGE.read_text().partition(f"<!-- {part} -->")
+    """Replaces what a page has between <!-- PART --> and <!-- end -->."""
+    page = next((page for page in PAGES if f"<!-- {part} -->" in page.read_text()), PAGES[-1])
+    before, marker, rest = page.read_text().partition(f"<!-- {part} -->")
     _, end, after = rest.partition("<!-- end -->")
-    check(bool(end), f"{PAGE} has no place for the table: it needs <!-- {part} --> and <!-- end -->")
+    check(bool(end), f"{page} has no place for the table: it needs <!-- {part} --> and <!-- end -->")
     text = table.markdown()
     if table.plot:
-        picture = PAGE.with_name(f"performance-{part}.svg")
+        picture = page.with_name(f"performance-{part}.svg")
         picture.write_text(table.plot)
         text = f"![A plot of the table below]({picture.name})\n\n{text}"
-    PAGE.write_text(f"{before}{marker}\n\n{text}\n\n{end}{after}")
+    page.write_text(f"{before}{marker}\n\n{text}\n\n{end}{after}")

@@ -2,7 +2,7 @@
 """Measures Keyway beside its peers, in turns, checks the results, and prints Markdown tables.
 
 With no arguments it runs every part but `gpu` and writes the tables into docs/performance.md, which lists what must be
-installed. The exit status is 1 if a part fails or a result is wrong; a missed target is only reported.
+installed, and results.md. The exit status is 1 if a part fails or a result is wrong.
 """
 
 import argparse

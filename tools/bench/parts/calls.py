@@ -6,18 +6,18 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from harness import Bench, check, figures, in_turns
-from report import Table, figure, verdict
+from report import Table, figure
 
-# The name that both sides print, what it stands for, and how many times faster than libtorch Keyway means to be.
+# The name that both sides print, and what it stands for.
 ROWS = [
-    ("noop", "A kernel that returns its argument", 3),
-    ("noop_3_layers", "The same, under three layers that redispatch", 3),
-    ("empty", "`empty`, 4 by 4", 8),
-    ("view", "`view`", 5),
-    ("add_1", "`add` of one element", 12),
-    ("add_meta", "`add` on Meta", 6),
-    ("add_1_autograd", "`add` that autograd records", 8),
-    ("mlp_step", "Forward and gradients of a 32-64-10 perceptron", 5),
+    ("noop", "A kernel that returns its argument"),
+    ("noop_3_layers", "The same, under three layers that redispatch"),
+    ("empty", "`empty`, 4 by 4"),
+    ("view", "`view`"),
+    ("add_1", "`add` of one element"),
+    ("add_meta", "`add` on Meta"),
+    ("add_1_autograd", "`add` that autograd records"),
+    ("mlp_step", "Forward and gradients of a 32-64-10 perceptron"),
 ]
 FEW, MANY = 1_000, 10_000
 
@@ -38,34 +38,34 @@ def best_times(bench: Bench) -> dict[str, Times]:
     sides = {side: partial(figures, command, threads=1) for side, command in commands.items()}
     best = {}
     for side, turns in in_turns(dataclasses.replace(bench, turns=3 * bench.turns), sides).items():
-        missing = [name for name, _, _ in ROWS if name not in turns[0]]
+        missing = [name for name, _ in ROWS if name not in turns[0]]
         check(not missing, f"{commands[side][0]} printed no time for {', '.join(missing)}")
         best[side] = {name: min(turn[name] for turn in turns) for name in turns[0]}
     return best
 
 
 def ratios(above: Times, below: Times) -> Times:
-    return {name: above[name] / below[name] for name, _, _ in ROWS}
+    return {name: above[name] / below[name] for name, _ in ROWS}
 
 
 def measure(bench: Bench) -> Table:
     best = best_times(bench)
     ours, theirs = best["alone"], best.get("libtorch")
     gains, costs = ratios(ours, best["two callers"]), ratios(best["many"], ours)
-    beside_peer = ["libtorch (ns)", "Times faster", "Target"] if theirs else []
+    beside_peer = ["libtorch (ns)", "Times faster"] if theirs else []
     table = Table(["Call", "Keyway (ns)", *beside_peer, "Throughput of 2 threads", f"Cost with {MANY:,} more"])
-    for name, call, target in ROWS:
+    for name, call in ROWS:
         peer_cells: list[str | float] = []
         if theirs:
             lead = theirs[name] / ours[name]
-            peer_cells = [theirs[name], lead, verdict(lead >= target, str(target))]
+            peer_cells = [theirs[name], lead]
         table.add(call, ours[name], *peer_cells, gains[name], costs[name])
 
     least_gain, mean_cost = min(gains.values()), geometric_mean(costs.values())
     table.note = (
-        f"Two threads make at least {figure(least_gain)} times the calls of one ({verdict(least_gain >= 1.8, '1.8')}). "
-        f"With {MANY:,} more operators a call costs {figure(mean_cost)} times as much, by the geometric mean "
-        f"({verdict(mean_cost <= 1.05, 'within 5%')}). Registering one takes {figure(best['few']['register'])} ns "
+        f"Two threads make at least {figure(least_gain)} times the calls of one. "
+        f"With {MANY:,} more operators a call costs {figure(mean_cost)} times as much, by the geometric mean. "
+        f"Registering one takes {figure(best['few']['register'])} ns "
         f"among {FEW:,}, and {figure(best['many']['register'])} ns among {MANY:,}."
     )
     return table

@@ -11,13 +11,12 @@ from functools import partial
 from typing import Any
 
 from harness import Bench, best_in_turns, check, isolated
-from report import Table, verdict
+from report import Table
 
 SHAPES = {"10³": (25, 40), "10⁴": (100, 100), "10⁵": (250, 400), "10⁶": (1000, 1000), "10⁷": (2500, 4000)}
 TOLERANCES = {"float32": 1e-4, "bfloat16": 1e-2}
 SECONDS_A_ROUND = 0.0005
 ROUNDS_A_TURN = 3
-LEAST_MEAN, LEAST_CELL = 1.3, 0.8
 
 # `t` is the library and `F` its nn.functional. The other names are those of `make_inputs`.
 OPERATORS = {
@@ -135,14 +134,14 @@ def summary(threads: int, ratios: dict[Cell, float]) -> str:
     worst = min(ratios, key=ratios.__getitem__)
     return (
         f"On {threads} thread{'s' * (threads > 1)} the geometric mean is {mean:.2f}"
-        f" ({verdict(mean >= LEAST_MEAN, str(LEAST_MEAN))}), and the lowest is {ratios[worst]:.2f},"
-        f" for {' '.join(worst)} ({verdict(ratios[worst] >= LEAST_CELL, str(LEAST_CELL))})."
+        f", and the lowest is {ratios[worst]:.2f},"
+        f" for {' '.join(worst)}."
     )
 
 
 def cell_text(ratio: float) -> str:
     text = f"{ratio:.2f}" if ratio < 1 else f"{ratio:.1f}"
-    return f"**{text}**" if ratio < LEAST_CELL else text
+    return f"**{text}**" if ratio < 0.8 else text
 
 
 def measure(bench: Bench) -> Table:

@@ -15,7 +15,7 @@ import torch
 import zoo
 from harness import REST_SECONDS, Bench, best_in_turns, check, check_close, fastest_milliseconds, isolated
 from plot import bar_chart
-from report import Table, verdict
+from report import Table
 from safetensors.numpy import load_file
 
 KEYWAY, PYTORCH, OPENVINO, ONNX = "Keyway", "PyTorch", "OpenVINO", "ONNX Runtime"
@@ -66,11 +66,9 @@ def compare(bench: Bench, name: str) -> Row:
 
 
 def device_table(bench: Bench, rows: list[Row]) -> Table:
-    table = Table(["Model", f"Keyway on {bench.device} (ms)", "PyTorch (ms)", "Times faster", "Error", "Target"])
+    table = Table(["Model", f"Keyway on {bench.device} (ms)", "PyTorch (ms)", "Times faster", "Error"])
     for row in rows:
-        has_target = bench.device.startswith("cuda") and not row.name.startswith("minilm_8x")
-        target = verdict(row.lead() >= 2, "2") if has_target else ""
-        table.add(row.name, row.milliseconds[KEYWAY], row.milliseconds[PYTORCH], row.lead(), f"{row.error:.0e}", target)
+        table.add(row.name, row.milliseconds[KEYWAY], row.milliseconds[PYTORCH], row.lead(), f"{row.error:.0e}")
     return table
 
 

@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from harness import Bench, number_in, run_process
-from report import Table, verdict
+from report import Table
 
 SMALL, LARGE = 500, 5_000
-MOST = 13  # Sorted trees and caches make a little more than ten.
 Json = dict[str, Any]
 PAIR = {"dtype": 7, "layout": 7, "sizes": [{"as_int": 2}], "strides": [{"as_int": 1}], "storage_offset": {"as_int": 0}}
 
@@ -126,13 +125,10 @@ def growth(bench: Bench, folder: Path, graph: str, job: str) -> float:
 
 def measure(bench: Bench) -> Table:
     table = Table([f"From {SMALL:,} to {LARGE:,}", *JOBS])
-    worst = 0.0
     with tempfile.TemporaryDirectory() as folder:
         header = json.dumps({"x": {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]}}).encode()
         Path(folder, "x.safetensors").write_bytes(struct.pack("<Q", len(header)) + header + bytes(8))
         for graph in filter(bench.wants, GRAPHS):
             ratios = [growth(bench, Path(folder), graph, job) for job in JOBS]
             table.add(graph, *ratios)
-            worst = max(worst, *ratios)
-    table.note = verdict(worst <= MOST, f"At most {MOST} times the instructions") + "."
     return table

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import zoo
 from harness import ROOT, Bench, Process, check, check_close, in_turns, isolated, run_process
-from report import Table, verdict
+from report import Table
 from safetensors.numpy import load_file
 
 DIGITS = ROOT / "tools" / "examples" / "digits"
@@ -30,8 +30,8 @@ def first_result(bench: Bench, table: Table, scratch: Path) -> None:
     ours, theirs = map(fastest, in_turns(bench, sides).values())
     check_close("MiniLM's first result", load_file(got)["output_0"], load_file(want)["output_0"])
     sooner, smaller = theirs.seconds / ours.seconds, theirs.peak_mib / ours.peak_mib
-    table.add("MiniLM, 1 x 128 (ms)", 1e3 * ours.seconds, 1e3 * theirs.seconds, sooner, verdict(sooner >= 20, "20"))
-    table.add("Its peak memory (MiB)", ours.peak_mib, theirs.peak_mib, smaller, verdict(smaller >= 3, "3"))
+    table.add("MiniLM, 1 x 128 (ms)", 1e3 * ours.seconds, 1e3 * theirs.seconds, sooner)
+    table.add("Its peak memory (MiB)", ours.peak_mib, theirs.peak_mib, smaller)
 
 
 def perceptron(bench: Bench, table: Table, scratch: Path) -> None:
@@ -42,11 +42,11 @@ def perceptron(bench: Bench, table: Table, scratch: Path) -> None:
     digits = load_file(output)["output_1"].tolist()
     check(digits == list(range(10)), f"the digits were read as {digits}")
     milliseconds = 1e3 * fastest(runs).seconds
-    table.add("A 64-32-10 perceptron (ms)", milliseconds, "", "", verdict(milliseconds < 30, "under 30 ms"))
+    table.add("A 64-32-10 perceptron (ms)", milliseconds, "", "")
 
 
 def measure(bench: Bench) -> Table:
-    table = Table(["A whole process", "Keyway", "Python", "Times less", "Target"])
+    table = Table(["A whole process", "Keyway", "Python", "Times less"])
     with tempfile.TemporaryDirectory() as scratch:
         first_result(bench, table, Path(scratch))
         perceptron(bench, table, Path(scratch))

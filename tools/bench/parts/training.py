@@ -12,7 +12,7 @@ import torch
 import transformers
 import zoo
 from harness import Bench, check, in_turns, isolated, run_process
-from report import Table, verdict
+from report import Table
 from safetensors.torch import load_file, save_file
 
 MODEL = "distilgpt2_1x128"
@@ -74,9 +74,9 @@ def measure(bench: Bench) -> Table:
     errors = [abs(got - want) for got, want in zip(ours.losses, theirs.losses, strict=True)]
     check(all(error <= TOLERANCE for error in errors), f"the losses are {ours.losses}, and not {theirs.losses}")
 
-    table = Table(["Cost", "Keyway", "PyTorch", "Times less", "Target"])
+    table = Table(["Cost", "Keyway", "PyTorch", "Times less"])
     lead = theirs.step_milliseconds() / ours.step_milliseconds()
-    table.add("A step (ms)", ours.step_milliseconds(), theirs.step_milliseconds(), lead, verdict(lead >= 1, "1"))
-    table.add("Peak memory (MiB)", ours.peak_mib, theirs.peak_mib, theirs.peak_mib / ours.peak_mib, "")
+    table.add("A step (ms)", ours.step_milliseconds(), theirs.step_milliseconds(), lead)
+    table.add("Peak memory (MiB)", ours.peak_mib, theirs.peak_mib, theirs.peak_mib / ours.peak_mib)
     table.note = f"Threads: {threads}. Largest difference in a loss: {max(errors):.0e}."
     return table
