@@ -118,7 +118,7 @@ static bool check_optional_parts(kw_scope *s, const kw_backend *b) {
 
 kw_backend read_backend(const kw_backend *given) {
     kw_backend runtime;
-    READ_SIZED(runtime, given, capacity);
+    READ_SIZED(runtime, given, batch);
     return runtime;
 }
 

@@ -1,3 +1,5 @@
+#include "device/devices.h"
+
 #include <dlpack/dlpack.h>
 #include <keyway/inspect.h>
 #include <keyway/plugin.h>
@@ -117,10 +119,21 @@ DLManagedTensor *kw_to_dlpack(kw_scope *s, const kw_tensor *t) {
 typedef struct import {
     kw_object object;
     DLManagedTensor *managed;
+    kw_device device;
 } import;
 
+/* Work that is still queued may use the producer's memory. An event waits for it, and leaves its errors to be found. */
 static void destroy_import(kw_object *object) {
     DLManagedTensor *managed = ((import *)object)->managed;
+    kw_device device = ((import *)object)->device;
+    kw_scope s = kw_scope_open();
+    const device_state *state =
+        managed && device.key && device.key != kw_host_device().key ? device_state_of(&s, device) : NULL;
+    for (int id = 0; state && id < KW_MAX_STREAMS; id++) {
+        const kw_stream *stream = __atomic_load_n(&state->streams[id], __ATOMIC_ACQUIRE);
+        if (stream) kw_event_synchronize(&s, kw_event_record(&s, stream));
+    }
+    kw_scope_close(&s);
     if (managed && managed->deleter) managed->deleter(managed);
 }
 
@@ -206,7 +219,10 @@ kw_tensor *kw_from_dlpack(kw_scope *s, DLManagedTensor *managed) {
     kw_storage *storage = kw_storage_wrap(&scratch, device, memory, skipped + bytes, owner);
     if (storage) storage->is_lent = true;
     kw_tensor *t = kw_tensor_on(&scratch, storage, dtype, sizes, strides, (int64_t)(skipped / kw_dtype_size(dtype)));
-    if (kw_ok(&scratch)) owner->managed = managed;
+    if (kw_ok(&scratch)) {
+        owner->managed = managed;
+        owner->device = device;
+    }
     kw_scope_close_keeping(&scratch, KW_TENSORS(t));
     return t;
 }

@@ -10,7 +10,7 @@ static bool may_leave_out(const kw_call *c, int result) {
         if (is_mask && c->args[i].n == c->n_results) return !c->args[i].ints[result];
     }
     bool is_stranger = strncmp(kw_op_name(c->op), "aten::", strlen("aten::")) != 0;
-    return c->n_results > 1 && (is_stranger || kw_op_has_tag(c->op, "optional_results"));
+    return c->n_results > 1 && is_stranger;
 }
 
 void kw_check_results(kw_call *c) {

@@ -5,6 +5,7 @@
 
 #include <keyway/private/library.h>
 #include <keyway/private/values.h>
+#include <keyway/stream.h>
 #include <pthread.h>
 
 /* A weight, or a tensor among the graph's arguments, as it was when the graph was compiled. */
@@ -193,7 +194,12 @@ static kw_values run_in(kw_scope *s, kw_program *p, kw_values inputs) {
     target on;
     bool can_compile = find_target(s, sources, &on) && is_plain(s, kw_list_value(sources));
     const compilation *c = can_compile ? compilation_for(s, p, &on, sources) : NULL;
-    return c ? c->body->run(s, c->body, variable_sources(s, c, sources)) : kw_graph_run(s, p->graph, inputs);
+    if (!c) return kw_graph_run(s, p->graph, inputs);
+    void *stream = on.backend->batch ? kw_current_stream(s, on.device)->handle : NULL;
+    if (stream) on.backend->batch(s, stream, true);
+    kw_values outputs = c->body->run(s, c->body, variable_sources(s, c, sources));
+    if (stream) on.backend->batch(s, stream, false);
+    return outputs;
 }
 
 kw_values program_run(kw_scope *s, kw_program *p, kw_values inputs) {

@@ -2,6 +2,7 @@
 #include "report.h"
 
 #include <keyway/inspect.h>
+#include <keyway/plugin.h>
 
 static json_t *backend_json(kw_scope *s, kw_key key, const kw_key_info *info) {
     int32_t count = kw_device_count(key);
@@ -9,9 +10,11 @@ static json_t *backend_json(kw_scope *s, kw_key key, const kw_key_info *info) {
     /* Only an attempt to use a backend makes it say what is wrong. */
     kw_scope attempt = kw_scope_open();
     if (count == 0) kw_storage_new(&attempt, (kw_device){key, 0}, 1);
-    json_t *row =
-        json_pack("{ss? ss ss si sb ss?}", "name", info->device, "key", kw_key_name(key), "plugin", info->plugin,
-                  "count", count, "default", is_default, "reason", kw_ok(&attempt) ? NULL : kw_error_message(&attempt));
+    const kw_backend *backend = kw_backend_of(key);
+    const char *remark = count > 0 && backend->remark ? backend->remark(&attempt) : NULL;
+    json_t *row = json_pack("{ss? ss ss si sb ss?}", "name", info->device, "key", kw_key_name(key), "plugin",
+                            info->plugin, "count", count, "default", is_default, "reason",
+                            kw_ok(&attempt) ? remark : kw_error_message(&attempt));
     kw_scope_close(&attempt);
     return row;
 }

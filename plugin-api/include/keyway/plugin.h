@@ -100,6 +100,14 @@ typedef struct kw_backend {
 
     /* How many bytes of memory a device has, for reports. */
     size_t (*capacity)(kw_scope *s, int32_t index);
+
+    /* What its users should know although it works, such as that a library is missing; or NULL. For `keyway devices`.
+     */
+    const char *(*remark)(kw_scope *s);
+
+    /* Called on the current stream before and after a run of a compiled program; runs may nest. In between, the backend
+     * may hold work back, to submit it as one. It must do so before the stream is used in any other way. */
+    void (*batch)(kw_scope *s, void *stream, bool begins);
 } kw_backend;
 
 /* Claims a backend, and returns its dense key, for which it may then register kernels. The descriptor is copied.

@@ -14,6 +14,8 @@ enum {
     CUDA_CAPABILITY_MAJOR = 75,
     CUDA_CAPABILITY_MINOR = 76,
     CUDA_ORDINARY_STREAM = 0,
+    CUDA_INDEPENDENT_STREAM = 1,
+    CUDA_RELAXED_CAPTURE = 2,
     CUDA_PORTABLE_MEMORY = 1,
     CUDA_OLDEST_MAJOR = 12
 };
@@ -26,6 +28,7 @@ enum {
     X(DeviceGetAttribute, , int *value, int attribute, int device)                                                     \
     X(DeviceGetCount, , int *count)                                                                                    \
     X(DevicePrimaryCtxRetain, , void **context, int device)                                                            \
+    X(DeviceTotalMem, _v2, size_t *bytes, int device)                                                                  \
     X(DriverGetVersion, , int *version)                                                                                \
     X(EventCreate, , void **event, unsigned flags)                                                                     \
     X(EventDestroy, _v2, void *event)                                                                                  \
@@ -34,6 +37,10 @@ enum {
     X(EventRecord, , void *event, void *stream)                                                                        \
     X(EventSynchronize, , void *event)                                                                                 \
     X(GetErrorString, , int error, const char **text)                                                                  \
+    X(GraphDestroy, , void *graph)                                                                                     \
+    X(GraphExecDestroy, , void *executable)                                                                            \
+    X(GraphInstantiateWithFlags, , void **executable, void *graph, unsigned long long flags)                           \
+    X(GraphLaunch, , void *executable, void *stream)                                                                   \
     X(Init, , unsigned flags)                                                                                          \
     X(LaunchKernel, , void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,             \
       unsigned block_y, unsigned block_z, unsigned shared_bytes, void *stream, void **arguments, void **extra)         \
@@ -48,8 +55,10 @@ enum {
       void *stream)                                                                                                    \
     X(ModuleGetFunction, , void **function, void *module, const char *name)                                            \
     X(ModuleLoadData, , void **module, const void *image)                                                              \
+    X(StreamBeginCapture, _v2, void *stream, int mode)                                                                 \
     X(StreamCreate, , void **stream, unsigned flags)                                                                   \
     X(StreamDestroy, _v2, void *stream)                                                                                \
+    X(StreamEndCapture, , void *stream, void **graph)                                                                  \
     X(StreamSynchronize, , void *stream)                                                                               \
     X(StreamWaitEvent, , void *stream, void *event, unsigned flags)
 
@@ -83,8 +92,32 @@ enum { BLAS_NO_NARROW_SUMS = 16, BLAS_ANY_ALGORITHM = -1, BLAS_OUT_OF_MEMORY = 3
     X(SetMathMode, , void *handle, int mode)                                                                           \
     X(SetStream, _v2, void *handle, void *stream)
 
+enum { LT_TRANSPOSE_A = 3, LT_TRANSPOSE_B, LT_EPILOGUE = 7, LT_BIAS_ADDRESS };
+enum { LT_PLAIN = 1, LT_BIAS = 4, LT_GELU = 32 };
+enum { LT_REDUCTION_SCHEMES = 3, LT_FIRST_ALIGNMENT = 5, LT_N_ALIGNMENTS = 4, LT_SUM_IN_COMPUTE_TYPE = 2 };
+
+/* A cublasLtMatmulHeuristicResult_t, which starts with the algorithm. */
+typedef struct lt_choice {
+    uint64_t words[12];
+} lt_choice;
+
+#define CUBLASLT_FUNCTIONS(X)                                                                                          \
+    X(Create, , void **handle)                                                                                         \
+    X(Matmul, , void *handle, void *operation, const void *alpha, const void *a, void *a_layout, const void *b,        \
+      void *b_layout, const void *beta, const void *c, void *c_layout, void *d, void *d_layout, const void *algorithm, \
+      void *workspace, size_t workspace_bytes, void *stream)                                                           \
+    X(MatmulAlgoGetHeuristic, , void *handle, void *operation, void *a_layout, void *b_layout, void *c_layout,         \
+      void *d_layout, void *preference, int n_wanted, lt_choice *choices, int *n_found)                                \
+    X(MatmulDescCreate, , void **operation, int compute_type, int scale_type)                                          \
+    X(MatmulDescSetAttribute, , void *operation, int attribute, const void *value, size_t bytes)                       \
+    X(MatmulPreferenceCreate, , void **preference)                                                                     \
+    X(MatmulPreferenceDestroy, , void *preference)                                                                     \
+    X(MatmulPreferenceSetAttribute, , void *preference, int attribute, const void *value, size_t bytes)                \
+    X(MatrixLayoutCreate, , void **layout, int type, uint64_t rows, uint64_t columns, int64_t leading)
+
 /* A library's table, and the symbols that fill it. */
 #define CUDA_MEMBER(name, suffix, ...) int (*name)(__VA_ARGS__); /* NOLINT(bugprone-macro-parentheses) */
 #define CUDA_SYMBOL(name, suffix, ...) "cu" #name #suffix,
 #define NVRTC_SYMBOL(name, suffix, ...) "nvrtc" #name #suffix,
 #define CUBLAS_SYMBOL(name, suffix, ...) "cublas" #name #suffix,
+#define CUBLASLT_SYMBOL(name, suffix, ...) "cublasLt" #name #suffix,

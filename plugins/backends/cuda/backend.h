@@ -13,14 +13,43 @@ typedef struct cuda_device {
     gpu_device shared;
     int handle;
     int capability; /* 80 for 8.0. */
-    void *context;  /* The primary one, which other users of CUDA in the process share. Retained at first use. */
+    size_t memory;
+    void *context; /* The primary one, which other users of CUDA in the process share. Retained at first use. */
 } cuda_device;
+
+/* A stream of the driver's. */
+typedef struct cuda_queue {
+    void *handle;
+    void *blas; /* Its own cuBLAS handle, made at first use. */
+} cuda_queue;
+
+/* Work for a queue. Commands compare as bytes: `launch` has no padding, and the other kinds start as a zeroed one. */
+typedef struct cuda_command {
+    bool (*issue)(kw_scope *s, cuda_queue *queue, const struct cuda_command *command);
+    void *memory[GPU_BUFFERS];
+    union {
+        struct {
+            void *kernel;
+            int64_t n_groups, group_size;
+            gpu_plan plan;
+        } launch;
+        struct cuda_gemm {
+            int type, compute, is_double, accumulates, m, n, k, batch;
+            struct cuda_matrix {
+                int operation, leading;
+                int64_t batch_stride;
+            } matrices[3];
+        } gemm;
+        struct cuda_linear *linear;
+        size_t copied_bytes;
+    };
+} cuda_command;
 
 typedef struct cuda_stream {
     gpu_stream shared;
-    void *handle;
-    void *blas;           /* Its own cuBLAS handle, made at first use. */
-    pthread_mutex_t lock; /* Of that handle. */
+    cuda_queue own;
+    struct cuda_batches *batches; /* Made at the first. */
+    pthread_mutex_t lock;         /* Of those two. */
 } cuda_stream;
 
 extern const gpu_driver cuda_driver;
@@ -54,12 +83,40 @@ void cuda_launch(kw_scope *s, gpu_stream *stream, void *kernel, int64_t n_groups
                  const gpu_plan *plan);
 void cuda_wait(kw_scope *s, gpu_stream *stream);
 
+/* batches.c. A command is issued at once, or with the rest of its batch. Whatever else uses a stream flushes it first.
+ */
+void cuda_batches_read_settings(kw_scope *s);
+void cuda_submit(kw_scope *s, void *stream, const cuda_command *command);
+void cuda_flush(kw_scope *s, void *stream);
+void cuda_batch(kw_scope *s, void *stream, bool begins);
+
+/* If the scope has run out of memory: forgets that, gives the device's cache back to the driver, and is true. */
+bool cuda_make_room(kw_scope *s, int32_t index);
+
+/* linear.c */
+bool cuda_apply_linear(kw_scope *s, gpu_stream *stream, const gpu_linear *linear);
+
+/* blas.c. The first is NULL, or why cuBLAS cannot be used. */
+const char *cuda_blas_remark(kw_scope *s);
+bool cuda_blas_check(kw_scope *s, int status);
+int cuda_blas_type(kw_dtype dtype);
+int cuda_blas_compute_type(kw_dtype dtype);
+bool cuda_blas_has_dtype(const gpu_device *device, kw_dtype dtype);
+
+/* cuBLAS takes matrices whose elements are adjacent along one of the last two dimensions. This is the distance between
+ * the lines along `inner`, or 0 if that is not the one. */
+int cuda_leading(const kw_tensor *t, int inner);
+
+static inline void *cuda_first_element(const kw_tensor *t) {
+    return t ? (char *)t->storage->memory + kw_byte_offset(t) : NULL;
+}
+
 void cuda_blas_read_settings(kw_scope *s);
 bool cuda_blas_multiplies(gpu_stream *stream, const gpu_product *product);
 void cuda_blas_multiply(kw_scope *s, gpu_stream *stream, const gpu_product *product);
 
 static inline void *cuda_stream_handle(const void *stream) {
-    return ((const cuda_stream *)stream)->handle;
+    return ((const cuda_stream *)stream)->own.handle;
 }
 
 static inline int32_t cuda_stream_index(const void *stream) {

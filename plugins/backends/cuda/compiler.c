@@ -4,22 +4,46 @@
 #include "api.h"
 #include "io/late_library.h"
 
+#include <glob.h>
+#include <stdlib.h>
+
 static struct { NVRTC_FUNCTIONS(CUDA_MEMBER) } nvrtc;
 
-kw_names cuda_library_files(kw_scope *s, const char *name, int major) {
-    int n = major - CUDA_OLDEST_MAJOR + 1;
-    const char **files = kw_alloc(s, n, sizeof *files);
-    for (int i = 0; files && i < n; i++) files[i] = kw_format(s, "%s.%d", name, major - i);
-    return (kw_names){files, files ? n : 0};
+const char *cuda_library_folder;
+
+enum { MOST_FILES = 64 };
+
+static void add_matches(kw_scope *s, const char *pattern, const char **files, int64_t *n) {
+    glob_t found;
+    if (glob(pattern, GLOB_BRACE, NULL, &found) != 0) return;
+    for (size_t i = 0; i < found.gl_pathc && *n < MOST_FILES; i++)
+        files[(*n)++] = kw_format(s, "%s", found.gl_pathv[i]);
+    globfree(&found);
 }
 
-const char *cuda_open_compiler(kw_scope *s, int major) {
-    kw_names files = cuda_library_files(s, "libnvrtc.so", major);
-    int version[2] = {0};
-    if (open_late_library(s, files, KW_NAMES(NVRTC_FUNCTIONS(NVRTC_SYMBOL)), &nvrtc)) {
-        nvrtc.Version(&version[0], &version[1]);
+kw_names cuda_library_files(kw_scope *s, const char *name, int major) {
+    const char *home = secure_getenv("HOME");
+    const char *prefixes[] = {secure_getenv("CUDA_HOME"),
+                              secure_getenv("VIRTUAL_ENV"),
+                              secure_getenv("CONDA_PREFIX"),
+                              home ? kw_format(s, "%s/.local", home) : NULL,
+                              "/usr/local/cuda",
+                              "/usr/local",
+                              "/usr"};
+    const char **files = kw_alloc(s, MOST_FILES, sizeof *files);
+    int64_t n = 0;
+    for (int version = major; version >= CUDA_OLDEST_MAJOR && files && cuda_library_folder; version--)
+        add_matches(s, kw_format(s, "%s/%s.%d", cuda_library_folder, name, version), files, &n);
+    for (int version = major; version >= CUDA_OLDEST_MAJOR && files && n < MOST_FILES; version--)
+        files[n++] = kw_format(s, "%s.%d", name, version);
+    for (int version = major; version >= CUDA_OLDEST_MAJOR && files; version--) {
+        for (int i = 0; i < KW_COUNT(prefixes); i++) {
+            const char *folders = "{lib64,lib,lib/python3*/*-packages/nvidia/*/lib}";
+            if (prefixes[i] && *prefixes[i] == '/')
+                add_matches(s, kw_format(s, "%s/%s/%s.%d", prefixes[i], folders, name, version), files, &n);
+        }
     }
-    return kw_format(s, "NVRTC %d.%d", version[0], version[1]);
+    return (kw_names){files, n};
 }
 
 static bool check(kw_scope *s, int status) {
@@ -37,6 +61,22 @@ static int choose_architecture(kw_scope *s, int capability) {
     }
     if (!best) kw_fail(s, KW_DEVICE_ERROR, "this NVRTC is too new for a device of architecture sm_%d", capability);
     return best;
+}
+
+/* The first that knows the device itself; or else the one that comes nearest, whose PTX the driver finishes. */
+const char *cuda_open_compiler(kw_scope *s, int major, int capability) {
+    kw_names files = cuda_library_files(s, "libnvrtc.so", major), symbols = KW_NAMES(NVRTC_FUNCTIONS(NVRTC_SYMBOL));
+    kw_names chosen = files;
+    for (int i = 0, best = 0; i < files.n && best != capability; i++) {
+        kw_scope attempt = kw_scope_open();
+        kw_names one = {files.at + i, 1};
+        int known = open_late_library(&attempt, one, symbols, &nvrtc) ? choose_architecture(&attempt, capability) : 0;
+        kw_scope_close(&attempt);
+        if (known > best) best = known, chosen = one;
+    }
+    int version[2] = {0};
+    if (open_late_library(s, chosen, symbols, &nvrtc)) nvrtc.Version(&version[0], &version[1]);
+    return kw_format(s, "NVRTC %d.%d", version[0], version[1]);
 }
 
 static gpu_binary fetch(kw_scope *s, void *program, int (*measure)(void *, size_t *), int (*get)(void *, char *)) {

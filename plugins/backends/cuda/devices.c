@@ -34,14 +34,18 @@ static bool start_driver(kw_scope *s) {
     return kw_ok(s);
 }
 
-static void describe(kw_scope *s, int32_t index, const char *compiler) {
+static void describe(kw_scope *s, int32_t index) {
     cuda_device *device = &devices[index];
     int major = 0, minor = 0;
     int status = cu.DeviceGet(&device->handle, index);
     status = status ?: cu.DeviceGetAttribute(&major, CUDA_CAPABILITY_MAJOR, device->handle);
     status = status ?: cu.DeviceGetAttribute(&minor, CUDA_CAPABILITY_MINOR, device->handle);
-    if (!cuda_check(s, status, "describe a device")) return;
-    device->capability = 10 * major + minor;
+    status = status ?: cu.DeviceTotalMem(&device->memory, device->handle);
+    if (cuda_check(s, status, "describe a device")) device->capability = 10 * major + minor;
+}
+
+static void identify(kw_scope *s, int32_t index, const char *compiler) {
+    cuda_device *device = &devices[index];
     const char *identity = strdup(kw_format(s, "CUDA %d; %s; sm_%d", cuda_major, compiler, device->capability));
     if (!identity) kw_fail(s, KW_OUT_OF_MEMORY, "no memory to describe a device");
     device->shared = (gpu_device){&cuda_driver, index, identity, GPU_LARGEST_GROUP, INT32_MAX, .has_float64 = true};
@@ -50,11 +54,14 @@ static void describe(kw_scope *s, int32_t index, const char *compiler) {
 int32_t cuda_count(kw_scope *s) {
     int n = 0;
     if (!start_driver(s) || !cuda_check(s, cu.DeviceGetCount(&n), "count its devices") || n == 0) return 0;
-    const char *compiler = cuda_open_compiler(s, cuda_major);
-    kw_error_context(s, "kernels need NVRTC, from the CUDA toolkit");
     devices = calloc(n, sizeof *devices);
     if (!devices) kw_fail(s, KW_OUT_OF_MEMORY, "no memory to describe %d devices", n);
-    for (int32_t i = 0; devices && i < n && kw_ok(s); i++) describe(s, i, compiler);
+    for (int32_t i = 0; devices && i < n && kw_ok(s); i++) describe(s, i);
+    if (!devices || !kw_ok(s)) return 0;
+    const char *compiler = cuda_open_compiler(s, cuda_major, devices->capability);
+    kw_error_context(
+        s, "kernels need NVRTC, from the CUDA toolkit or PyTorch's wheels; `libraries` under [cuda] names its folder");
+    for (int32_t i = 0; i < n && kw_ok(s); i++) identify(s, i, compiler);
     return n;
 }
 

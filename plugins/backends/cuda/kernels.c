@@ -1,9 +1,13 @@
 /* Loading and launching kernels. */
 #include "backend.h"
 
+#include <string.h>
+
 void *cuda_load(kw_scope *s, const gpu_device *device, gpu_binary binary, const char *name) {
     void *module = NULL, *kernel = NULL;
     int status = CUDA_ON(device->index, cu.ModuleLoadData(&module, binary.bytes));
+    if (status == CUDA_OUT_OF_MEMORY && !cuda_check(s, status, "load a kernel") && cuda_make_room(s, device->index))
+        status = CUDA_ON(device->index, cu.ModuleLoadData(&module, binary.bytes));
     status = status ?: CUDA_ON(device->index, cu.ModuleGetFunction(&kernel, module, name));
     return cuda_check(s, status, "load a kernel") ? kernel : NULL;
 }
@@ -15,13 +19,18 @@ void *cuda_build(kw_scope *s, const gpu_device *device, const char *source, cons
 }
 
 /* The driver copies the arguments before it returns. */
+static bool issue_launch(kw_scope *s, cuda_queue *queue, const cuda_command *command) {
+    void *arguments[GPU_BUFFERS + 1];
+    for (int k = 0; k < GPU_BUFFERS; k++) arguments[k] = (void *)&command->memory[k];
+    arguments[GPU_BUFFERS] = (void *)&command->launch.plan;
+    int status = cu.LaunchKernel(command->launch.kernel, command->launch.n_groups, 1, 1, command->launch.group_size, 1,
+                                 1, 0, queue->handle, arguments, NULL);
+    return cuda_check(s, status, "launch a kernel");
+}
+
 void cuda_launch(kw_scope *s, gpu_stream *stream, void *kernel, int64_t n_groups, void *const buffers[GPU_BUFFERS],
                  const gpu_plan *plan) {
-    void *arguments[GPU_BUFFERS + 1];
-    for (int k = 0; k < GPU_BUFFERS; k++) arguments[k] = (void *)&buffers[k];
-    arguments[GPU_BUFFERS] = (void *)plan;
-    const gpu_device *device = stream->device;
-    int status = CUDA_ON(device->index, cu.LaunchKernel(kernel, n_groups, 1, 1, device->group_size, 1, 1, 0,
-                                                        cuda_stream_handle(stream), arguments, NULL));
-    cuda_check(s, status, "launch a kernel");
+    cuda_command command = {issue_launch, .launch = {kernel, n_groups, stream->device->group_size, *plan}};
+    memcpy(command.memory, buffers, sizeof command.memory);
+    cuda_submit(s, stream, &command);
 }

@@ -10,10 +10,13 @@ const gpu_driver cuda_driver = {
     .wait = cuda_wait,
     .multiplies = cuda_blas_multiplies,
     .multiply = cuda_blas_multiply,
+    .apply_linear = cuda_apply_linear,
 };
 
 static void init(kw_scope *s) {
+    cuda_batches_read_settings(s);
     cuda_blas_read_settings(s);
+    cuda_library_folder = kw_setting(s, "cuda", "libraries", NULL);
     gpu_serve(s, &cuda_backend);
 }
 

@@ -79,6 +79,8 @@ static void add_device(kw_scope *s, cl_platform_id platform, cl_device_id id, bo
     bool rounds_exactly =
         PROPERTY(cl_device_fp_config, id, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
     device->options = rounds_exactly ? "-w -cl-std=CL1.2 -cl-fp32-correctly-rounded-divide-sqrt" : "-w -cl-std=CL1.2";
+    device->memory = PROPERTY(cl_ulong, id, CL_DEVICE_GLOBAL_MEM_SIZE);
+    device->largest_block = PROPERTY(cl_ulong, id, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
     device->shared.identity = identify(s, device);
     device->shared.group_size = group_size(device);
     device->shared.max_groups = is_cpu ? MAX_CPU_GROUPS : MAX_GROUPS;

@@ -30,6 +30,7 @@ typedef struct opencl_device {
     cl_device_id id;
     cl_context context;
     bool is_cpu;
+    cl_ulong memory, largest_block;
     const char *options; /* Of the compiler. */
 } opencl_device;
 

@@ -4,13 +4,34 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+/* A driver may put an allocation off until its first use, where Keyway could no longer make room for it. */
+static cl_int touch(const opencl_device *device, cl_mem memory) {
+    cl_int status;
+    cl_command_queue queue = cl.CreateCommandQueue(device->context, device->id, 0, &status);
+    if (status != CL_SUCCESS) return status;
+    status = cl.EnqueueWriteBuffer(queue, memory, CL_TRUE, 0, 1, "", 0, NULL, NULL);
+    cl.ReleaseCommandQueue(queue);
+    return status;
+}
+
 static void *allocate(kw_scope *s, int32_t index, size_t bytes) {
     const opencl_device *device = opencl_open_device(s, index);
     if (!device) return NULL;
-    cl_int status;
-    cl_mem memory = cl.CreateBuffer(device->context, CL_MEM_READ_WRITE, bytes, NULL, &status);
-    if (status != CL_SUCCESS) opencl_check(s, status, kw_format(s, "allocate a buffer of %zu bytes", bytes));
-    return memory;
+    cl_int status = CL_INVALID_BUFFER_SIZE;
+    cl_mem_flags flags = CL_MEM_READ_WRITE | (device->is_cpu ? CL_MEM_ALLOC_HOST_PTR : 0);
+    cl_mem memory =
+        bytes <= device->largest_block ? cl.CreateBuffer(device->context, flags, bytes, NULL, &status) : NULL;
+    if (memory && !device->is_cpu) status = touch(device, memory);
+    if (status == CL_SUCCESS) return memory;
+    if (memory) cl.ReleaseMemObject(memory);
+    if (status == CL_OUT_OF_RESOURCES) status = CL_MEM_OBJECT_ALLOCATION_FAILURE;
+    opencl_check(s, status, kw_format(s, "allocate a buffer of %zu bytes", bytes));
+    return NULL;
+}
+
+static size_t capacity(kw_scope *s, int32_t index) {
+    const opencl_device *device = opencl_open_device(s, index);
+    return device ? device->memory : 0;
 }
 
 static void release(int32_t index, void *memory, size_t bytes) {
@@ -138,4 +159,5 @@ const kw_backend opencl_backend = {
     .queue_wait = queue_wait,
     .elapsed = elapsed,
     .lost_in_fork = true,
+    .capacity = capacity,
 };

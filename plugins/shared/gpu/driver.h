@@ -38,6 +38,12 @@ typedef struct gpu_product {
     bool accumulate;
 } gpu_product;
 
+/* out = input weight' + bias + residual, of matrices, or the GELU of that. The last two may be NULL. */
+typedef struct gpu_linear {
+    kw_tensor *out, *input, *weight, *bias, *residual;
+    bool has_gelu; /* Its form with tanh. */
+} gpu_linear;
+
 /* A kernel's arguments are a buffer for each operand, which may be NULL, then the stream's fault, then the plan. */
 enum { GPU_BUFFERS = GPU_OPERANDS + 1 };
 
@@ -57,6 +63,9 @@ struct gpu_driver {
     /* Optional: a library's matrix product. `multiply` is only given what `multiplies` has accepted. */
     bool (*multiplies)(gpu_stream *stream, const gpu_product *product);
     void (*multiply)(kw_scope *s, gpu_stream *stream, const gpu_product *product);
+
+    /* Optional: the same in one kernel with what follows it. False, with nothing done, if the library has none. */
+    bool (*apply_linear)(kw_scope *s, gpu_stream *stream, const gpu_linear *linear);
 };
 
 /* For init: adds the backend with all the kernels, and reads the settings that they have. */

@@ -88,6 +88,10 @@ void gpu_launch(gpu_job *job);
 /* A new contiguous tensor like `t`, but for its dtype and its size along `dim`. */
 kw_tensor *gpu_resized(kw_scope *s, const kw_tensor *t, kw_dtype dtype, int64_t dim, int64_t size);
 
+/* out = the formula of `product`, unless that is NULL, and then the operands. */
+void gpu_apply_formula(kw_scope *s, gpu_stream *stream, kw_tensor *out, kw_tensor *product,
+                       const kw_value *formula_args);
+
 /* to = from, broadcast and converted. */
 void gpu_assign(kw_scope *s, kw_tensor *to, kw_value from);
 

@@ -65,17 +65,24 @@ static void map(kw_call *c) {
     }
 }
 
-static void map_formula(kw_call *c) {
+void gpu_apply_formula(kw_scope *s, gpu_stream *stream, kw_tensor *out, kw_tensor *product,
+                       const kw_value *formula_args) {
     _Static_assert(1 + KW_MAX_FUSED_TENSORS <= GPU_OPERANDS, "a launch binds the result and every operand");
-    gpu_stream *stream = gpu_accept(c, GPU_FORMULA, KW_FLOAT32);
-    if (!stream || !kw_allocate_results(c) || kw_result(c, 0)->numel == 0) return;
-    kw_formula formula = kw_formula_at(c->args, 0);
+    int n_products = product != NULL;
+    kw_formula formula = kw_formula_at(formula_args, n_products);
     gpu_job job;
-    gpu_job_init(&job, kw_call_scope(c), stream, GPU_FORMULA, KW_FLOAT32, kw_sizes(kw_result(c, 0)));
+    gpu_job_init(&job, s, stream, GPU_FORMULA, KW_FLOAT32, kw_sizes(out));
     job.formula = &formula;
-    gpu_bind(&job, 0, kw_result(c, 0));
-    for (int k = 0; k < formula.n_tensors; k++) gpu_bind(&job, k + 1, c->args[0].tensors[k]);
+    gpu_bind(&job, 0, out);
+    for (int k = 0; k < formula.n_tensors; k++)
+        gpu_bind(&job, k + 1, k < n_products ? product : formula_args->tensors[k - n_products]);
     gpu_launch_elementwise(&job);
+}
+
+static void map_formula(kw_call *c) {
+    gpu_stream *stream = gpu_accept(c, GPU_FORMULA, KW_FLOAT32);
+    if (stream && kw_allocate_results(c) && kw_result(c, 0)->numel > 0)
+        gpu_apply_formula(kw_call_scope(c), stream, kw_result(c, 0), NULL, c->args);
 }
 
 /* The arguments after `out` are the numbers of prim::random. */

@@ -1,4 +1,4 @@
-/* The kernels that work on tiles of matrices: prim::matmul, addmm and scaled_dot_product_attention. */
+/* The kernels that work on tiles of matrices: prim::matmul, addmm, fused::linear and scaled_dot_product_attention. */
 #include "job.h"
 
 #include <math.h>
@@ -61,6 +61,17 @@ static void matmul(kw_call *c) {
     if (stream) multiply(kw_call_scope(c), stream, out, kw_arg_tensor(c, 1), kw_arg_tensor(c, 2), addend);
 }
 
+static kw_tensor *transposed(kw_scope *s, const kw_tensor *t) {
+    return kw_tensor_view(s, t, t->dtype, KW_INTS(t->sizes[1], t->sizes[0]), KW_INTS(t->strides[1], t->strides[0]).at,
+                          t->offset);
+}
+
+static bool apply_in_library(kw_scope *s, gpu_stream *stream, const gpu_linear *linear) {
+    const gpu_driver *driver = stream->device->driver;
+    return driver->apply_linear && kw_ok(s) && linear->input->numel > 0 && linear->out->numel > 0 &&
+           driver->apply_linear(s, stream, linear);
+}
+
 static void addmm(kw_call *c) {
     for (int factor = 3; factor <= 4; factor++) {
         if (c->args[factor].tag == KW_TAG_COMPLEX || kw_arg_float(c, factor) != 1) return kw_decline(c);
@@ -68,7 +79,51 @@ static void addmm(kw_call *c) {
     kw_tensor *a = kw_arg_tensor(c, 1);
     gpu_stream *stream = gpu_accept(c, GPU_MATMUL, a->dtype);
     if (!stream || !kw_allocate_results(c)) return;
-    multiply(kw_call_scope(c), stream, kw_result(c, 0), a, kw_arg_tensor(c, 2), kw_arg_tensor(c, 0));
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *out = kw_result(c, 0), *b = kw_arg_tensor(c, 2), *addend = kw_arg_tensor(c, 0);
+    bool is_bias = addend->dim == 1 && addend->numel == out->sizes[1];
+    if (!is_bias || !apply_in_library(s, stream, &(gpu_linear){out, a, transposed(s, b), addend}))
+        multiply(s, stream, out, a, b, addend);
+}
+
+static kw_tensor *as_rows(kw_scope *s, kw_tensor *t) {
+    if (t->dim == 2) return t;
+    if (!kw_is_contiguous(t)) t = gpu_packed(s, t);
+    int64_t width = size_back(t, 1);
+    return kw_tensor_view(s, t, t->dtype, KW_INTS(t->numel / width, width), NULL, t->offset);
+}
+
+/* Whether the formula is one that libraries have: a GELU, or a residual. Their ReLU need not keep a NaN. */
+static bool read_epilogue(kw_scope *s, const kw_value *formula_args, kw_tensor *out, gpu_linear *linear) {
+    kw_formula f = kw_formula_at(formula_args, 1);
+    if (f.n_steps != 1 || out->dtype != linear->input->dtype || f.steps->dtype != out->dtype) return false;
+    const int64_t *sources = f.steps->sources, expression = f.steps->expression;
+    linear->has_gelu = expression == KW_EXPR_GELU_TANH && sources[0] == 0;
+    if (linear->has_gelu) return true;
+    if (f.n_tensors != 2 || sources[0] + sources[1] != 1 || sources[1] < 0) return false;
+    bool adds = expression == KW_EXPR_ADD ||
+                (expression == KW_EXPR_ADD_SCALED && f.numbers.n == 1 && sources[2] == 2 && *f.numbers.at == 1);
+    kw_tensor *other = *formula_args->tensors;
+    if (adds && other->dtype == out->dtype && kw_is_contiguous(other) && kw_same_ints(kw_sizes(other), kw_sizes(out)))
+        linear->residual = as_rows(s, other);
+    return linear->residual != NULL;
+}
+
+static void fused_linear(kw_call *c) {
+    enum { FORMULA = 3 };
+    kw_scope *s = kw_call_scope(c);
+    kw_tensor *x = kw_arg_tensor(c, 0), *weight = kw_arg_tensor(c, 1);
+    if (weight->dtype != x->dtype || x->numel == 0 || weight->numel == 0) return kw_decline(c);
+    gpu_stream *stream = gpu_accept(c, GPU_MATMUL, x->dtype);
+    if (!stream || !kw_allocate_results(c)) return;
+    kw_tensor *out = kw_result(c, 0);
+    kw_tensor *product = out->dtype == x->dtype ? out : kw_tensor_new(s, out->device, x->dtype, kw_sizes(out), NULL);
+    const gpu_linear plain = {as_rows(s, product), as_rows(s, x), weight, kw_arg_tensor(c, 2)};
+    gpu_linear whole = plain;
+    if (!kw_ok(s) || (read_epilogue(s, c->args + FORMULA, out, &whole) && apply_in_library(s, stream, &whole))) return;
+    if (!(plain.bias && apply_in_library(s, stream, &plain)) && kw_ok(s))
+        multiply(s, stream, plain.out, plain.input, transposed(s, weight), plain.bias);
+    if (kw_formula_at(c->args + FORMULA, 1).n_steps > 0) gpu_apply_formula(s, stream, out, product, c->args + FORMULA);
 }
 
 enum { OUT, QUERY, KEY, VALUE, MASK };
@@ -108,5 +163,6 @@ static void scaled_dot_product_attention(kw_call *c) {
 
 const gpu_row gpu_product_rows[] = {{"prim::matmul", matmul},
                                     {"aten::addmm", addmm},
+                                    {"fused::linear", fused_linear},
                                     {"aten::scaled_dot_product_attention", scaled_dot_product_attention},
                                     {NULL}};

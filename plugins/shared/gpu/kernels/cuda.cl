@@ -34,6 +34,10 @@ typedef unsigned long long uint64_t;
 #define float_to_bits __float_as_uint
 #define double_from_bits __longlong_as_double
 
+#ifndef __CUDA_ARCH__ /* The tests build this for the host too. */
+#define float16_to_float(bits) ((float)same_bits<_Float16, uint16_t>(bits))
+#define float_to_float16 same_bits<uint16_t, _Float16>
+#else
 static inline float float16_to_float(uint16_t bits) {
     float x;
     asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
@@ -45,6 +49,7 @@ static inline uint16_t float_to_float16(float x) {
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
     return bits;
 }
+#endif
 
 #if __CUDA_ARCH__ >= 800
 #define HAS_FLOAT_TO_BFLOAT16

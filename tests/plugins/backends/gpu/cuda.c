@@ -1,10 +1,11 @@
-/* The host side of the CUDA plugin, against the doubles. Kernels are compiled by the real NVRTC, and do not run. */
+/* The host side of the CUDA plugin, against the mocks. Kernels are compiled by the real NVRTC, and do not run. */
 #include "backend.h"
-#include "doubles.h"
+#include "mock/mocks.h"
 #include "support.h"
 
 #include <dlfcn.h>
 #include <dlpack/dlpack.h>
+#include <keyway/compiler.h>
 #include <keyway/dlpack.h>
 #include <keyway/shapes.h>
 
@@ -16,13 +17,14 @@ static void *state_of(const char *path) {
     void *library = dlopen(path, RTLD_NOW);
     cr_assert_not_null(library, "%s", dlerror());
     void *state = dlsym(library, "state");
-    if (!state) cr_skip_test("the doubles need the headers of the CUDA toolkit");
+    if (!state) cr_skip_test("the mocks need the headers of the CUDA toolkit");
     return state;
 }
 
-static void start_doubles(const char *settings) {
-    driver = state_of(BUILD_DIR "/tests/plugins/backends/gpu/driver_double.so");
-    cublas = state_of(BUILD_DIR "/tests/plugins/backends/gpu/cublas_double.so");
+static void start_mocks(const char *settings) {
+    driver = state_of(BUILD_DIR "/tests/plugins/backends/gpu/mock/libcuda.so.1");
+    cublas = state_of(BUILD_DIR "/tests/plugins/backends/gpu/mock/libcublas.so." TOOLKIT_MAJOR);
+    state_of(BUILD_DIR "/tests/plugins/backends/gpu/mock/libcublasLt.so." TOOLKIT_MAJOR);
     start_with_config(settings);
     EXPECT_OK();
 }
@@ -46,29 +48,28 @@ static kw_tensor *sent_to(int32_t index, kw_tensor *t) {
 }
 
 Test(cuda, without_a_driver_there_is_no_device_and_a_reason) {
-    if (dlopen("libcuda.so.1", RTLD_NOW)) cr_skip_test("this machine has a driver");
-    start_runtime();
-    cr_expect_eq(kw_device_count(cuda(0).key), 0);
-    sent_to(0, VECTOR(1));
-    EXPECT_ERROR(KW_DEVICE_ERROR, "cuda:0", "no NVIDIA driver", "libcuda.so.1");
+    open_scope();
+    if (shell("ldconfig -p | grep libcuda.so.1").status == 0) cr_skip_test("this machine has a driver");
+    EXPECT_TEXT(shell("LD_LIBRARY_PATH= " BUILD_DIR "/tools/keyway devices").output, "no NVIDIA driver",
+                "libcuda.so.1");
 }
 
 Test(cuda, gives_the_drivers_reason_for_not_starting) {
-    start_doubles("");
+    start_mocks("");
     driver->init_error = 100;
     sent_to(0, VECTOR(1));
     EXPECT_ERROR(KW_DEVICE_ERROR, "no CUDA-capable device", "100");
 }
 
 Test(cuda, refuses_an_old_driver) {
-    start_doubles("");
+    start_mocks("");
     driver->version = 11080;
     sent_to(0, VECTOR(1));
     EXPECT_ERROR(KW_DEVICE_ERROR, "CUDA 11", "12 or later");
 }
 
 Test(cuda, copies_at_offsets_and_touches_only_the_devices_in_use) {
-    start_doubles("");
+    start_mocks("");
     cr_expect_eq(kw_device_count(cuda(0).key), 3);
     cr_expect_eq(driver->retained_contexts, 0);
     kw_tensor *tail = kw_narrow(s, sent_to(1, VECTOR(1, 2, 3, 4)), 0, 1, 3);
@@ -79,7 +80,7 @@ Test(cuda, copies_at_offsets_and_touches_only_the_devices_in_use) {
 }
 
 Test(cuda, frees_its_cache_before_it_runs_out_of_memory) {
-    start_doubles("");
+    start_mocks("");
     driver->capacity = 1 << 20;
     kw_drop(s, kw_tensor_new(s, cuda(0), KW_UINT8, KW_INTS(600000), NULL));
     kw_tensor_new(s, cuda(0), KW_UINT8, KW_INTS(900000), NULL);
@@ -89,7 +90,7 @@ Test(cuda, frees_its_cache_before_it_runs_out_of_memory) {
 }
 
 Test(cuda, dlpack_gives_the_address_of_the_first_element) {
-    start_doubles("");
+    start_mocks("");
     kw_tensor *x = sent_to(1, VECTOR(1, 2, 3));
     DLManagedTensor *managed = kw_to_dlpack(s, kw_narrow(s, x, 0, 1, 2));
     EXPECT_OK();
@@ -98,13 +99,16 @@ Test(cuda, dlpack_gives_the_address_of_the_first_element) {
 }
 
 Test(cuda, pins_memory) {
-    start_doubles("");
+    start_mocks("");
     EXPECT_NUMBERS(sent_to(0, kw_to_pinned(s, VECTOR(1, 2), cuda(0))), 1, 2);
-    cr_expect_eq(driver->n_pinned, 1);
+    kw_synchronize(s, cuda(0));
+    kw_scope_reset(s);
+    kw_to_pinned(s, VECTOR(3, 4), cuda(0));
+    cr_expect_eq(driver->n_pinned, 1, "the block is used again");
 }
 
 Test(cuda, launches_on_the_tensors_device_and_current_stream) {
-    start_doubles("[cuda]\ncache = off");
+    start_mocks("[cuda]\ncache = off");
     kw_tensor *x = kw_tensor_new(s, cuda(1), KW_FLOAT32, KW_INTS(3, 1000), NULL);
     kw_tensor *y = kw_contiguous(s, kw_t(s, x));
     EXPECT_OK();
@@ -122,13 +126,13 @@ Test(cuda, launches_on_the_tensors_device_and_current_stream) {
 }
 
 Test(cuda, gives_ptx_to_a_device_newer_than_nvrtc) {
-    start_doubles("[cuda]\ncache = off");
+    start_mocks("[cuda]\ncache = off");
     kw_prim_iota(s, kw_tensor_new(s, cuda(2), KW_INT64, KW_INTS(3), NULL));
     cr_expect(driver->loaded_ptx && driver->n_launches == 1);
 }
 
 Test(cuda, reports_late_errors_with_the_device) {
-    start_doubles("");
+    start_mocks("");
     kw_tensor *index = sent_to(0, TENSOR(KW_INT64, KW_INTS(1), 15));
     driver->fault = &(gpu_fault){GPU_BAD_INDEX, 15, 0, 1};
     kw_to_host(s, kw_gather(s, index, 0, index));
@@ -141,7 +145,7 @@ Test(cuda, reports_late_errors_with_the_device) {
 }
 
 Test(cuda, records_waits_for_and_times_events) {
-    start_doubles("");
+    start_mocks("");
     const kw_stream *first = kw_default_stream(s, cuda(1)), *second = kw_stream_new(s, cuda(1));
     kw_scope events = kw_scope_within(s);
     driver->holds_events = true;
@@ -173,7 +177,7 @@ static kw_tensor *product_on(kw_device device, const int64_t size[3], int layout
 }
 
 Test(cuda, describes_every_layout_to_cublas) {
-    start_doubles("");
+    start_mocks("");
     static const int64_t sizes[][3] = {{2, 3, 4}, {1, 3, 4}, {2, 1, 4}, {2, 3, 1}, {1, 1, 1}};
     for (int i = 0; i < KW_COUNT(sizes); i++) {
         for (int layouts = 0; layouts < N_LAYOUTS * N_LAYOUTS * N_LAYOUTS; layouts++) {
@@ -201,7 +205,7 @@ Test(cuda, multiplies_each_dtype_at_full_precision) {
         {KW_FLOAT32, "CUDA_R_32F", "CUBLAS_COMPUTE_32F"},   {KW_FLOAT64, "CUDA_R_64F", "CUBLAS_COMPUTE_64F"},
         {KW_COMPLEX64, "CUDA_C_32F", "CUBLAS_COMPUTE_32F"}, {KW_COMPLEX128, "CUDA_C_64F", "CUBLAS_COMPUTE_64F"},
     };
-    start_doubles("");
+    start_mocks("");
     for (int i = 0; i < KW_COUNT(rows); i++) {
         square(rows[i].dtype);
         cr_assert_eq(cublas->n_products, i + 1);
@@ -214,15 +218,53 @@ Test(cuda, multiplies_each_dtype_at_full_precision) {
 }
 
 Test(cuda, uses_tf32_if_told) {
-    start_doubles("[cuda]\ntf32 = on");
+    start_mocks("[cuda]\ntf32 = on");
     square(KW_FLOAT32);
     cr_expect_str_eq(cublas->compute_type, "CUBLAS_COMPUTE_32F_FAST_TF32");
 }
 
 Test(cuda, packs_an_operand_that_cublas_cannot_take) {
-    start_doubles("");
+    start_mocks("");
     kw_tensor *x = kw_tensor_new(s, cuda(0), KW_FLOAT32, KW_INTS(2, 2, 2), NULL);
     kw_tensor *gaps = kw_select(s, x, 2, 0);
     kw_mm(s, gaps, kw_select(s, x, 0, 0));
     cr_expect(cublas->n_products == 1 && driver->n_launches == 1);
+}
+
+Test(cuda, frees_its_cache_to_load_a_kernel) {
+    start_mocks("");
+    driver->capacity = 1 << 20;
+    kw_tensor *x = kw_tensor_new(s, cuda(0), KW_INT64, KW_INTS(3), NULL);
+    kw_drop(s, kw_tensor_new(s, cuda(0), KW_UINT8, KW_INTS(600000), NULL));
+    driver->module_bytes = 900000;
+    kw_prim_iota(s, x);
+    cr_expect_eq(driver->n_launches, 1);
+}
+
+/* Two linear layers, the second with a residual. cuBLASLt's mock computes both. */
+Test(cuda, a_warm_run_is_one_graph_launch_and_follows_its_inputs) {
+    start_mocks("");
+    kw_tensor *weight = kw_randn(s, KW_INTS(8, 8)), *bias = kw_randn(s, KW_INTS(8));
+    kw_value constants[] = {kw_tensor_value(sent_to(0, weight)), kw_tensor_value(sent_to(0, bias))};
+    kw_graph *graph = kw_graph_new(s);
+    kw_graph_add_input(s, graph);
+    kw_graph_add_node(s, graph, kw_find_op(s, "aten::linear"), KW_VALUES(kw_ref(0), constants[0], constants[1]), NULL,
+                      1);
+    kw_graph_add_node(s, graph, kw_find_op(s, "aten::linear"), KW_VALUES(kw_ref(1), constants[0], constants[1]), NULL,
+                      1);
+    kw_graph_add_node(s, graph, kw_find_op(s, "aten::add.Tensor"), KW_VALUES(kw_ref(2), kw_ref(0)), NULL, 1);
+    kw_graph_finish(s, graph, KW_VALUES(kw_ref(3)));
+    kw_program *program = kw_compile(s, graph, 0);
+    for (int run = 0; run < 8; run++) {
+        kw_scope turn = kw_scope_within(s);
+        kw_tensor *x = kw_randn(s, KW_INTS(4, 8)), *placed = sent_to(0, x);
+        driver->n_commands = driver->n_graph_launches = 0;
+        kw_values got = kw_program_run(s, program, KW_VALUES(kw_tensor_value(placed)));
+        cr_expect(run > 0 || driver->n_commands == 2, "%d commands", driver->n_commands);
+        cr_expect(run < 6 || (driver->n_commands == 0 && driver->n_graph_launches == 1));
+        EXPECT_OK();
+        EXPECT_TENSOR(got.at->tensor, kw_add(s, kw_linear_ex(s, kw_linear_ex(s, x, weight, bias), weight, bias), x),
+                      1e-4);
+        kw_scope_close(&turn);
+    }
 }

@@ -23,7 +23,7 @@ static void compile(const gpu_variant *variant, int capability) {
 /* Each general program, and one specialised program of each kernel. */
 static void compile_all(int capability) {
     enum { FUTURE_MAJOR = 20 };
-    cuda_open_compiler(s, FUTURE_MAJOR);
+    cuda_open_compiler(s, FUTURE_MAJOR, capability);
     if (!kw_ok(s)) {
         kw_error_clear(s);
         cr_skip_test("NVRTC is absent, so the CUDA kernels are not compiled");

@@ -1,21 +1,37 @@
-/* A double of libcuda, with three devices in host memory. It holds each call to the documented rules about contexts,
- * streams and bounds, and runs no kernel. NVIDIA's header gives its functions their symbols and types. */
-#include "doubles.h"
+/* A mock of libcuda, with three devices in host memory. It holds each call to the documented rules about contexts,
+ * streams and bounds. It runs the kernels of the mock of NVRTC, and passes over those of the real one. NVIDIA's header
+ * gives its functions their symbols and types. */
+#include "fibers.h"
+#include "mocks.h"
 
 #if __has_include(<cuda.h>)
 #include <cuda.h>
+#include <pthread.h>
+#include <search.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "kernels/plan.h"
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name, performance-no-int-to-ptr) */
 
 driver_state state = {.version = CUDA_VERSION, .capacity = 1 << 30};
 
 static struct CUctx_st { int major, minor; } contexts[] = {{8, 0}, {9, 0}, {99, 0}};
-enum { N_DEVICES = sizeof contexts / sizeof contexts[0], MAX_BLOCKS = 256 };
+enum { N_DEVICES = sizeof contexts / sizeof contexts[0] };
+
+struct CUgraph_st {
+    int n;
+    struct node {
+        int (*work)(void *data);
+        void *data;
+    } nodes[1 << 13];
+};
 
 struct CUstream_st {
     CUcontext context;
+    bool is_independent;
+    CUgraph capturing;
 };
 
 struct CUevent_st {
@@ -24,15 +40,32 @@ struct CUevent_st {
 
 struct CUmod_st {
     CUcontext context;
+    void *host_kernel;
 };
 
-static CUcontext stack[8];
+static _Thread_local CUcontext stack[8];
+static _Thread_local int depth;
 
-static struct block {
+typedef struct block {
     CUdeviceptr address;
     size_t bytes;
     CUcontext context;
-} blocks[MAX_BLOCKS];
+} block;
+
+static void *blocks; /* A tree. */
+static pthread_mutex_t blocks_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static int by_place(const void *first, const void *second) {
+    const block *a = first, *b = second;
+    return (a->address >= b->address + b->bytes) - (b->address >= a->address + a->bytes);
+}
+
+static block *block_at(CUdeviceptr address) {
+    pthread_mutex_lock(&blocks_lock);
+    block **found = tfind(&(block){address, 1}, &blocks, by_place), *b = found ? *found : NULL;
+    pthread_mutex_unlock(&blocks_lock);
+    return b;
+}
 
 #define REQUIRE(condition)                                                                                             \
     do {                                                                                                               \
@@ -42,15 +75,13 @@ static struct block {
     } while (0)
 
 static CUcontext current(void) {
-    return state.context_depth > 0 ? stack[state.context_depth - 1] : NULL;
+    return depth > 0 ? stack[depth - 1] : NULL;
 }
 
 /* The context that has allocated all of a range, or NULL. */
 static CUcontext owner(CUdeviceptr address, size_t bytes) {
-    for (const struct block *b = blocks; b < blocks + MAX_BLOCKS; b++) {
-        if (address >= b->address && address + bytes <= b->address + b->bytes) return b->context;
-    }
-    return NULL;
+    const block *b = block_at(address);
+    return b && address + bytes <= b->address + b->bytes ? b->context : NULL;
 }
 
 static bool is_current(CUcontext context) {
@@ -74,7 +105,7 @@ CUresult cuDriverGetVersion(int *version) {
 }
 
 CUresult cuGetErrorString(CUresult error, const char **text) {
-    *text = error == CUDA_ERROR_NO_DEVICE ? "no CUDA-capable device" : "the double's error";
+    *text = error == CUDA_ERROR_NO_DEVICE ? "no CUDA-capable device" : "the mock's error";
     return CUDA_SUCCESS;
 }
 
@@ -105,34 +136,98 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
 }
 
 CUresult cuCtxPushCurrent(CUcontext context) {
-    REQUIRE(context && state.context_depth < 8);
-    stack[state.context_depth++] = context;
+    REQUIRE(context && depth < 8);
+    stack[depth++] = context;
+    state.context_depth++;
     return CUDA_SUCCESS;
 }
 
 CUresult cuCtxPopCurrent(CUcontext *context) {
     REQUIRE(current());
-    *context = stack[--state.context_depth];
+    *context = stack[--depth];
+    state.context_depth--;
     return CUDA_SUCCESS;
 }
 
+CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device) {
+    REQUIRE(device < 0);
+    *bytes = state.capacity;
+    return CUDA_SUCCESS;
+}
+
+/* New memory holds NaNs, so that reading it shows. */
 CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
+    enum { ALIGNMENT = 256 };
     REQUIRE(current() && bytes > 0);
-    struct block *b = blocks;
-    while (b < blocks + MAX_BLOCKS && b->context) b++;
-    if (bytes > state.capacity || b == blocks + MAX_BLOCKS) return CUDA_ERROR_OUT_OF_MEMORY;
+    if (bytes > state.capacity) return CUDA_ERROR_OUT_OF_MEMORY;
+    block *b = malloc(sizeof *b);
+    *b = (block){*address = (CUdeviceptr)memset(aligned_alloc(ALIGNMENT, bytes), -1, bytes), bytes, current()};
+    pthread_mutex_lock(&blocks_lock);
     state.capacity -= bytes;
-    *b = (struct block){*address = (CUdeviceptr)calloc(bytes, 1), bytes, current()};
+    tsearch(b, &blocks, by_place);
+    pthread_mutex_unlock(&blocks_lock);
     return CUDA_SUCCESS;
 }
 
 CUresult cuMemFree(CUdeviceptr address) {
-    struct block *b = blocks;
-    while (b < blocks + MAX_BLOCKS && b->address != address) b++;
-    REQUIRE(b < blocks + MAX_BLOCKS && is_current(b->context));
+    block *b = block_at(address);
+    REQUIRE(b && b->address == address && is_current(b->context));
+    pthread_mutex_lock(&blocks_lock);
     state.capacity += b->bytes;
+    tdelete(b, &blocks, by_place);
+    pthread_mutex_unlock(&blocks_lock);
     free((void *)address);
-    *b = (struct block){0};
+    free(b);
+    return CUDA_SUCCESS;
+}
+
+int mock_enqueue(void *handle, int (*work)(void *data), void *data, size_t bytes) {
+    CUstream stream = handle;
+    REQUIRE(is_current(stream->context));
+    state.n_commands += !stream->capturing;
+    if (!stream->capturing) return work(data);
+    stream->capturing->nodes[stream->capturing->n++] = (struct node){work, memcpy(malloc(bytes), data, bytes)};
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
+    REQUIRE(is_current(stream->context) && stream->is_independent && !stream->capturing &&
+            mode == CU_STREAM_CAPTURE_MODE_RELAXED);
+    stream->capturing = calloc(1, sizeof *stream->capturing);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
+    REQUIRE(stream->capturing);
+    *graph = stream->capturing;
+    stream->capturing = NULL;
+    return CUDA_SUCCESS;
+}
+
+/* The executable takes the graph's nodes. */
+CUresult cuGraphInstantiate(CUgraphExec *executable, CUgraph graph, unsigned long long flags) {
+    REQUIRE(current() && flags == 0);
+    *executable = memcpy(malloc(sizeof *graph), graph, sizeof *graph);
+    graph->n = 0;
+    state.n_graphs++;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphDestroy(CUgraph graph) {
+    for (int i = 0; i < graph->n; i++) free(graph->nodes[i].data);
+    free(graph);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec executable) {
+    return cuGraphDestroy((CUgraph)executable);
+}
+
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
+    CUgraph graph = (CUgraph)executable;
+    REQUIRE(is_current(stream->context) && !stream->capturing);
+    state.n_graph_launches++;
+    for (int i = 0; i < graph->n; i++) REQUIRE(graph->nodes[i].work(graph->nodes[i].data) == 0);
     return CUDA_SUCCESS;
 }
 
@@ -161,10 +256,20 @@ CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream st
     return CUDA_SUCCESS;
 }
 
-CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
-    REQUIRE(is_current(stream->context) && is_current(owner(to, bytes)) && is_current(owner(from, bytes)));
-    memcpy((void *)to, (void *)from, bytes);
+typedef struct transfer {
+    CUdeviceptr to, from;
+    size_t bytes;
+} transfer;
+
+static int run_transfer(void *data) {
+    const transfer *t = data;
+    REQUIRE(is_current(owner(t->to, t->bytes)) && is_current(owner(t->from, t->bytes)));
+    memcpy((void *)t->to, (void *)t->from, t->bytes);
     return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+    return mock_enqueue(stream, run_transfer, &(transfer){to, from, bytes}, sizeof(transfer));
 }
 
 CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context, size_t bytes,
@@ -176,8 +281,8 @@ CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr fro
 }
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
-    REQUIRE(current() && flags == CU_STREAM_DEFAULT && (*stream = malloc(sizeof **stream)));
-    (*stream)->context = current();
+    REQUIRE(current() && flags <= CU_STREAM_NON_BLOCKING && (*stream = malloc(sizeof **stream)));
+    **stream = (struct CUstream_st){current(), flags == CU_STREAM_NON_BLOCKING};
     return CUDA_SUCCESS;
 }
 
@@ -234,9 +339,10 @@ CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
 }
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
+    if (state.module_bytes > state.capacity) return CUDA_ERROR_OUT_OF_MEMORY;
     bool is_cubin = memcmp(image, "\177ELF", 4) == 0;
     REQUIRE(current() && (is_cubin || strstr(image, ".entry")) && (*module = malloc(sizeof **module)));
-    (*module)->context = current();
+    **module = (struct CUmod_st){current(), load_host_kernel(image)};
     state.loaded_ptx = !is_cubin;
     state.n_modules++;
     return CUDA_SUCCESS;
@@ -248,25 +354,42 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
     return CUDA_SUCCESS;
 }
 
+enum { N_BUFFERS = GPU_OPERANDS + 1, FAULT = GPU_OPERANDS };
+
+typedef struct launch {
+    CUmodule module;
+    unsigned n_blocks, n_threads;
+    CUdeviceptr buffers[N_BUFFERS];
+    gpu_plan plan;
+} launch;
+
+static int run_launch(void *data) {
+    launch *l = data;
+    void *arguments[N_BUFFERS + 1] = {[N_BUFFERS] = &l->plan};
+    for (int k = 0; k < N_BUFFERS; k++) {
+        REQUIRE(!l->buffers[k] || is_current(owner(l->buffers[k], 1)));
+        arguments[k] = &l->buffers[k];
+    }
+    if (state.fault) memcpy((void *)l->buffers[FAULT], state.fault, sizeof(gpu_fault));
+    state.fault = NULL;
+    REQUIRE(!l->module->host_kernel || run_host_kernel(l->module->host_kernel, l->n_blocks, l->n_threads, arguments));
+    return CUDA_SUCCESS;
+}
+
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
                         unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream, void **arguments,
                         void **extra) {
-    enum { FAULT = 6, FAULT_BYTES = 32 };
     REQUIRE(is_current(((CUmodule)function)->context) && is_current(stream->context) && !extra && shared_bytes == 0);
     REQUIRE(grid_x > 0 && grid_y * grid_z * block_y * block_z == 1 && block_x <= 1024);
-    for (int k = 0; k <= FAULT; k++) {
-        CUdeviceptr buffer = *(CUdeviceptr *)arguments[k];
-        REQUIRE(!buffer || is_current(owner(buffer, 1)));
-    }
-    if (state.fault) memcpy(*(void **)arguments[FAULT], state.fault, FAULT_BYTES);
-    state.fault = NULL;
+    launch l = {(CUmodule)function, grid_x, block_x, .plan = *(const gpu_plan *)arguments[N_BUFFERS]};
+    for (int k = 0; k < N_BUFFERS; k++) l.buffers[k] = *(CUdeviceptr *)arguments[k];
     state.n_launches++;
     state.launch_device = (int)(current() - contexts);
     state.launch_groups = grid_x;
     state.launch_group_size = block_x;
     state.launch_stream = stream;
     state.launch_buffer = *(void **)arguments[0];
-    return CUDA_SUCCESS;
+    return mock_enqueue(stream, run_launch, &l, sizeof l);
 }
 
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name, performance-no-int-to-ptr) */

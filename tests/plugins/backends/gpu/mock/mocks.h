@@ -1,4 +1,4 @@
-/* What a test sets and reads in the doubles of libcuda and cuBLAS. Each exports its own as `state`. */
+/* What a test sets and reads in the mocks of libcuda and cuBLAS. Each exports its own as `state`. */
 #pragma once
 
 #include <stdbool.h>
@@ -12,8 +12,12 @@ typedef struct driver_state {
     const void *fault;  /* The next launch writes these 32 bytes through its seventh argument. */
     const char *misuse; /* The first rule of the Driver API that was broken. */
 
-    int context_depth, retained_contexts; /* The second has a bit for each device. */
-    int live_events, n_waits, n_peer_copies, n_pinned, n_modules, n_launches;
+    _Atomic int context_depth; /* Over all threads. */
+    int retained_contexts;     /* A bit for each device. */
+    _Atomic int live_events;
+    int n_waits, n_peer_copies, n_pinned, n_modules, n_launches;
+    int n_graphs, n_graph_launches, n_commands; /* The last counts all work that is queued one by one. */
+    size_t module_bytes;                        /* What loading one needs of the capacity. */
     bool loaded_ptx;
     int launch_device;
     unsigned launch_groups, launch_group_size;
@@ -27,3 +31,6 @@ typedef struct cublas_state {
     const void *stream;
     bool sums_narrowly;
 } cublas_state;
+
+/* The mock of the driver does the work at once, or gives a copy of `data` to the graph that the stream is capturing. */
+int mock_enqueue(void *stream, int (*work)(void *data), void *data, size_t bytes);
