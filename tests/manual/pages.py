@@ -21,7 +21,7 @@ class Block:
 
 
 def all_pages():
-    return [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("tools/examples/*/README.md"))]
+    return [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("tools/**/*.md"))]
 
 
 def name_of(page):
