@@ -119,10 +119,10 @@ static void max_pool(kw_call *c) {
     kw_tensor *y = x, *positions = kw_expand(s, numbering, kw_sizes(x));
     for (int dim = -1; dim >= -rank; dim--) {
         aten_taps taps = bin_taps(s, kw_size(s, x, dim), size.at[rank + dim]);
-        kw_tuple best = kw_max_dim_ex(s, aten_tap_inputs(s, &taps, y, dim), dim - 1, true);
-        kw_tensor *winners = kw_gather(s, aten_tap_inputs(s, &taps, positions, dim), dim - 1, best.at[1]);
-        y = kw_squeeze_dim(s, best.at[0], dim - 1);
-        positions = kw_squeeze_dim(s, winners, dim - 1);
+        kw_tensor *windows = aten_tap_inputs(s, &taps, y, dim);
+        kw_tuple best = aten_winners(s, windows, aten_tap_inputs(s, &taps, positions, dim), dim - 1);
+        y = best.at[0];
+        positions = best.at[1];
     }
     kw_return(c, aten_finish(s, y, x->dtype, result_format(x, rank)));
     kw_return(c, aten_finish(s, positions, KW_INT64, result_format(x, rank)));

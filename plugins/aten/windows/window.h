@@ -51,6 +51,10 @@ kw_tensor *aten_positions(kw_scope *s, const kw_tensor *like, kw_ints sizes);
 /* Checks a call that starts with the arguments of aten::convolution, for an input that is first given these margins. */
 bool aten_convolution_sizes(kw_call *c, kw_ints margins, aten_extents *sizes);
 
+/* The greatest along `dim`, which goes, and its element of `positions`: the first of equal numbers, the last of NaNs.
+ */
+kw_tuple aten_winners(kw_scope *s, kw_tensor *values, kw_tensor *positions, int64_t dim);
+
 /* Zeros of [..., image...], with each of `values` put or added at the position that `indices` gives. */
 kw_tensor *aten_to_winners(kw_scope *s, kw_tensor *values, kw_tensor *indices, kw_ints image, bool adds);
 

@@ -2,6 +2,13 @@
 #include "brief.h"
 #include "window.h"
 
+kw_tuple aten_winners(kw_scope *s, kw_tensor *values, kw_tensor *positions, int64_t dim) {
+    kw_tuple best = kw_max_dim_ex(s, values, dim, true);
+    kw_tensor *of_nans = kw_amax_ex(s, kw_mul(s, positions, kw_isnan(s, values)), KW_INTS(dim), true);
+    kw_tensor *winners = kw_where(s, kw_isnan(s, best.at[0]), of_nans, kw_gather(s, positions, dim, best.at[1]));
+    return TUPLE(kw_squeeze_dim(s, best.at[0], dim), kw_squeeze_dim(s, winners, dim));
+}
+
 kw_tensor *aten_to_winners(kw_scope *s, kw_tensor *values, kw_tensor *indices, kw_ints image, bool adds) {
     aten_expect_sizes(s, indices, "indices", kw_sizes(values));
     aten_expect_dtype(s, indices, "indices", KW_INT64);
@@ -51,6 +58,7 @@ static void fractional_pool(kw_call *c) {
     aten_window_read(s, &w, w.kernel, kw_arg_ints(c, 1), "kernel_size", 1);
     aten_window_read(s, &w, w.count, kw_arg_ints(c, 2), "output_size", 1);
     if (!aten_expect_images(s, x, rank, true) || !aten_expect_float(s, x, "the input")) return;
+    aten_expect_dtype(s, ARG(3), "random_samples", x->dtype);
     int64_t batch = x->dim == rank + 2 ? x->sizes[0] : 1, n_planes = aten_volume(aten_sizes_but_last(x, rank));
     kw_tensor *samples =
         kw_reshape(s, kw_narrow(s, aten_widen(s, kw_detach(s, ARG(3))), 0, 0, batch), KW_INTS(n_planes, rank));
@@ -75,10 +83,9 @@ static void fractional_pool(kw_call *c) {
     }
     kw_tensor *planes = kw_reshape(s, x, KW_INTS(n_planes, aten_volume(aten_last_sizes(x, rank))));
     positions = kw_flatten_ex(s, positions, -rank, -1);
-    kw_tuple best = kw_max_dim_ex(
-        s, kw_view_as(s, kw_gather(s, planes, 1, kw_flatten_ex(s, positions, 1, -1)), positions), -1, true);
-    aten_return_all(c,
-                    TUPLE(kw_view(s, best.at[0], output), kw_view(s, kw_gather(s, positions, -1, best.at[1]), output)));
+    kw_tensor *windows = kw_view_as(s, kw_gather(s, planes, 1, kw_flatten_ex(s, positions, 1, -1)), positions);
+    kw_tuple best = aten_winners(s, windows, positions, -1);
+    aten_return_all(c, TUPLE(kw_view(s, best.at[0], output), kw_view(s, best.at[1], output)));
 }
 
 ATEN_RULES(PLANNED("adaptive_max_pool2d_backward", pool_backward, &aten_window_ranks[2]),

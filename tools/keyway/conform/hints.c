@@ -47,6 +47,8 @@ op_hints hints_for(kw_scope *s, const kw_op *op) {
             found.least_rank = found.least_rank ?: row->least_rank;
             found.n_outputs = found.n_outputs ?: row->n_outputs;
             found.is_uninitialized |= row->is_uninitialized;
+            found.spreads_nan |= row->spreads_nan;
+            found.rounds_ties |= row->rounds_ties;
         }
     }
     return found;

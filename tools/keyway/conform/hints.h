@@ -107,6 +107,8 @@ typedef struct hint_row {
     int64_t least_rank; /* Of SHAPE, whose dimension DIM is then never empty. */
     int64_t n_outputs;  /* If backends agree on only the first results. */
     bool is_uninitialized;
+    bool spreads_nan; /* How far depends on the algorithm, so none is drawn. */
+    bool rounds_ties; /* In integers, as the order of a sum decides, so only floats are drawn. */
 } hint_row;
 
 typedef struct hint_table {
@@ -120,7 +122,7 @@ extern const hint_table own_hints, shapes_hints, indexing_hints, products_hints,
 typedef struct op_hints {
     const hint_row **rows;
     int64_t n_rows, least_rank, n_outputs;
-    bool is_uninitialized;
+    bool is_uninitialized, spreads_nan, rounds_ties;
 } op_hints;
 
 /* The scope owns them. */

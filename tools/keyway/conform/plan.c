@@ -106,6 +106,7 @@ static verdict find_case(kw_scope *s, planned_case *planned, uint64_t state) {
 static bool suits(kw_scope *s, const conform_run *run, const recipe *r) {
     const kw_op *op = r->op;
     bool sums_nothing = kw_op_has_tag(op, "pointwise") || kw_op_has_tag(op, "factory") || kw_op_schema(op)->is_view;
+    if (r->style == STYLE_EXTREME && r->hints.spreads_nan) return false;
     if (r->style != STYLE_LARGE) return r->style != STYLE_LONG || !sums_nothing;
     const kw_entry_info *entry = kw_table_entry(s, op, run->device.key, 0);
     bool is_native = entry && strcmp(coverage_word(entry), "native") == 0;
@@ -114,6 +115,7 @@ static bool suits(kw_scope *s, const conform_run *run, const recipe *r) {
 
 /* Adds one case in each style, and returns the verdict on the plain one. */
 static verdict plan_round(kw_scope *s, const conform_run *run, recipe r, int64_t round, plan *made) {
+    if (r.hints.rounds_ties && !kw_is_inexact(r.dtype)) return REFUSED;
     for (r.style = STYLE_PLAIN; r.style < N_STYLES && kw_ok(s); r.style++) {
         if (!suits(s, run, &r)) continue;
         made->cases[made->n] = (planned_case){r};

@@ -88,6 +88,7 @@ TEST_EACH_ISA(fused, max_pooling) {
     EXPECT_AS_DECOMPOSED("max_pool3d_with_indices", ties, INTS(2, 3, 2), INTS(1, 2, 3), INTS(1, 1, 0));
     EXPECT_AS_DECOMPOSED("adaptive_max_pool2d", ties, INTS(4, 50));
     EXPECT_AS_DECOMPOSED("adaptive_max_pool2d", extremes, INTS(1, 3));
+    EXPECT_AS_DECOMPOSED("adaptive_max_pool2d", kw_tensor_value(kw_log(s, kw_randn(s, KW_INTS(2, 7, 9)))), INTS(2, 4));
     EXPECT_AS_DECOMPOSED("adaptive_max_pool3d", ties, INTS(2, 5, 7));
     kw_value samples = kw_tensor_value(kw_full(s, KW_INTS(2, 3, 2), kw_float(0.375)));
     EXPECT_AS_DECOMPOSED("fractional_max_pool2d", ties, INTS(2, 3), INTS(7, 20), samples);

@@ -46,6 +46,7 @@ static const hint_row rows[] = {
     {ATEN_OPS("searchsorted bucketize"),
      HINTS(ARG(self, TENSOR(BATCH, COUNT)), ARG(sorted_sequence, FILLED(SORTED, INNER)),
            ARG(boundaries, FILLED(SORTED, INNER)), ARG(side, TEXT("left"), TEXT("right")), ARG(sorter, NONE))},
+    {ATEN_OPS("histogram.bins_tensor"), HINTS(ARG(bins, FILLED(SORTED, 4)))},
     {ATEN_OPS("histogramdd.TensorList_bins _histogramdd_from_bin_tensors"),
      HINTS(ARG(bins, LIST(FILLED(SORTED, 4), FILLED(SORTED, 3))))},
     {ATEN_OPS("histogramdd* _histogramdd*"),

@@ -50,6 +50,8 @@ static const hint_row rows[] = {
     {ATEN_OPS("tensordot"), HINTS(ARG(self, TENSOR(BATCH, ROWS, INNER)), ARG(other, TENSOR(INNER, ROWS, COLUMNS)),
                                   ARG(dims_self, INTS(2), INTS(2, 1)), ARG(dims_other, INTS(0), INTS(0, 1)))},
     {ATEN_OPS("polar"), HINTS(ARG(angle, TENSOR(SHAPE)))},
+    {ATEN_OPS("*fft_* *stft linalg_qr linalg_householder_product orgqr ormqr"), .spreads_nan = true},
+    {ATEN_OPS("*vander"), HINTS(ARG(x, TENSOR(4)))},
     {ATEN_OPS("stft"),
      HINTS(ARG(self, TENSOR(BATCH, 9)), ARG(n_fft, INTS(4)), ARG(hop_length, INTS(2)), ARG(win_length, INTS(4)),
            ARG(window, TENSOR(4)), ARG(return_complex, INTS(true)), ARG(align_to_window, NONE))},

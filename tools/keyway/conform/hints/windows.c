@@ -26,6 +26,7 @@ static const hint_row rows[] = {
     {ATEN_OPS("affine_grid_generator"), HINTS(ARG(theta, TENSOR(BATCH, 2, 3)), ARG(size, INTS(BATCH, CHANNELS, 3, 4)))},
     {ATEN_OPS("grid_sampler_3d*"), HINTS(ARG(grid, FILLED(UNIT, BATCH, OTHER_IMAGE, 3), TENSOR(BATCH, OTHER_IMAGE, 3)),
                                          ARG(interpolation_mode, ONE_OF(0, 1)))},
+    {ATEN_OPS("*upsample_bi* *upsample_lanczos*"), .rounds_ties = true},
     {ATEN_OPS("upsample*_backward _upsample*_backward"),
      HINTS(ARG(grad_output, TENSOR(BATCH, CHANNELS, OTHER_IMAGE)), ARG(input_size, INTS(BATCH, CHANNELS, IMAGE)))},
     {ATEN_OPS("grid_sampler*"),
