@@ -83,6 +83,19 @@ stage_opencl() {
         "$shared"/models/{bert,control_flow,llama,resnet}
 }
 
+# The mocks build each kernel for the host, so few operators are tried.
+stage_cuda() {
+    local mocks=$PWD/build/tests/plugins/backends/gpu/mock
+    local -x LD_LIBRARY_PATH=$mocks:$mocks/compiler XDG_CACHE_HOME=$PWD/build/tests/cache
+    if ! nm -D "$mocks/libcuda.so.1" | grep -q cuInit; then
+        echo "skip  CUDA on the mocks: they were built without NVIDIA's headers"
+        return
+    fi
+    check "conform: CUDA on the mocks" build/tools/keyway conform --device cuda --failures build/conform-failures \
+        --only runtime::,prim::,fused::,max_pool,fft_rfft
+    has_shared "the recorded models on CUDA's mocks" && models build --device cuda
+}
+
 build_sanitized() {
     [ -f build-asan/build.ninja ] ||
         meson setup build-asan -Db_sanitize=address,undefined -Db_lundef=false -Doptimization=0 -Dtests=disabled ||

@@ -1,5 +1,5 @@
-# With this folder of the build and compiler/ on LD_LIBRARY_PATH, the device `cuda` runs on the host. The mocks of the driver and of
-# cuBLAS are written against NVIDIA's headers, and are empty without them.
+# With this folder of the build and compiler/ on LD_LIBRARY_PATH, the device `cuda` runs on the host.
+# The mocks of the driver and of cuBLAS are written against NVIDIA's headers, and are empty without them.
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: false)
 toolkit_args = nvcc.found() ? ['-isystem', import('fs').parent(nvcc.full_path()) / '..' / 'include'] : []
 toolkit_version = cc.get_define('CUDA_VERSION', prefix: '#if __has_include(<cuda.h>)\n#include <cuda.h>\n#endif', args: toolkit_args)
