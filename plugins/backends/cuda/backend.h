@@ -86,9 +86,9 @@ void cuda_wait(kw_scope *s, gpu_stream *stream);
 /* batches.c. A command is issued at once, or with the rest of its batch. Whatever else uses a stream flushes it first.
  */
 void cuda_batches_read_settings(kw_scope *s);
-void cuda_submit(kw_scope *s, void *stream, const cuda_command *command);
+void cuda_submit(kw_scope *s, void *handle, const cuda_command *command);
 void cuda_flush(kw_scope *s, void *stream);
-void cuda_batch(kw_scope *s, void *stream, bool begins);
+void cuda_batch(kw_scope *s, void *handle, bool begins);
 
 /* If the scope has run out of memory: forgets that, gives the device's cache back to the driver, and is true. */
 bool cuda_make_room(kw_scope *s, int32_t index);

@@ -33,4 +33,4 @@ typedef struct cublas_state {
 } cublas_state;
 
 /* The mock of the driver does the work at once, or gives a copy of `data` to the graph that the stream is capturing. */
-int mock_enqueue(void *stream, int (*work)(void *data), void *data, size_t bytes);
+int mock_enqueue(void *handle, int (*work)(void *data), void *data, size_t bytes);
