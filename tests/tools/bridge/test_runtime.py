@@ -94,6 +94,13 @@ def test_sparse_gradients(optimizer):
     assert_close(train(DEVICE), train("cpu"))
 
 
+def test_gradient_of_a_sparse_product_that_takes_the_greatest():
+    sparse = torch.tensor([[1.0, 2.0], [0.0, 3.0]]).to_sparse_csr().to(DEVICE)
+    dense = torch.tensor([[5.0, 1.0], [1.0, 1.0]], device=DEVICE, requires_grad=True)
+    torch.sparse.mm(sparse, dense, "amax").sum().backward()
+    assert dense.grad.tolist() == [[1, 0], [3, 5]]
+
+
 def test_the_profiler_has_device_time_and_memory(tmp_path):
     kinds = torch.profiler.ProfilerActivity
     x = torch.ones(200, 200, device=DEVICE)

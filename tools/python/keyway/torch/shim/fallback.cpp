@@ -95,6 +95,8 @@ void run_on_pytorch_cpu(const c10::OperatorHandle &op, torch::jit::Stack *stack)
     TORCH_CHECK_NOT_IMPLEMENTED(policy != "error", name, ": ", backend,
                                 " has no kernel for it, and `fallback = error` forbids running it on the CPU");
     draw_generators(op, arguments, device);
+    /* It leaves out the indices that its backward reads unless it sees a gradient wanted, and copies want none. */
+    if (name == "aten::_sparse_mm_reduce_impl") arguments[1] = arguments[1].toTensor().cpu().detach().requires_grad_();
     at::native::cpu_fallback(op, stack, /*error_on_views=*/true, host_key(arguments));
     if (count_call(name) && policy == "warn") {
         TORCH_WARN(name, " runs on PyTorch's CPU kernel, as ", backend, " has no kernel for it");
