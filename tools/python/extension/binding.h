@@ -15,7 +15,7 @@
 /* What the package has given `connect`. */
 typedef struct package_parts {
     PyObject *tensor_class;
-    PyObject *native_class;      /* (the name of a subclass written in C) -> its class */
+    PyObject *native_classes;    /* A dict of the subclasses written in C, by name. */
     PyObject *constant;          /* (tag, payload) -> a dtype, layout, memory format or device */
     PyObject *overload;          /* (name) -> an OpOverload */
     PyObject *named_results;     /* (name, results) -> a named tuple */

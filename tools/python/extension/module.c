@@ -9,10 +9,10 @@ package_parts package;
 static PyObject *connect(PyObject *module, PyObject *args, PyObject *kwargs) {
     (void)module;
     static char *names[] = {
-        "tensor_class", "native_class", "constant",          "overload", "named_results", "error", "call_overridden",
-        "hook_rules",   "ask_hook",     "disabled_function", NULL};
+        "tensor_class", "native_classes", "constant",          "overload", "named_results", "error", "call_overridden",
+        "hook_rules",   "ask_hook",       "disabled_function", NULL};
     package_parts *p = &package;
-    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "|$OOOOOOOOOO", names, &p->tensor_class, &p->native_class,
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "|$OOOOOOOOOO", names, &p->tensor_class, &p->native_classes,
                                      &p->constant, &p->overload, &p->named_results, &p->error, &p->call_overridden,
                                      &p->hook_rules, &p->ask_hook, &p->disabled_function)) {
         return NULL;

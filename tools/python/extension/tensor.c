@@ -33,23 +33,20 @@ static PyObject *new_object(kw_scope *s, PyObject *class, kw_tensor *t) {
     return &made->header;
 }
 
-/* The class of a tensor that Python has not seen before. */
+/* The class of a tensor that Python has not seen before. It is borrowed. */
 static PyObject *first_class(kw_scope *s, const kw_tensor *t) {
     static kw_keyset python_key;
     if (!python_key) python_key = kw_keyset_of(kw_find_key(s, "Python"));
     const kw_parts *parts = t->keys & python_key || t->layout == KW_JAGGED ? kw_parts_of(s, t) : NULL;
-    if (!parts) return Py_NewRef(package.tensor_class);
-    return PyObject_CallFunction(package.native_class, "s", parts->subclass->name);
+    PyObject *native = parts ? PyDict_GetItemString(package.native_classes, parts->subclass->name) : NULL;
+    return native ?: package.tensor_class;
 }
 
 PyObject *wrap_tensor(kw_scope *s, kw_tensor *t) {
     if (!t) Py_RETURN_NONE;
     const peer *link = kw_tensor_slot(t, peer_slot);
     if (link && link->living && Py_REFCNT(&link->living->header) > 0) return Py_NewRef(&link->living->header);
-    PyObject *class = first_class(s, t);
-    PyObject *made = class ? new_object(s, class, t) : NULL;
-    Py_XDECREF(class);
-    return made;
+    return new_object(s, first_class(s, t), t);
 }
 
 /* A plain object with nothing of its own cannot be told from the next one, and need not be kept. */

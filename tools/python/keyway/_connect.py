@@ -5,7 +5,7 @@ from ._tensor import Tensor
 
 _C.connect(
     tensor_class=Tensor,
-    native_class=lambda name: _subclassing.native_classes.get(name, Tensor),
+    native_classes=_subclassing.native_classes,
     overload=_ops.overload,
     named_results=return_types._named,
     error=_errors.error,
