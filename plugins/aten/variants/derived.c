@@ -78,7 +78,7 @@ static void compute_then_copy(kw_call *c) {
         args[0] = kw_tensor_value(kw_clone(s, args[0].tensor));
     take_options_from(s, targets[0].tensor, v->source, inputs.n, args);
     call_with(s, v->source, args, results);
-    for (int i = 0; i < n_targets; i++) {
+    for (int i = 0; i < n_targets && kw_ok(s); i++) {
         const kw_tensor *result = results[i].tensor;
         const kw_tensor *target = targets[i].tensor;
         if (!check_dtype(s, v, result, target) ||
