@@ -85,6 +85,7 @@ stage_opencl() {
 
 # The mocks build each kernel for the host, so few operators are tried.
 stage_cuda() {
+    check "build CUDA's mocks" meson compile -C build cuda_mock || return
     local mocks=$PWD/build/tests/plugins/backends/gpu/mock
     local -x LD_LIBRARY_PATH=$mocks:$mocks/compiler XDG_CACHE_HOME=$PWD/build/tests/cache
     if ! nm -D "$mocks/libcuda.so.1" | grep -q cuInit; then
