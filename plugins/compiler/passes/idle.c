@@ -35,12 +35,15 @@ static bool is_all_zero(kw_value list) {
 
 /* A copy of a tensor that has gaps or repeats may repay itself, so that one stays. */
 static bool only_copies(const rewriter *r, const draft_node *node) {
-    double factor;
+    double number;
     if (calls(node, "aten::alias aten::detach")) return true;
     if (calls(node, "aten::clone aten::contiguous")) return kw_is_dense(tensor_of(r, node->args[0]));
     if (calls(node, "aten::pad aten::constant_pad_nd")) return is_all_zero(node->args[1]);
+    if (calls(node, ADD)) /* A float -0 would change. */
+        return kw_dtype_kind(tensor_of(r, node->args[0])->dtype) == KW_KIND_INTEGER &&
+               read_number(node->args[1], &number) && number == 0;
     return calls(node, "aten::mul.Tensor aten::mul.Scalar aten::div.Tensor aten::div.Scalar") &&
-           read_number(node->args[1], &factor) && factor == 1;
+           read_number(node->args[1], &number) && number == 1;
 }
 
 void drop_copy(rewriter *r, draft_node *node) {

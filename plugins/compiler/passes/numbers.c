@@ -35,9 +35,7 @@ static bool differs(const draft *a, const draft *b, kw_value v) {
 }
 
 static bool only_takes_views(const draft_node *first, const draft_node *end) {
-    while (first != end &&
-           (kw_op_schema(first->op)->is_view || strncmp(kw_op_name(first->op), "sym::", strlen("sym::")) == 0))
-        first = first->next;
+    while (first != end && needs_no_kernel(first)) first = first->next;
     return first == end;
 }
 

@@ -30,6 +30,7 @@ static void rewrite(rewriter *r) {
     rewrite_each(r, settle_sizes_of_codes);
     rewrite_each(r, read_codes);
     rewrite_each(r, widen_codes);
+    rewrite_each(r, pair_copies);
     if (kw_ok(r->s)) attach_caches(r);
 }
 

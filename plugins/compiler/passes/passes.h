@@ -4,6 +4,8 @@
 #include "compiled.h"
 #include "workspace.h"
 
+#include <string.h>
+
 /* Inlines regions, folds constants, and drops dead and repeated work. It needs no shapes. */
 void simplify(kw_scope *s, draft *d);
 
@@ -14,6 +16,11 @@ kw_values fold_constants(kw_scope *s, draft *d, draft_node *node);
 /* Leaves only the nodes that no plan can hold, with a segment in place of each stretch between them. `inputs` are those
  * of the first run. */
 void split_into_segments(kw_scope *s, draft *d, const target *on, kw_values inputs, bool gives_up_weights);
+
+/* Whether it is a view, or arithmetic on sizes. */
+static inline bool needs_no_kernel(const draft_node *node) {
+    return kw_op_schema(node->op)->is_view || strncmp(kw_op_name(node->op), "sym::", strlen("sym::")) == 0;
+}
 
 /* The large constant of int8 that the node casts to float32, which simplify does not fold; or NULL. */
 kw_tensor *widened_bytes(const draft *d, const draft_node *node);

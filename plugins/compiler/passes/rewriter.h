@@ -80,8 +80,8 @@ bool is_pinned(const rewriter *r, kw_value v);
 node_rewrite recognise_activation, fuse_attention, share_key_heads, fuse_product, hoist_above_views, fuse_elementwise;
 void attach_caches(rewriter *r);
 
-/* experts.c, rotation.c and siblings.c */
-node_rewrite fuse_experts, fuse_rotation, join_siblings;
+/* copies.c, experts.c, rotation.c and siblings.c */
+node_rewrite pair_copies, fuse_experts, fuse_rotation, join_siblings;
 
 /* codes.c */
 node_rewrite recognise_bytes, fold_the_rest, recognise_codes, encode_cast_weight;

@@ -36,13 +36,6 @@ static traffic *traffic_of(const pruning *p, const kw_tensor *t) {
     return t && buffer_of(t) ? &p->traffic[buffer_of(t)->number] : NULL;
 }
 
-typedef kw_tensor *visitor(kw_scope *s, kw_tensor *t, void *pruning);
-
-static void visit_written(kw_scope *s, pruning *p, const step *each, visitor *visit) {
-    FOR_EACH_BIT(i, each->written) kw_map_tensors(s, each->args.list[i], visit, p);
-    if (!kw_op_schema(each->op)->writes) kw_map_tensors(s, each->results, visit, p);
-}
-
 static kw_tensor *note_if_read(kw_scope *s, kw_tensor *t, void *data) {
     (void)s;
     pruning *p = data;
@@ -77,12 +70,12 @@ static void drop_unread(kw_scope *s, pruning *p, bool skips_checks) {
         step *each = &p->plan->steps.at[p->at];
         bool only_fills = each->op == p->map || each->op == p->copy;
         p->is_read = !only_fills && (!skips_checks || effects_of(each->op, each->args.list).is_random);
-        visit_written(s, p, each, note_if_read);
+        visit_written(s, each, note_if_read, p);
         if (!p->is_read || (kw_op_has_tag(each->op, "uninitialized") && !each->written)) {
             drop(each);
             continue;
         }
-        visit_written(s, p, each, note_write);
+        visit_written(s, each, note_write, p);
         for (uint32_t i = only_fills; i < each->args.n; i++) kw_map_tensors(s, each->args.list[i], note_read, p);
     }
 }

@@ -20,7 +20,7 @@ typedef struct extent {
 } extent;
 
 /* `placed` is in the order of the offsets, and stays so. */
-static void place(buffer *b, extent *placed, int64_t n_placed) {
+static void place_in_gap(buffer *b, extent *placed, int64_t n_placed) {
     size_t offset = 0, bytes = aligned_bytes(b);
     int64_t i = 0;
     for (; i < n_placed && placed[i].begin < offset + bytes; i++) {
@@ -51,13 +51,13 @@ void place_buffers(kw_scope *s, plan *p) {
         if (b->input >= 0 || b->first_step < 0) continue;
         b->is_in_arena &= can_share_storage(&work, &p->workspace->target, b->dtype);
         if (b->is_in_arena) shared[n++] = b;
-        if (b->last_step == p->steps.n) continue;
+        if (b->last_step == p->steps.n || b->is_fixed) continue;
         b->next_spent = p->steps.at[b->last_step].spent;
         p->steps.at[b->last_step].spent = b;
     }
     if (n > 1) qsort(shared, n, sizeof(buffer *), by_falling_size);
     for (int64_t i = 0; i < n; i++) {
-        place(shared[i], placed, i);
+        place_in_gap(shared[i], placed, i);
         size_t end = shared[i]->offset + aligned_bytes(shared[i]);
         p->arena_bytes = end > p->arena_bytes ? end : p->arena_bytes;
     }

@@ -286,6 +286,7 @@ static void destroy_plan(kw_object *object) {
         kw_value_release(p->steps.at[i].results);
     }
     kw_value_release(p->outputs);
+    release_fixed_buffers(p, p->kept);
     kw_object_release(p->workspace);
     free(p->steps.at);
     free(p->buffers.at);
@@ -293,13 +294,22 @@ static void destroy_plan(kw_object *object) {
     arena_free(&p->memory);
 }
 
+static void print_steps(kw_scope *s, const plan *p, bool fixed_ones, FILE *out, int indent) {
+    for (const step *each = p->steps.at; each < p->steps.at + p->steps.n; each++) {
+        if (each->is_fixed == fixed_ones)
+            print_call(s, out, indent, each->op, as_values(each->args), as_values(each->results));
+    }
+}
+
 static void print_plan(kw_scope *s, compiled *self, FILE *out, int indent) {
     const plan *p = (const plan *)self;
-    if (p->steps.n > 0)
-        fprintf(out, "%*s# %" PRId64 " steps, with %zu bytes of temporaries\n", indent, "", p->steps.n, p->arena_bytes);
-    for (const step *each = p->steps.at; each < p->steps.at + p->steps.n; each++) {
-        print_call(s, out, indent, each->op, as_values(each->args), as_values(each->results));
-    }
+    if (p->n_fixed_steps > 0)
+        fprintf(out, "%*s# %" PRId64 " steps in the first run alone\n", indent, "", p->n_fixed_steps);
+    print_steps(s, p, true, out, indent);
+    if (p->steps.n > p->n_fixed_steps)
+        fprintf(out, "%*s# %" PRId64 " steps, with %zu bytes of temporaries\n", indent, "",
+                p->steps.n - p->n_fixed_steps, p->arena_bytes);
+    print_steps(s, p, false, out, indent);
 }
 
 static plan *empty_plan(kw_scope *s, workspace *w) {
@@ -307,12 +317,6 @@ static plan *empty_plan(kw_scope *s, workspace *w) {
     plan *p = kw_object_new(s, &type, sizeof *p);
     if (p) *p = (plan){{p->head.object, run_plan, print_plan}, kw_object_retain(w)};
     return p;
-}
-
-static compiled *finish_plan(kw_scope *s, plan *p, bool skips_checks) {
-    shorten_plan(s, p, skips_checks);
-    place_buffers(s, p);
-    return kw_ok(s) ? &p->head : NULL;
 }
 
 compiled *plan_new(kw_scope *s, workspace *w, const kw_graph *original, const optimized *graph, kw_values inputs,
@@ -323,8 +327,10 @@ compiled *plan_new(kw_scope *s, workspace *w, const kw_graph *original, const op
     kw_scope rehearsal = kw_scope_within(s);
     record(&rehearsal, p, original, graph, inputs, reads_offsets);
     kw_scope_close(&rehearsal);
-    *bytes = p->steps.n * BYTES_OF_A_STEP;
-    finish_plan(s, p, false);
+    shorten_plan(s, p, false);
+    find_fixed_steps(s, p);
+    place_buffers(s, p);
+    *bytes = p->steps.n * BYTES_OF_A_STEP + p->fixed_bytes;
     if (kw_ok(s)) list_notes(s, p);
     return kw_ok(s) ? &p->head : NULL;
 }
@@ -339,7 +345,9 @@ bool plan_and_run(kw_scope *s, const kw_fusing *job) {
     kw_scope rehearsal = kw_scope_within(&attempt);
     if (p) record_function(&rehearsal, p, job);
     kw_scope_close(&rehearsal);
-    compiled *made = p ? kw_object_retain(finish_plan(&attempt, p, job->skips_checks)) : NULL;
+    if (p) shorten_plan(&attempt, p, job->skips_checks);
+    if (p) place_buffers(&attempt, p);
+    compiled *made = p && kw_ok(&attempt) ? kw_object_retain(&p->head) : NULL;
     kw_error_clear(&attempt);
     kw_scope_close(&attempt);
     if (!made) return false;

@@ -8,18 +8,12 @@
 #include <keyway/private/values.h>
 #include <keyway/shapes.h>
 
-/* Where a buffer lies in this run. */
-typedef struct place {
-    kw_storage *storage;
-    int64_t offset; /* In bytes. */
-    bool is_retained;
-} place;
-
 typedef struct plan_run {
     const plan *plan;
     kw_values inputs;
     kw_storage *arena;
-    place *places; /* For each buffer. */
+    place *places;     /* For each buffer. */
+    const place *kept; /* The plan's, as it was at the start. */
 } plan_run;
 
 static void vacate(place *at) {
@@ -30,6 +24,7 @@ static void vacate(place *at) {
 static place find_place(kw_scope *s, const plan_run *r, const buffer *b) {
     const kw_tensor *input = b->input >= 0 ? r->inputs.at[b->input].tensor : NULL;
     if (input) return (place){input->storage, (int64_t)(kw_byte_offset(input) - b->offset)};
+    if (b->is_fixed && r->kept) return r->kept[b->number];
     if (b->is_in_arena && r->arena) return (place){r->arena, (int64_t)b->offset};
     return (place){kw_object_retain(storage_for(s, r->plan->workspace->target.device, b->dtype, b->bytes)), 0, true};
 }
@@ -132,6 +127,7 @@ static void run_steps(kw_scope *s, plan_run *r) {
         for (int64_t wanted = r->plan->steps.at[i + (i + 1 < r->plan->steps.n)].n_notes; n_fetched < wanted;
              n_fetched++)
             __builtin_prefetch(r->plan->notes.at[n_fetched]);
+        if (r->kept && r->plan->steps.at[i].is_fixed) continue;
         run_step(&turn, r, &r->plan->steps.at[i]);
         if (interrupts && kw_ok(&turn)) interrupts->poll(&turn, interrupts);
         kw_scope_reset(&turn);
@@ -153,11 +149,13 @@ static kw_tensor *real_output(kw_scope *s, kw_tensor *t, void *data) {
 }
 
 kw_values run_plan(kw_scope *s, compiled *self, kw_values inputs) {
-    const plan *p = (const plan *)self;
-    plan_run r = {p, inputs, .places = kw_alloc(s, p->buffers.n, sizeof(place))};
+    plan *p = (plan *)self;
+    plan_run r = {p, inputs, .places = kw_alloc(s, p->buffers.n, sizeof(place)),
+                  __atomic_load_n(&p->kept, __ATOMIC_ACQUIRE)};
     if (!r.places) return (kw_values){0};
     r.arena = p->arena_bytes > 0 ? take_arena(s, p->workspace, p->arena_bytes) : NULL;
     run_steps(s, &r);
+    if (p->n_fixed_steps > 0 && !r.kept && kw_ok(s)) keep_fixed_buffers(s, p, r.places);
     kw_value outputs = kw_ok(s) ? kw_map_tensors(s, p->outputs, real_output, &r) : kw_none();
     for (int64_t i = 0; i < p->buffers.n; i++) vacate(&r.places[i]);
     give_back_arena(s, p->workspace, r.arena);
