@@ -12,6 +12,8 @@ typedef struct convolution {
     int64_t batch, groups;
     int64_t channels, features; /* Both count all groups. */
     aten_extents output_sizes;
+    bool stays_narrow; /* The product is of 16-bit operands, and adds `bias` before it rounds. */
+    kw_tensor *bias;
 } convolution;
 
 static void place_transposed(kw_scope *s, aten_window *w, kw_ints count, const int64_t *output_padding) {
@@ -62,8 +64,7 @@ static kw_ints image_with_margins(kw_scope *s, const convolution *v, kw_ints mar
 /* Reads (input, weight, _, stride, padding, dilation, transposed, output_padding, groups) from the argument `at`. */
 static bool read_convolution(kw_call *c, int at, kw_ints margins, convolution *v) {
     kw_scope *s = kw_call_scope(c);
-    v->input = kw_arg_tensor(c, at);
-    v->weight = kw_arg_tensor(c, at + 1);
+    *v = (convolution){.input = kw_arg_tensor(c, at), kw_arg_tensor(c, at + 1)};
     v->transposed = kw_arg_bool(c, at + 6);
     v->groups = kw_arg_int(c, at + 8);
     if (!check_operands(s, v)) return false;
@@ -107,9 +108,13 @@ static int64_t n_places(const convolution *v) {
     return v->batch * aten_volume(WINDOW_INTS(&v->w, count));
 }
 
+static kw_tensor *as_operand(kw_scope *s, const convolution *v, kw_tensor *t) {
+    return v->stays_narrow ? t : aten_widen(s, t);
+}
+
 /* [groups, features, taps] */
 static kw_tensor *weight_matrices(kw_scope *s, const convolution *v, kw_tensor *weight) {
-    return kw_reshape(s, aten_widen(s, weight), KW_INTS(v->groups, v->features / v->groups, n_taps(v)));
+    return kw_reshape(s, as_operand(s, v, weight), KW_INTS(v->groups, v->features / v->groups, n_taps(v)));
 }
 
 /* [groups, taps, places] */
@@ -119,7 +124,7 @@ static kw_tensor *image_matrices(kw_scope *s, const convolution *v, kw_tensor *i
     aten_extend_range(&order, 2 + rank, 2 + 2 * rank);
     aten_push(&order, 0);
     aten_extend_range(&order, 2, 2 + rank);
-    kw_tensor *windows = aten_unfold(s, &v->w, aten_widen(s, image), kw_int(0));
+    kw_tensor *windows = aten_unfold(s, &v->w, as_operand(s, v, image), kw_int(0));
     return kw_reshape(s, kw_permute(s, windows, aten_ints(&order)), KW_INTS(v->groups, n_taps(v), n_places(v)));
 }
 
@@ -138,9 +143,11 @@ static kw_tensor *find_at_once(kw_scope *s, const convolution *v, kw_tuple given
     kw_tensor *features = wanted == FEATURES ? NULL : feature_matrices(s, v, given.at[FEATURES]);
     kw_ints kernel = WINDOW_INTS(&v->w, kernel), count = WINDOW_INTS(&v->w, count);
     aten_extents sizes;
-    if (wanted == FEATURES)
-        return kw_transpose(
-            s, kw_view(s, kw_bmm(s, weights, image), aten_join(&sizes, KW_INTS(v->features, v->batch), count)), 0, 1);
+    if (wanted == FEATURES) {
+        kw_tensor *y = v->bias ? kw_baddbmm(s, kw_reshape(s, v->bias, KW_INTS(v->groups, -1, 1)), weights, image)
+                               : kw_bmm(s, weights, image);
+        return kw_transpose(s, kw_view(s, y, aten_join(&sizes, KW_INTS(v->features, v->batch), count)), 0, 1);
+    }
     if (wanted == WEIGHT)
         return kw_view(s, kw_bmm(s, features, kw_transpose(s, image, 1, 2)),
                        aten_join(&sizes, KW_INTS(v->features, v->channels / v->groups), kernel));
@@ -226,6 +233,12 @@ bool aten_convolution_sizes(kw_call *c, kw_ints margins, aten_extents *sizes) {
     return true;
 }
 
+/* Products of 16 bits are the faster. But each result must come from one product, to be rounded only once. */
+static bool can_stay_narrow(convolution v) {
+    v.batch = 1;
+    return !v.transposed && kw_compute_dtype(v.input->dtype) != v.input->dtype && !is_too_large(&v);
+}
+
 static void convolve(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     convolution v;
@@ -236,8 +249,10 @@ static void convolve(kw_call *c) {
         kw_return(c, aten_empty(s, x, x->dtype, sizes, result_format(&v)));
         return;
     }
+    v.stays_narrow = can_stay_narrow(v);
+    v.bias = v.stays_narrow ? bias : NULL;
     kw_tensor *y = find_side(s, &v, TUPLE(x, v.weight, x), v.transposed ? IMAGE : FEATURES);
-    if (bias) y = kw_add(s, y, aten_along(s, bias, 1, x->dim));
+    if (bias && !v.bias) y = kw_add(s, y, aten_along(s, bias, 1, x->dim));
     if (sizes.at[1] != n_outputs(&v)) y = kw_narrow(s, y, 1, 0, 0);
     kw_return(c, aten_finish(s, y, x->dtype, result_format(&v)));
 }
