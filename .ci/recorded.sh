@@ -94,6 +94,7 @@ stage_cuda() {
     fi
     check "conform: CUDA on the mocks" build/tools/keyway conform --device cuda --failures build/conform-failures \
         --only runtime::,prim::,fused::,max_pool,fft_rfft
+    check "the kernels as CUDA C, on the mocks" build/tests/test_opencl --filter 'kernels/*_on_cuda'
     has_shared "the recorded models on CUDA's mocks" && models build --device cuda
 }
 

@@ -20,6 +20,13 @@ enum {
     CUDA_OLDEST_MAJOR = 12
 };
 
+/* A CUDA_KERNEL_NODE_PARAMS_v2. */
+typedef struct cuda_kernel_node {
+    void *function;
+    unsigned grid[3], block[3], shared_bytes;
+    void **arguments, **extra, *kernel, *context;
+} cuda_kernel_node;
+
 /* X(name, the suffix of its symbol, parameters) */
 #define CUDA_FUNCTIONS(X)                                                                                              \
     X(CtxPopCurrent, _v2, void **context)                                                                              \
@@ -39,6 +46,7 @@ enum {
     X(GetErrorString, , int error, const char **text)                                                                  \
     X(GraphDestroy, , void *graph)                                                                                     \
     X(GraphExecDestroy, , void *executable)                                                                            \
+    X(GraphExecKernelNodeSetParams, _v2, void *executable, void *node, const cuda_kernel_node *parameters)             \
     X(GraphInstantiateWithFlags, , void **executable, void *graph, unsigned long long flags)                           \
     X(GraphLaunch, , void *executable, void *stream)                                                                   \
     X(Init, , unsigned flags)                                                                                          \
@@ -48,6 +56,7 @@ enum {
     X(MemFree, _v2, cuda_address address)                                                                              \
     X(MemFreeHost, , void *memory)                                                                                     \
     X(MemHostAlloc, , void **memory, size_t bytes, unsigned flags)                                                     \
+    X(MemHostGetFlags, , unsigned *flags, void *memory)                                                                \
     X(MemcpyDtoDAsync, _v2, cuda_address to, cuda_address from, size_t bytes, void *stream)                            \
     X(MemcpyDtoHAsync, _v2, void *to, cuda_address from, size_t bytes, void *stream)                                   \
     X(MemcpyHtoDAsync, _v2, cuda_address to, const void *from, size_t bytes, void *stream)                             \
@@ -59,6 +68,8 @@ enum {
     X(StreamCreate, , void **stream, unsigned flags)                                                                   \
     X(StreamDestroy, _v2, void *stream)                                                                                \
     X(StreamEndCapture, , void *stream, void **graph)                                                                  \
+    X(StreamGetCaptureInfo, _v2, void *stream, int *status, uint64_t *id, void **graph, void *const **last_nodes,      \
+      size_t *n_last_nodes)                                                                                            \
     X(StreamSynchronize, , void *stream)                                                                               \
     X(StreamWaitEvent, , void *stream, void *event, unsigned flags)
 

@@ -49,7 +49,10 @@ typedef struct cuda_stream {
     gpu_stream shared;
     cuda_queue own;
     struct cuda_batches *batches; /* Made at the first. */
-    pthread_mutex_t lock;         /* Of those two. */
+    struct cuda_stage {
+        void *memory, *emptied; /* Pinned, and an event. */
+    } stages[2];
+    pthread_mutex_t lock; /* Of those three. */
 } cuda_stream;
 
 extern const gpu_driver cuda_driver;
@@ -82,6 +85,13 @@ void *cuda_load(kw_scope *s, const gpu_device *device, gpu_binary binary, const 
 void cuda_launch(kw_scope *s, gpu_stream *stream, void *kernel, int64_t n_groups, void *const buffers[GPU_BUFFERS],
                  const gpu_plan *plan);
 void cuda_wait(kw_scope *s, gpu_stream *stream);
+
+/* The node of one launch can be given the arguments of another, if they launch the same kernel. */
+bool cuda_launch_same_kernel(const cuda_command *a, const cuda_command *b);
+int cuda_update_node(void *executable, void *node, const cuda_command *command);
+
+/* uploads.c. It gives the driver's status, and needs the device's context. */
+int cuda_upload(cuda_stream *stream, cuda_address to, const char *from, size_t bytes);
 
 /* batches.c. A command is issued at once, or with the rest of its batch. Whatever else uses a stream flushes it first.
  */

@@ -1,5 +1,6 @@
-/* CUDA graphs. The commands of a compiled program's run are held back as a batch. A batch that is seen a second time,
- * the same to the last address, is captured, and from then on is one launch. So a graph can never be out of date. */
+/* CUDA graphs. The commands of a compiled program's run are held back as a batch. A batch that is seen a second time
+ * is captured, and from then on is one launch. Only the arguments of its kernels may differ, as they do at each step of
+ * a decoder, and the graph's nodes are given the new ones first. So a graph can never be out of date. */
 #include "backend.h"
 
 #include <stdlib.h>
@@ -8,11 +9,16 @@
 /* Outputs alternate between a few blocks of the allocator, and each makes another batch. */
 enum { MOST_REMEMBERED = 32, MOST_COMMANDS = 4096 };
 
+typedef struct entry {
+    cuda_command command;
+    void *node;
+} entry;
+
 typedef struct batch {
-    cuda_command *commands;
+    entry *entries;
     int64_t n;
-    void *graph;
-    bool is_tried; /* If capturing has failed, its commands are issued one by one. */
+    void *graph, *executable; /* The nodes belong to the first. */
+    bool is_tried;            /* If capturing or updating has failed, its commands are issued one by one. */
 } batch;
 
 struct cuda_batches {
@@ -29,37 +35,66 @@ void cuda_batches_read_settings(kw_scope *s) {
     uses_graphs = kw_setting_bool(s, "cuda", "graphs", true);
 }
 
-static void issue_all(kw_scope *s, cuda_queue *queue, const cuda_command *commands, int64_t n) {
-    for (int64_t i = 0; i < n && commands[i].issue(s, queue, &commands[i]); i++) continue;
+static void drop_graph(batch *b) {
+    if (b->executable) cu.GraphExecDestroy(b->executable);
+    if (b->graph) cu.GraphDestroy(b->graph);
+    b->executable = b->graph = NULL;
 }
 
-static void *capture(cuda_queue *queue, const batch *b) {
-    void *graph = NULL, *executable = NULL;
-    if (!queue->handle && cu.StreamCreate(&queue->handle, CUDA_INDEPENDENT_STREAM) != 0) return NULL;
-    if (cu.StreamBeginCapture(queue->handle, CUDA_RELAXED_CAPTURE) != 0) return NULL;
+/* NULL if there is not exactly one. */
+static void *last_node(const cuda_queue *queue) {
+    void *const *nodes = NULL;
+    size_t n = 0;
+    int status;
+    return cu.StreamGetCaptureInfo(queue->handle, &status, NULL, NULL, &nodes, &n) == 0 && n == 1 ? *nodes : NULL;
+}
+
+static void capture(cuda_queue *queue, batch *b, const cuda_command *commands) {
+    b->is_tried = true;
+    if (!queue->handle && cu.StreamCreate(&queue->handle, CUDA_INDEPENDENT_STREAM) != 0) return;
+    if (cu.StreamBeginCapture(queue->handle, CUDA_RELAXED_CAPTURE) != 0) return;
     kw_scope attempt = kw_scope_open();
-    issue_all(&attempt, queue, b->commands, b->n);
-    bool is_made = cu.StreamEndCapture(queue->handle, &graph) == 0 && kw_ok(&attempt) &&
-                   cu.GraphInstantiateWithFlags(&executable, graph, 0) == 0;
+    for (int64_t i = 0; i < b->n && commands[i].issue(&attempt, queue, &commands[i]); i++)
+        b->entries[i] = (entry){commands[i], last_node(queue)};
+    if (cu.StreamEndCapture(queue->handle, &b->graph) != 0 || !kw_ok(&attempt) ||
+        cu.GraphInstantiateWithFlags(&b->executable, b->graph, 0) != 0)
+        drop_graph(b);
     kw_scope_close(&attempt);
-    if (graph) cu.GraphDestroy(graph);
-    return is_made ? executable : NULL;
+}
+
+static bool is_same(const cuda_command *a, const cuda_command *b) {
+    return memcmp((const char *)a, (const char *)b, sizeof *a) == 0;
+}
+
+static bool is_alike(const batch *b, const cuda_command *commands, int64_t n) {
+    bool is = b->n == n;
+    for (int64_t i = 0; is && i < n; i++)
+        is = cuda_launch_same_kernel(&b->entries[i].command, &commands[i]) ||
+             is_same(&b->entries[i].command, &commands[i]);
+    return is;
+}
+
+/* Launches that are already queued keep the arguments that they had. */
+static void update(batch *b, const cuda_command *commands) {
+    for (int64_t i = 0; b->executable && i < b->n; i++) {
+        entry *e = &b->entries[i];
+        if (is_same(&e->command, &commands[i])) continue;
+        e->command = commands[i];
+        if (!e->node || cuda_update_node(b->executable, e->node, &e->command) != 0) drop_graph(b);
+    }
 }
 
 /* Moves the held batch to the front of those remembered, and says whether it was among them. */
 static bool recall(struct cuda_batches *all) {
-    size_t bytes = all->n_held * sizeof(cuda_command);
     int at = 0;
     bool is_known = false;
-    for (; at < MOST_REMEMBERED && !is_known; at++)
-        is_known = all->remembered[at].n == all->n_held && memcmp(all->remembered[at].commands, all->held, bytes) == 0;
+    for (; at < MOST_REMEMBERED && !is_known; at++) is_known = is_alike(&all->remembered[at], all->held, all->n_held);
     batch found = all->remembered[--at];
     if (!is_known) {
-        if (found.graph) cu.GraphExecDestroy(found.graph);
-        free(found.commands);
-        found = (batch){malloc(bytes)};
-        found.n = found.commands ? all->n_held : 0;
-        if (found.commands) memcpy(found.commands, all->held, bytes);
+        drop_graph(&found);
+        free(found.entries);
+        found = (batch){malloc(all->n_held * sizeof(entry))};
+        for (; found.entries && found.n < all->n_held; found.n++) found.entries[found.n] = (entry){all->held[found.n]};
     }
     memmove(all->remembered + 1, all->remembered, at * sizeof(batch));
     *all->remembered = found;
@@ -73,11 +108,12 @@ static void flush_locked(kw_scope *outer, cuda_stream *stream) {
     kw_scope scope = kw_scope_open(), *s = &scope;
     if (cuda_check(s, cuda_enter(cuda_stream_index(stream)), "enter a context")) {
         batch *b = all->n_held > 1 && recall(all) ? all->remembered : NULL;
-        if (b && !b->is_tried) *b = (batch){b->commands, b->n, capture(&all->capturing, b), true};
-        if (b && b->graph) {
-            cuda_check(s, cu.GraphLaunch(b->graph, stream->own.handle), "launch a graph");
+        if (b && !b->is_tried) capture(&all->capturing, b, all->held);
+        if (b) update(b, all->held);
+        if (b && b->executable) {
+            cuda_check(s, cu.GraphLaunch(b->executable, stream->own.handle), "launch a graph");
         } else {
-            issue_all(s, &stream->own, all->held, all->n_held);
+            for (int64_t i = 0; i < all->n_held && all->held[i].issue(s, &stream->own, &all->held[i]); i++) continue;
         }
         cuda_leave();
     }

@@ -19,13 +19,30 @@ void *cuda_build(kw_scope *s, const gpu_device *device, const char *source, cons
 }
 
 /* The driver copies the arguments before it returns. */
+static void **list_arguments(const cuda_command *command, void *room[GPU_BUFFERS + 1]) {
+    for (int k = 0; k < GPU_BUFFERS; k++) room[k] = (void *)&command->memory[k];
+    room[GPU_BUFFERS] = (void *)&command->launch.plan;
+    return room;
+}
+
 static bool issue_launch(kw_scope *s, cuda_queue *queue, const cuda_command *command) {
-    void *arguments[GPU_BUFFERS + 1];
-    for (int k = 0; k < GPU_BUFFERS; k++) arguments[k] = (void *)&command->memory[k];
-    arguments[GPU_BUFFERS] = (void *)&command->launch.plan;
+    void *room[GPU_BUFFERS + 1];
     int status = cu.LaunchKernel(command->launch.kernel, command->launch.n_groups, 1, 1, command->launch.group_size, 1,
-                                 1, 0, queue->handle, arguments, NULL);
+                                 1, 0, queue->handle, list_arguments(command, room), NULL);
     return cuda_check(s, status, "launch a kernel");
+}
+
+bool cuda_launch_same_kernel(const cuda_command *a, const cuda_command *b) {
+    return a->issue == issue_launch && b->issue == issue_launch && a->launch.kernel == b->launch.kernel;
+}
+
+int cuda_update_node(void *executable, void *node, const cuda_command *command) {
+    void *room[GPU_BUFFERS + 1];
+    cuda_kernel_node parameters = {command->launch.kernel,
+                                   {command->launch.n_groups, 1, 1},
+                                   {command->launch.group_size, 1, 1},
+                                   .arguments = list_arguments(command, room)};
+    return cu.GraphExecKernelNodeSetParams(executable, node, &parameters);
 }
 
 void cuda_launch(kw_scope *s, gpu_stream *stream, void *kernel, int64_t n_groups, void *const buffers[GPU_BUFFERS],

@@ -3,6 +3,6 @@ cuda_compiler = files('compiler.c')
 cuda_include = include_directories('.')
 plugins += {
   'name': 'cuda',
-  'sources': cuda_compiler + files('batches.c', 'blas.c', 'devices.c', 'kernels.c', 'linear.c', 'plugin.c', 'runtime.c'),
+  'sources': cuda_compiler + files('batches.c', 'blas.c', 'devices.c', 'kernels.c', 'linear.c', 'plugin.c', 'runtime.c', 'uploads.c'),
   'dependencies': gpu,
 }

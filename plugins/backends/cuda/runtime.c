@@ -77,10 +77,11 @@ static void free_pinned(void *memory, size_t bytes) {
     if (memory) CUDA_ON(pinning_index, cu.MemFreeHost(memory));
 }
 
-static int enqueue_copy(kw_place to, kw_place from, size_t bytes, void *stream) {
+static int enqueue_copy(kw_place to, kw_place from, size_t bytes, cuda_stream *worker) {
+    void *stream = cuda_stream_handle(worker);
     cuda_address target = (cuda_address)to.memory + to.offset, source = (cuda_address)from.memory + from.offset;
     if (to.index < 0) return cu.MemcpyDtoHAsync((char *)to.memory + to.offset, source, bytes, stream);
-    if (from.index < 0) return cu.MemcpyHtoDAsync(target, (const char *)from.memory + from.offset, bytes, stream);
+    if (from.index < 0) return cuda_upload(worker, target, (const char *)from.memory + from.offset, bytes);
     void *to_context, *from_context;
     int status = cuda_context(to.index, &to_context);
     status = status ?: cuda_context(from.index, &from_context);
@@ -101,8 +102,7 @@ static void copy(kw_scope *s, kw_place to, kw_place from, size_t bytes) {
     }
     kw_place worker = to.index < 0 ? from : to;
     cuda_flush(s, worker.stream);
-    cuda_check(s, CUDA_ON(worker.index, enqueue_copy(to, from, bytes, cuda_stream_handle(worker.stream))),
-               "copy memory");
+    cuda_check(s, CUDA_ON(worker.index, enqueue_copy(to, from, bytes, worker.stream)), "copy memory");
 }
 
 /* It waits for the legacy default stream, on which DLPack has other libraries hand their tensors over. */

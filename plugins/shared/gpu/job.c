@@ -173,6 +173,44 @@ void gpu_launch_elementwise(gpu_job *job) {
     gpu_launch(job);
 }
 
+void gpu_cut_tiles(gpu_job *job, int64_t tile_rows, int64_t tile_columns) {
+    enum { PRODUCTS_AN_ELEMENT = 32 }; /* About as many take as long as one element of a map. */
+    const gpu_matrices *m = &job->plan.with.matrices;
+    job->cost = m->rows * m->columns * (1 + m->depth / PRODUCTS_AN_ELEMENT);
+    job->plan.team_size = job->stream->device->group_size;
+    job->plan.n_pieces = gpu_ceil_div(m->rows, tile_rows) * gpu_ceil_div(m->columns, tile_columns);
+}
+
+void gpu_share_matrices(gpu_job *job, kw_tensors operands, int64_t depth) {
+    gpu_matrices *matrices = &job->plan.with.matrices;
+    gpu_bind_all(job, operands);
+    for (int k = 0; k < operands.n; k++) {
+        matrices->row_strides[k] = gpu_stride_back(operands.at[k], 2);
+        matrices->column_strides[k] = gpu_stride_back(operands.at[k], 1);
+    }
+    matrices->columns = job->sizes[--job->rank];
+    matrices->rows = job->sizes[--job->rank];
+    matrices->depth = depth;
+    gpu_cut_tiles(job, GPU_TILE, GPU_TILE);
+}
+
+/* Only CUDA's buffers are addresses, which show their alignment. */
+static bool can_pack(const gpu_job *job) {
+    enum { WIDEST_VECTOR = 16 };
+    const gpu_plan *plan = &job->plan;
+    bool is_copy = job->kernel == GPU_COPY && plan->with.axis.size == 0; /* And not a gather. */
+    bool can = (is_copy || job->kernel == GPU_MAP || job->kernel == GPU_FORMULA) &&
+               job->stream->device->driver->language == GPU_CUDA_C && plan->length % GPU_PACK == 0 &&
+               plan->piece_length % (plan->team_size * GPU_PACK) == 0;
+    for (int k = 0; can && k < GPU_OPERANDS; k++) {
+        if (plan->steps[k] == 0) continue;
+        can =
+            plan->steps[k] == 1 && plan->offsets[k] % GPU_PACK == 0 && (uintptr_t)job->buffers[k] % WIDEST_VECTOR == 0;
+        for (int d = 0; d < job->rank; d++) can &= job->strides[d][k] % GPU_PACK == 0;
+    }
+    return can && !job->checks;
+}
+
 static gpu_step step_of(const kw_formula *f, int64_t i) {
     gpu_step step = {(int16_t)f->steps[i].expression, (int16_t)f->steps[i].dtype};
     for (int k = 0; k < KW_MAX_OPERANDS && f->steps[i].sources[k] >= 0; k++) {
@@ -190,6 +228,7 @@ static void choose_variant(const gpu_job *job, gpu_variant *variant) {
     double work = (double)gpu_count_lanes(job) * (double)plan->length * (double)job->cost;
     if (work < (double)specialize_from) return;
     variant->is_specialised = true;
+    variant->is_packed = can_pack(job);
     variant->code = plan->code;
     variant->via = plan->via;
     variant->dtypes = plan->dtypes;

@@ -13,7 +13,7 @@ typedef struct gpu_job {
     kw_dtype type;
     bool checks;               /* The kernel may report a fault. */
     int64_t cost;              /* Of a position of the lane, in elements; it decides when to specialise. */
-    const kw_formula *formula; /* Of GPU_FORMULA. */
+    const kw_formula *formula; /* Of the kernels that take one. */
     gpu_plan plan;
     void *buffers[GPU_BUFFERS];
     int32_t rank;
@@ -26,6 +26,15 @@ static inline int64_t gpu_min(int64_t a, int64_t b) {
 
 static inline int64_t gpu_ceil_div(int64_t a, int64_t b) {
     return (a + b - 1) / b;
+}
+
+/* The size and stride of the dimension `back` from the end, where 1 is the last, as broadcasting sees them. */
+static inline int64_t gpu_size_back(const kw_tensor *t, int back) {
+    return t && back <= t->dim ? t->sizes[t->dim - back] : 1;
+}
+
+static inline int64_t gpu_stride_back(const kw_tensor *t, int back) {
+    return gpu_size_back(t, back) == 1 ? 0 : t->strides[t->dim - back];
 }
 
 void gpu_jobs_init(kw_scope *s, const char *section);
@@ -83,6 +92,13 @@ void gpu_share(gpu_job *job, int64_t team_size, int64_t each);
 /* The same, for work in which no element depends on another. */
 void gpu_share_freely(gpu_job *job);
 
+/* Gives each tile of the plan's result to a group. */
+void gpu_cut_tiles(gpu_job *job, int64_t tile_rows, int64_t tile_columns);
+
+/* Binds the operands as matrices, of which the first is the result and takes the job's last two dimensions, and cuts
+ * that into tiles of GPU_TILE. */
+void gpu_share_matrices(gpu_job *job, kw_tensors operands, int64_t depth);
+
 void gpu_launch(gpu_job *job);
 
 /* A new contiguous tensor like `t`, but for its dtype and its size along `dim`. */
@@ -95,10 +111,14 @@ void gpu_apply_formula(kw_scope *s, gpu_stream *stream, kw_tensor *out, kw_tenso
 /* to = from, broadcast and converted. */
 void gpu_assign(kw_scope *s, kw_tensor *to, kw_value from);
 
+/* products.c. out = addend + a b. The addend broadcasts to `out`, and may be `out` or NULL. */
+void gpu_multiply(kw_scope *s, gpu_stream *stream, kw_tensor *out, kw_tensor *a, kw_tensor *b, kw_tensor *addend);
+
 /* The kernels of a file, ended by a row of NULL. */
 typedef struct gpu_row {
     const char *op;
     kw_kernel kernel;
 } gpu_row;
 
-extern const gpu_row gpu_indexing_rows[], gpu_map_rows[], gpu_norm_rows[], gpu_product_rows[], gpu_reduction_rows[];
+extern const gpu_row gpu_attention_rows[], gpu_indexing_rows[], gpu_linear_rows[], gpu_map_rows[], gpu_norm_rows[],
+    gpu_pooling_rows[], gpu_product_rows[], gpu_reduction_rows[];

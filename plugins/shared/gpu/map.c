@@ -1,5 +1,7 @@
-/* prim::map, fused::map, prim::iota and prim::random. */
+/* prim::map, fused::map, copies in pairs, prim::iota and prim::random. */
 #include "job.h"
+
+#include <string.h>
 
 void gpu_assign(kw_scope *s, kw_tensor *to, kw_value from) {
     kw_prim_map(s, to, KW_EXPR_COPY, to->dtype, KW_VALUES(from));
@@ -11,6 +13,24 @@ kw_tensor *gpu_packed(kw_scope *s, kw_tensor *t) {
     return packed;
 }
 
+/* If the input is dense along another dimension than the result, it takes that one and the last as a matrix. */
+static bool share_as_transpose(gpu_job *job, size_t element_size) {
+    gpu_simplify(job, 0);
+    int last = job->rank - 1, dense = last - 1;
+    while (dense >= 0 && job->strides[dense][1] != 1) dense--;
+    if (dense < 0 || job->strides[last][1] <= 1 || element_size > sizeof(uint64_t) ||
+        gpu_min(job->sizes[dense], job->sizes[last]) < GPU_TRANSPOSED_TILE / 2)
+        return false;
+    gpu_matrices *matrices = &job->plan.with.matrices;
+    *matrices = (gpu_matrices){job->sizes[dense], job->sizes[last]};
+    memcpy(matrices->row_strides, job->strides[dense], sizeof matrices->row_strides);
+    memcpy(matrices->column_strides, job->strides[last], sizeof matrices->column_strides);
+    job->sizes[dense] = job->sizes[last] = 1;
+    job->kernel = GPU_TRANSPOSE;
+    gpu_cut_tiles(job, GPU_TRANSPOSED_TILE, GPU_TRANSPOSED_TILE);
+    return true;
+}
+
 /* Bits are only moved, so this serves the dtypes that the device cannot compute in too. */
 static void rearrange(kw_scope *s, kw_tensor *out, kw_tensor *input) {
     gpu_stream *stream = gpu_stream_of(s, out);
@@ -18,6 +38,27 @@ static void rearrange(kw_scope *s, kw_tensor *out, kw_tensor *input) {
     gpu_job job;
     gpu_job_init(&job, s, stream, GPU_COPY, KW_INT64, kw_sizes(out));
     gpu_bind_all(&job, KW_TENSORS(out, input));
+    (share_as_transpose(&job, kw_dtype_size(out->dtype)) ? gpu_launch : gpu_launch_elementwise)(&job);
+}
+
+/* _foreach_copy_, for two copies that are alike and have nothing to do with each other. */
+static void copy_pair(kw_call *c) {
+    kw_tensors to = kw_arg_tensors(c, 0), from = kw_arg_tensors(c, 1);
+    if (to.n != 2 || from.n != 2) return kw_decline(c);
+    kw_tensor *const all[] = {to.at[0], to.at[1], from.at[0], from.at[1]};
+    bool fits = all[0]->numel > 0;
+    for (int i = 0; i < KW_COUNT(all); i++) {
+        fits &= all[i]->dtype == all[0]->dtype && kw_same_device(all[i]->device, all[0]->device) &&
+                kw_same_ints(kw_sizes(all[i]), kw_sizes(all[0]));
+        for (int j = 0; j < i && j < to.n; j++) fits &= all[i]->storage != all[j]->storage;
+        for (int d = 0; i < to.n && d < all[i]->dim; d++) fits &= all[i]->sizes[d] == 1 || all[i]->strides[d] != 0;
+    }
+    if (!fits) return kw_decline(c);
+    gpu_stream *stream = gpu_accept(c, GPU_COPY, KW_INT64);
+    if (!stream) return;
+    gpu_job job;
+    gpu_job_init(&job, kw_call_scope(c), stream, GPU_COPY, KW_INT64, kw_sizes(all[0]));
+    gpu_bind_all(&job, KW_TENSORS(to.at[0], from.at[0], NULL, to.at[1], from.at[1]));
     gpu_launch_elementwise(&job);
 }
 
@@ -99,4 +140,5 @@ static void sequence(kw_call *c) {
 }
 
 const gpu_row gpu_map_rows[] = {
-    {"prim::map", map}, {"fused::map", map_formula}, {"prim::iota", sequence}, {"prim::random", sequence}, {NULL}};
+    {"prim::map", map},       {"fused::map", map_formula}, {"aten::_foreach_copy_", copy_pair},
+    {"prim::iota", sequence}, {"prim::random", sequence},  {NULL}};

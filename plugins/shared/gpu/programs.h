@@ -10,9 +10,11 @@ typedef enum gpu_kernel {
     GPU_ATTENTION,
     GPU_BATCH_NORM,
     GPU_COPY,
+    GPU_FEW_ROWS_PRODUCT,
     GPU_FORMULA,
     GPU_MAP,
     GPU_MATMUL,
+    GPU_MAX_POOL,
     GPU_NORM,
     GPU_REDUCE,
     GPU_SCAN,
@@ -20,6 +22,8 @@ typedef enum gpu_kernel {
     GPU_SEQUENCE,
     GPU_SOFTMAX,
     GPU_SORT,
+    GPU_TRANSPOSE,
+    GPU_WIDEN,
     GPU_N_KERNELS
 } gpu_kernel;
 
@@ -36,7 +40,7 @@ typedef struct gpu_step {
 typedef struct gpu_variant {
     int32_t kernel;
     int32_t type;
-    int64_t is_specialised;
+    int32_t is_specialised, is_packed;
     int64_t code, via, dtypes, steps, team_size;
     int64_t n_formula_steps;
     gpu_step formula[KW_MAX_FUSED_STEPS];

@@ -1,4 +1,5 @@
 /* The text of a program: the host's constants, the language's prelude, the common parts, and one kernel. */
+#include "../lowbit.h"
 #include "io/text_stream.h"
 #include "programs.h"
 #include "texts.h"
@@ -19,15 +20,17 @@ enum {
 static const struct {
     const char *name;
     int types;
-    const char *parts[3];
+    const char *parts[4];
 } kernels[GPU_N_KERNELS] = {
     [GPU_ARG_REDUCE] = {"arg_reduce", ORDERED, {folds_cl, arg_reduce_cl}},
     [GPU_ATTENTION] = {"attention", SINGLE, {folds_cl, tiles_cl, attention_cl}},
     [GPU_BATCH_NORM] = {"batch_norm", REAL, {batch_norm_cl}},
     [GPU_COPY] = {"copy", INTEGER, {copy_cl}},
+    [GPU_FEW_ROWS_PRODUCT] = {"few_rows", SINGLE, {evaluate_cl, tiles_cl, weights_cl, few_rows_cl}},
     [GPU_FORMULA] = {"formula", SINGLE, {evaluate_cl, formula_cl}},
     [GPU_MAP] = {"map", ANY, {evaluate_cl, map_cl}},
     [GPU_MATMUL] = {"matmul", ANY, {tiles_cl, matmul_cl}},
+    [GPU_MAX_POOL] = {"max_pool", REAL, {max_pool_cl}},
     [GPU_NORM] = {"norm_lanes", REAL, {folds_cl, norm_cl}},
     [GPU_REDUCE] = {"reduce", ANY, {folds_cl, reduce_cl}},
     [GPU_SCAN] = {"scan", ANY, {folds_cl, scan_cl}},
@@ -35,6 +38,8 @@ static const struct {
     [GPU_SEQUENCE] = {"sequence", INTEGER, {sequence_cl}},
     [GPU_SOFTMAX] = {"softmax", REAL, {folds_cl, softmax_cl}},
     [GPU_SORT] = {"sort", ORDERED, {sort_cl}},
+    [GPU_TRANSPOSE] = {"transpose", INTEGER, {tiles_cl, transpose_cl}},
+    [GPU_WIDEN] = {"widen", SINGLE, {tiles_cl, weights_cl, widen_cl}},
 };
 
 const char *gpu_kernel_name(gpu_kernel kernel) {
@@ -66,8 +71,9 @@ static void write_constants(FILE *to, const gpu_device *device) {
         double value;
     } reals[] = {CONSTANT(M_2_SQRTPI), CONSTANT(M_LN2),     CONSTANT(M_LOG10E), CONSTANT(M_LOG2E),
                  CONSTANT(M_PI_2),     CONSTANT(M_SQRT1_2), CONSTANT(M_SQRT2)},
-      integers[] = {CONSTANT(KW_REDUCE_SUM), CONSTANT(KW_REDUCE_PRODUCT), CONSTANT(KW_REDUCE_MAX),
-                    CONSTANT(KW_REDUCE_MIN), CONSTANT(KW_REDUCE_REPLACE)};
+      integers[] = {CONSTANT(KW_REDUCE_SUM),   CONSTANT(KW_REDUCE_PRODUCT), CONSTANT(KW_REDUCE_MAX),
+                    CONSTANT(KW_REDUCE_MIN),   CONSTANT(KW_REDUCE_REPLACE), CONSTANT(LOWBIT_GROUP),
+                    CONSTANT(LOWBIT_INT4_ZERO)};
 #undef CONSTANT
     for (int i = 0; i < KW_COUNT(integers); i++)
         fprintf(to, "#define %s %d\n", integers[i].name, (int)integers[i].value);
@@ -80,7 +86,7 @@ static void write_constants(FILE *to, const gpu_device *device) {
 }
 
 static void write_variant(FILE *to, const gpu_variant *variant) {
-    fprintf(to, "#define TYPE %d\n", variant->type);
+    fprintf(to, "#define TYPE %d\n#define IS_PACKED %d\n", variant->type, variant->is_packed);
     if (!variant->is_specialised) return;
     fprintf(to, "#define FIXED_CODE %" PRId64 "\n#define FIXED_VIA %" PRId64 "\n", variant->code, variant->via);
     fprintf(to, "#define FIXED_DTYPES %" PRId64 "\n#define FIXED_STEPS %" PRId64 "\n", variant->dtypes, variant->steps);
@@ -94,7 +100,7 @@ static bool evaluates(const gpu_variant *variant, int expression) {
 }
 
 static void write_formula(FILE *to, const gpu_variant *variant) {
-    fputs("#define FORMULA const T y0 = 0;", to);
+    fputs("#define FORMULA const T y0 = x1;", to);
     for (int i = 1; i <= variant->n_formula_steps; i++) {
         const gpu_step *step = &variant->formula[i - 1];
         fprintf(to, " \\\n const T y%d = rounded(evaluate(%d", i, step->expression);
@@ -132,9 +138,9 @@ static void write_program(FILE *to, const gpu_device *device, const gpu_variant 
     fputs(plan_h, to);
     fputs(lanes_cl, to);
     fputs(elements_cl, to);
-    if (variant->kernel == GPU_MAP || variant->kernel == GPU_FORMULA) write_expressions(to, variant);
-    if (variant->kernel == GPU_FORMULA) write_formula(to, variant);
     const char *const *parts = kernels[variant->kernel].parts;
+    if (*parts == evaluate_cl) write_expressions(to, variant);
+    if (*parts == evaluate_cl && variant->kernel != GPU_MAP) write_formula(to, variant);
     for (int i = 0; i < KW_COUNT(kernels->parts) && parts[i]; i++) fputs(parts[i], to);
 }
 

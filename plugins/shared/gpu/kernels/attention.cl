@@ -1,6 +1,9 @@
 /* softmax(scale q k' + mask) v, where CODE is set for a causal mask. A group makes one tile of the result, and meets the
  * keys a tile at a time, so the scores never reach global memory. Each query keeps its highest score so far and the sum
- * of its weights, and rescales what it has when the highest rises (Milakov and Gimelshein, 2018). */
+ * of its weights, and rescales what it has when the highest rises (Milakov and Gimelshein, 2018).
+ *
+ * With the operand 5, a few queries are split by keys too. Each group writes what its own keys give, and there
+ * the logarithm of their total weight. The steps of the two results lead from one piece to the next. */
 
 typedef struct running {
     T peak, sum;
@@ -64,22 +67,28 @@ KERNEL(attention) {
     SHARED T weights[GPU_TILE * PITCH]; /* By key, then by query. Until they are known, it stages the queries. */
     SHARED T staged[DEPTH * PITCH];
     SHARED running states[GPU_TILE];
-    const share own = find_share(&plan);
+    share own = find_share(&plan);
+    const bool is_split = BYTE_OF(DTYPES, 5) != GPU_ABSENT;
+    const int64_t n_splits = (plan.with.matrices.n_keys - 1) / plan.with.matrices.keys_a_piece + 1;
+    const int64_t split = own.piece % n_splits, own_keys = split * plan.with.matrices.keys_a_piece;
+    own.piece /= n_splits;
+    own.offsets[0] += split * plan.steps[0];
+    own.offsets[5] += split * plan.steps[5];
     const int64_t n_queries = plan.with.matrices.rows, n_keys = plan.with.matrices.n_keys;
     const int64_t depth = plan.with.matrices.depth, width = plan.with.matrices.columns;
     const matrix out = MATRIX(own, 0, n_queries, width), queries = MATRIX(own, 1, n_queries, depth);
     const matrix keys = MATRIX(own, 2, n_keys, depth), values = MATRIX(own, 3, n_keys, width);
-    const matrix mask = MATRIX(own, 4, n_queries, n_keys);
+    const matrix mask = MATRIX(own, 4, n_queries, n_keys), log_sums = MATRIX(own, 5, n_queries, 1);
     int64_t first_query, first_column;
-    find_tile(own, width, &first_query, &first_column);
+    find_tile(own, GPU_TILE, width, &first_query, &first_column);
 
     block totals[OWN_BLOCKS], scores[OWN_BLOCKS];
     FOR_OWN(n, i, j) totals[n].at[i][j] = 0;
     const running start = {LOWEST, 0, 0};
     for (int q = LOCAL_ID; q < GPU_TILE; q += GROUP) states[q] = start;
 
-    const int64_t n_seen = CODE ? min(n_keys, first_query + GPU_TILE) : n_keys;
-    for (int64_t first_key = 0; first_key < n_seen; first_key += GPU_TILE) {
+    const int64_t end = min(n_keys, CODE ? first_query + GPU_TILE : own_keys + plan.with.matrices.keys_a_piece);
+    for (int64_t first_key = own_keys; first_key < end; first_key += GPU_TILE) {
         multiply_tile(scores, queries, transposed(keys), first_query, first_key, weights, staged);
         FOR_OWN(n, i, j) {
             int q = BLOCK_ROW(n) + i, key = BLOCK_COLUMN(n) + j;
@@ -102,4 +111,6 @@ KERNEL(attention) {
         T sum = states[BLOCK_ROW(n) + i].sum;
         if (is_inside(out, query, column)) store(row_of(out, query), column, sum == 0 ? 0 : totals[n].at[i][j] / sum);
     }
+    for (int q = LOCAL_ID; is_split && first_column == 0 && q < n_queries; q += GROUP)
+        store(row_of(log_sums, q), 0, shift_for(states[q].peak) + log(states[q].sum));
 }

@@ -121,6 +121,10 @@ typedef struct batch {
 static inline batch load_batch(line x, int64_t first, share own, int via, T otherwise) {
     batch elements;
     x = batch_line(x, first, own);
+#if IS_PACKED
+    pack room;
+    x = read_pack(x, &room);
+#endif
     UNROLLED for (int n = 0; n < BATCH; n++) {
         elements.at[n] = is_given(x) && IS_IN_BATCH(n, first, own) ? load_via(x, n, via) : otherwise;
     }
@@ -150,6 +154,17 @@ SWITCHING void store(line to, int64_t i, T x) {
 #endif
     default: ELEMENT(float, to, i) = c_re(x);
     }
+}
+
+static inline void store_batch(line to, int64_t first, share own, batch elements) {
+    to = batch_line(to, first, own);
+#if IS_PACKED
+    pack room;
+    FOR_BATCH(n, first, own) store(line_in(&room, to.dtype), n, elements.at[n]);
+    write_pack(to, &room);
+#else
+    FOR_BATCH(n, first, own) store(to, n, elements.at[n]);
+#endif
 }
 
 static inline T c_add(T a, T b) {

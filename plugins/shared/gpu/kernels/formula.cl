@@ -1,12 +1,4 @@
-/* fused::map. The host defines FORMULA as a statement for each step, which starts from the tensors x1 to x5. */
-
-static inline T rounded(T x, int dtype) {
-    return dtype == KW_BOOL ? (T)(x != 0) : narrowed(x, dtype);
-}
-
-static inline T apply_formula(T x1, T x2, T x3, T x4, T x5) {
-    FORMULA
-}
+/* fused::map. */
 
 #define LOAD_OPERAND(k)                                                                                                \
     const line line##k = LINE(own, k);                                                                                 \
@@ -21,8 +13,8 @@ KERNEL(formula) {
         LOAD_OPERAND(3);
         LOAD_OPERAND(4);
         LOAD_OPERAND(5);
-        FOR_BATCH(n, first, own) {
-            store(batch_line(out, first, own), n, apply_formula(x1.at[n], x2.at[n], x3.at[n], x4.at[n], x5.at[n]));
-        }
+        batch y;
+        FOR_BATCH(n, first, own) y.at[n] = apply_formula(x1.at[n], x2.at[n], x3.at[n], x4.at[n], x5.at[n]);
+        store_batch(out, first, own, y);
     }
 }

@@ -35,9 +35,12 @@ typedef struct share {
 #define FOR_SHARE(i, own) for (int64_t i = own.begin; i < own.end; i += own.team_size)
 
 /* A GPU's memory is only kept busy by many reads at once, so a work-item reads a batch of its elements before it uses
- * any. That pays where programs are specialised, and costs compile time where the arithmetic is long. */
+ * any. That pays where programs are specialised, and costs compile time where the arithmetic is long. In a packed
+ * program a batch is neighbours, which the host has found to be aligned, so it is one vector. */
 #if GROUP == 1 || !defined(FIXED_CODE)
 #define BATCH 1
+#elif IS_PACKED
+#define BATCH GPU_PACK
 #else
 #define BATCH (TYPE == KW_FLOAT32 || TYPE == KW_INT64 ? 8 : 2)
 #endif
@@ -45,12 +48,19 @@ typedef struct share {
 /* Over the batches of a share, by their first positions; and over the elements that one of them has. */
 #define UNROLLED _Pragma("unroll")
 #define FOR_BATCHES(first, own) for (int64_t first = own.begin; first < own.end; first += BATCH * own.team_size)
-#define IS_IN_BATCH(n, first, own) ((n) == 0 || (n) * own.team_size < clipped(own.end - (first), BATCH * GROUP))
+#define IS_IN_BATCH(n, first, own) (IS_PACKED || (n) == 0 || (n) * own.team_size < clipped(own.end - (first), BATCH * GROUP))
 #define FOR_BATCH(n, first, own) UNROLLED for (int n = 0; n < BATCH; n++) if (IS_IN_BATCH(n, first, own))
 
 static inline int clipped(int64_t n, int limit) {
     return n < limit ? (int)n : limit;
 }
+
+/* Unless every index into the plan is a constant, AMD's compiler copies it to each work-item's scratch memory. */
+#ifdef __AMDGCN__
+#define FOR_DIMENSIONS(d, rank) UNROLLED for (int d = 0; d < GPU_RANK; d++) if (d < (rank))
+#else
+#define FOR_DIMENSIONS(d, rank) _Pragma("unroll 1") for (int d = 0; d < (rank); d++)
+#endif
 
 static inline share find_share(const gpu_plan *plan) {
     share own;
@@ -61,12 +71,11 @@ static inline share find_share(const gpu_plan *plan) {
     bool has_work = team < plan->n_teams;
     own.leads = has_work && own.member == 0;
     own.piece = team - lane * plan->n_pieces;
-    own.begin = own.piece * plan->piece_length + own.member;
+    own.begin = own.piece * plan->piece_length + own.member * (IS_PACKED ? GPU_PACK : 1);
     own.end = has_work ? min((own.piece + 1) * plan->piece_length, plan->length) : 0;
 #pragma unroll
     for (int k = 0; k < GPU_OPERANDS; k++) own.offsets[k] = plan->offsets[k];
-#pragma unroll 1
-    for (int d = 0; d < plan->rank; d++) {
+    FOR_DIMENSIONS(d, plan->rank) {
         int64_t outer = d + 1 < plan->rank ? lane / plan->sizes[d] : 0;
         int64_t position = lane - outer * plan->sizes[d];
 #pragma unroll
@@ -94,9 +103,46 @@ static inline bool is_given(line x) {
 /* The line whose element n is the element n of a batch. */
 static inline line batch_line(line x, int64_t first, share own) {
     x.offset += first * x.step;
-    x.step *= own.team_size;
+    x.step *= IS_PACKED ? 1 : own.team_size;
     return x;
 }
+
+#if IS_PACKED
+/* A batch as it is in memory. Only CUDA packs, and there a line can lie in registers too. */
+typedef struct __align__(16) pack {
+    char bytes[GPU_PACK * 16];
+} pack;
+
+typedef struct __align__(16) widest_vector {
+    uint32_t words[4];
+} widest_vector;
+
+#define FOR_VECTORS(x, action)                                                                                         \
+    UNROLLED for (int at = 0, size = DTYPE_SIZE(x.dtype); at < GPU_PACK * size; at += sizeof(widest_vector)) {          \
+        char *address = x.memory + x.offset * size + at;                                                               \
+        if (size == 1) action(uint32_t)                                                                                \
+        if (size == 2) action(uint64_t)                                                                                \
+        if (size > 2) action(widest_vector)                                                                            \
+    }
+#define READ_VECTOR(type) { const type v = *(const type *)address; memcpy(room->bytes + at, &v, sizeof v); }
+#define WRITE_VECTOR(type) { type v; memcpy(&v, room->bytes + at, sizeof v); *(type *)address = v; }
+
+static inline line line_in(pack *room, int dtype) {
+    const line x = {room->bytes, 0, 1, dtype};
+    return x;
+}
+
+/* The line to read in place of a batch's. */
+static inline line read_pack(line x, pack *room) {
+    if (!is_given(x) || x.step == 0) return x;
+    FOR_VECTORS(x, READ_VECTOR)
+    return line_in(room, x.dtype);
+}
+
+static inline void write_pack(line x, const pack *room) {
+    FOR_VECTORS(x, WRITE_VECTOR)
+}
+#endif
 
 /* An element as it is in memory, so that moving it needs no arithmetic in its dtype. */
 typedef struct raw {

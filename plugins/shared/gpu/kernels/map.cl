@@ -6,6 +6,7 @@ KERNEL(map) {
     FOR_BATCHES(first, own) {
         const batch a = load_batch(as, first, own, VIA, NUMBER(0)), b = load_batch(bs, first, own, VIA, NUMBER(1));
         const batch c = load_batch(cs, first, own, VIA, NUMBER(2)), d = load_batch(ds, first, own, VIA, NUMBER(3));
+        batch y = a;
         FOR_BATCH(n, first, own) {
 #if IS_INTEGER
             if (DIVIDES(CODE) && b.at[n] == 0) {
@@ -13,10 +14,10 @@ KERNEL(map) {
                 continue;
             }
 #endif
-            T result = evaluate(CODE, a.at[n], b.at[n], c.at[n], d.at[n]);
+            y.at[n] = evaluate(CODE, a.at[n], b.at[n], c.at[n], d.at[n]);
             /* The low half of a result in 64 bits is the result in 32. */
-            if (IS_INTEGER && VIA != KW_INT64) result = narrowed(result, KW_INT32);
-            store(batch_line(out, first, own), n, result);
+            if (IS_INTEGER && VIA != KW_INT64) y.at[n] = narrowed(y.at[n], KW_INT32);
         }
+        store_batch(out, first, own, y);
     }
 }

@@ -9,7 +9,7 @@ KERNEL(matmul) {
     const matrix a = MATRIX(own, 1, rows, plan.with.matrices.depth);
     const matrix b = MATRIX(own, 2, plan.with.matrices.depth, columns);
     int64_t first_row, first_column;
-    find_tile(own, columns, &first_row, &first_column);
+    find_tile(own, GPU_TILE, columns, &first_row, &first_column);
 
     block totals[OWN_BLOCKS];
     multiply_tile(totals, a, b, first_row, first_column, staged_a, staged_b);

@@ -107,8 +107,8 @@ static inline void multiply_tile(block *totals, matrix a, matrix b, int64_t row,
 }
 
 /* Where the group's tile starts in a result with so many columns. */
-static inline void find_tile(share own, int64_t columns, int64_t *row, int64_t *column) {
-    int64_t tiles_across = (columns + GPU_TILE - 1) / GPU_TILE;
-    *row = own.piece / tiles_across * GPU_TILE;
-    *column = own.piece % tiles_across * GPU_TILE;
+static inline void find_tile(share own, int side, int64_t columns, int64_t *row, int64_t *column) {
+    int64_t tiles_across = (columns + side - 1) / side;
+    *row = own.piece / tiles_across * side;
+    *column = own.piece % tiles_across * side;
 }

@@ -268,3 +268,28 @@ Test(cuda, a_warm_run_is_one_graph_launch_and_follows_its_inputs) {
         kw_scope_close(&turn);
     }
 }
+
+Test(cuda, a_graph_is_given_the_arguments_that_change) {
+    start_mocks("");
+    kw_graph *graph = kw_graph_new(s);
+    kw_graph_add_input(s, graph);
+    kw_graph_add_node(s, graph, kw_find_op(s, "aten::neg"), KW_VALUES(kw_ref(0)), NULL, 1);
+    kw_graph_add_node(s, graph, kw_find_op(s, "aten::softmax.int"), KW_VALUES(kw_ref(1), kw_int(0)), NULL, 1);
+    kw_graph_finish(s, graph, KW_VALUES(kw_ref(2)));
+    kw_program *program = kw_compile(s, graph, 0);
+    for (int64_t n = 10; n < 15; n++) {
+        kw_tensor *x = kw_tensor_new(s, cuda(0), KW_FLOAT32, KW_INTS(n), NULL);
+        kw_program_run(s, program, KW_VALUES(kw_tensor_value(x)));
+    }
+    EXPECT_OK();
+    cr_expect(driver->n_graphs == 1 && driver->n_graph_launches == 4 && driver->n_updates == 2 * 3);
+}
+
+Test(cuda, stages_a_large_upload_unless_it_is_pinned) {
+    start_mocks("");
+    kw_tensor *x = kw_arange(s, kw_int(1500001));
+    EXPECT_TENSOR(sent_to(0, kw_to_pinned(s, x, cuda(0))), x, 0);
+    cr_expect_eq(driver->n_pinned, 1);
+    for (int i = 0; i < 2; i++) EXPECT_TENSOR(sent_to(0, x), x, 0);
+    cr_expect_eq(driver->n_pinned, 3, "two stages, used again");
+}

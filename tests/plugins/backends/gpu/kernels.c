@@ -1,6 +1,7 @@
 /* The shared kernels against the CPU's, at sizes that take several pieces, passes, tiles and launches. */
 #include "opencl_fixture.h"
 
+#include <keyway/fused.h>
 #include <keyway/primitives.h>
 #include <math.h>
 
@@ -137,6 +138,84 @@ static kw_tensor *masked_attention(kw_tensor *x) {
     return kw_scaled_dot_product_attention_ex(s, x, keys, keys, sent_to(x->device, mask), 0, false, kw_float(2), false);
 }
 
+/* Its keys are split. The second query sees none of the first pieces, and the last sees nothing. */
+static kw_tensor *decoding_attention(kw_tensor *x) {
+    kw_tensor *mask = kw_tensor_new(s, kw_host_device(), KW_BOOL, KW_INTS(3, 700), NULL);
+    for (int64_t i = 0; i < mask->numel; i++) ((bool *)kw_data(mask))[i] = i % 700 >= 400 * (i / 700);
+    kw_tensor *keys = beside(x, KW_INTS(2, 2, 700, 40)), *values = beside(x, KW_INTS(2, 2, 700, 70));
+    return kw_scaled_dot_product_attention_ex(s, x, keys, values, sent_to(x->device, mask), 0, false, kw_none(), true);
+}
+
+static kw_tensor *aligned_add(kw_tensor *x) {
+    kw_tensor *rows = kw_contiguous(s, kw_narrow(s, x, 1, 4, x->sizes[1] - 4));
+    return kw_add(s, kw_gt_scalar(s, rows, kw_int(0)), kw_narrow(s, x, 1, 2, 1));
+}
+
+static kw_tensor *pooled_positions(kw_tensor *x) {
+    kw_tensor *image = kw_permute(s, kw_view(s, with_nans(x), KW_INTS(2, 50, 101, 7)), KW_INTS(0, 3, 1, 2));
+    kw_tuple best =
+        kw_max_pool2d_with_indices_ex(s, image, KW_INTS(3, 4), KW_INTS(2, 1), KW_INTS(1, 2), KW_INTS(2, 1), true);
+    return kw_add(s, kw_nan_to_num(s, best.at[0]), best.at[1]);
+}
+
+static kw_tensor *convolution(kw_tensor *x) {
+    kw_tensor *weight = beside(x, KW_INTS(6, 4, 3, 3));
+    return kw_convolution(s, x, weight, beside(x, KW_INTS(6)), KW_INTS(1), KW_INTS(1), KW_INTS(1), false, KW_INTS(0),
+                          2);
+}
+
+static kw_tensor *invoke(const char *op, kw_values args) {
+    kw_values results = kw_invoke(s, kw_find_op(s, op), args, NULL);
+    return results.n > 0 ? results.at[0].tensor : kw_placeholder();
+}
+
+static kw_tensor *copy_both(kw_tensor *x) {
+    kw_tensor *keys = kw_zeros_like(s, x), *values = kw_zeros_like(s, x);
+    kw_value to[] = {kw_tensor_value(kw_narrow(s, keys, 1, 1, 2)), kw_tensor_value(kw_narrow(s, values, 1, 2, 2))};
+    kw_value from[] = {kw_tensor_value(kw_narrow(s, x, 1, 0, 2)), kw_tensor_value(kw_narrow(s, x, 1, 3, 2))};
+    invoke("aten::_foreach_copy_", KW_VALUES(kw_list_value((kw_values){to, 2}), kw_list_value((kw_values){from, 2})));
+    return kw_sub(s, keys, values);
+}
+
+/* The product, times one other tensor. */
+#define TIMES(other, dtype)                                                                                            \
+    kw_list_value(KW_VALUES(kw_tensor_value(other))), kw_floats_value((kw_floats){0}),                                 \
+        kw_ints_value(KW_INTS(KW_EXPR_MUL, dtype, 0, 1, -1, -1))
+
+static kw_tensor *gated_linear(kw_tensor *x) {
+    kw_value weight = kw_tensor_value(beside(x, KW_INTS(67, x->sizes[2]))),
+             bias = kw_tensor_value(beside(x, KW_INTS(67)));
+    kw_tensor *gate = beside(x, KW_INTS(x->sizes[0] > 2 ? x->sizes[0] : 1, x->sizes[1], 67));
+    return invoke("fused::linear", KW_VALUES(kw_tensor_value(x), weight, bias, TIMES(gate, x->dtype)));
+}
+
+static kw_tensor *experts(kw_tensor *x) {
+    kw_value weight = kw_tensor_value(kw_transpose(s, beside(x, KW_INTS(3, x->sizes[1], 20)), 1, 2));
+    return invoke("fused::experts", KW_VALUES(kw_tensor_value(x), weight,
+                                              kw_tensor_value(indices_for(x, x->sizes[0], 4)), kw_bool(true)));
+}
+
+/* A weight of 96 by 150, in each format, as a linear layer, as two experts and as an embedding. */
+static kw_tensor *read_codes(kw_tensor *x) {
+    static const kw_dtype formats[] = {KW_UINT8, KW_INT8, KW_BFLOAT16};
+    kw_tensor *results[3 * KW_COUNT(formats)], **next = results;
+    for (int i = 0; i < KW_COUNT(formats); i++) {
+        kw_value codes =
+            kw_tensor_value(sent_to(x->device, sample(formats[i], KW_INTS(6, 5, 4 << i, 16, i < 2 ? 4 : 2))));
+        kw_value scales = kw_tensor_value(i < 2 ? sent_to(x->device, sample(KW_BFLOAT16, KW_INTS(6, 5, 16))) : NULL);
+        kw_value gate = kw_tensor_value(beside(x, KW_INTS(96))),
+                 choices = kw_tensor_value(indices_for(x, x->sizes[0], 3));
+#define STORED_AS(...) scales, kw_ints_value(KW_INTS(__VA_ARGS__)), kw_bool(false), kw_none()
+        *next++ = invoke("lowbit::linear", KW_VALUES(kw_tensor_value(x), codes, gate, TIMES(gate.tensor, KW_FLOAT32),
+                                                     STORED_AS(96, 150)));
+        *next++ = invoke("lowbit::experts",
+                         KW_VALUES(kw_tensor_value(x), codes, choices, kw_bool(true), STORED_AS(2, 48, 150)));
+        *next++ = invoke("lowbit::embedding", KW_VALUES(codes, kw_tensor_value(indices_for(x, x->sizes[0], 96)),
+                                                        kw_dtype_value(KW_FLOAT32), STORED_AS(96, 150)));
+    }
+    return kw_cat_ex(s, (kw_tensors){results, KW_COUNT(results)}, 1);
+}
+
 static kw_tensor *random_bits(kw_tensor *x) {
     kw_prim_random(s, x, -7, (int64_t)UINT32_MAX - 5);
     return x;
@@ -177,6 +256,19 @@ static const struct {
     {"RMS norm", rms_norm, 2, {7, 33}, KW_FLOAT32, 1e-6},
     {"causal attention with grouped heads", causal_grouped_attention, 4, {2, 4, 130, 40}, KW_FLOAT32, 1e-5},
     {"attention with hidden tiles and rows", masked_attention, 3, {2, 90, 24}, KW_FLOAT32, 1e-5},
+    {"attention of a few queries", decoding_attention, 4, {2, 4, 3, 40}, KW_FLOAT32, 1e-5},
+    {"vectors of floats and bools", aligned_add, 2, {301, 1004}, KW_FLOAT32},
+    {"vectors of bfloat16", aligned_add, 2, {301, 1004}, KW_BFLOAT16},
+    {"a transpose with ragged tiles", reverse_dims, 3, {70, 3, 45}, KW_INT16},
+    {"a dilated pooling with ties and NaNs", pooled_positions, 1, {70700}, KW_FLOAT32},
+    {"a bfloat16 convolution is rounded once", convolution, 4, {2, 8, 9, 7}, KW_BFLOAT16},
+    {"a pair of copies", copy_both, 3, {3, 5, 7}, KW_FLOAT32},
+    {"a product of few rows and its formula", gated_linear, 3, {3, 5, 301}, KW_FLOAT32},
+    {"the same in bfloat16, with an operand that broadcasts", gated_linear, 3, {2, 2, 40}, KW_BFLOAT16},
+    {"experts, some abstaining", experts, 2, {9, 50}, KW_FLOAT32},
+    {"codes and one row", read_codes, 2, {1, 150}, KW_FLOAT32},
+    {"codes and a few rows", read_codes, 2, {7, 150}, KW_FLOAT32},
+    {"codes and many rows", read_codes, 2, {20, 150}, KW_FLOAT32},
     {"Philox across a carry of its counter", random_bits, 1, {5001}, KW_INT64},
 };
 

@@ -34,9 +34,10 @@ static void compile_all(int capability) {
         }
         kw_dtype type = gpu_kernel_has_type(kernel, KW_FLOAT32) ? KW_FLOAT32 : KW_INT64;
         int64_t each_operand = 0x010101010101;
-        compile(
-            &(gpu_variant){kernel, type, true, 1, type, KW_BFLOAT16 * each_operand, each_operand, GPU_LARGEST_GROUP},
-            capability);
+        bool is_packed = kernel == GPU_MAP;
+        compile(&(gpu_variant){kernel, type, true, is_packed, 1, type, KW_BFLOAT16 * each_operand, each_operand,
+                               GPU_LARGEST_GROUP},
+                capability);
     }
 }
 

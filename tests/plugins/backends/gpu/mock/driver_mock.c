@@ -22,6 +22,8 @@ enum { N_DEVICES = sizeof contexts / sizeof contexts[0] };
 
 struct CUgraph_st {
     int n;
+    CUgraph source; /* Of an executable. */
+    CUgraphNode last;
     struct node {
         int (*work)(void *data);
         void *data;
@@ -204,11 +206,24 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
     return CUDA_SUCCESS;
 }
 
+/* Drivers keep this version, which is the only one that those before CUDA 12.3 have. */
+CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph,
+                                   const CUgraphNode **last_nodes, size_t *n_last_nodes) {
+    CUgraph made = stream->capturing;
+    REQUIRE(made && made->n > 0 && !id && !graph);
+    made->last = (CUgraphNode)&made->nodes[made->n - 1];
+    *status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    *last_nodes = &made->last;
+    *n_last_nodes = 1;
+    return CUDA_SUCCESS;
+}
+
 /* The executable takes the graph's nodes. */
 CUresult cuGraphInstantiate(CUgraphExec *executable, CUgraph graph, unsigned long long flags) {
     REQUIRE(current() && flags == 0);
+    graph->source = graph;
     *executable = memcpy(malloc(sizeof *graph), graph, sizeof *graph);
-    graph->n = 0;
+    for (int i = 0; i < graph->n; i++) graph->nodes[i].data = NULL;
     state.n_graphs++;
     return CUDA_SUCCESS;
 }
@@ -234,8 +249,13 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
 CUresult cuMemHostAlloc(void **memory, size_t bytes, unsigned flags) {
     REQUIRE(current() && flags == CU_MEMHOSTALLOC_PORTABLE);
     state.n_pinned++;
-    *memory = malloc(bytes);
+    state.last_pinned = *memory = malloc(bytes);
     return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostGetFlags(unsigned *flags, void *memory) {
+    *flags = CU_MEMHOSTALLOC_PORTABLE;
+    return memory == state.last_pinned ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuMemFreeHost(void *memory) {
@@ -376,13 +396,29 @@ static int run_launch(void *data) {
     return CUDA_SUCCESS;
 }
 
+static launch launch_of(CUfunction function, unsigned n_blocks, unsigned n_threads, void **arguments) {
+    launch l = {(CUmodule)function, n_blocks, n_threads, .plan = *(const gpu_plan *)arguments[N_BUFFERS]};
+    for (int k = 0; k < N_BUFFERS; k++) l.buffers[k] = *(CUdeviceptr *)arguments[k];
+    return l;
+}
+
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec executable, CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS *p) {
+    CUgraph graph = (CUgraph)executable;
+    ptrdiff_t at = (struct node *)node - graph->source->nodes;
+    REQUIRE(at >= 0 && at < graph->source->n && graph->nodes[at].work == run_launch);
+    REQUIRE(p->gridDimX > 0 && p->gridDimY * p->gridDimZ * p->blockDimY * p->blockDimZ == 1 && p->sharedMemBytes == 0);
+    REQUIRE(is_current(((CUmodule)p->func)->context) && !p->extra && !p->kern && !p->ctx);
+    *(launch *)graph->nodes[at].data = launch_of(p->func, p->gridDimX, p->blockDimX, p->kernelParams);
+    state.n_updates++;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
                         unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream, void **arguments,
                         void **extra) {
     REQUIRE(is_current(((CUmodule)function)->context) && is_current(stream->context) && !extra && shared_bytes == 0);
     REQUIRE(grid_x > 0 && grid_y * grid_z * block_y * block_z == 1 && block_x <= 1024);
-    launch l = {(CUmodule)function, grid_x, block_x, .plan = *(const gpu_plan *)arguments[N_BUFFERS]};
-    for (int k = 0; k < N_BUFFERS; k++) l.buffers[k] = *(CUdeviceptr *)arguments[k];
+    launch l = launch_of(function, grid_x, block_x, arguments);
     state.n_launches++;
     state.launch_device = (int)(current() - contexts);
     state.launch_groups = grid_x;

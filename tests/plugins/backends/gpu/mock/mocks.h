@@ -16,12 +16,12 @@ typedef struct driver_state {
     int retained_contexts;     /* A bit for each device. */
     _Atomic int live_events;
     int n_waits, n_peer_copies, n_pinned, n_modules, n_launches;
-    int n_graphs, n_graph_launches, n_commands; /* The last counts all work that is queued one by one. */
-    size_t module_bytes;                        /* What loading one needs of the capacity. */
+    int n_graphs, n_updates, n_graph_launches, n_commands; /* The last counts all work that is queued one by one. */
+    size_t module_bytes;                                   /* What loading one needs of the capacity. */
     bool loaded_ptx;
     int launch_device;
     unsigned launch_groups, launch_group_size;
-    const void *launch_stream, *launch_buffer;
+    const void *launch_stream, *launch_buffer, *last_pinned;
 } driver_state;
 
 typedef struct cublas_state {
