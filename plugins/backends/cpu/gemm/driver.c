@@ -38,8 +38,10 @@ static method method_for(const cpu_product *p) {
     enum { MAX_DOT_ROWS = 4, MIN_WEIGHED_COLUMNS = 256, MAX_IN_PLACE_ROWS = 96 };
     enum { MAX_STREAMED_ROWS = 3, MAX_STREAMED_DEPTH = MAX_DEPTH * STRETCH / 4 };
     if (p->codes.at)
-        return p->m <= MAX_STREAMED_ROWS && p->k <= MAX_STREAMED_DEPTH && !p->read_a && p->a.column == 1 ? BY_STREAMING
-                                                                                                         : BY_UNPACKING;
+        return p->m <= MAX_STREAMED_ROWS && p->k <= MAX_STREAMED_DEPTH && !p->read_a && !p->is_a_rounded &&
+                       p->a.column == 1
+                   ? BY_STREAMING
+                   : BY_UNPACKING;
     if (p->b.packed_rows) return BY_PANELS;
     bool reads_in_place =
         (is_float32_or_half(p->b.dtype) || p->b.dtype == KW_INT8) && !p->is_packed_later && !p->read_a;
@@ -199,14 +201,19 @@ static void multiply_codes(const block *b, int64_t chunk) {
     cpu_span depth = cpu_part_of(p->k, chunk, b->n_chunks, LOWBIT_GROUP);
     const cpu_epilogue *epilogue = chunk + 1 == b->n_chunks ? p->epilogue : NULL;
     int64_t row = b->rows.first, width = b->tiles->panel_width, end = b->columns.first + b->columns.n;
-    cpu_strip strip = {
-        b->rows.n, 0, depth.n, .a = chunk_of_a(b, depth), .b = {b->work->b, width, 1}, .accumulates = chunk > 0};
-    if (how != CPU_FLOATS) {
+    cpu_span words = {depth.first / LOWBIT_GROUP * cpu_group_words(how), lowbit_groups(depth.n) * cpu_group_words(how)};
+    cpu_strip strip = {b->rows.n,
+                       0,
+                       depth.n,
+                       .a = chunk_of_a(b, p->is_a_rounded ? words : depth),
+                       .b = {b->work->b, width, 1},
+                       .accumulates = chunk > 0};
+    if (how != CPU_FLOATS) strip.depth = cpu_round_up(depth.n, LOWBIT_GROUP) / (how == CPU_QUADS ? 4 : 2);
+    if (how != CPU_FLOATS && !p->is_a_rounded) {
         cpu_matrix rounded = {b->work->rounded, cpu_rounded_words(how, depth.n), 1};
         loops->round(how, &p->codes, cpu_submatrix(p->codes.steps, row, 0), rounded, strip.a, b->rows.n, depth.n,
                      false);
         strip.a = rounded;
-        strip.depth = cpu_round_up(depth.n, LOWBIT_GROUP) / (how == CPU_QUADS ? 4 : 2);
     }
     for (int64_t j = b->columns.first, finished = j; j < end; j += width) {
         cpu_ending ending;

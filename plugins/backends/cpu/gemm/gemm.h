@@ -106,6 +106,7 @@ typedef struct cpu_product {
     const cpu_epilogue *epilogue; /* Or NULL. */
     int64_t row, column;          /* Where `out` is in the epilogue's result. */
     cpu_codes codes;              /* If there are any, they stand for `b`. */
+    bool is_a_rounded;            /* It has the form of the codes' arithmetic, and its depth counts words. */
 } cpu_product;
 
 /* About how many multiplications repay waking another thread. */
@@ -184,11 +185,12 @@ typedef struct cpu_code_loops {
 } cpu_code_loops;
 CPU_DECLARE_VARIANTS(const cpu_code_loops, cpu_lowbit_loops);
 
+static inline int64_t cpu_group_words(cpu_arithmetic how) {
+    return how == CPU_QUADS ? A_WORDS_IN_GROUP : how == CPU_FLOATS ? LOWBIT_GROUP : LOWBIT_GROUP / 2;
+}
+
 static inline int64_t cpu_rounded_words(cpu_arithmetic how, int64_t depth) {
-    return lowbit_groups(depth) * (how == CPU_QUADS    ? A_WORDS_IN_GROUP
-                                   : how == CPU_FLOATS ? LOWBIT_GROUP
-                                                       : LOWBIT_GROUP / 2) +
-           1;
+    return lowbit_groups(depth) * cpu_group_words(how) + 1;
 }
 
 /* The codes of one column's panel, from a group on. */

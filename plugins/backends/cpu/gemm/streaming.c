@@ -26,8 +26,7 @@ ALWAYS_INLINE vec group_sums(kw_dtype format, cpu_arithmetic how, const float *a
 
 ALWAYS_INLINE void multiply_row(kw_dtype format, cpu_arithmetic how, const cpu_codes *b, const float *a,
                                 const column_codes from[VECTORS], vec totals[VECTORS]) {
-    const int64_t bytes = (int64_t)lowbit_words(format) * LOWBIT_WORD_BYTES,
-                  words = cpu_rounded_words(how, LOWBIT_GROUP) - 1;
+    const int64_t bytes = (int64_t)lowbit_words(format) * LOWBIT_WORD_BYTES, words = cpu_group_words(how);
     UNROLLED for (int v = 0; v < VECTORS; v++) totals[v] = vec_splat(0);
     for (int64_t g = 0; g < b->n_groups; g++, a += words) {
         UNROLLED for (int v = 0; v < VECTORS; v++) {

@@ -75,7 +75,7 @@ ALWAYS_INLINE void add_groups(const cpu_strip *t, int64_t row, int rows, int vec
     for (int64_t left = t->depth; left > 0;
          left -= QUADS_IN_GROUP, upper += A_WORDS_IN_GROUP, lower += A_WORDS_IN_GROUP) {
         if (p->lines_left > 0) look_ahead(&t->ahead, p);
-        __asm__("" : "+r"(upper), "+r"(lower), "+r"(b), "+r"(totals) : : "memory");
+        __asm__("" : "+r"(upper), "+r"(lower), "+r"(b), "+r"(a_row), "+r"(totals) : : "memory");
         tile_sums sums;
         UNROLLED for (int i = 0; i < rows; i++) {
             UNROLLED for (int j = 0; j < vectors; j++) sums[j][i] =

@@ -123,6 +123,52 @@ static cpu_product describe_group(const void *context, int64_t group) {
                          .codes = v->codes};
 }
 
+/* Rounding the image */
+
+typedef struct rounding {
+    const cpu_convolution *v;
+    cpu_arithmetic how;
+    cpu_matrix to; /* A row for each pixel. */
+} rounding;
+
+static void round_pixels(void *context, int64_t begin, int64_t end) {
+    const rounding *r = context;
+    int64_t n_channels = r->v->matrices.n_channels;
+    cpu_matrix all = {(float *)r->v->image + begin * n_channels};
+    CPU_VARIANT(cpu_lowbit_loops)
+        .round(r->how, &r->v->codes, (cpu_matrix){0}, cpu_submatrix(r->to, begin, 0), all, 1,
+               (end - begin) * n_channels, false);
+}
+
+/* Where windows overlap, and each pixel is whole groups that have their own scales, it is rounded once and not for each
+ * of its taps. The windows are then those of an image whose channels are words. */
+static bool convolve_rounded(kw_scope *s, const cpu_convolution *v) {
+    cpu_product p = describe_group(v, 0);
+    cpu_arithmetic how = CPU_VARIANT(cpu_lowbit_loops).arithmetic(&p, false);
+    int64_t n_channels = v->matrices.n_channels, words = n_channels / LOWBIT_GROUP * cpu_group_words(how), n_pixels = 1;
+    if ((how != CPU_QUADS && how != CPU_BFLOAT_PAIRS) || n_channels % LOWBIT_GROUP != 0) return false;
+    cpu_convolution rounded = *v;
+    for (int i = WINDOW_RANK - 1; i >= 0; n_pixels *= v->axes[i--].image) {
+        if (v->axes[i].image > 1 && v->axes[i].step != n_pixels * n_channels) return false;
+        rounded.axes[i].step = n_pixels * words;
+    }
+    if (v->batch > 1 && v->sample_step != n_pixels * n_channels) return false;
+    rounded.sample_step = n_pixels * words;
+    rounded.matrices.n_channels = words;
+    n_pixels *= v->batch;
+    if (p.m * v->matrices.n_taps <= n_pixels) return false;
+
+    rounding r = {v, how, {cpu_temporary(s, n_pixels * words * sizeof(float)), words, 1}};
+    if (!kw_ok(s)) return true;
+    cpu_parallel_for(n_pixels, cpu_grain_for(n_channels), round_pixels, &r);
+    rounded.image = r.to.at;
+    cpu_product of_words = describe_group(&rounded, 0);
+    of_words.k = p.k;
+    of_words.is_a_rounded = true;
+    cpu_multiply(s, 1, cpu_same_product, &of_words);
+    return true;
+}
+
 void CPU_VARIANT(cpu_convolve_windows)(kw_scope *s, const cpu_convolution *v) {
-    cpu_multiply(s, v->matrices.n_groups, describe_group, v);
+    if (v->packed || !convolve_rounded(s, v)) cpu_multiply(s, v->matrices.n_groups, describe_group, v);
 }
