@@ -45,9 +45,20 @@ void cpu_strides_around(kw_ints sizes, int32_t inner, int64_t strides[KW_MAX_DIM
     }
 }
 
+static bool has_strides(const kw_tensor *t, const int64_t *strides) {
+    bool has = true;
+    for (int32_t d = 0; d < t->dim; d++) has &= t->sizes[d] == 1 || t->strides[d] == strides[d];
+    return has;
+}
+
+bool cpu_is_dense_around(const kw_tensor *t, int32_t inner) {
+    int64_t strides[KW_MAX_DIMS];
+    cpu_strides_around(kw_sizes(t), inner, strides);
+    return has_strides(t, strides);
+}
+
 const kw_tensor *cpu_target_with(kw_scope *s, const kw_tensor *out, const int64_t *strides) {
-    bool suits = out->dtype == KW_FLOAT32;
-    for (int32_t d = 0; d < out->dim; d++) suits &= out->sizes[d] == 1 || out->strides[d] == strides[d];
+    bool suits = out->dtype == KW_FLOAT32 && has_strides(out, strides);
     return suits ? out : kw_tensor_new(s, out->device, KW_FLOAT32, kw_sizes(out), strides);
 }
 

@@ -21,6 +21,9 @@ const kw_tensor *cpu_channels_last(kw_scope *s, const kw_tensor *t, bool is_dens
 /* Dense strides in which the dimension `inner` is the innermost, and the others keep their order. */
 void cpu_strides_around(kw_ints sizes, int32_t inner, int64_t strides[KW_MAX_DIMS]);
 
+/* Whether `t` has those strides. */
+bool cpu_is_dense_around(const kw_tensor *t, int32_t inner);
+
 /* The elements of a contiguous float32 copy. NULL for NULL, and once the scope has failed. */
 const float *cpu_floats(kw_scope *s, const kw_tensor *t);
 

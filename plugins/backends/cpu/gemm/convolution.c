@@ -109,8 +109,9 @@ static void convolve(kw_call *c) {
     v.matrices = matrices_of(c, weight);
     int64_t room[2 + WINDOW_RANK];
     kw_ints sizes = product_sizes(c, weight, &v, margins, room);
-    x = cpu_channels_last(s, x, is_transposed);
     v.codes = cpu_has_codes(c) ? cpu_codes_of(c) : (cpu_codes){0};
+    v.is_rounded = cpu_is_rounded(x, x->sizes[1], &v.codes) && cpu_is_dense_around(x, 1);
+    if (!v.is_rounded) x = cpu_channels_last(s, x, is_transposed);
     v.packed = cpu_has_codes(c)
                    ? NULL
                    : cpu_packed_weight(s, weight, &v.matrices, is_fused ? weight_cache_in(c->args[CACHE]) : NULL);
@@ -126,7 +127,7 @@ static void convolve(kw_call *c) {
         CPU_CHOOSE(cpu_convolve_transposed)(s, &v);
     } else if (is_depthwise(c)) {
         CPU_CHOOSE(cpu_convolve_depthwise)(s, &v);
-    } else if (!is_fused || !CPU_CHOOSE(cpu_convolve_by_winograd)(s, &v)) {
+    } else if (!is_fused || v.is_rounded || !CPU_CHOOSE(cpu_convolve_by_winograd)(s, &v)) {
         CPU_CHOOSE(cpu_convolve_windows)(s, &v);
     }
     cpu_result_deliver(&v.result);

@@ -8,6 +8,7 @@
 typedef struct cpu_convolution {
     window_axis axes[WINDOW_RANK];
     const float *image; /* Its channels are adjacent. */
+    bool is_rounded;    /* The image is dense bfloat16 instead, for codes that take it so. */
     int64_t batch, sample_step;
     cpu_matrices matrices;   /* Of a depthwise one, a single matrix with the features of all groups. */
     const kw_tensor *packed; /* Or NULL, for a plain one of a single group that has: */

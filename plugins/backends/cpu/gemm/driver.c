@@ -36,9 +36,9 @@ enum { CACHED_FLOATS = 8 << 10 };
 
 static method method_for(const cpu_product *p) {
     enum { MAX_DOT_ROWS = 4, MIN_WEIGHED_COLUMNS = 256, MAX_IN_PLACE_ROWS = 96 };
-    enum { MAX_STREAMED_ROWS = 3, MAX_STREAMED_DEPTH = MAX_DEPTH * STRETCH / 4 };
+    enum { MAX_STREAMED_DEPTH = MAX_DEPTH * STRETCH / 4 };
     if (p->codes.at)
-        return p->m <= MAX_STREAMED_ROWS && p->k <= MAX_STREAMED_DEPTH && !p->read_a && !p->is_a_rounded &&
+        return p->m <= CPU_MOST_STREAMED_ROWS && p->k <= MAX_STREAMED_DEPTH && !p->read_a && !p->is_a_rounded &&
                        p->a.column == 1
                    ? BY_STREAMING
                    : BY_UNPACKING;

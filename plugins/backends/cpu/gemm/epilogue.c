@@ -126,14 +126,14 @@ static bool take_step(splitting *p, const kw_step *step, int64_t so_far) {
     return true;
 }
 
-static void split_formula(splitting *p, kw_tensors operands) {
+static void split_formula(splitting *p, kw_tensors operands, const kw_tensor *out) {
     cpu_epilogue *e = &p->result->epilogue;
     const kw_formula *f = &p->formula;
     for (int64_t k = 0; k < f->n_tensors; k++) {
         e->operands[k] = kw_tensor_value(k == 0 ? p->result->sums : operands.at[k - 1]);
         e->planes[k + 1] = plane_of(p, e->operands[k].tensor);
     }
-    e->planes[0] = e->planes[1];
+    e->planes[0] = plane_of(p, out);
     int64_t n = 0;
     while (n < f->n_steps && kw_ok(p->s) &&
            take_step(p, &f->steps[n], n == 0 ? 0 : f->n_tensors + f->numbers.n + n - 1))
@@ -142,7 +142,20 @@ static void split_formula(splitting *p, kw_tensors operands) {
     for (int64_t k = 1; k < f->n_tensors; k++) {
         if (!(e->rest.read >> k & 1)) e->planes[k + 1].stride = e->planes[k + 1].row_stride = 0;
     }
-    e->map = cpu_formula_map(&e->rest, p->result->sums, (kw_values){e->operands, f->n_tensors});
+    e->map = cpu_formula_map(&e->rest, out, (kw_values){e->operands, f->n_tensors});
+}
+
+/* A product of 16 bits is rounded before its formula. So that is the first step, and the sources move up by one. */
+static void round_first(kw_formula *f, kw_dtype dtype, kw_step room[KW_MAX_FUSED_STEPS]) {
+    int64_t first_step = f->n_tensors + f->numbers.n;
+    room[0] = (kw_step){KW_EXPR_COPY, dtype, {0, -1, -1, -1}};
+    for (int64_t i = 0; i < f->n_steps; i++) {
+        room[i + 1] = f->steps[i];
+        for (int64_t *source = room[i + 1].sources; source < room[i + 1].sources + KW_MAX_OPERANDS; source++)
+            *source = *source == 0 ? first_step : *source + (*source >= first_step);
+    }
+    f->steps = room;
+    f->n_steps++;
 }
 
 void cpu_result_init(cpu_result *r, kw_call *c, int formula_at, kw_ints sizes, int32_t feature_dim) {
@@ -150,7 +163,8 @@ void cpu_result_init(cpu_result *r, kw_call *c, int formula_at, kw_ints sizes, i
     int64_t strides[KW_MAX_DIMS], n_features = sizes.at[feature_dim];
     cpu_strides_around(sizes, feature_dim, strides);
     const kw_tensor *out = kw_result(c, 0);
-    bool may_be_direct = kw_arg_tensor(c, 0)->dtype == KW_FLOAT32 && kw_same_ints(kw_sizes(out), sizes);
+    kw_dtype dtype = kw_arg_tensor(c, 0)->dtype;
+    bool has_sizes = kw_same_ints(kw_sizes(out), sizes), may_be_direct = has_sizes && dtype == KW_FLOAT32;
     r->call = c;
     r->formula_at = formula_at;
     r->sums =
@@ -158,9 +172,15 @@ void cpu_result_init(cpu_result *r, kw_call *c, int formula_at, kw_ints sizes, i
     r->matrix = (cpu_matrix){kw_data(r->sums), n_features, 1};
     r->epilogue.ending = (cpu_ending){.shift = cpu_floats(s, kw_arg_tensor(c, 2))};
     r->epilogue.rest.n_steps = 0;
-    if (r->sums != out || !formula_at || !kw_ok(s) || c->args[formula_at + 2].n == 0) return;
-    split_formula(&(splitting){s, r, kw_formula_at(c->args + formula_at, 1), feature_dim, n_features},
-                  kw_arg_tensors(c, formula_at));
+    splitting p = {s, r, formula_at ? kw_formula_at(c->args + formula_at, 1) : (kw_formula){1}, feature_dim,
+                   n_features};
+    kw_step room[KW_MAX_FUSED_STEPS];
+    bool narrows =
+        dtype != KW_FLOAT32 && has_sizes && cpu_is_dense_around(out, feature_dim) && p.formula.n_steps < KW_COUNT(room);
+    if (narrows) round_first(&p.formula, dtype, room);
+    r->delivers = narrows || r->sums == out;
+    if (r->delivers && p.formula.n_steps > 0 && kw_ok(s))
+        split_formula(&p, formula_at ? kw_arg_tensors(c, formula_at) : (kw_tensors){0}, out);
 }
 
 void cpu_finish_block(const cpu_epilogue *e, int64_t row, int64_t column, int64_t rows, int64_t columns) {
@@ -188,7 +208,7 @@ void cpu_result_deliver(const cpu_result *r) {
     kw_call *c = r->call;
     kw_scope *s = kw_call_scope(c);
     const kw_tensor *out = kw_result(c, 0);
-    if (r->sums == out) return;
+    if (r->delivers) return;
     if (!r->formula_at || c->args[r->formula_at + 2].n == 0) return cpu_assign(s, out, r->sums);
     cpu_apply_formula(c, r->formula_at, cpu_with_dtype(s, r->sums, kw_arg_tensor(c, 0)->dtype), out);
 }

@@ -74,7 +74,7 @@ typedef struct cpu_epilogue {
     cpu_plane planes[KW_MAX_FUSED_TENSORS + 1];
 } cpu_epilogue;
 
-/* Runs `rest` in place, on a block of the result. */
+/* Runs `rest` on a block of the sums. */
 void cpu_finish_block(const cpu_epilogue *e, int64_t row, int64_t column, int64_t rows, int64_t columns);
 
 /* A stretch of rows, of columns, or of the dimension that is summed over. */
@@ -108,6 +108,9 @@ typedef struct cpu_product {
     cpu_codes codes;              /* If there are any, they stand for `b`. */
     bool is_a_rounded;            /* It has the form of the codes' arithmetic, and its depth counts words. */
 } cpu_product;
+
+/* For so few rows, codes are read where they lie. */
+enum { CPU_MOST_STREAMED_ROWS = 3 };
 
 /* About how many multiplications repay waking another thread. */
 enum { CPU_PRODUCT_GRAIN = 8 * CPU_GRAIN };

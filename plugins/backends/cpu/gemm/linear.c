@@ -45,9 +45,10 @@ static void linear(kw_call *c) {
     for (int32_t d = 0; d < x->dim; d++) sizes[d] = d < x->dim - 1 ? x->sizes[d] : weight.at[0];
     cpu_result result;
     cpu_result_init(&result, c, FORMULA, (kw_ints){sizes, x->dim}, x->dim - 1);
-    cpu_product p = {x->numel / weight.at[1], weight.at[0],  weight.at[1],
-                     result.matrix,           rows_of(s, x), .epilogue = &result.epilogue};
+    cpu_product p = {x->numel / weight.at[1], weight.at[0], weight.at[1], result.matrix, .epilogue = &result.epilogue};
     if (cpu_has_codes(c)) p.codes = cpu_codes_of(c);
+    p.is_a_rounded = p.m > CPU_MOST_STREAMED_ROWS && kw_is_contiguous(x) && cpu_is_rounded(x, p.k, &p.codes);
+    p.a = p.is_a_rounded ? (cpu_matrix){kw_data(x), p.k / 2, 1} : rows_of(s, x);
     if (!cpu_has_codes(c)) read_weight(s, &p, given, weight_cache_in(c->args[CACHE]));
     cpu_multiply(s, 1, cpu_same_product, &p);
     cpu_result_deliver(&result);

@@ -22,6 +22,12 @@ static inline bool cpu_has_codes(const kw_call *c) {
 /* The codes of a checked call of one. */
 cpu_codes cpu_codes_of(kw_call *c);
 
+/* Whether runs of so many adjacent elements of `x` already have the form in which many rows are multiplied. */
+static inline bool cpu_is_rounded(const kw_tensor *x, int64_t run, const cpu_codes *codes) {
+    return codes->at && x->dtype == KW_BFLOAT16 && run % LOWBIT_GROUP == 0 &&
+           CPU_CHOOSE(cpu_lowbit_loops)->arithmetic(&(cpu_product){.codes = *codes}, false) == CPU_BFLOAT_PAIRS;
+}
+
 /* The call's weight; or for codes, a tensor with no memory that has its sizes. */
 const kw_tensor *cpu_weight_of(kw_call *c);
 

@@ -156,12 +156,12 @@ static bool convolve_rounded(kw_scope *s, const cpu_convolution *v) {
     rounded.sample_step = n_pixels * words;
     rounded.matrices.n_channels = words;
     n_pixels *= v->batch;
-    if (p.m * v->matrices.n_taps <= n_pixels) return false;
-
-    rounding r = {v, how, {cpu_temporary(s, n_pixels * words * sizeof(float)), words, 1}};
-    if (!kw_ok(s)) return true;
-    cpu_parallel_for(n_pixels, cpu_grain_for(n_channels), round_pixels, &r);
-    rounded.image = r.to.at;
+    if (!v->is_rounded) {
+        if (p.m * v->matrices.n_taps <= n_pixels) return false;
+        rounding r = {v, how, {cpu_temporary(s, n_pixels * words * sizeof(float)), words, 1}};
+        if (kw_ok(s)) cpu_parallel_for(n_pixels, cpu_grain_for(n_channels), round_pixels, &r);
+        rounded.image = r.to.at;
+    }
     cpu_product of_words = describe_group(&rounded, 0);
     of_words.k = p.k;
     of_words.is_a_rounded = true;
