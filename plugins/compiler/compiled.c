@@ -7,7 +7,7 @@
 
 static const kw_op *run_operator;
 
-/* An error passes the operator by, so that it reads as it does without the compiler. */
+/* compiler::run is left out of an error's context, so that the message is the same as without the compiler. */
 static void run_compiled(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     compiled *body = (compiled *)kw_arg_object(c, 0);

@@ -1,4 +1,5 @@
-/* Running a draft's nodes on Meta, which gives each value an example: a number, or a tensor with no data. */
+/* Shape inference. A rehearsal runs a draft's nodes on the Meta device, which gives each value an example: a number, or
+ * a tensor that has sizes and strides but no data. */
 #pragma once
 
 #include "graph/draft.h"

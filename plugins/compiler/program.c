@@ -146,7 +146,7 @@ static kw_values draft_inputs(kw_scope *s, const kw_program *p, const compilatio
     return (kw_values){inputs, n};
 }
 
-/* Compiling only finds a faster way, so a failure is not the run's. */
+/* Compiling is only an optimization, so its failure does not fail the run. */
 static void compile(kw_scope *s, const kw_program *p, compilation *c, kw_values sources) {
     kw_scope work = kw_scope_within(s);
     draft *d = draft_with_constants(&work, p, c, sources);
@@ -160,7 +160,8 @@ static void compile(kw_scope *s, const kw_program *p, compilation *c, kw_values 
     kw_scope_close(&work);
 }
 
-/* NULL if this run goes node by node. After a change, the next run shows whether the weights have come to rest. */
+/* NULL if this run goes node by node. After a weight has changed, it compiles again only once a run finds no further
+ * change. */
 static compilation *compilation_for(kw_scope *s, kw_program *p, const target *on, kw_values sources) {
     pthread_mutex_lock(&p->lock);
     bool has_changed = p->latest && !p->gives_up_weights && !is_current(p->latest, on, sources);

@@ -133,7 +133,8 @@ static compiled *plan_for(kw_scope *s, segment *g, kw_values inputs, size_t *byt
     return plan_new(s, g->workspace, g->graph, &(optimized){draft_of(s, g->graph)}, inputs, g->reads_offsets, bytes);
 }
 
-/* The run goes on without a plan, and then meets any error that is its own. A backend's compiler may fail it. */
+/* If planning fails, the run goes node by node, and reports any error that is the model's. But an error of a backend's
+ * own compiler fails the run. */
 static void bind(kw_scope *s, segment *g, binding *b, kw_values inputs) {
     const target *on = &g->workspace->target;
     kw_scope work = kw_scope_within(s);

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Holds an installation of the build against baseline.tar.xz: the last release's ABI, headers and public names."""
+"""Holds an installation of the build against the ABI, headers and public names of each release in releases/."""
 
 import argparse
 import os
@@ -15,7 +15,7 @@ import names
 import trials
 from prefix import ROOT, abi_version, install, run
 
-BASELINE = Path(__file__).with_name("baseline.tar.xz")
+RELEASES = Path(__file__).with_name("releases")
 
 
 def describe(build, prefix, folder):
@@ -27,17 +27,28 @@ def describe(build, prefix, folder):
     return folder
 
 
-def unpack(folder):
-    folder.mkdir()
-    run("tar", "-xf", BASELINE, "-C", folder)
+def unpack(release, folder):
+    folder.mkdir(parents=True)
+    run("tar", "-xf", release, "-C", folder)
     return folder
 
 
 def record(current):
     """The same contents always give the same bytes."""
     reproducible = ["--sort=name", "--mtime=@0", "--owner=0", "--group=0", "--numeric-owner", "--mode=u=rwX,go=rX"]
-    run("tar", *reproducible, "-cJf", BASELINE, "-C", current, ".")
-    print(f"recorded ABI {'.'.join(map(str, abi_version(current)))} in {BASELINE.relative_to(ROOT)}")
+    release = RELEASES / f"{'.'.join(map(str, abi_version(current)))}.tar.xz"
+    run("tar", *reproducible, "-cJf", release, "-C", current, ".")
+    print(f"recorded {release.relative_to(ROOT)}")
+
+
+def checks_against(release, prefix, current, work):
+    baseline = unpack(release, work / "baseline")
+    yield binary.changed_symbols(baseline, current)
+    yield binary.changed_types(baseline, current)
+    yield binary.misplaced_additions(baseline, prefix)
+    yield names.removals(baseline, current)
+    yield clients.build_and_run(baseline, prefix, work / "gcc-backend", backend="gcc", layer="clang", host="clang")
+    yield clients.build_and_run(baseline, prefix, work / "clang-backend", backend="clang", layer="gcc", host="gcc")
 
 
 def checks(prefix, current, work):
@@ -46,14 +57,9 @@ def checks(prefix, current, work):
     yield hygiene.plugin_exports(prefix)
     for language in hygiene.LANGUAGES:
         yield hygiene.headers_alone(prefix, work / "alone", language)
-    baseline = unpack(work / "baseline")
     yield trials.wrong_verdicts(current, work / "trial")
-    yield binary.changed_symbols(baseline, current)
-    yield binary.changed_types(baseline, current)
-    yield binary.misplaced_additions(baseline, prefix)
-    yield names.removals(baseline, current)
-    yield clients.build_and_run(baseline, prefix, work / "gcc-backend", backend="gcc", layer="clang", host="clang")
-    yield clients.build_and_run(baseline, prefix, work / "clang-backend", backend="clang", layer="gcc", host="gcc")
+    for release in sorted(RELEASES.iterdir()):
+        yield from checks_against(release, prefix, current, work / release.name)
     newer = clients.of_next_minor(current, work / "next-minor")
     yield clients.build_and_run(newer, prefix, work / "newer", backend="gcc", layer="gcc", host="gcc")
 
@@ -61,7 +67,7 @@ def checks(prefix, current, work):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", nargs="?", type=Path, default=ROOT / "build", help="a complete build (default build)")
-    parser.add_argument("--record", action="store_true", help="make this build the baseline")
+    parser.add_argument("--record", action="store_true", help="record this build as the release of its version")
     options = parser.parse_args()
     build = options.build.resolve()
     work = build / "abi"

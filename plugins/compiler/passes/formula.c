@@ -145,7 +145,8 @@ static void hear_call(kw_call *c, kw_kernel kernel, meta_watcher *self) {
     if (KW_CHECK(s, is_elementwise, "it is not elementwise")) (kw_op_has_tag(c->op, "implicit") ? kernel : kw_lower)(c);
 }
 
-/* A number among the arguments would have to be the same in every run, and each tensor has a say in the sizes. */
+/* A formula cannot stand for a node that takes a number which varies between runs. It must also read each of the
+ * tensors, because each may affect the sizes of the result. */
 static bool covers_arguments(const rewriter *r, const draft_node *node, const formula *f) {
     for (int64_t i = 0; i < node->n_args; i++) {
         const kw_tensor *t = tensor_of(r, node->args[i]);

@@ -1,6 +1,9 @@
-/* The passes may give a value other strides than it had, such as channels-last. It is then called loose. That must not
- * show: where the caller gets a tensor, a write goes through its views, or an operator reads its strides, the value is
- * first put back in its old layout. */
+/* A pass may give a value other strides than eager execution would, such as channels-last. Such a value is marked as
+ * restrided. The difference must not be visible, so a value is pinned if the caller gets it, if it is written to, or if
+ * an operator reads its strides.
+ *
+ * Before the passes, each pinned value gets an anchor: a call of compiler::restride. After them, the anchor restores
+ * the original strides if the value was restrided, and is removed if it was not. */
 #include "examples.h"
 #include "rewriter.h"
 
@@ -40,7 +43,7 @@ static void pin_with_aliases(rewriter *r, kw_value v) {
     }
 }
 
-/* If settle_layouts finds that the value has come loose, `like` becomes an input that stands for the original. */
+/* If settle_layouts finds that the value was restrided, `like` becomes an input that stands for the original. */
 static void anchor(rewriter *r, draft_node *node, int64_t value) {
     draft *d = r->d;
     draft_node *added =
@@ -79,16 +82,16 @@ void anchor_layouts(rewriter *r) {
     }
 }
 
-static bool is_loose(const rewriter *r, kw_value v) {
+static bool is_restrided(const rewriter *r, kw_value v) {
     for (uint32_t i = 0; v.tag == KW_TAG_LIST && i < v.n; i++) {
-        if (is_loose(r, v.list[i])) return true;
+        if (is_restrided(r, v.list[i])) return true;
     }
-    return v.tag == KW_TAG_REF && map_find(r->loose, &v.i, sizeof v.i);
+    return v.tag == KW_TAG_REF && map_find(r->restrided, &v.i, sizeof v.i);
 }
 
 static void settle_anchor(rewriter *r, draft_node *node) {
     const int64_t *original = map_find_address(r->originals, node);
-    if (!is_loose(r, node->args[0])) return draft_replace(r->s, r->d, node->first_result, node->args[0]);
+    if (!is_restrided(r, node->args[0])) return draft_replace(r->s, r->d, node->first_result, node->args[0]);
     r->anchors[r->n_anchors++] = *original;
     draft_set_arg(r->s, r->d, node, 1, draft_add_input(r->s, r->d, kw_none()));
 }
@@ -145,8 +148,8 @@ static void settle(rewriter *r, draft_node *node) {
     const char *always_contiguous = "aten::addmm aten::bmm aten::mm aten::embedding aten::layer_norm "
                                     "aten::native_layer_norm aten::_softmax aten::softmax.int fused::linear";
     if (calls(node, "compiler::restride")) return settle_anchor(r, node);
-    if (is_loose(r, kw_list_value(args_of(node))) && !calls(node, always_contiguous)) {
-        for (int64_t i = 0; i < node->n_results; i++) mark_loose(r, kw_ref(node->first_result + i));
+    if (is_restrided(r, kw_list_value(args_of(node))) && !calls(node, always_contiguous)) {
+        for (int64_t i = 0; i < node->n_results; i++) mark_restrided(r, kw_ref(node->first_result + i));
         if (calls(node, "aten::view aten::_unsafe_view aten::view_as")) {
             kw_value reshaped =
                 emit(r, node, calls(node, "aten::view_as") ? "aten::reshape_as" : "aten::reshape", args_of(node));

@@ -19,8 +19,8 @@ const kw_tensor *tensor_of(const rewriter *r, kw_value v) {
     return v.tag == KW_TAG_TENSOR ? v.tensor : held_tensor(r->d, v) ?: example_of(r->d, v);
 }
 
-void mark_loose(rewriter *r, kw_value v) {
-    if (v.tag == KW_TAG_REF && r->loose) map_add(r->s, r->loose, &v.i, sizeof v.i, 0);
+void mark_restrided(rewriter *r, kw_value v) {
+    if (v.tag == KW_TAG_REF && r->restrided) map_add(r->s, r->restrided, &v.i, sizeof v.i, 0);
 }
 
 bool is_single_precision(const rewriter *r, kw_value v) {
@@ -48,7 +48,7 @@ bool replace_result_alike(rewriter *r, draft_node *node, kw_value with) {
         if (facts_of(r->d, with).is_external) return false;
         map_add(r->s, r->pinned, &with.i, sizeof with.i, 0);
     }
-    if (r->loose && map_find(r->loose, &node->first_result, sizeof node->first_result)) mark_loose(r, with);
+    if (r->restrided && map_find(r->restrided, &node->first_result, sizeof node->first_result)) mark_restrided(r, with);
     if (producer_of(r->d, with)) r->d->values.at[with.i].name = r->d->values.at[node->first_result].name;
     draft_replace(r->s, r->d, node->first_result, with);
     return true;
@@ -56,7 +56,7 @@ bool replace_result_alike(rewriter *r, draft_node *node, kw_value with) {
 
 bool replace_result(rewriter *r, draft_node *node, kw_value with) {
     bool is_replaced = replace_result_alike(r, node, with);
-    if (is_replaced) mark_loose(r, with);
+    if (is_replaced) mark_restrided(r, with);
     return is_replaced;
 }
 

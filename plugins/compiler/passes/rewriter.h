@@ -11,7 +11,7 @@ typedef struct rewriter {
     const workspace *workspace;
 
     /* See layouts.c. The first two are sets of values. */
-    hash_map *loose;     /* Their strides may differ from those of the values that they stand for. */
+    hash_map *restrided; /* Their strides may differ from those of the values that they stand for. */
     hash_map *pinned;    /* Their strides, or their sharing of memory, can be seen. */
     hash_map *originals; /* By anchoring node: the value whose layout it restores. */
     int64_t *anchors, n_anchors;
@@ -53,7 +53,7 @@ bool replace_result(rewriter *r, draft_node *node, kw_value with);
 /* The same, where it is known to have the same strides too. */
 bool replace_result_alike(rewriter *r, draft_node *node, kw_value with);
 
-void mark_loose(rewriter *r, kw_value v);
+void mark_restrided(rewriter *r, kw_value v);
 
 /* The example of a value, whether or not it is held. NULL unless it is a tensor. */
 const kw_tensor *tensor_of(const rewriter *r, kw_value v);

@@ -85,7 +85,7 @@ kw_values fold_constants(kw_scope *s, draft *d, draft_node *node) {
         return none;
     kw_values results = draft_evaluate(s, node, held_value, d);
     bool folds = kw_ok(s) && is_plain(s, kw_list_value(results));
-    kw_error_clear(s); /* The run will meet it again. */
+    kw_error_clear(s); /* The run will report the same error. */
     if (!folds) return none;
     for (int64_t i = 0; i < results.n; i++) draft_replace_after(s, d, node->first_result + i, results.at[i], node);
     if (kw_ok(s)) draft_remove(d, node);

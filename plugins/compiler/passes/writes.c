@@ -42,7 +42,7 @@ static void make_functional(rewriter *r, draft_node *node) {
     if (has_live_alias(d, node) || !gives_the_same(r, node, functional)) return;
     draft_replace_after(r->s, d, target.i, result_of(node), node);
     draft_set_op(r->s, d, node, functional);
-    mark_loose(r, result_of(node));
+    mark_restrided(r, result_of(node));
 }
 
 void make_writes_functional(rewriter *r) {

@@ -124,7 +124,7 @@ compiled *compile_on_backend(kw_scope *s, const target *on, const kw_graph *grap
     kw_scope rehearsal = kw_scope_within(s);
     settle_numbers(&rehearsal, d, on, inputs);
     bool has_shapes = kw_ok(&rehearsal);
-    kw_error_clear(&rehearsal); /* The run will meet it again. */
+    kw_error_clear(&rehearsal); /* The run will report the same error. */
     kw_scope_close(&rehearsal);
     if (!has_shapes) return interpreted(s, graph);
 

@@ -9,7 +9,7 @@
 #include <keyway/private/values.h>
 #include <keyway/shapes.h>
 
-/* What a storage on Meta stands for. */
+/* Which input, constant or temporary a storage on Meta represents. */
 typedef struct origin {
     kw_storage *storage;    /* Retained, so that no other takes its address. */
     const kw_tensor *whole; /* The example of an input or constant. */
@@ -27,7 +27,7 @@ typedef struct recorder {
     kw_value *values; /* Owned. */
     hash_map origins; /* By storage. */
     ARRAY(origin *) temporaries;
-    hash_map verdicts; /* By operator. */
+    hash_map recordings; /* By operator. */
     bool is_paused;
 } recorder;
 
@@ -116,10 +116,11 @@ static void add_step(kw_call *c, recorder *r) {
     added->results = kw_value_own(s, kw_list_value((kw_values){results, c->n_results}));
 }
 
-typedef enum verdict { UNKNOWN, ONE_STEP, FOLLOW_RULES, FOLLOW_COMPOSITE } verdict;
+/* How a call is recorded. */
+typedef enum recording { UNKNOWN, ONE_STEP, FOLLOW_RULES, FOLLOW_COMPOSITE } recording;
 
 /* The rules of a copy, a random operator and one that depends on data leave out work on Meta. */
-static verdict find_verdict(kw_scope *s, const target *on, const kw_op *op) {
+static recording choose_recording(kw_scope *s, const target *on, const kw_op *op) {
     const kw_entry_info *entry = kw_table_entry(s, op, on->device.key, 0);
     if (!entry || entry->outcome != KW_ENTRY_RUNS) return ONE_STEP;
     if (entry->registered_for == kw_find_key(s, "CompositeImplicitAutograd")) return FOLLOW_COMPOSITE;
@@ -144,9 +145,9 @@ static void watch_call(kw_call *c, kw_kernel kernel, meta_watcher *self) {
     recorder *r = (recorder *)self;
     kw_scope *s = kw_call_scope(c);
     if (r->is_paused) return kernel(c);
-    verdict *known = map_add_address(s, &r->verdicts, c->op, sizeof *known);
+    recording *known = map_add_address(s, &r->recordings, c->op, sizeof *known);
     if (!known) return;
-    if (*known == UNKNOWN) *known = find_verdict(s, r->on, c->op);
+    if (*known == UNKNOWN) *known = choose_recording(s, r->on, c->op);
     if (*known == FOLLOW_COMPOSITE) return kernel(c);
     if (*known == FOLLOW_RULES && !indexes_by_mask(c)) return kw_lower(c);
     r->is_paused = true;
@@ -185,7 +186,7 @@ static void destroy_recorder(kw_object *object) {
     free(r->values);
     free(r->temporaries.at);
     map_clear(&r->origins, release_origin);
-    map_clear(&r->verdicts, NULL);
+    map_clear(&r->recordings, NULL);
 }
 
 /* Without a plan, it only finds the values. The draft, if there is one, must outlive it. */

@@ -82,7 +82,7 @@ static void restride(kw_scope *s, kw_tensor *input, const kw_tensor *wrapper) {
     kw_as_strided__ex(s, input, kw_sizes(wrapper), kw_strides(wrapper), kw_int(wrapper->offset));
 }
 
-/* Whether a write has met the input. It says so once, so that an input given twice is stored once. */
+/* Whether the input was written to. It clears the flag, so an input that is given twice is copied back once. */
 static bool take_written(contents *all, const kw_tensor *input) {
     bool written = false;
     for (source *at = all->sources; at < all->sources + all->n_sources; at++) {

@@ -1,5 +1,5 @@
-/* The numbers behind a set of aliases. Whatever views a wrapper came through, its geometry says where it lies, so one
- * rule reads any of them (as_strided) and one rule writes any of them (as_strided_scatter). */
+/* The data that a storage's wrappers share. A wrapper's sizes, strides and offset say which part it covers, whichever
+ * views made it. So as_strided reads any wrapper, and as_strided_scatter writes to any. */
 #include "layer.h"
 
 #include <keyway/private/library.h>
@@ -50,13 +50,14 @@ bool same_geometry(const kw_tensor *a, const kw_tensor *b) {
     return a->offset == b->offset && same_arrangement(a, b);
 }
 
-/* Goes between the numbers that `like` shows and those that it stores, in either direction. */
+/* Applies the conjugate and negative bits of `like` to `t`. Applying them again undoes it. */
 static kw_tensor *toggle_bits(kw_scope *s, kw_tensor *t, const kw_tensor *like) {
     if (has_key(like, known.conjugate) && kw_dtype_kind(t->dtype) == KW_KIND_COMPLEX) t = kw__conj(s, t);
     return has_key(like, known.negative) ? kw__neg_view(s, t) : t;
 }
 
-/* Each element as a last dimension of elements that are no larger, and back. Complex parts keep their gradients. */
+/* Views each element as a last dimension of smaller ones, and back. For complex numbers that is view_as_real, which has
+ * a gradient. */
 static kw_tensor *split_elements(kw_scope *s, kw_tensor *t, kw_dtype dtype) {
     if (dtype == t->dtype) return t;
     return dtype == kw_real_dtype(t->dtype) ? kw_view_as_real(s, t) : kw_view_dtype(s, kw_unsqueeze(s, t, -1), dtype);

@@ -29,7 +29,7 @@ static census take_census(kw_call *c) {
     return found;
 }
 
-/* Runs a call whose tensors are none of this level's business. */
+/* Redispatches a call that has no wrappers of this level. */
 static void pass_on(kw_call *c) {
     step_outside(&c->scope, c->keys);
     kw_hook_call(c, c->args);
@@ -72,7 +72,7 @@ static kw_tensor *unwrap_next(kw_scope *s, kw_tensor *t, void *data) {
     return all ? present_value(s, t, all) : t;
 }
 
-/* Steps outside, until `s` closes. */
+/* It also steps outside the level, until `s` closes. */
 static const kw_value *unwrap_arguments(kw_scope *s, const kw_call *c) {
     kw_value args = kw_list_value((kw_values){c->args, c->n_args});
     unwrapping u = {0};

@@ -1,5 +1,9 @@
-/* The parts of the Functionalize layer. A wrapper has the geometry that its tensor would have without the layer, on a
- * storage with no memory that it shares with its aliases. That storage has `contents`, which a write replaces whole. */
+/* The Functionalize layer turns in-place operators into out-of-place ones.
+ *
+ * The function is given wrappers in place of its tensors. A wrapper has the sizes, strides and offset that the real
+ * tensor would have, but its storage has no memory. The data is in an inner tensor, which the storage's `contents`
+ * point to, and which all views of that storage share. A write computes a new inner tensor and points the contents at
+ * it. A view that is read afterwards is taken again from the new tensor. */
 #pragma once
 
 #include <keyway/functionalize.h>
@@ -23,7 +27,7 @@ static inline bool has_key(const kw_tensor *t, kw_key key) {
 typedef struct level {
     kw_object object;
     struct level *outer;
-    kw_keyset excluded; /* As it found them. */
+    kw_keyset excluded; /* The keys that were excluded when it was entered. */
     bool was_traced, was_included;
     kw_view_policy views;
 } level;
@@ -33,7 +37,7 @@ void enter_level(kw_scope *s, kw_view_policy views);
 /* A guard for calls on inner tensors. `pending` has the keys that the call on the wrappers has yet to visit. */
 void step_outside(kw_scope *s, kw_keyset pending);
 
-/* Whether the thread's present level is one within `l`. */
+/* Whether the thread's current level is nested inside `l`. */
 bool is_within(const kw_scope *s, const level *l);
 
 /* contents.c */
@@ -63,13 +67,13 @@ static inline bool copies_views(const contents *all) {
     return all->level && all->level->views == KW_COPY_VIEWS;
 }
 
-/* Once the inputs have been given its numbers: what is read from now on is a view of them, as before any write. */
+/* Call it after the final data has been copied back to the inputs. Later reads are views of the inputs again. */
 void contents_return_to_inputs(contents *all);
 
-/* The part that has the geometry and the lazy bits of `place`. */
+/* The part of the data that has the sizes, strides, offset, and conjugate and negative bits of `place`. */
 kw_tensor *contents_read(kw_scope *s, contents *all, const kw_tensor *place);
 
-/* The same as a view of the whole, whatever the policy. */
+/* The same, but always as a view, even if the level replaces views by copies. */
 kw_tensor *contents_view(kw_scope *s, contents *all, const kw_tensor *place);
 
 /* Replaces that part, as copy_ would. With `is_spare`, nothing else will use `value`, so it need not be copied. */

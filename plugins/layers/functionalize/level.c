@@ -21,8 +21,8 @@ void enter_level(kw_scope *s, kw_view_policy views) {
     kw_exclude(s, known.tracer, true);
 }
 
-/* Autograd is on again, as inner tensors may have a history of their own. Autocast, if it is above, has had its say:
- * it must not cast the addmm that an addmm_ has become. */
+/* Autograd is turned on again, because inner tensors may require gradients. Autocast is left off if it ranks higher,
+ * because it has already seen the call: it must not cast the addmm that an addmm_ has become. */
 void step_outside(kw_scope *s, kw_keyset pending) {
     if (!kw_keyset_has(pending, known.autocast)) kw_exclude(s, known.autocast, true);
     const level *present = kw_thread_slot(s, known.level);

@@ -76,12 +76,12 @@ void serve_grad(level_call *call) {
     kw_call *c = call->c;
     kw_scope *s = call->s;
     const kw_value *given = c->args;
-    if (call->plan->is_implicit) return kw_decompose(c);
-    if (call->plan->is_view_in_place && !wrapper_at(call->level, kw_arg_tensor(c, 0))) {
+    if (call->traits->is_implicit) return kw_decompose(c);
+    if (call->traits->is_view_in_place && !wrapper_at(call->level, kw_arg_tensor(c, 0))) {
         step_out(call);
         return pass_on(call);
     }
-    if (!call->plan->is_decomposable || call->plan->functional) check_targets(call);
+    if (!call->traits->is_decomposable || call->traits->functional) check_targets(call);
     step_back_in(call);
     for (int i = 0; i < c->n_args; i++) call->args[i] = kw_map_tensors(s, given[i], lift, call->level);
     if (!kw_ok(s)) return;

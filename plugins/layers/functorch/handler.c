@@ -1,6 +1,6 @@
-/* The way of a call to its level. It comes in at whichever FuncTorch key is highest. The other layers see it when the
- * level has unwrapped it and it starts again from the top. */
-#include "plan.h"
+/* Routes a call to the level that must handle it. The call arrives at the highest FuncTorch key. Lower layers see it
+ * only after that level has unwrapped the arguments and dispatched it again. */
+#include "traits.h"
 #include "transforms.h"
 
 #include <keyway/hooks.h>
@@ -10,10 +10,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* grad and jvp take part in every call, so that whatever the function makes can later be written to. But a subclass
- * may hold wrappers of a vmap inside them, so its calls are then left until it has opened them. So are all those of a
- * functionalization that began inside the level, a factory's too, as its wrappers go around the level's. */
-static bool takes_part(const kw_scope *s, const frame *f, const plan *p, kw_tensors tensors) {
+/* A level handles any call that has one of its wrappers. vmap also handles random operators. grad and jvp handle every
+ * other call too, so that each tensor that the function makes is a wrapper and can be written to, with two exceptions:
+ *
+ * - A tensor subclass may hold wrappers of a vmap that is inside the level, so its hook must unpack them first.
+ * - A functionalization that began inside the level must wrap last, so it gets the call first, even that of a factory.
+ */
+static bool takes_part(const kw_scope *s, const frame *f, const op_traits *p, kw_tensors tensors) {
     const level *l = f->level;
     kw_keyset keys = 0;
     for (int64_t i = 0; i < tensors.n; i++) {
@@ -37,10 +40,10 @@ static frame *find_frame(kw_call *c, kw_tensors tensors) {
 
 bool serve_view_in_place(level_call *call) {
     kw_call *c = call->c;
-    if (!call->plan->is_view_in_place || !call->plan->functional) return false;
+    if (!call->traits->is_view_in_place || !call->traits->functional) return false;
     kw_tensor *self = kw_arg_tensor(c, 0);
     if (!wrapper_at(call->level, self)) return false;
-    kw_values views = kw_invoke(call->s, call->plan->functional, (kw_values){c->args, c->n_args}, NULL);
+    kw_values views = kw_invoke(call->s, call->traits->functional, (kw_values){c->args, c->n_args}, NULL);
     if (!kw_ok(call->s)) return true;
     kw_tensor_rebind(call->s, self, views.at[0].tensor);
     kw_tensor_set_slot(call->s, self, func_keys.slot, wrapper_at(call->level, views.at[0].tensor));
@@ -56,7 +59,7 @@ static bool is_composite(kw_call *c) {
     return entry && entry->registered_for == kw_find_key(s, "CompositeImplicitAutograd");
 }
 
-static void serve(kw_call *c, frame *f, const plan *p) {
+static void serve(kw_call *c, frame *f, const op_traits *p) {
     static void (*const by_kind[])(level_call *) = {
         [LEVEL_VMAP] = serve_vmap, [LEVEL_GRAD] = serve_grad, [LEVEL_JVP] = serve_jvp};
     if (!p->is_implicit) kw_exclude(kw_call_scope(c), func_keys.autocast, true);
@@ -66,7 +69,7 @@ static void serve(kw_call *c, frame *f, const plan *p) {
 typedef struct detour {
     kw_interceptor interceptor;
     frame *frame;
-    const plan *plan;
+    const op_traits *traits;
 } detour;
 
 static void serve_in_place_of_backend(kw_call *c, kw_kernel kernel, kw_interceptor *self) {
@@ -74,11 +77,11 @@ static void serve_in_place_of_backend(kw_call *c, kw_kernel kernel, kw_intercept
     if (kw_keyset_has(c->keys, func_keys.autocast)) {
         kernel(c);
     } else {
-        serve(c, d->frame, d->plan);
+        serve(c, d->frame, d->traits);
     }
 }
 
-/* False unless the call has wrappers of a level that has ended. */
+/* If the call has wrappers of a level that has ended, runs it without them and returns true. */
 static bool call_without_ended(kw_call *c, kw_tensors tensors) {
     int64_t i = 0;
     while (i < tensors.n && without_ended(&c->scope, tensors.at[i], NULL) == tensors.at[i]) i++;
@@ -90,7 +93,7 @@ static bool call_without_ended(kw_call *c, kw_tensors tensors) {
 
 /* A user's own kernel takes the wrappers: a batching rule, or else one that applies a custom function. */
 static kw_keyset key_of_own_kernel(const kw_call *c, const frame *f) {
-    const plan *p = c->data;
+    const op_traits *p = c->data;
     if (p->has_batched_kernel && f->level->kind == LEVEL_VMAP &&
         !(kw_excluded(&c->scope) & kw_keyset_of(func_keys.batched)))
         return kw_keyset_of(func_keys.batched);
@@ -98,8 +101,8 @@ static kw_keyset key_of_own_kernel(const kw_call *c, const frame *f) {
     return p->has_autograd_kernel && f->level->kind != LEVEL_VMAP ? autograd : 0;
 }
 
-/* Autocast goes ahead of the level, as it must choose by the operator that the function called and not by those that a
- * rule turns it into, and as the level must differentiate its casts. */
+/* Autocast runs before the level, for two reasons. It must choose a dtype by the operator that the function called, not
+ * by those that a batching rule calls. And the level must differentiate the casts. */
 static void handle(kw_call *c) {
     kw_tensors tensors = argument_tensors(c);
     if (call_without_ended(c, tensors)) return;
@@ -121,54 +124,55 @@ static void handle(kw_call *c) {
     }
 }
 
-static plan plan_of(const kw_op *op) {
+static op_traits traits_of(const kw_op *op) {
     const kw_rules *rules = kw_op_rules(op);
     const kw_schema *schema = kw_op_schema(op);
     bool is_in_place = schema->n_args > 0 && schema->args[0].written && schema->args[0].list_depth == 0;
     bool is_decomposable = rules && rules->decomposition;
     int8_t first_factor = (int8_t)(kw_op_has_tag(op, "product") ? 0 : kw_op_has_tag(op, "added_product") ? 1 : -1);
-    return (plan){.batching = find_batch_family(op),
-                  .first_factor = first_factor,
-                  .is_linear = first_factor >= 0 || kw_op_has_tag(op, "linear"),
-                  .functional = is_in_place ? kw_op_property(op, "functional") : NULL,
-                  .has_batched_kernel = kw_has_kernel(op, func_keys.batched),
-                  .has_autograd_kernel = !rules && kw_has_kernel(op, func_keys.autograd),
-                  .is_implicit = is_decomposable && kw_op_has_tag(op, "implicit"),
-                  .is_decomposable = is_decomposable,
-                  .is_random = kw_op_has_tag(op, "random"),
-                  .is_pointwise = kw_op_has_tag(op, "pointwise"),
-                  .is_factory = kw_op_has_tag(op, "factory"),
-                  .is_view_in_place = kw_op_has_tag(op, "inplace_view")};
+    return (op_traits){.batching = find_batch_family(op),
+                       .first_factor = first_factor,
+                       .is_linear = first_factor >= 0 || kw_op_has_tag(op, "linear"),
+                       .functional = is_in_place ? kw_op_property(op, "functional") : NULL,
+                       .has_batched_kernel = kw_has_kernel(op, func_keys.batched),
+                       .has_autograd_kernel = !rules && kw_has_kernel(op, func_keys.autograd),
+                       .is_implicit = is_decomposable && kw_op_has_tag(op, "implicit"),
+                       .is_decomposable = is_decomposable,
+                       .is_random = kw_op_has_tag(op, "random"),
+                       .is_pointwise = kw_op_has_tag(op, "pointwise"),
+                       .is_factory = kw_op_has_tag(op, "factory"),
+                       .is_view_in_place = kw_op_has_tag(op, "inplace_view")};
 }
 
-/* Like the tables that they go into, plans are never freed, so equal ones are shared. */
-static const plan *kept_plan(plan wanted) {
-    enum { PLAN_BYTES = offsetof(plan, is_view_in_place) + sizeof(bool) }; /* Without the padding. */
+/* Like the tables that they go into, traits are never freed, so equal ones are shared. */
+static const op_traits *shared_traits(op_traits wanted) {
+    enum { TRAITS_BYTES = offsetof(op_traits, is_view_in_place) + sizeof(bool) }; /* Without the padding. */
     static struct kept {
-        plan plan;
+        op_traits traits;
         struct kept *older;
     } * newest;
     for (const struct kept *each = newest; each; each = each->older) {
-        if (memcmp(&each->plan, &wanted, PLAN_BYTES) == 0) return &each->plan;
+        if (memcmp(&each->traits, &wanted, TRAITS_BYTES) == 0) return &each->traits;
     }
     struct kept *made = malloc(sizeof *made);
     if (!made) return NULL;
     *made = (struct kept){wanted, newest};
     newest = made;
-    return &made->plan;
+    return &made->traits;
 }
 
-/* Tables are made under the registry's lock, so the keys of one can share a plan. */
+/* Tables are made under the registry's lock, so the keys of one can share their traits. */
 static kw_choice choose(const kw_op *op, kw_key key, const void *data) {
     static const kw_op *last_op;
     static uint64_t last_version;
-    static const plan *last_plan;
+    static const op_traits *last_traits;
     (void)key, (void)data;
-    if (op != last_op || kw_tables_version() != last_version || !last_plan) last_plan = kept_plan(plan_of(op));
+    if (op != last_op || kw_tables_version() != last_version || !last_traits)
+        last_traits = shared_traits(traits_of(op));
     last_op = op;
     last_version = kw_tables_version();
-    if (!last_plan) return (kw_choice){NULL};
-    return (kw_choice){handle, last_plan};
+    if (!last_traits) return (kw_choice){NULL};
+    return (kw_choice){handle, last_traits};
 }
 
 static kw_key claim(kw_scope *s, const char *name, const kw_layer *layer) {

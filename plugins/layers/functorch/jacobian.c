@@ -130,7 +130,7 @@ static answer reverse_jacobian(kw_scope *s, request *r) {
     return (answer){{blocks, main.n * chosen.n}, outputs};
 }
 
-/* The outputs are the same for every column, so they leave the vmap by the side. */
+/* The outputs are the same for every column, so they are saved here and not returned through vmap. */
 typedef struct pushforward {
     request *request;
     kw_tensors chosen;

@@ -1,5 +1,8 @@
-/* Each running transform is a level on its thread's stack, and wraps the tensors that it follows. A call is served by
- * the innermost level that has a part in it, which unwraps the arguments and calls again with itself off the stack. */
+/* vmap, grad and jvp, as in functorch.
+ *
+ * Each transform that is running is a level on its thread's stack, so vmap(grad(f)) has two. A level wraps the tensors
+ * that it maps or differentiates. A call goes to the innermost level that it concerns. That level unwraps its own
+ * wrappers, calls the operator again for the outer levels, and wraps the results. */
 #pragma once
 
 #include <keyway/func.h>
@@ -24,8 +27,8 @@ typedef struct level {
     level_kind kind;
     int64_t batch_size;
     kw_randomness randomness;
-    bool is_dual;     /* It is forward_ad's. */
-    int32_t n_frames; /* With none it has ended, until a pullback runs. */
+    bool is_dual;     /* It was entered by forward_ad.dual_level, not by jvp. */
+    int32_t n_frames; /* At 0 the level has ended, though a pullback may enter it again. */
 } level;
 
 /* A level's place on a stack. A pullback gives its level a new one each time that it runs. */
@@ -43,7 +46,7 @@ typedef struct wrapper {
     level *level;
     kw_tensor *value; /* Under vmap, with the batch as its first dimension. */
     bool is_captured; /* Its memory belongs to a tensor that the function took from outside its arguments. */
-    kw_object *dual;  /* What jvp knows of it. */
+    kw_object *dual;  /* Under jvp: its tangent, or the view by which to find that. */
 } wrapper;
 
 level *level_new(kw_scope *s, level_kind kind);
@@ -84,7 +87,7 @@ kw_tensor *wrap_captured(kw_scope *s, level *l, kw_tensor *value);
 /* Fails, for a write that would have to be differentiated. */
 void refuse_captured_target(kw_scope *s, const level *l, const kw_tensor *target);
 
-/* The wrapper of a derivative that has ended stands for the tensor inside it. Any other comes back as it is. */
+/* Unwraps `t` if its grad or jvp level has ended. Any other tensor is returned as it is. */
 kw_tensor *without_ended(kw_scope *s, kw_tensor *t, void *unused);
 
 /* Fails if `t` is the wrapper of a level that is not on the stack. */
@@ -96,7 +99,7 @@ typedef struct level_call {
     kw_scope *s;
     frame *frame;
     level *level;
-    const struct plan *plan;
+    const struct op_traits *traits;
     kw_value args[KW_MAX_ARGS]; /* Unwrapped, for the level to adjust and pass on. */
 } level_call;
 

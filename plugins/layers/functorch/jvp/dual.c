@@ -5,7 +5,8 @@
 typedef struct dual {
     kw_object object;
     kw_tensor *tangent;
-    uint64_t version; /* A base counts its tangents, and a view has that of the one that its own came from. */
+    uint64_t version; /* A base counts how often its tangent has been replaced. A view remembers the count at which it
+                         took its own. */
 
     /* For a view: it is result `index` of `op` on `parent`, with `args` after the first. */
     wrapper *parent, *base;

@@ -3,7 +3,7 @@
  * All of these call operators, and so run outside the level. */
 #pragma once
 
-#include "plan.h"
+#include "traits.h"
 
 bool has_tangent(const level *l, const kw_tensor *t);
 

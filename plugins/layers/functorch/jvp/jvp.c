@@ -48,7 +48,7 @@ static void serve_in_place(level_call *call) {
         bool is_target = c->args[i].tag == KW_TAG_TENSOR && c->args[i].tensor == target;
         call->args[i] = is_target ? before : c->args[i];
     }
-    kw_values results = kw_invoke(s, call->plan->functional, (kw_values){call->args, c->n_args}, NULL);
+    kw_values results = kw_invoke(s, call->traits->functional, (kw_values){call->args, c->n_args}, NULL);
     if (!kw_ok(s)) return;
     kw_tensor *result = results.at[0].tensor;
     if (KW_CHECK(s, kw_same_ints(kw_sizes(result), kw_sizes(target)) && kw_can_cast(result->dtype, target->dtype),
@@ -62,13 +62,13 @@ static void serve_write(level_call *call) {
     kw_call *c = call->c;
     const kw_tensor *captured = find_target(c, is_captured, call->level);
     bool is_copy = is_listed(c->op, ATEN_OPS("copy_"));
-    if (!is_copy && !call->plan->functional && call->plan->is_decomposable) {
+    if (!is_copy && !call->traits->functional && call->traits->is_decomposable) {
         kw_decompose(c);
     } else if (captured) {
         refuse_captured_target(call->s, call->level, captured);
     } else if (is_copy) {
         serve_copy(call);
-    } else if (call->plan->functional && !call->plan->is_view_in_place) {
+    } else if (call->traits->functional && !call->traits->is_view_in_place) {
         serve_in_place(call);
     } else {
         kw_fail(call->s, KW_UNSUPPORTED, "jvp cannot follow its write, as it has no functional form");
@@ -93,7 +93,7 @@ static bool has_whole_formula(const level_call *call) {
 
 void serve_jvp(level_call *call) {
     kw_call *c = call->c;
-    const plan *p = call->plan;
+    const op_traits *p = call->traits;
     const kw_schema *schema = kw_op_schema(c->op);
     if (serve_view_in_place(call)) return;
     if (p->is_implicit) return kw_decompose(c);

@@ -119,14 +119,14 @@ kw_tensors result_tangents(level_call *call) {
     bool gives_complex = any_has_kind(results, KW_KIND_COMPLEX);
     if (!gives_complex && !any_has_kind(results, KW_KIND_FLOAT)) return (kw_tensors){NULL, 0};
     kw_tensor *tangent;
-    if (call->plan->first_factor >= 0) {
-        tangent = product_tangent(call, call->plan->first_factor);
-    } else if (call->plan->is_linear) {
+    if (call->traits->first_factor >= 0) {
+        tangent = product_tangent(call, call->traits->first_factor);
+    } else if (call->traits->is_linear) {
         tangent = apply_linear(call, NO_ARGUMENT, NO_ARGUMENT);
     } else if (!kw_has_formula(s, c->op)) {
         kw_fail(s, KW_UNSUPPORTED, "jvp needs it to have a derivative or a decomposition, and it has neither");
         return (kw_tensors){NULL, 0};
-    } else if (call->plan->is_pointwise && !gives_complex && !any_has_kind(argument_tensors(c), KW_KIND_COMPLEX)) {
+    } else if (call->traits->is_pointwise && !gives_complex && !any_has_kind(argument_tensors(c), KW_KIND_COMPLEX)) {
         tangent = pointwise_tangent(call);
     } else {
         return transposed_tangents(call, results);

@@ -2,7 +2,7 @@
  * The call's own arguments still look like one sample. Every result that a rule gives has the batch in front. */
 #pragma once
 
-#include "plan.h"
+#include "traits.h"
 
 typedef struct batch_family {
     const char *tag;                /* Of the operators' schemas. */

@@ -49,8 +49,8 @@ static kw_tensor *without_added_dim(kw_scope *s, kw_tensor *t, void *unused) {
 bool batch_dims(level_call *call) {
     kw_call *c = call->c;
     const kw_tensor *self = kw_tensor_at(c->args[0], 0);
-    bool takes_scalars = call->plan->batching->min_rank == 0;
-    if (!self || (self->dim == 0 && call->plan->is_decomposable)) return false;
+    bool takes_scalars = call->traits->batching->min_rank == 0;
+    if (!self || (self->dim == 0 && call->traits->is_decomposable)) return false;
     if (!KW_CHECK(call->s, self->dim > 0 || takes_scalars, "expected at least one dimension, but got %s",
                   kw_tensor_text(call->s, self)) ||
         !shift_dims(call, self->dim)) {

@@ -20,14 +20,14 @@ static kw_dtype promoted_dtype(const kw_call *c, const kw_value *args) {
     return kw_result_type((kw_values){operands, c->n_args});
 }
 
-/* A 0-dim sample has less say in the result's dtype than a batch of them would, and may be on the host while the
- * other operands are not. So such operands are converted first. */
+/* In type promotion a 0-dim tensor counts for less than a batch of them, and it may be on the host while the other
+ * operands are not. So 0-dim samples are converted first. */
 static void convert_scalar_samples(level_call *call) {
     kw_call *c = call->c;
     kw_dtype dtype = promoted_dtype(c, c->args);
     bool promotes_alike = dtype == promoted_dtype(c, call->args);
     kw_device device = kw_call_device(c);
-    for (int i = call->plan->functional != NULL; i < c->n_args; i++) {
+    for (int i = call->traits->functional != NULL; i < c->n_args; i++) {
         const kw_tensor *sample = kw_tensor_at(c->args[i], 0);
         if (!sample || sample->dim > 0 || (sample->flags & KW_IS_WRAPPED_NUMBER)) continue;
         kw_dtype wanted = promotes_alike || !is_operand(c, i) ? sample->dtype : dtype;
@@ -57,7 +57,7 @@ static void fill_each_with_its_value(level_call *call) {
     if (!KW_CHECK(s, value->dim == 0, "the value must be 0-dim, but is %s", kw_tensor_text(s, value))) return;
     kw_tensor *values = kw_to_device(s, call->args[2].tensor, self->device, self->dtype);
     kw_tensor *filled = kw_where(s, call->args[1].tensor, values, call->args[0].tensor);
-    kw_return(call->c, call->plan->functional ? kw_copy_(s, call->args[0].tensor, filled) : filled);
+    kw_return(call->c, call->traits->functional ? kw_copy_(s, call->args[0].tensor, filled) : filled);
 }
 
 bool batch_pointwise(level_call *call) {
@@ -103,7 +103,7 @@ static bool needs_a_dimension(const level_call *call) {
     const kw_call *c = call->c;
     bool recounts = is_listed(c->op, ATEN_OPS("view.dtype")) && kw_dtype_exists(kw_arg_dtype(c, 1)) &&
                     kw_dtype_size(kw_arg_dtype(c, 1)) != kw_dtype_size(kw_arg_tensor(c, 0)->dtype);
-    return recounts || call->plan->batching->min_rank > 0;
+    return recounts || call->traits->batching->min_rank > 0;
 }
 
 bool batch_alike(level_call *call) {

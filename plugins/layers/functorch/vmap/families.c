@@ -61,7 +61,7 @@ static bool is_shared(const level *l, const kw_tensor *t) {
 
 static bool serve_by_rule(level_call *call) {
     step_out(call);
-    if (call->plan->batching->rule(call) || !kw_ok(call->s)) return true;
+    if (call->traits->batching->rule(call) || !kw_ok(call->s)) return true;
     step_back_in(call);
     return false;
 }
@@ -71,17 +71,17 @@ void serve_vmap(level_call *call) {
     kw_scope *s = call->s;
     if (serve_view_in_place(call)) return;
     const kw_rules *rules = kw_op_rules(c->op);
-    const kw_tensor *shared = call->plan->is_random ? NULL : find_target(c, is_shared, call->level);
-    bool has_own_checks = call->plan->is_decomposable && !call->plan->batching;
+    const kw_tensor *shared = call->traits->is_random ? NULL : find_target(c, is_shared, call->level);
+    bool has_own_checks = call->traits->is_decomposable && !call->traits->batching;
     if (!KW_CHECK(s, !shared || has_own_checks,
                   "vmap cannot write a result for each of %" PRId64 " samples in place to %s, which they share; "
                   "use the out-of-place operator, or map that tensor too",
                   call->level->batch_size, kw_tensor_text(s, shared))) {
         return;
     }
-    if (call->plan->batching && serve_by_rule(call)) {
-        if (!call->plan->is_random) wrap_results(call);
-    } else if (call->plan->is_decomposable) {
+    if (call->traits->batching && serve_by_rule(call)) {
+        if (!call->traits->is_random) wrap_results(call);
+    } else if (call->traits->is_decomposable) {
         kw_decompose(c);
     } else if (rules && rules->metadata_only && c->n_results == 0) {
         kw_lower(c);

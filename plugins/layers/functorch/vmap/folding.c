@@ -1,4 +1,5 @@
-/* Operators that have a batch of their own, which vmap's joins. */
+/* Operators that already take a batch. vmap's dimension is merged into that one, and split off again from the result.
+ */
 #include "batch.h"
 
 /* `t` with the dimensions `dim` and `dim + 1` made one. */
@@ -11,7 +12,7 @@ static kw_tensor *split_first(const level_call *call, kw_tensor *t, int64_t per_
 }
 
 static bool is_named_by_family(const level_call *call, int i) {
-    return has_word(call->plan->batching->arguments, kw_op_schema(call->c->op)->args[i].name);
+    return has_word(call->traits->batching->arguments, kw_op_schema(call->c->op)->args[i].name);
 }
 
 /* Whether the first argument has the family's rank, and only those that it names are mapped. */
@@ -19,7 +20,7 @@ static bool suits_family(const level_call *call) {
     for (int i = 0; i < call->c->n_args; i++) {
         if (is_mapped(call, i) && !is_named_by_family(call, i)) return false;
     }
-    return kw_arg_tensor(call->c, 0)->dim >= call->plan->batching->min_rank;
+    return kw_arg_tensor(call->c, 0)->dim >= call->traits->batching->min_rank;
 }
 
 /* They take any number of leading dimensions. */
@@ -74,7 +75,7 @@ bool batch_convolution(level_call *call) {
 
 static bool check_factors(level_call *call, const kw_tensor *a, const kw_tensor *b) {
     kw_scope *s = call->s;
-    int rank = call->plan->batching->min_rank;
+    int rank = call->traits->batching->min_rank;
     bool fits = a->dim == rank && b->dim == rank && a->sizes[rank - 1] == b->sizes[rank - 2];
     return KW_CHECK(s, fits && (rank == 2 || a->sizes[0] == b->sizes[0]),
                     "%s and %s cannot be multiplied: expected %d dimensions each, with sizes that match",

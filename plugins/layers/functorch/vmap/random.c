@@ -61,7 +61,7 @@ static void draw_for_each(level_call *call) {
 }
 
 bool batch_random(level_call *call) {
-    if (call->plan->is_decomposable) return false;
+    if (call->traits->is_decomposable) return false;
     switch (call->level->randomness) {
     case KW_RANDOMNESS_SAME: draw_once(call); break;
     case KW_RANDOMNESS_DIFFERENT: draw_for_each(call); break;
