@@ -33,6 +33,11 @@ typedef struct segment {
     kw_value anchors;
     kw_value kinds;   /* Of the inputs that it was optimized for. */
     compiled *pieces; /* Retained, or NULL. They serve inputs of those kinds, in place of any binding. */
+
+    /* Retained, or NULL. Numbers such as the sizes of a split may be new in nearly every run, and planning costs more
+     * than it saves in one. So after a few plans, the first run with new numbers takes the optimized graph as it is. */
+    compiled *unplanned;
+    int64_t n_plans;
     binding *bindings;
 } segment;
 
@@ -101,6 +106,12 @@ static bool can_bind(kw_scope *s, const segment *g, kw_values inputs) {
 
 /* Binding */
 
+static bool takes_number(kw_values inputs) {
+    bool takes = false;
+    for (int64_t i = 0; i < inputs.n; i++) takes |= inputs.at[i].tag == KW_TAG_INT;
+    return takes;
+}
+
 static void optimize_once(kw_scope *s, segment *g, kw_values inputs) {
     if (g->was_optimized || g->is_final) return;
     kw_scope work = kw_scope_within(s);
@@ -109,21 +120,37 @@ static void optimize_once(kw_scope *s, segment *g, kw_values inputs) {
     g->kinds = kw_value_own(&work, kw_ints_value(kinds_of(&work, inputs)));
     g->was_optimized = kw_ok(&work);
     if (g->was_optimized)
-        g->optimized = (optimized){kw_object_retain(made.draft), as_ints(g->anchors), made.spends_weights};
-    if (g->was_optimized) g->pieces = kw_object_retain(cut_at_numbers(&work, &made, g->workspace, inputs));
+        g->optimized =
+            (optimized){kw_object_retain(made.draft), as_ints(g->anchors), .spends_weights = made.spends_weights};
+    bool may_vary = g->was_optimized && takes_number(inputs) && (made.anchors.n == 0 || !g->reads_offsets);
+    const kw_graph *graph = may_vary ? without_anchors(&work, &made) : NULL;
+    if (graph) {
+        g->pieces = kw_object_retain(cut_at_numbers(&work, graph, g->workspace, inputs));
+        g->unplanned = g->pieces ? NULL : kw_object_retain(interpreted(&work, graph));
+    }
     if (!g->was_optimized) kw_value_release(g->anchors);
     if (!g->was_optimized) g->anchors = kw_none();
     kw_error_clear(&work);
     kw_scope_close(&work);
 }
 
+static bool needs_no_anchor(const segment *g, kw_values inputs) {
+    bool holds = true;
+    for (int64_t i = 0; g->optimized.anchors.n > 0 && i < inputs.n; i++)
+        holds &= inputs.at[i].tag != KW_TAG_TENSOR || kw_is_contiguous(inputs.at[i].tensor);
+    return holds;
+}
+
 /* What the optimized graph does not suit is planned as it is. */
-static compiled *plan_for(kw_scope *s, segment *g, kw_values inputs, size_t *bytes) {
+static compiled *plan_for(kw_scope *s, segment *g, const binding *b, kw_values inputs, size_t *bytes) {
     optimize_once(s, g, inputs);
     if (g->was_optimized && kw_same_ints(kinds_of(s, inputs), as_ints(g->kinds))) {
         g->has_spent_weights |= g->pieces && g->optimized.spends_weights;
-        if (g->pieces) return g->pieces;
+        compiled *ready = g->pieces ?: b->n_runs == 1 && g->n_plans >= FEWEST_BINDINGS ? g->unplanned : NULL;
+        *bytes = 0;
+        if (ready && needs_no_anchor(g, inputs)) return ready;
         compiled *plan = plan_new(s, g->workspace, g->graph, &g->optimized, inputs, g->reads_offsets, bytes);
+        g->n_plans += plan != NULL;
         g->has_spent_weights |= plan && g->optimized.spends_weights;
         if (plan || g->has_spent_weights) return plan;
         kw_error_clear(s);
@@ -140,7 +167,8 @@ static void bind(kw_scope *s, segment *g, binding *b, kw_values inputs) {
     kw_scope work = kw_scope_within(s);
     size_t bytes = BYTES_OF_A_BACKENDS_PROGRAMS;
     compiled *bound =
-        on->backend->compile ? compile_on_backend(&work, on, g->graph, inputs) : plan_for(&work, g, inputs, &bytes);
+        on->backend->compile ? compile_on_backend(&work, on, g->graph, inputs) : plan_for(&work, g, b, inputs, &bytes);
+    kw_object_release(b->bound);
     b->bound = kw_ok(&work) ? kw_object_retain(bound) : NULL;
     b->bytes += b->bound ? bytes : 0;
     if (!b->bound && !on->backend->compile && !g->has_spent_weights) {
@@ -197,11 +225,12 @@ static compiled *bound_for(kw_scope *s, segment *g, kw_values inputs) {
     kw_ints shapes = shapes_of(s, g, inputs);
     if (!kw_ok(s)) return NULL;
     pthread_mutex_lock(&g->lock);
-    bool has_pieces = g->pieces && g->bindings && g->bindings->bound == g->pieces &&
+    bool has_pieces = g->pieces && g->bindings && g->bindings->bound == g->pieces && needs_no_anchor(g, inputs) &&
                       kw_same_ints(kinds_of(s, inputs), as_ints(g->kinds));
     binding *b = has_pieces ? g->bindings : binding_for(g, shapes);
     const kw_backend *backend = g->workspace->target.backend;
-    bool is_due = b && !b->bound && !b->refusal.tag && b->n_runs++ >= (backend->compile ? backend->plain_runs : 0);
+    bool is_due = b && (!b->bound || b->bound == g->unplanned) && !b->refusal.tag &&
+                  b->n_runs++ >= (backend->compile ? backend->plain_runs : 0);
     if (is_due) bind(s, g, b, inputs);
     compiled *bound = b ? (compiled *)kw_hold(s, kw_object_value(b->bound)).object : NULL;
     pthread_mutex_unlock(&g->lock);
@@ -242,6 +271,7 @@ static void destroy_segment(kw_object *object) {
     segment *g = (segment *)object;
     free_bindings(g->bindings);
     kw_object_release(g->pieces);
+    kw_object_release(g->unplanned);
     kw_object_release(g->optimized.draft);
     kw_value_release(g->anchors);
     kw_value_release(g->kinds);

@@ -86,7 +86,8 @@ static void as_fused(kw_call *c) {
     kw_value args[KW_MAX_ARGS];
     memcpy(args, given, c->n_args * sizeof *args);
     if (!c->shape_only && at > 0) w.dtype = kw_compute_dtype(dtype);
-    args[at] = kw_tensor_value(widened(s, &w, c->shape_only));
+    bool is_unread = c->shape_only || ARG(at > 0 ? 0 : 1)->numel == 0; /* As by an expert that no token chose. */
+    args[at] = kw_tensor_value(widened(s, &w, is_unread));
     if (!kw_ok(s)) return;
     if (c->shape_only) {
         c->args = args;

@@ -12,6 +12,13 @@
 #include <keyway/private/values.h>
 #include <keyway/shapes.h>
 
+#define ALWAYS_CONTIGUOUS                                                                                              \
+    "aten::addmm aten::bmm aten::mm aten::embedding aten::layer_norm aten::native_layer_norm aten::_softmax "          \
+    "aten::softmax.int fused::linear"
+#define KEEPS_ORDER                                                                                                    \
+    RESHAPE " aten::slice.Tensor aten::select.int aten::narrow aten::unsqueeze aten::flatten.using_ints aten::chunk "  \
+            "aten::split.Tensor aten::split_with_sizes aten::to.dtype"
+
 static void restride(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     kw_tensor *self = kw_arg_tensor(c, 0), *like = kw_arg_tensor(c, 1);
@@ -63,10 +70,34 @@ static void anchor_fresh(rewriter *r, draft_node *node, int64_t value) {
     anchor(r, node, value);
 }
 
+static bool is_permuted(const rewriter *r, kw_value v) {
+    for (uint32_t i = 0; v.tag == KW_TAG_LIST && i < v.n; i++) {
+        if (is_permuted(r, v.list[i])) return true;
+    }
+    if (held_tensor(r->d, v)) return !kw_is_contiguous(held_tensor(r->d, v));
+    return v.tag == KW_TAG_REF && map_find(r->permuted, &v.i, sizeof v.i);
+}
+
+/* Finds the values whose dimensions may be out of order in memory, at some sizes, even if all inputs are contiguous. */
+static void find_permuted(rewriter *r) {
+    FOR_EACH_NODE(node, r->d) {
+        bool is_view = kw_op_schema(node->op)->is_view;
+        bool permutes =
+            (is_view && !calls(node, KEEPS_ORDER)) || node_arg(node, "memory_format").tag ||
+            (!calls(node, ALWAYS_CONTIGUOUS " aten::linear") && is_permuted(r, kw_list_value(args_of(node))));
+        for (int64_t value = node->first_result; value < node->first_result + node->n_results; value++) {
+            const kw_tensor *t = example_of(r->d, kw_ref(value));
+            if (t && (permutes || (!is_view && !kw_is_contiguous(t))))
+                map_add(r->s, r->permuted, &value, sizeof value, 0);
+        }
+    }
+}
+
 /* Which element gets which random number follows the strides too. */
 void anchor_layouts(rewriter *r) {
     draft *d = r->d;
     int64_t n_values = d->values.n;
+    find_permuted(r);
     pin_with_aliases(r, kw_list_value(args_of(d->outputs)));
     FOR_EACH_NODE(node, d) {
         if (node->effects.reads_layout || node->effects.is_random) pin_with_aliases(r, kw_list_value(args_of(node)));
@@ -93,6 +124,7 @@ static void settle_anchor(rewriter *r, draft_node *node) {
     const int64_t *original = map_find_address(r->originals, node);
     if (!is_restrided(r, node->args[0])) return draft_replace(r->s, r->d, node->first_result, node->args[0]);
     r->anchors[r->n_anchors++] = *original;
+    r->has_permuted_anchor |= map_find(r->permuted, original, sizeof *original) != NULL;
     draft_set_arg(r->s, r->d, node, 1, draft_add_input(r->s, r->d, kw_none()));
 }
 
@@ -145,10 +177,8 @@ static bool follows_format(const draft_node *node) {
 
 /* The examples have gone stale in their strides, and are brought up to date on the way. */
 static void settle(rewriter *r, draft_node *node) {
-    const char *always_contiguous = "aten::addmm aten::bmm aten::mm aten::embedding aten::layer_norm "
-                                    "aten::native_layer_norm aten::_softmax aten::softmax.int fused::linear";
     if (calls(node, "compiler::restride")) return settle_anchor(r, node);
-    if (is_restrided(r, kw_list_value(args_of(node))) && !calls(node, always_contiguous)) {
+    if (is_restrided(r, kw_list_value(args_of(node))) && !calls(node, ALWAYS_CONTIGUOUS)) {
         for (int64_t i = 0; i < node->n_results; i++) mark_restrided(r, kw_ref(node->first_result + i));
         if (calls(node, "aten::view aten::_unsafe_view aten::view_as")) {
             kw_value reshaped =
@@ -164,4 +194,16 @@ static void settle(rewriter *r, draft_node *node) {
 
 void settle_layouts(rewriter *r) {
     rewrite_each(r, settle);
+}
+
+const kw_graph *without_anchors(kw_scope *s, const optimized *graph) {
+    draft *d = graph->has_permuted_anchor ? NULL : draft_of(s, draft_finish(s, graph->draft));
+    if (!d) return NULL;
+    FOR_EACH_NODE(node, d) {
+        if (calls(node, "compiler::restride"))
+            draft_replace(s, d, node->first_result,
+                          draft_call(s, d, node, "aten::contiguous", KW_VALUES(node->args[0])));
+    }
+    d->inputs.n -= graph->anchors.n;
+    return draft_finish(s, d);
 }

@@ -43,11 +43,8 @@ static compiled *make_segment(kw_scope *s, const kw_graph *graph, void *w) {
     return segment_new(s, graph, w, true);
 }
 
-compiled *cut_at_numbers(kw_scope *s, const optimized *whole, workspace *w, kw_values inputs) {
-    bool takes_number = false;
-    for (int64_t i = 0; i < inputs.n; i++) takes_number |= inputs.at[i].tag == KW_TAG_INT;
-    if (!takes_number || whole->anchors.n > 0 || !kw_ok(s)) return NULL;
-    const kw_graph *graph = draft_finish(s, whole->draft);
+compiled *cut_at_numbers(kw_scope *s, const kw_graph *graph, workspace *w, kw_values inputs) {
+    if (!kw_ok(s)) return NULL;
     draft *d = rehearsed(s, graph, &w->target, inputs, 0);
     const draft *other = rehearsed(s, graph, &w->target, inputs, 1) ?: rehearsed(s, graph, &w->target, inputs, -1);
     hash_map *cuts = scoped_map(s);

@@ -36,7 +36,7 @@ static void rewrite(rewriter *r) {
 
 optimized optimize_segment(kw_scope *s, const kw_graph *graph, const workspace *w, kw_values inputs) {
     draft *d = draft_of(s, graph);
-    rewriter r = {s, d, &w->target, w, scoped_map(s), scoped_map(s), scoped_map(s)};
+    rewriter r = {s, d, &w->target, w, scoped_map(s), scoped_map(s), scoped_map(s), scoped_map(s)};
     if (!kw_ok(s)) return (optimized){0};
     r.anchors = kw_alloc(s, d->values.n, sizeof *r.anchors);
     kw_scope rehearsal = kw_scope_within(s);
@@ -49,5 +49,6 @@ optimized optimize_segment(kw_scope *s, const kw_graph *graph, const workspace *
     if (kw_ok(r.s)) rewrite(&r);
     kw_scope_close(&rehearsal);
     for (int64_t i = 0; i < d->values.n; i++) draft_set_example(s, d, i, kw_none());
-    return kw_ok(s) ? (optimized){d, {r.anchors, r.n_anchors}, r.spends_weights} : (optimized){0};
+    return kw_ok(s) ? (optimized){d, {r.anchors, r.n_anchors}, r.has_permuted_anchor, r.spends_weights}
+                    : (optimized){0};
 }

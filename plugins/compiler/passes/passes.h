@@ -39,16 +39,21 @@ typedef struct optimized {
     /* Values of the original graph. The draft takes their examples after its own inputs, to give its results the
      * strides that they had. It needs none if `anchors` is empty. */
     kw_ints anchors;
-    bool spends_weights;
+    bool has_permuted_anchor, spends_weights;
 } optimized;
 
 /* The scope owns the parts. */
 optimized optimize_segment(kw_scope *s, const kw_graph *graph, const workspace *w, kw_values inputs);
 
-/* The same work, for a graph that takes a number such as a decoder's position, and would be planned anew for each. The
- * nodes that the number reaches are dispatched as they are, and those between are segments. NULL if that would not pay.
+/* The graph that needs no such examples. If there were anchors, it suits only contiguous inputs. NULL if an anchor may
+ * have other strides even then. */
+const kw_graph *without_anchors(kw_scope *s, const optimized *graph);
+
+/* The same work, for an optimized graph that takes a number such as a decoder's position, and would be planned anew for
+ * each. The nodes that the number reaches are dispatched as they are, and those between are segments. NULL if that
+ * would not pay.
  */
-compiled *cut_at_numbers(kw_scope *s, const optimized *whole, workspace *w, kw_values inputs);
+compiled *cut_at_numbers(kw_scope *s, const kw_graph *graph, workspace *w, kw_values inputs);
 
 void define_pass_operators(kw_scope *s);
 

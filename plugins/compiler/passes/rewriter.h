@@ -10,11 +10,13 @@ typedef struct rewriter {
     const target *on;
     const workspace *workspace;
 
-    /* See layouts.c. The first two are sets of values. */
+    /* See layouts.c. The first three are sets of values. */
     hash_map *restrided; /* Their strides may differ from those of the values that they stand for. */
     hash_map *pinned;    /* Their strides, or their sharing of memory, can be seen. */
+    hash_map *permuted;  /* In the original graph, they may not be contiguous even if the inputs are. */
     hash_map *originals; /* By anchoring node: the value whose layout it restores. */
     int64_t *anchors, n_anchors;
+    bool has_permuted_anchor;
 
     bool writes_outside; /* The graph writes to one of its inputs. */
     bool spends_weights;

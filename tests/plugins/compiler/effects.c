@@ -1,6 +1,9 @@
 /* Calls whose aliases, writes or randomness only their tags tell. */
 #include "fixture.h"
 
+#include <keyway/private/services.h>
+#include <string.h>
+
 TestSuite(effects, .init = start_runtime, .fini = close_scope);
 
 static kw_value hide_alias(kw_graph *graph, kw_value t, kw_value x, int way) {
@@ -57,4 +60,28 @@ Test(effects, the_dropout_of_a_recurrent_network_is_not_folded) {
     kw_tensor *first = run_program(program, VECTOR(0));
     cr_expect_not_null(tensors_differ(run_program(program, VECTOR(0)), first, 0));
     EXPECT_OK();
+}
+
+/* A split by sizes that add up, as a mixture of experts does it. Each pair is run once unplanned, and then planned. */
+Test(effects, numbers_that_seldom_repeat_give_the_same_before_and_after_planning) {
+    enum { N = 12 };
+    kw_graph *graph = kw_graph_new(s);
+    kw_value x = add_input(graph), sizes[] = {add_input(graph), add_input(graph)};
+    int64_t first = kw_graph_add_node(s, graph, kw_find_op(s, "aten::split_with_sizes"),
+                                      KW_VALUES(x, kw_list_value((kw_values){sizes, 2})), NULL, 2);
+    kw_value parts[] = {add_call(graph, "aten::neg", KW_VALUES(kw_ref(first + 1))), kw_ref(first)};
+    kw_value joined = add_call(graph, "aten::cat", KW_VALUES(kw_list_value((kw_values){parts, 2})));
+    kw_graph_finish(s, graph, KW_VALUES(joined));
+    kw_program *program = kw_compile(s, graph, 0);
+    kw_tensor *numbers = draw_tensor(s, KW_INTS(N));
+    for (int64_t run = 0; run < 2L * N; run++) {
+        int64_t n = run % N;
+        kw_values got = kw_program_run(s, program, KW_VALUES(kw_tensor_value(numbers), kw_int(n), kw_int(N - n)));
+        kw_tensor *tail = kw_neg(s, kw_narrow(s, numbers, 0, n, N - n));
+        EXPECT_OK();
+        EXPECT_TENSOR(got.at->tensor, kw_cat(s, KW_TENSORS(tail, kw_narrow(s, numbers, 0, 0, n))), 0);
+        const kw_compiler_service *compiler = kw_service(s, "compiler", sizeof *compiler, "compiler");
+        bool is_planned = strstr(compiler->plan_text(s, program), "steps") != NULL;
+        cr_expect_eq(is_planned, run < 4 || run >= N, "run %" PRId64, run);
+    }
 }

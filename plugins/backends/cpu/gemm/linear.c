@@ -4,6 +4,8 @@
 #include "stage.h"
 #include "weights.h"
 
+#include <keyway/private/values.h>
+
 enum { INPUT, WEIGHT, BIAS, FORMULA, CACHE = FORMULA + 3 };
 
 static cpu_matrices matrices_of(const kw_tensor *weight) {
@@ -39,7 +41,7 @@ static void read_weight(kw_scope *s, cpu_product *p, const kw_tensor *weight, we
 static void linear(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     const kw_tensor *x = kw_arg_tensor(c, INPUT), *given = kw_arg_tensor(c, WEIGHT);
-    if (!cpu_accept(c, cpu_is_fusable(x) && given->numel > 0)) return;
+    if (!cpu_accept(c, is_float32_or_half(x->dtype) && given->numel > 0) || kw_result(c, 0)->numel == 0) return;
     kw_ints weight = cpu_has_codes(c) ? kw_arg_ints(c, c->n_args - LOWBIT_SIZES) : kw_sizes(given);
     int64_t sizes[KW_MAX_DIMS];
     for (int32_t d = 0; d < x->dim; d++) sizes[d] = d < x->dim - 1 ? x->sizes[d] : weight.at[0];

@@ -80,6 +80,15 @@ TEST_EACH_ISA(narrow, linear) {
     }
 }
 
+/* Widening this weight would take 4 TiB. */
+TEST_EACH_ISA(narrow, an_expert_with_no_rows_reads_no_weight) {
+    kw_tensor *codes = kw_expand(s, blank(KW_BFLOAT16, KW_INTS(1)), KW_INTS(1 << 16, 1 << 15, 16, 16, 2));
+    kw_values args =
+        KW_VALUES(kw_tensor_value(blank(KW_FLOAT32, KW_INTS(0, 1 << 20))), kw_tensor_value(codes), kw_none(),
+                  NO_FORMULA, kw_none(), kw_ints_value(KW_INTS(1 << 20, 1 << 20)), kw_bool(true), kw_none());
+    cr_expect(kw_same_ints(kw_sizes(call("lowbit::linear", args)), KW_INTS(0, 1 << 20)));
+}
+
 TEST_EACH_ISA(narrow, no_sum_overflows_and_no_nan_is_lost) {
     for (int i = 0; i < 2 * KW_COUNT(formats); i++) {
         int64_t rows = i % 2 ? 2 : 8;
