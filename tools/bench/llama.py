@@ -30,9 +30,14 @@ class Llama:
 
     def file(self, checkpoint: Path, folder: Path, kind: str) -> Path:
         path = folder / f"{kind}.gguf"
-        if not path.exists() and kind == "F32":
+        if not path.exists() and kind == "F32":  # -E leaves out a torchvision on PYTHONPATH, which may not load.
             self.run(
-                sys.executable, self.source / "convert_hf_to_gguf.py", checkpoint, "--outtype=f32", f"--outfile={path}"
+                sys.executable,
+                "-E",
+                self.source / "convert_hf_to_gguf.py",
+                checkpoint,
+                "--outtype=f32",
+                f"--outfile={path}",
             )
         if not path.exists():
             self.run(self.source / "build/bin/llama-quantize", self.file(checkpoint, folder, "F32"), path, kind)

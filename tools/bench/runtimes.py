@@ -46,13 +46,13 @@ def in_onnx_runtime(path: Path, threads: int) -> Run:
     return lambda inputs: session.run(None, inputs)[0]
 
 
-def in_openvino(folder: Path, threads: int, fixed: Arrays | None = None) -> Run:
+def in_openvino(folder: Path, threads: int, fixed: Arrays | None = None, precision: str = "f32") -> Run:
     """It is faster if it is told that the inputs always have the shapes of `fixed`. Unasked, it would use bfloat16."""
     import openvino
 
     model = openvino.convert_model(zoo.as_program(folder))
     if fixed:
         model.reshape({name: list(array.shape) for name, array in fixed.items()})
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
+    settings = {"INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
     request = openvino.compile_model(model, "CPU", settings).create_infer_request()
     return lambda inputs: request.infer(inputs, share_inputs=True, share_outputs=True)[0]

@@ -112,8 +112,10 @@ def as_onnx(folder: Path) -> Path:
     return path
 
 
-def keyway_milliseconds(bench: Bench, model: Path, inputs: Path, output: Path, threads: int, runs: int) -> float:
+def keyway_milliseconds(
+    bench: Bench, model: Path, inputs: Path, output: Path, threads: int, runs: int, *more: str
+) -> float:
     """The fastest run of `keyway run`, which gets two more: the first compiles, and the second packs weights."""
     files = [f"--input={inputs}", f"--output={output}"]
-    options = [f"--device={bench.device}", f"--threads={threads}", f"--repeat={runs + 2}"]
+    options = [f"--device={bench.device}", f"--threads={threads}", f"--repeat={runs + 2}", *more]
     return number_in(run_process([bench.tool("keyway"), "run", model, *files, *options]).output, "fastest # ms")

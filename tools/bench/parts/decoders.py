@@ -20,7 +20,8 @@ SHARED = {
     "eos_token_id": 2,
 }
 RANDOM: dict[str, dict[str, Any]] = {
-    "qwen2": {
+    "qwen3": {
+        "head_dim": 64,
         "hidden_size": 1024,
         "intermediate_size": 5120,
         "num_hidden_layers": 25,
