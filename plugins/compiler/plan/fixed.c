@@ -69,7 +69,7 @@ void release_fixed_buffers(const plan *p, place *kept) {
 
 /* It waits for the device, because a bad index may show only then, and because later runs may be on other streams. */
 void keep_fixed_buffers(kw_scope *s, plan *p, place *places) {
-    kw_synchronize(s, p->workspace->target.device);
+    if (p->workspace->target.backend->open_stream) kw_synchronize(s, p->workspace->target.device);
     place *kept = kw_ok(s) ? calloc(p->buffers.n, sizeof *kept) : NULL, *none = NULL;
     if (!kept) return;
     for (int64_t i = 0; i < p->buffers.n; i++) {

@@ -16,8 +16,10 @@ KERNEL(few_rows) {
     matrix weight = MATRIX(own, 2, columns, depth);
 
     const gpu_axis experts = {0, plan.with.matrices.n_choices, plan.with.matrices.expert_stride};
-    const int64_t choice = CODE & GPU_CHOOSES ? ELEMENT(int64_t, other.first_row, 0) : 0;
-    const bool abstains = CODE & GPU_MAY_ABSTAIN && choice == experts.size;
+    const int64_t n_choices = experts.size + ((CODE & GPU_MAY_ABSTAIN) != 0);
+    int64_t choice = CODE & GPU_CHOOSES ? ELEMENT(int64_t, other.first_row, 0) : 0;
+    if (choice < 0 && choice >= -n_choices) choice += n_choices;
+    const bool abstains = choice == experts.size && choice < n_choices;
     const bool has_weight = !abstains && check_index(fault, experts, choice);
     if (!(CODE & GPU_HAS_CODES)) weight.first_row.offset += choice * experts.stride;
 

@@ -191,8 +191,8 @@ static kw_tensor *gated_linear(kw_tensor *x) {
 
 static kw_tensor *experts(kw_tensor *x) {
     kw_value weight = kw_tensor_value(kw_transpose(s, beside(x, KW_INTS(3, x->sizes[1], 20)), 1, 2));
-    return invoke("fused::experts", KW_VALUES(kw_tensor_value(x), weight,
-                                              kw_tensor_value(indices_for(x, x->sizes[0], 4)), kw_bool(true)));
+    kw_tensor *choices = kw_sub_scalar(s, indices_for(x, x->sizes[0], 7), kw_int(3));
+    return invoke("fused::experts", KW_VALUES(kw_tensor_value(x), weight, kw_tensor_value(choices), kw_bool(true)));
 }
 
 /* A weight of 96 by 150, in each format, as a linear layer, as two experts and as an embedding. */
@@ -265,7 +265,7 @@ static const struct {
     {"a pair of copies", copy_both, 3, {3, 5, 7}, KW_FLOAT32},
     {"a product of few rows and its formula", gated_linear, 3, {3, 5, 301}, KW_FLOAT32},
     {"the same in bfloat16, with an operand that broadcasts", gated_linear, 3, {2, 2, 40}, KW_BFLOAT16},
-    {"experts, some abstaining", experts, 2, {9, 50}, KW_FLOAT32},
+    {"experts, from either end or abstaining", experts, 2, {60, 50}, KW_FLOAT32},
     {"codes and one row", read_codes, 2, {1, 150}, KW_FLOAT32},
     {"codes and a few rows", read_codes, 2, {7, 150}, KW_FLOAT32},
     {"codes and many rows", read_codes, 2, {20, 150}, KW_FLOAT32},
