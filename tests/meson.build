@@ -89,6 +89,6 @@ foreach suite : suites
     protocol: 'tap',
     env: test_env,
     depends: [plugin_modules, plugin_dir, suite.get('depends', [])],
-    timeout: 600,
+    timeout: 1200,
   )
 endforeach

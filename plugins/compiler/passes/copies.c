@@ -18,7 +18,7 @@ void pair_copies(rewriter *r, draft_node *second) {
     if (!is_copy_on_device(r, second) || !can_fuse(r->s, r->on, "aten::_foreach_copy_", "aten::copy_")) return;
     draft_node *first = second->previous;
     while (first && reads_no_written_element(r, first)) first = first->previous;
-    if (!is_copy_on_device(r, first)) return;
+    if (!first || !is_copy_on_device(r, first)) return;
     kw_value lists[] = {kw_list_value(KW_VALUES(first->args[TARGET], second->args[TARGET])),
                         kw_list_value(KW_VALUES(first->args[SOURCE], second->args[SOURCE]))};
     draft_node *both = draft_insert(r->s, r->d, second, kw_op_named(r->s, "aten::_foreach_copy_"),

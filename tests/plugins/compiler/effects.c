@@ -2,6 +2,7 @@
 #include "fixture.h"
 
 #include <keyway/private/services.h>
+#include <keyway/shapes.h>
 #include <string.h>
 
 TestSuite(effects, .init = start_runtime, .fini = close_scope);
@@ -83,5 +84,25 @@ Test(effects, numbers_that_seldom_repeat_give_the_same_before_and_after_planning
         const kw_compiler_service *compiler = kw_service(s, "compiler", sizeof *compiler, "compiler");
         bool is_planned = strstr(compiler->plan_text(s, program), "steps") != NULL;
         cr_expect_eq(is_planned, run < 4 || run >= N, "run %" PRId64, run);
+    }
+}
+
+/* x + linear(x) has the layout of x, though the fused product's is contiguous. */
+Test(effects, a_graph_that_takes_a_number_keeps_the_strides_of_its_results) {
+    kw_graph *graph = kw_graph_new(s);
+    kw_value x = add_input(graph), n = add_input(graph), weight = kw_tensor_value(draw_tensor(s, KW_INTS(9, 9)));
+    kw_value product = add_call(graph, "aten::linear", KW_VALUES(x, weight));
+    kw_value sum = add_call(graph, "aten::add.Tensor", KW_VALUES(x, product));
+    kw_value part = add_call(graph, "aten::narrow", KW_VALUES(x, kw_int(0), kw_int(0), n));
+    kw_graph_finish(s, graph, KW_VALUES(sum, add_call(graph, "aten::neg", KW_VALUES(part))));
+    kw_program *program = kw_compile(s, graph, 0);
+    kw_tensor *square = draw_tensor(s, KW_INTS(9, 9));
+    for (int64_t run = 1; run < 9; run++) {
+        kw_tensor *given = run % 3 ? square : kw_t(s, square),
+                  *want = kw_add(s, given, kw_linear(s, given, weight.tensor));
+        kw_values got = kw_program_run(s, program, KW_VALUES(kw_tensor_value(given), kw_int(run)));
+        EXPECT_OK();
+        EXPECT_TENSOR(got.at->tensor, want, 1e-5);
+        cr_expect(kw_same_ints(kw_strides(got.at->tensor), kw_strides(want)), "run %" PRId64, run);
     }
 }

@@ -14,7 +14,6 @@ typedef unsigned long long uint64_t;
 #define LOCAL
 #define SHARED __shared__ __align__(16)
 #define OUTLINED static __noinline__
-#define NO_GATHERS
 #define GROUP_ID ((int64_t)blockIdx.x)
 #define LOCAL_ID ((int)threadIdx.x)
 #define BARRIER() __syncthreads()

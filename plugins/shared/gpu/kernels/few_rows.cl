@@ -9,7 +9,8 @@ enum { SLICES = (GROUP + GPU_PANEL - 1) / GPU_PANEL, SHARES = SLICES * GPU_PANEL
 KERNEL(few_rows) {
     SHARED T parts[GPU_FEW_ROWS * SHARES];
     const share own = find_share(&plan);
-    const int64_t rows = plan.with.matrices.rows, columns = plan.with.matrices.columns, depth = plan.with.matrices.depth;
+    const int64_t rows = plan.with.matrices.rows, columns = plan.with.matrices.columns;
+    const int64_t depth = plan.with.matrices.depth;
     const matrix out = MATRIX(own, 0, rows, columns), input = MATRIX(own, 1, rows, depth);
     const matrix bias = MATRIX(own, 3, rows, columns), other = MATRIX(own, 5, rows, columns);
     const line scales = LINE(own, 4);
@@ -28,8 +29,9 @@ KERNEL(few_rows) {
         T totals[GPU_FEW_ROWS];
         FOR_ROWS(i) totals[i] = 0;
         for (int64_t k = at / GPU_PANEL * GPU_CHUNK; has_weight && k < depth; k += SLICES * GPU_CHUNK) {
-            const chunk w = CODE & GPU_HAS_CODES ? read_codes(weight.first_row, scales, depth, choice * columns + column, k)
-                                                 : read_floats(weight, column, k);
+            const chunk w = CODE & GPU_HAS_CODES
+                                ? read_codes(weight.first_row, scales, depth, choice * columns + column, k)
+                                : read_floats(weight, column, k);
             FOR_ROWS(i) {
                 const chunk x = read_floats(input, min((int64_t)i, rows - 1), k);
                 T sum = 0;

@@ -36,7 +36,6 @@ typedef ulong uint64_t;
 #define LOCAL_ID 0
 #define BARRIER()
 #else
-#define NO_GATHERS
 #define LOCAL_ID ((int)get_local_id(0))
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
 #endif

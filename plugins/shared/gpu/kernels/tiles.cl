@@ -57,10 +57,9 @@ static inline bool is_inside(matrix m, int64_t row, int64_t column) {
 
 /* Over a rectangle, with neighbouring work-items along its `width`. That and GROUP are powers of two. A GPU has all its
  * reads under way at once only if the loops are unrolled. */
-#if GROUP == 1 || !defined(FIXED_CODE)
+#if GROUP == 1
 #define FOR_RECTANGLE(y, height, x, width)                                                                             \
-    for (int y = LOCAL_ID / (width); y < (height); y += (GROUP + (width) - 1) / (width))                               \
-        NO_GATHERS for (int x = LOCAL_ID % (width); x < (width); x += GROUP)
+    for (int y = 0; y < (height); y++) NO_GATHERS for (int x = 0; x < (width); x++)
 #else
 #define FOR_RECTANGLE(y, height, x, width)                                                                             \
     UNROLLED for (int at = 0, y, x; y = (at + LOCAL_ID) / (width), x = (at + LOCAL_ID) % (width), at < (height) * (width); \

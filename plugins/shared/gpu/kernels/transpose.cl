@@ -11,7 +11,8 @@ KERNEL(transpose) {
     int64_t row, column;
     find_tile(own, SIDE, columns, &row, &column);
     FOR_RECTANGLE(j, SIDE, i, SIDE) {
-        if (is_inside(input, row + i, column + j)) tile[j * (SIDE + 1) + i] = load_raw(row_of(input, row + i), column + j).low;
+        if (is_inside(input, row + i, column + j))
+            tile[j * (SIDE + 1) + i] = load_raw(row_of(input, row + i), column + j).low;
     }
     BARRIER();
     FOR_RECTANGLE(i, SIDE, j, SIDE) {

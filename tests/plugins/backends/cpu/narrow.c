@@ -80,6 +80,23 @@ TEST_EACH_ISA(narrow, linear) {
     }
 }
 
+TEST_EACH_ISA(narrow, an_input_of_bfloat16) {
+    coded w = draw_codes(KW_BFLOAT16, 20, 9L * 64, false);
+    kw_tensor *rows = noise(KW_BFLOAT16, KW_INTS(9, 9L * 64));
+    expect_within(linear(rows, w, kw_none(), true, kw_none()), kw_linear(s, kw_to(s, rows, KW_FLOAT64), w.matrix),
+                  0x1p-8, "linear");
+    kw_tensor *image = kw_contiguous_ex(s, noise(KW_BFLOAT16, KW_INTS(2, 64, 7, 5)), KW_CHANNELS_LAST);
+    kw_tensor *filter = kw_permute(s, kw_view(s, w.matrix, KW_INTS(20, 3, 3, 64)), KW_INTS(0, 3, 1, 2));
+    kw_value ones = kw_ints_value(KW_INTS(1, 1));
+    kw_tensor *got = call("lowbit::convolution",
+                          KW_VALUES(kw_tensor_value(image), w.codes, kw_none(), ones, ones, ones, kw_bool(false),
+                                    kw_ints_value(KW_INTS(0, 0)), kw_int(1), kw_ints_value(KW_NO_INTS), NO_FORMULA,
+                                    kw_none(), kw_ints_value(kw_sizes(filter)), kw_bool(true), kw_none()));
+    kw_tensor *want = kw_convolution(s, kw_to(s, image, KW_FLOAT64), filter, NULL, KW_INTS(1), KW_INTS(1), KW_INTS(1),
+                                     false, KW_INTS(0), 1);
+    expect_within(got, want, 0x1p-8, "convolution");
+}
+
 /* Widening this weight would take 4 TiB. */
 TEST_EACH_ISA(narrow, an_expert_with_no_rows_reads_no_weight) {
     kw_tensor *codes = kw_expand(s, blank(KW_BFLOAT16, KW_INTS(1)), KW_INTS(1 << 16, 1 << 15, 16, 16, 2));

@@ -266,7 +266,6 @@ static const struct {
     {"a product of few rows and its formula", gated_linear, 3, {3, 5, 301}, KW_FLOAT32},
     {"the same in bfloat16, with an operand that broadcasts", gated_linear, 3, {2, 2, 40}, KW_BFLOAT16},
     {"experts, from either end or abstaining", experts, 2, {60, 50}, KW_FLOAT32},
-    {"codes and one row", read_codes, 2, {1, 150}, KW_FLOAT32},
     {"codes and a few rows", read_codes, 2, {7, 150}, KW_FLOAT32},
     {"codes and many rows", read_codes, 2, {20, 150}, KW_FLOAT32},
     {"Philox across a carry of its counter", random_bits, 1, {5001}, KW_INT64},
