@@ -34,9 +34,18 @@ def names_under(name, value):
         yield from (f"{name}.{member}" for member in set(dir(value)) - inherited if not member.startswith("_"))
 
 
+def imported_for_own_use(module):
+    """A module offers what it imports as `x as x`, or does not use itself."""
+    if module is keyway or hasattr(module, "__all__"):
+        return set()
+    nodes = list(ast.walk(ast.parse(Path(module.__file__).read_text())))
+    imported = {node.asname or node.name for node in nodes if isinstance(node, ast.alias) and node.asname != node.name}
+    return imported & {node.id for node in nodes if isinstance(node, ast.Name)}
+
+
 def names_of_module(name):
     module = importlib.import_module(name)
-    for member in dir(module):
+    for member in set(getattr(module, "__all__", dir(module))) - imported_for_own_use(module):
         if not member.startswith("_") and is_offered(value := getattr(module, member)):
             yield from names_under(f"{name}.{member}", value)
 
