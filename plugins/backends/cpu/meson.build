@@ -119,6 +119,10 @@ endif
 
 # Neither errno nor the floating-point exception flags are ever read, and keeping them stops vectorizing.
 cpu_loop_args = ['-fno-math-errno', '-fno-trapping-math', '-fopenmp-simd']
+if cc.get_id() == 'clang'
+  # `omp simd` is only a hint, and one macro gives it to loops that call the C library too.
+  cpu_loop_args += '-Wno-pass-failed'
+endif
 cpu_loops = []
 foreach isa : range(cpu_isas.length())
   cpu_loops += static_library(
