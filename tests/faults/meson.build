@@ -14,3 +14,13 @@ suites += [
   {'name': 'growth', 'sources': files('growth.c', 'heap.c') + jobs, 'plain': true, 'depends': narrow_model},
   {'name': 'threads', 'sources': files('threads.c') + jobs, 'plain': true, 'depends': [late_plugin, narrow_model, samples]},
 ]
+
+# Only `tests/instrumented threads` runs it.
+executable(
+  'teams',
+  'teams.c',
+  c_args: '-DBUILD_DIR="@0@"'.format(meson.project_build_root()),
+  dependencies: [keyway, threads],
+  export_dynamic: true,
+  build_by_default: false,
+)

@@ -3,9 +3,11 @@
 #include "jobs.h"
 
 #include <keyway/inspect.h>
+#include <keyway/text.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 enum { N_WORKERS = 6, N_ROUNDS = 6 };
@@ -13,16 +15,10 @@ enum { N_WORKERS = 6, N_ROUNDS = 6 };
 static atomic_bool is_over;
 static atomic_int n_turns, n_failures;
 static kw_tensor *shared_tensor;
+static const kw_tokenizer *shared_tokenizer;
 static const kw_op *changing_op;
 static const kw_key *first_keys;
 static int64_t n_first_keys;
-
-/* The sanitizer cannot see the lock that the C library takes when libzip asks it for the time. */
-const char *suppressions(void) __asm__("__tsan_default_suppressions");
-
-const char *suppressions(void) {
-    return "called_from_lib:libzip.so";
-}
 
 static void give_data(kw_call *c) {
     kw_return_value(c, kw_int(*(const int64_t *)c->data));
@@ -62,6 +58,14 @@ static void describe_keys(kw_scope *s) {
     }
 }
 
+static void share_tokenizer(kw_scope *s) {
+    static const char text[] = "ab é 11 ab";
+    int64_t n_ids;
+    const int64_t *ids = kw_encode(s, shared_tokenizer, text, sizeof text - 1, 0, &n_ids);
+    const char *again = kw_decode(s, shared_tokenizer, ids, n_ids, false, NULL);
+    KW_CHECK(s, strstr(again, "ab"), "the text came back as \"%s\"", again);
+}
+
 static void list_registry(kw_scope *s) {
     const kw_op *const *ops;
     const kw_plugin_info *const *plugins;
@@ -91,6 +95,7 @@ static void *work(void *takes_locks) {
     for (int turn = 0; turn < N_JOBS || !is_over; turn++) {
         call_changing_kernels(s);
         describe_keys(s);
+        share_tokenizer(s);
         if (takes_locks) {
             use_late_device(s);
             list_registry(s);
@@ -144,6 +149,7 @@ int main(void) {
     kw_scope scope = kw_scope_open(), *s = &scope;
     prepare_model(s);
     shared_tensor = kw_ones(s, KW_INTS(2));
+    shared_tokenizer = kw_tokenizer_load(s, SOURCE_DIR "/tests/fuzz/tokenizers/byte_level.json");
     kw_define(s, "race::number(Tensor x) -> int", NULL);
     register_number(s, &one, NULL);
     changing_op = kw_find_op(s, "race::number");

@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-static void give_up(const char *message) {
+void give_up(const char *message) {
     fprintf(stderr, "%s\n", message);
     abort();
 }
@@ -36,7 +36,8 @@ void start_once(const kw_plugin *linked) {
     if (started) return;
     started = true;
     kw_scope scope = kw_scope_open();
-    kw_start(&scope, &(kw_start_options){.plugins = (const kw_plugin *const[]){linked, NULL}});
+    kw_start(&scope, &(kw_start_options){.settings = KW_NAMES("lazy.device=cpu", "cpu.cache_mib=0"),
+                                         .plugins = (const kw_plugin *const[]){linked, NULL}});
     if (!kw_ok(&scope)) give_up(kw_error_message(&scope));
     kw_storage_new(&scope, kw_host_device(), 0);
     if (!kw_ok(&scope)) give_up(kw_error_message(&scope));

@@ -6,6 +6,9 @@
 /* Each target defines this. The scope is closed afterwards, and may be left with any error but an internal one. */
 void try_input(kw_scope *s, const uint8_t *data, size_t size);
 
+/* Ends the run with a finding. */
+void give_up(const char *message);
+
 /* The path of a file in memory that holds these bytes until the next call. */
 const char *as_file(const void *data, size_t size);
 

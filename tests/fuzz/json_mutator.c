@@ -76,11 +76,21 @@ static void change_one_place(json_t *root, unsigned *seed) {
     }
 }
 
+/* A target that cares only for valid inputs has its own. */
+__attribute__((weak)) bool is_worth_trying(json_t *input) {
+    return input != NULL;
+}
+
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned seed) {
     json_t *root = rand_r(&seed) % 16 ? json_loadb((const char *)data, size, 0, NULL) : NULL;
     if (!root) return LLVMFuzzerMutate(data, size, room);
-    change_one_place(root, &seed);
-    size_t length = json_dumpb(root, (char *)data, room, JSON_COMPACT);
+    json_t *changed = NULL;
+    for (int tries = 0; tries < 100 && (!changed || !is_worth_trying(changed)); tries++) {
+        json_decref(changed);
+        change_one_place(changed = json_deep_copy(root), &seed);
+    }
+    size_t length = json_dumpb(changed, (char *)data, room, JSON_COMPACT);
+    json_decref(changed);
     json_decref(root);
     return length < room ? length : room;
 }

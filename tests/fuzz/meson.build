@@ -29,6 +29,7 @@ fuzzers = {
   'tensors': [['tensors.c', 'json_mutator.c'], formats_inside],
   'pt2': [['pt2.c', 'json_mutator.c'], formats_inside],
   'cases': [['cases.c', 'json_mutator.c', case_sources], [keyway, internal, jansson]],
+  'graphs': [['graphs.c', 'json_mutator.c', case_sources], [keyway, internal, jansson]],
 }
 
 if has_text
@@ -54,4 +55,4 @@ foreach name, parts : fuzzers
     build_by_default: false,
   )
 endforeach
-alias_target('fuzzers', fuzz_programs)
+alias_target('fuzzers', fuzz_programs, plugin_named['aten'], plugin_named['compiler'], plugin_named['cpu'], plugin_named['lazy'])

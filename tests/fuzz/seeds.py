@@ -10,6 +10,8 @@ import sys
 import zipfile
 from pathlib import Path
 
+from graph_seeds import graph_seeds
+
 ROOT = Path(__file__).resolve().parents[2]
 DIGITS = ROOT / "tools/examples/digits"
 BUILD, FOLDER = Path(sys.argv[1]), Path(sys.argv[2])
@@ -41,12 +43,21 @@ def deflated(archive):
     return result.getvalue()
 
 
+def runnable(cases):
+    """A case that is refused would lead the fuzzer nowhere."""
+    command = [BUILD / "tools/keyway", "replay", "-", "--under", "compile"]
+    for reply in subprocess.run(command, input=b"\n".join(cases), capture_output=True, check=True).stdout.splitlines():
+        assert "error" not in json.loads(reply), reply
+    return cases
+
+
 def seeds():
     model = (DIGITS / "model.pt2").read_bytes()
     samples = (DIGITS / "samples.safetensors").read_bytes()
     run = ["run", DIGITS / "model.pt2", "--input", DIGITS / "samples.safetensors"]
     npy = keyway_output("output.npy", *run)
     traced = keyway_output("traced.pt2", "trace", DIGITS / "model.pt2", "--backward")
+    narrow = keyway_output("narrow.pt2", "quantize", DIGITS / "model.pt2", "--weights", "int4")
     schemas = b"".join(path.read_bytes() for path in sorted(ROOT.glob("plugin-api/aten/*.schemas")))
     manual = b"".join(path.read_bytes() for path in sorted(ROOT.glob("docs/**/*.md")))
     own = Path(__file__).parent
@@ -56,8 +67,9 @@ def seeds():
         "elf": [(BUILD / "plugins/negative.so").read_bytes()],
         "safetensors": [samples, samples[8 : 8 + int.from_bytes(samples[:8], "little")]],
         "npy": [npy, npy.replace(b"False", b"True ").replace(b"<f4", b">c8")],
-        "pt2": [deflated(model), members_as_json(model), members_as_json(traced), (own / "model.json").read_bytes()],
+        "pt2": [deflated(model), *map(members_as_json, (model, traced, narrow)), (own / "model.json").read_bytes()],
         "cases": (own / "cases.jsonl").read_bytes().splitlines(),
+        "graphs": runnable(graph_seeds()),
         "tokenizer": [path.read_bytes() for path in sorted(own.glob("tokenizers/*.json"))],
     }
 

@@ -20,8 +20,8 @@ static bool check_coded(kw_scope *s, const coded *w, int64_t *rows) {
     for (int64_t d = 0; d < w->order.n; d++)
         seen |= (uint64_t)w->order.at[d] < KW_MAX_DIMS ? 1ULL << w->order.at[d] : 0;
     if (!KW_CHECK(s,
-                  w->order.n == w->sizes.n && w->order.n <= KW_MAX_DIMS && seen + 1 == 1ULL << w->order.n &&
-                      numel > 0 && w->depth > 0 && numel % w->depth == 0,
+                  w->order.n == w->sizes.n && w->order.n < KW_MAX_DIMS && seen + 1 == 1ULL << w->order.n && numel > 0 &&
+                      w->depth > 0 && numel % w->depth == 0,
                   "the sizes %s, in the order %s, make no rows of %" PRId64, kw_ints_text(s, w->sizes),
                   kw_ints_text(s, w->order), w->depth))
         return false;

@@ -123,6 +123,11 @@ if cc.get_id() == 'clang'
   # `omp simd` is only a hint, and one macro gives it to loops that call the C library too.
   cpu_loop_args += '-Wno-pass-failed'
 endif
+cpu_loop_options = get_option('optimization') == '2' ? ['optimization=3'] : []
+if get_option('b_sanitize') != 'none'
+  # Instrumenting an unrolled tile takes minutes.
+  cpu_loop_options = ['optimization=0']
+endif
 cpu_loops = []
 foreach isa : range(cpu_isas.length())
   cpu_loops += static_library(
@@ -132,7 +137,7 @@ foreach isa : range(cpu_isas.length())
     include_directories: cpu_include,
     dependencies: [plugin_api, shared, sleef],
     gnu_symbol_visibility: 'hidden',
-    override_options: get_option('optimization') == '2' ? ['optimization=3'] : [],
+    override_options: cpu_loop_options,
     pic: true,
   )
 endforeach

@@ -19,8 +19,11 @@ static bool takes_only_literals(const draft_node *node) {
 }
 
 const draft_node *coded_source(const draft *d, kw_value v) {
+    enum { MOST_VIEWS = 32 }; /* Every node asks, so a longer chain would take quadratic time. */
     const draft_node *node = producer_of(d, v);
-    while (node && (kw_op_schema(node->op)->is_view || calls(node, KEEPS_VALUES)) && takes_only_literals(node))
+    for (int i = 0; i < MOST_VIEWS && node && (kw_op_schema(node->op)->is_view || calls(node, KEEPS_VALUES)) &&
+                    takes_only_literals(node);
+         i++)
         node = producer_of(d, node->args[0]);
     bool is_constant = node && calls(node, "lowbit::weight") && held_tensor(d, node->args[CODES]) &&
                        (!node->args[SCALES].tag || held_tensor(d, node->args[SCALES]));

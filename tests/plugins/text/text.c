@@ -53,6 +53,27 @@ Test(text, bad_text_and_unknown_features_are_named) {
     EXPECT_ERROR(KW_UNSUPPORTED, "odd.json", "Morfessor");
 }
 
+/* It has these normalizers, and one token. */
+static const kw_tokenizer *tokenizer_of(const char *normalizers, const char *token, int id) {
+    const char *form = "{\"normalizer\": {\"type\": \"Sequence\", \"normalizers\": [%s]},"
+                       " \"model\": {\"type\": \"BPE\", \"vocab\": {\"%s\": %d}, \"merges\": []}}";
+    return kw_tokenizer_load(s, text_file("tokenizer.json", kw_format(s, form, normalizers, token, id)));
+}
+
+Test(text, what_is_past_a_limit_is_refused_with_the_limit) {
+    const char *step = "{\"type\": \"Lowercase\"}", *steps = step;
+    for (int i = 0; i < 64; i++) steps = kw_format(s, "%s, %s", steps, step);
+    tokenizer_of(steps, "a", 0);
+    EXPECT_ERROR(KW_INVALID, "limit of 64 steps");
+    tokenizer_of(step, "a", 1 << 22);
+    EXPECT_ERROR(KW_INVALID, "limit of 4194303");
+    tokenizer_of(step, kw_format(s, "%*s", 7 << 20, ""), 0);
+    EXPECT_ERROR(KW_INVALID, "limit is 6291456");
+    int64_t n_ids;
+    kw_encode(s, tokenizer_of(step, "a", 0), "refused unread", (1 << 30) + 1, 0, &n_ids);
+    EXPECT_ERROR(KW_INVALID, "limit of 1073741824 bytes");
+}
+
 /* After the token i comes i + 1. Tokens 3 and 4 are the two bytes of é. */
 static const char *counter(const char *generation) {
     size_t size;

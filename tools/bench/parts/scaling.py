@@ -1,5 +1,6 @@
 """What ten times the graph costs, in instructions that Valgrind counts, for graphs that grow in several ways."""
 
+import functools
 import json
 import struct
 import tempfile
@@ -93,15 +94,23 @@ def many_buffers(p: Program, n: int) -> None:
         p.mutations[name] = p.call("add.Tensor", name, "x")
 
 
+def skip_connections(p: Program, n: int) -> None:
+    values = [p.call("mul.Tensor", "x", p.add_state("parameter"))]
+    for _ in range(n // 2):
+        values.append(p.call("softmax.int", values[-1], {"as_int": 0}))
+    p.outputs.append(functools.reduce(lambda total, value: p.call("add.Tensor", total, value), reversed(values)))
+
+
 GRAPHS = {
     "A chain of calls": chain("tanh.default"),
     "A chain of views": chain("t.default"),
     "A chain of writes": chain("add_.Tensor", "x"),
+    "Skip connections": skip_connections,
     "Weights and outputs": many_weights,
     "Buffers that change": many_buffers,
 }
 JOBS = {
-    "Load and run": ["run", "--input", "{}/x.safetensors", "--output", "{}/y.safetensors"],
+    "Load, compile and run": ["run", "--input", "{}/x.safetensors", "--output", "{}/y.safetensors"],
     "Trace and print": ["trace", "--functional"],
     "Backward, save and Graphviz": ["trace", "--backward", "--dot", "--output", "{}/traced.pt2"],
 }
