@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from harness import ROOT, check
+from plot import bar_chart
 
 PAGES = (ROOT / "docs" / "performance.md", ROOT / "tools" / "bench" / "results.md")
 
@@ -17,6 +18,11 @@ class Table:
 
     def add(self, *cells: str | int | float) -> None:
         self.rows.append([figure(cell) if isinstance(cell, float) else str(cell) for cell in cells])
+
+    def plot_column(self, title: str, column: str) -> None:
+        """A bar for each row that has a ratio there."""
+        cells = {row[0].replace("`", ""): row[self.header.index(column)] for row in self.rows}
+        self.plot = bar_chart(title, {label: {"Keyway": float(cell)} for label, cell in cells.items() if cell})
 
     def markdown(self) -> str:
         columns = zip(self.header, *self.rows, strict=True)

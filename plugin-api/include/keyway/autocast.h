@@ -1,4 +1,14 @@
-/* Mixed precision: operators run in the dtype that suits them. The plugin "autocast" serves these calls. */
+/* Mixed precision: operators run in the dtype that suits them. The plugin "autocast" serves these calls.
+ *
+ * Only tensors on the region's backend are cast, and never one that the operator writes to. The operators that a
+ * composite without a policy is made of follow their own.
+ *
+ * A leaf that requires grad is cast once, and the cast is kept until the outermost region ends. It is made anew
+ * after a write to either tensor, and when the dtype or the grad mode differs. Nothing is cached in inference mode,
+ * or under a tracer, a dispatch mode or a grad transform.
+ *
+ * Autocast must be above Autograd. Under `priority = reference` it is below, and works only on calls that record no
+ * history; any other call that has a policy is an error that names both keys. */
 #pragma once
 
 #include <keyway/registry.h>

@@ -1,5 +1,26 @@
 /* Reverse-mode differentiation, from the `autograd` plugin. The scope owns what these return. The guards for no-grad,
- * inference mode and running below autograd are in thread.h. */
+ * inference mode and running below autograd are in thread.h.
+ *
+ * A pass runs on the calling thread, under that thread's modes and guards, newest node first. It runs only the
+ * nodes that lead to the inputs asked for, and frees each node's saved tensors as it passes, unless the graph is
+ * retained. Passes may nest, and several threads may run them through the same leaves at once. A graph lives as
+ * long as a tensor that has it as history. With create_graph a leaf's gradient refers to the leaf, so clear it
+ * afterwards, or use kw_gradients. A complex input gets the conjugate Wirtinger derivative.
+ *
+ * An operator with a formula, and its in-place and _copy variants, save what the formula reads. One that has only a
+ * decomposition saves its inputs, unless it is linear, and backward runs the decomposition again; but if it is
+ * implicit, random, a view or writes, the decomposition is recorded instead. One with neither is an error in
+ * backward.
+ *
+ * A write raises the version of its storage, which all its views share, and backward refuses a saved tensor whose
+ * version has changed. A write through a view gives new history to its base, and so to the base's other views. As
+ * in PyTorch, these are errors while gradients are on:
+ * - Writing to a leaf that requires a gradient, or to a view of one.
+ * - Writing with history to a view that was made with gradients off, by a custom function, or as one of several
+ *   (split, unbind); or using such a view after a write with history to its base.
+ * - An out= call with an argument that requires a gradient.
+ *
+ * Outside inference mode, a tensor that was made in it cannot be written to, saved for backward, or made a leaf. */
 #pragma once
 
 #include <keyway/func.h>

@@ -1,5 +1,9 @@
 /* FakeTensor and FakeTensorMode, from the `fake` plugin. A fake tensor reports any device, even an absent one, and has
- * the dtype, sizes, strides and aliasing that a real run would give it, but no data. The scope owns every result. */
+ * the dtype, sizes, strides and aliasing that a real run would give it, but no data. The scope owns every result.
+ *
+ * Conversion keeps shared storages, tied tensors, the Conjugate and Negative keys, and requires_grad. Two devices
+ * in one call are an error, 0-dim CPU tensors aside. Enter the mode for backward and for composite operators, whose
+ * steps may call factories. */
 #pragma once
 
 #include <keyway/hooks.h>

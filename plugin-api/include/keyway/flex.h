@@ -1,4 +1,8 @@
-/* FlexAttention, from the plugin `flex`: attention whose scores and mask are the caller's own formulas. */
+/* FlexAttention, from the plugin `flex`: attention whose scores and mask are the caller's own formulas.
+ *
+ * The scores are made in tiles of 128 queries by 256 keys, and a tile that the mask hides is skipped. Finding those
+ * reads the mask, so it cannot run with one on Meta. Gradients reach the inputs and the tensors that score_mod
+ * indexes. There are no second derivatives. */
 #pragma once
 
 #include <keyway/runtime.h>

@@ -1,5 +1,26 @@
 /* Function transforms, as in torch.func. The plugin "functorch" serves these calls. They nest in any order, and the
- * scope owns every result. */
+ * scope owns every result.
+ *
+ * The function sees one sample: sizes, dimensions, type promotion and autocast all go by that. It may write in
+ * place, through views too. These are errors:
+ * - Reading the memory of one of its tensors. Under the derivatives, kw_item works.
+ * - Using one of vmap's tensors after it has ended. Return the tensor instead.
+ * - Under vmap, writing mapped values to a tensor that all samples share. new_zeros and zeros_like of a mapped
+ *   tensor are mapped.
+ * - Under vmap, turning mapped values into a number, a size or a branch: item, nonzero, a mapped mask, cond.
+ * - Under vmap, drawing random numbers, unless `randomness` allows it. jacfwd runs the function once, so all its
+ *   columns have the same draws.
+ * - Under a derivative, writing differentiated values to a tensor that was neither made by an operator in the
+ *   function nor differentiated by. Clone it first.
+ * - Applying a custom autograd function that has no `setup` under anything but an innermost grad, vjp or jacrev, or
+ *   one that has no `jvp` under jvp.
+ *
+ * Under vmap a result may have other strides than a sample would, so prefer reshape to view. detach stops every
+ * derivative. Turning gradients off inside the function stops the reverse ones; turning them off outside stops only
+ * the history of the results.
+ *
+ * Autocast sees a call before the transforms do; modes, tracing and the other layers see it unwrapped. So the key
+ * FuncTorchVmapMode must be above Autograd, Autocast, Conjugate, Negative and ZeroTensor, as it is in both presets. */
 #pragma once
 
 #include <keyway/runtime.h>
@@ -121,7 +142,8 @@ static inline kw_tensors kw_func_jvp(kw_scope *s, kw_closure f, kw_tensors prima
     return func ? func->jvp(s, f, primals, tangents, output_tangents) : none;
 }
 
-/* How many calls, in the whole process, vmap has run sample by sample for want of a rule. */
+/* How many calls, in the whole process, vmap has run sample by sample for want of a rule. That loop cannot run on
+ * an empty batch. Of the built-in operators, only randperm with different draws needs it. */
 static inline int64_t kw_vmap_loop_count(kw_scope *s) {
     const kw_func_service *func = kw_func_table(s);
     return func ? func->loop_count() : 0;

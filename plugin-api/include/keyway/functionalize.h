@@ -1,5 +1,16 @@
 /* Functionalization: running code that writes to tensors so that the layers below see no write. The scope owns every
- * result. */
+ * result.
+ *
+ * The code gets wrappers with the Functionalize key. A wrapper has the sizes, strides and aliasing that its tensor
+ * would have, and no memory.
+ * - An in-place, out= or _foreach_ call makes its usual checks, and runs as its functional counterpart. The result
+ *   replaces the contents of the storage, through as_strided_scatter if it covers only a part.
+ * - A view is run when its value is wanted, and again after a write. With KW_COPY_VIEWS its _copy form runs
+ *   instead; conjugate and negative views, and writes through a view of another dtype, still use views.
+ * - An operator that writes and has no functional form, such as a plugin's own, runs on private copies.
+ * - Inputs that changed are written at the end, in values and in shape, so after a failure they are as they were.
+ * - A wrapper's value cannot be written to a tensor from outside; make that an input.
+ * - A custom autograd function, AOT's too, is refused on a tensor that has a history from outside. */
 #pragma once
 
 #include <keyway/hooks.h>

@@ -1,5 +1,18 @@
 /* MaskedTensor, from the `masked` plugin: data with a mask of the elements that count. It follows torch.masked. Hidden
- * elements, NaN included, have no effect on any result or gradient. The scope owns every result. */
+ * elements, NaN included, have no effect on any result or gradient. The scope owns every result.
+ *
+ * The mask of a result:
+ * - Pointwise operators, in place too, and clone, to, copy_, zeros_like and the like have that of the masked
+ *   arguments, which must match. `where` has that of the side chosen.
+ * - sum, prod, mean, var, std, amax, amin, argmax, argmin, all, any, count_nonzero, logsumexp, vector norms, and
+ *   max and min of a whole tensor are true where any element went in.
+ * - softmax, log_softmax, cumsum and cumprod leave it unchanged.
+ * - Views, cat, stack, index, index_select, gather, flip, repeat and roll move it with the data.
+ * - Other composites have whatever their steps give. Anything else, such as mm, as_strided and out= calls, is
+ *   refused with KW_UNSUPPORTED.
+ *
+ * Gradients flow to `data`, as zeros where it is hidden, or to a masked leaf, as a masked tensor. Writes in place
+ * are not differentiated. */
 #pragma once
 
 #include <keyway/hooks.h>

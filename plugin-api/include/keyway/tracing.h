@@ -1,5 +1,12 @@
 /* Making graphs of code, from the `tracer` plugin. Every value of a traced graph has a name, and as its example a
- * tensor with no memory. The scope owns every result; a graph is NULL after a failure. */
+ * tensor with no memory. The scope owns every result; a graph is NULL after a failure.
+ *
+ * A trace of real tensors keeps every intermediate until it ends. cond and while_loop are recorded whole. A wrapper
+ * subclass that is an input stays whole; one that is made inside is taken apart by make_fx, and cannot be an
+ * output.
+ *
+ * Start a trace outside vmap, grad and jvp, and one of real tensors by make_fx outside functionalization too.
+ * Inside, it is refused. */
 #pragma once
 
 #include <keyway/functionalize.h>
@@ -58,13 +65,17 @@ static inline kw_graph *kw_make_fx(kw_scope *s, kw_procedure f, kw_tensors input
     return tracing ? tracing->make_fx(s, f, inputs, options) : NULL;
 }
 
-/* AOT autograd: traces `f` and its gradient with respect to the inputs that require one, always on fake tensors. */
+/* AOT autograd: traces `f` and its gradient with respect to the inputs that require one, always on fake tensors. A
+ * wrapper subclass is taken apart, so the graphs have its inner tensors, and a gradient must be of its output's
+ * subclass. An input may be written to, and gets its new history, unless another input shares its storage. It needs
+ * Autograd above Functionalize, so it fails under `priority = reference`. */
 static inline kw_aot *kw_aot_new(kw_scope *s, kw_procedure f, kw_tensors inputs, const kw_trace_options *options) {
     const kw_tracing_service *tracing = kw_tracing_table(s);
     return tracing ? tracing->aot_new(s, f, inputs, options) : NULL;
 }
 
-/* Gives what `f` would, with a history that runs the backward graph. Inputs unlike the traced ones are refused. */
+/* Gives what `f` would, with a history that runs the backward graph. Inputs that differ from the traced ones in
+ * type, layout, aliasing or the need for a gradient are refused, and so is create_graph. */
 static inline kw_values kw_aot_run(kw_scope *s, const kw_aot *aot, kw_tensors inputs) {
     const kw_tracing_service *tracing = kw_tracing_table(s);
     kw_values none = {NULL, 0};

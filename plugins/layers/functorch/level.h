@@ -1,8 +1,9 @@
 /* vmap, grad and jvp, as in functorch.
  *
- * Each transform that is running is a level on its thread's stack, so vmap(grad(f)) has two. A level wraps the tensors
- * that it maps or differentiates. A call goes to the innermost level that it concerns. That level unwraps its own
- * wrappers, calls the operator again for the outer levels, and wraps the results. */
+ * No fixed order of keys can serve both vmap(grad(f)) and grad(vmap(f)). So the three FuncTorch keys share one handler,
+ * and each transform that is running is a level on its thread's stack. A level wraps the tensors that it maps or
+ * differentiates. A call goes to the innermost level that it concerns. That level unwraps its own wrappers, calls the
+ * operator again for the outer levels, and wraps the results. */
 #pragma once
 
 #include <keyway/func.h>

@@ -68,4 +68,6 @@ def measure(bench: Bench) -> Table:
         f"Registering one takes {figure(best['few']['register'])} ns "
         f"among {FEW:,}, and {figure(best['many']['register'])} ns among {MANY:,}."
     )
+    if beside_peer:
+        table.plot_column("Times libtorch's speed", "Times faster")
     return table

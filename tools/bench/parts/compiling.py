@@ -57,4 +57,5 @@ def measure(bench: Bench) -> Table:
         sooner.append(seconds[1] / seconds[0])
         table.add(name, *milliseconds, faster[-1], *seconds, sooner[-1])
     table.add("Geometric mean", "", "", geometric_mean(faster), "", "", geometric_mean(sooner))
+    table.plot_column("Times Inductor's speed", "Times faster")
     return table

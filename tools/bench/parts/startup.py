@@ -51,4 +51,5 @@ def measure(bench: Bench) -> Table:
         first_result(bench, table, Path(scratch))
         perceptron(bench, table, Path(scratch))
     table.note = f"Threads: {bench.threads[-1]}."
+    table.plot_column("Times less than from Python", "Times less")
     return table

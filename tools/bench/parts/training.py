@@ -79,4 +79,5 @@ def measure(bench: Bench) -> Table:
     table.add("A step (ms)", ours.step_milliseconds(), theirs.step_milliseconds(), lead)
     table.add("Peak memory (MiB)", ours.peak_mib, theirs.peak_mib, theirs.peak_mib / ours.peak_mib)
     table.note = f"Threads: {threads}. Largest difference in a loss: {max(errors):.0e}."
+    table.plot_column("Times less than in PyTorch", "Times less")
     return table
