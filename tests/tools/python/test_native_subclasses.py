@@ -49,7 +49,7 @@ def test_the_tracer_keeps_composites_whole():
 
 
 def test_aot_traces_once_for_each_kind_of_argument():
-    function = keyway.aot_function(lambda x, power: {"y": (x**power).sum()})
+    function = keyway._functorch.aot_autograd.aot_function(lambda x, power: {"y": (x**power).sum()})
     for size, power in ((2, 3), (2, 3), (2, 2), (3, 2)):
         x = keyway.full([size], 2.0, requires_grad=True)
         function(x, power)["y"].backward()

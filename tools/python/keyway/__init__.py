@@ -115,7 +115,6 @@ from .autograd.grad_mode import (
     set_grad_enabled,
 )
 from .func import vmap
-from .fx.experimental.aot import aot_function
 from .fx.experimental.proxy_tensor import make_fx
 from .random import Generator, default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 from .storage import UntypedStorage

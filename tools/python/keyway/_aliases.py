@@ -5,9 +5,9 @@ import traceback
 import types
 from typing import Any
 
-from . import _C, _constants, _control, _keys, _limits, _ops, _subclassing, nn, overrides, storage
+from . import _C, _aot, _constants, _control, _keys, _limits, _ops, _subclassing, nn, overrides, storage
 from ._tensor import Tensor
-from .fx.experimental import aot, proxy_tensor
+from .fx.experimental import proxy_tensor
 
 
 def _unchanged(function: Any = None, recursive: bool = True) -> Any:
@@ -74,14 +74,14 @@ _PLACES: dict[str, dict[str, Any]] = {
     "_decomp": {"get_decompositions": proxy_tensor.get_decompositions},
     "_dispatch.python": {"enable_python_dispatcher": _ops.enable_python_dispatcher},
     "_export.wrappers": {"mark_subclass_constructor_exportable_experimental": _unchanged},
-    "_functorch.aot_autograd": {"aot_function": aot.aot_function},
+    "_functorch.aot_autograd": {"aot_function": _aot.aot_function},
     "_higher_order_ops.cond": {"cond": _control.cond, "cond_op": _ops.overload("higher_order::cond")},
     "_higher_order_ops.flex_attention": {
         name: _ops.overload(f"higher_order::{name}") for name in ("flex_attention", "flex_attention_backward")
     },
     "_prims_common": {"corresponding_real_dtype": _limits.corresponding_real_dtype},
     "_tensor": {"_convert": _subclassing.converted},
-    "jit": {"trace": proxy_tensor.trace},
+    "jit": {"trace": proxy_tensor._jit_trace},
     "multiprocessing.reductions": {"StorageWeakRef": storage.StorageWeakRef},
     "nn.parameter": {"Parameter": nn.Parameter},
     "types": {"Number": int | float | bool, "_dtype": _constants.dtype, "Device": _constants.device | str | None},

@@ -11,7 +11,7 @@ from ._creation import _DLPACK_DEVICES
 from ._generated import _Methods
 from ._ops import aten
 from .overrides import Kwargs, _disabled_torch_function_impl, _overridable
-from .storage import TypedStorage, UntypedStorage, set_
+from .storage import TypedStorage, UntypedStorage, _set_source
 
 
 def _reflected(operator: Callable[[Any, Any], Any]) -> Callable[[Tensor, Any], Any]:
@@ -142,7 +142,7 @@ class Tensor(_Methods):
     # Memory
 
     _base = property(_C.base)
-    set_ = set_
+    set_ = _set_source
 
     def untyped_storage(self) -> UntypedStorage:
         return UntypedStorage._of(self)

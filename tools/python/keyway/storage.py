@@ -142,7 +142,7 @@ class StorageWeakRef:
         return isinstance(other, StorageWeakRef) and self.cdata == other.cdata
 
 
-def set_(x: Any, source: Any = None, storage_offset: int = 0, size: Any = None, stride: Any = None) -> Any:
+def _set_source(x: Any, source: Any = None, storage_offset: int = 0, size: Any = None, stride: Any = None) -> Any:
     if isinstance(source, _C.TensorBase) and size is None:
         return aten.set_.source_Tensor(x, source)
     if isinstance(source, _C.TensorBase):

@@ -1,4 +1,4 @@
-/* The softmax of one row, for the softmax operators and for attention. */
+/* The passes of a softmax over one row, for the softmax operators and for attention. */
 #pragma once
 
 #include "map/abreast.h"
@@ -46,12 +46,4 @@ ALWAYS_INLINE float exponentiate_row(float *y, const float *x, int64_t n, float 
         total += sum;
     }
     return vec_sum_lanes(total)[0];
-}
-
-/* If `is_safe`, a row of -inf gives zeros in place of NaN. */
-ALWAYS_INLINE void softmax_row(float *y, const float *x, int64_t n, bool is_safe) {
-    float peak = row_peak(x, n);
-    float sum = exponentiate_row(y, x, n, is_safe && peak == -INFINITY ? 0 : peak);
-    float scale = sum == 0 ? 0 : 1 / sum;
-    for (int64_t i = 0; i < n; i++) y[i] *= scale;
 }

@@ -8,7 +8,7 @@ from .. import _C
 from .._flat_call import Flat
 from .._ops import OpOverload, aten
 from .._subclasses import FakeTensorMode
-from ..fx.experimental.aot import aot_function
+from .._aot import aot_function
 from ..utils._pytree import tree_map_only
 from ._rules import overload_of
 

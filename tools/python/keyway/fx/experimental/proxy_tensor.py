@@ -59,7 +59,7 @@ def make_fx(
     return lambda *args: _traced(function, args, tracing_mode == "fake", names, False)
 
 
-def trace(func: Callable[..., Any], example_inputs: Any) -> GraphModule:
+def _jit_trace(func: Callable[..., Any], example_inputs: Any) -> GraphModule:
     """Records the calls at the Tracer key, so that composite operators such as `linear` stay whole."""
     return _traced(
         func, example_inputs if isinstance(example_inputs, tuple | list) else [example_inputs], False, [], True

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from ... import _C
-from ..._flat_call import Flat, FlatCall
-from ..graph import GraphModule
+from . import _C
+from ._flat_call import Flat, FlatCall
+from .fx.graph import GraphModule
 
 
 class aot_function:
