@@ -36,9 +36,10 @@ const char *kw_nearest_name(const char *word, kw_names names) {
     const char *nearest = "";
     int best = INT32_MAX;
     for (int64_t i = 0; i < names.n; i++) {
-        /* A name that merely goes on from the word, as an overload does, is closer than two edits. */
+        /* A name that merely goes on from the word is closer than two edits, and an overload of it closer than one. */
         int distance = 2 * edit_distance(word, names.at[i]);
-        if (strncasecmp(word, names.at[i], strlen(word)) == 0) distance = least(distance, 3);
+        size_t length = strlen(word);
+        if (strncasecmp(word, names.at[i], length) == 0) distance = least(distance, names.at[i][length] == '.' ? 1 : 3);
         if (distance < best) {
             best = distance;
             nearest = names.at[i];

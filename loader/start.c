@@ -18,7 +18,7 @@ static void note_search(kw_scope *s) {
     int refused = 0;
     for (int64_t i = kw_plugins(s, &plugins) - 1; i >= 0; i--) refused += plugins[i]->refusal != NULL;
     if (refused) note = kw_format(s, "%s, and %d refused (`keyway plugins` says why)", note, refused);
-    note = keep_text(s, note);
+    note = keep_text(s, kw_format(s, "%s; KEYWAY_PLUGIN_PATH or --plugin-dir adds a directory", note));
     if (kw_ok(s)) plugin_search_note = note;
 }
 

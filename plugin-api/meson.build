@@ -38,15 +38,7 @@ install_subdir(
   install_dir: install_dirs['includedir'],
   exclude_files: ['meson.build', 'version.h.in'],
 )
-custom_target(
-  'installed ops.h',
-  input: schemas + other_schemas,
-  output: 'ops.h',
-  command: [generate_wrappers, 'public-header', '@INPUT@'],
-  capture: true,
-  install: true,
-  install_dir: header_dir,
-)
+subdir('installed/keyway')
 
 # All that Keyway's own plugins may see.
 plugin_api = declare_dependency(include_directories: ['include', 'internal', 'kit'], sources: ops_h)

@@ -81,7 +81,7 @@ void report_difference(kw_scope *s, const suspect *t, const char *difference, co
     }
     file_replace_by(&work, path, put_case, &small);
     if (kw_ok(&work)) {
-        kw_fail(s, KW_DEVICE_ERROR, "%s\nRun it with: keyway replay %s --device %s%s", text, path, device,
+        kw_fail(s, KW_DEVICE_ERROR, "%s\nRun it with: %s%s", text, replay_command(&work, path, device),
                 t->is_compiled ? " --under compile" : "");
     }
     kw_fail(s, KW_DEVICE_ERROR, "%s\nIts case was not written to %s: %s", *text ? text : difference, path,

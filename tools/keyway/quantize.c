@@ -32,7 +32,8 @@ static void run(kw_scope *s, const invocation *line) {
     double last_shown = milliseconds();
     kw_quantize_options options = {sizeof options, .max_error = read_limit(s, option_text(line, "max-error", NULL)),
                                    .data = &last_shown};
-    (void)KW_CHECK(s, path && (weights || calibrates), "quantize needs --output, and --weights or --calibrate");
+    (void)KW_CHECK(s, path, "quantize needs --output, for the file to write");
+    (void)KW_CHECK(s, weights || calibrates, "quantize needs --weights, such as --weights int8, or --calibrate");
     (void)KW_CHECK(s, options.max_error == 0 || (weights && calibrates), "--max-error needs --weights and --calibrate");
     (void)KW_CHECK(s, fuses || !weights, "--no-fuse is for fixed scales, so it cannot go with --weights");
     blame_usage(s);

@@ -45,6 +45,8 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     args = parser.parse_args(argv)
     if args.cache is not None and (args.batch or 1) != 1:
         parser.error("--cache decodes one text at a time, so --batch must be 1")
+    if args.model.startswith((".", "/", "~")) and not Path(args.model).is_dir():
+        parser.error(f"there is no folder {args.model}")
     return args
 
 

@@ -62,3 +62,5 @@ def export_to_folder(args: argparse.Namespace) -> None:
     save_file({name: t.contiguous() for name, t in made.inputs.items()}, folder / "inputs.safetensors")
     save_file({f"output_{i}": t.contiguous() for i, t in enumerate(made.expected)}, folder / "expected.safetensors")
     print(f"keyway run {folder / 'model.pt2'} --input {folder / 'inputs.safetensors'}")
+    if decodes and len(programs) == 1:
+        print(f"keyway generate {folder / 'model.pt2'} --prompt TEXT")

@@ -3,6 +3,7 @@
 #include "case_json.h"
 
 #include <keyway/kit.h>
+#include <keyway/private/library.h>
 #include <keyway/private/values.h>
 #include <keyway/shapes.h>
 #include <math.h>
@@ -123,4 +124,11 @@ json_t *argument_json(kw_scope *s, json_t *json, kw_value v) {
         json_array_append_new(items, argument_json(s, json, item));
     }
     return items;
+}
+
+const char *replay_command(kw_scope *s, const char *path, const char *device) {
+    const char *command = kw_format(s, "keyway replay %s --device %s", path, device);
+    kw_names folders = kw_plugin_dirs(); /* The last is the library's own. */
+    for (int64_t i = 0; i < folders.n - 1; i++) command = kw_format(s, "%s --plugin-dir %s", command, folders.at[i]);
+    return kw_config_path() ? kw_format(s, "%s --config %s", command, kw_config_path()) : command;
 }

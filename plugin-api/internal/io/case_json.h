@@ -46,3 +46,6 @@ json_t *input_json(kw_scope *s, json_t *json, const kw_tensor *t);
 
 /* An argument of a step. Its tensors become inputs. */
 json_t *argument_json(kw_scope *s, json_t *json, kw_value v);
+
+/* What a user types to run a file of cases on the device, with this process's configuration and plugins. */
+const char *replay_command(kw_scope *s, const char *path, const char *device);

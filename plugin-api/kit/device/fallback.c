@@ -156,10 +156,9 @@ static kw_choice choose(kw_scope *s, const kw_op *op, kw_key key, const void *po
     if (!by_rules.kernel)
         return schema->is_view || key == kw_host_device().key || !runs_on_host(s, op) ? by_rules : on_host;
     if (computes_nothing(op)) return by_rules;
-    bool is_product = kw_op_has_tag(op, "product") || kw_op_has_tag(op, "added_product");
-    if (is_product && !schema->writes && strcmp(kw_op_name(op), "aten::mm") != 0 && multiplies_by_mm(s, key)) {
-        return (kw_choice){multiply_by_mm, NULL, "decomposed"};
-    }
+    /* Under the label "decomposed", the compiler would follow the operator's rules instead. */
+    if (is_listed(op, ATEN_OPS("addmm baddbmm bmm")) && !schema->writes && multiplies_by_mm(s, key))
+        return (kw_choice){multiply_by_mm, NULL, "by mm"};
     if (!has_a_primitive(s, key) && leads_to_own_kernel(s, op, key)) return by_rules;
 
     uint64_t dtypes = kw_backend_of(key)->dtypes;

@@ -20,10 +20,13 @@ static kw_tensor *multiply_each(kw_scope *s, kw_tensor *out, kw_tensor *a, kw_te
 
 void multiply_by_mm(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
-    kw_below_layers(s);
-    if (!kw_allocate_results(c)) return;
     bool adds = kw_op_has_tag(c->op, "added_product");
     kw_tensor *a = kw_arg_tensor(c, adds), *b = kw_arg_tensor(c, adds + 1);
+    /* The operator's rules know how integers truncate a coefficient, and which NaNs must not spread. */
+    if (adds && (kw_dtype_kind(a->dtype) != KW_KIND_FLOAT || equals(arg_named(c->op, c->args, "alpha"), 0)))
+        return kw_lower(c);
+    kw_below_layers(s);
+    if (!kw_allocate_results(c)) return;
     kw_tensor *result = a->dim == 2 ? kw_mm(s, a, b) : multiply_each(s, kw_result(c, 0), a, b);
     if (adds) {
         kw_value alpha = arg_named(c->op, c->args, "alpha"), beta = arg_named(c->op, c->args, "beta");

@@ -3,5 +3,5 @@
 
 #include <keyway/call.h>
 
-/* A kernel for the operators tagged `product` or `added_product`, other than mm itself. */
+/* A kernel for addmm, bmm and baddbmm. */
 void multiply_by_mm(kw_call *c);

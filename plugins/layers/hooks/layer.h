@@ -42,7 +42,7 @@ typedef struct hook_frame {
 } hook_frame;
 
 /* False if the hook declined. */
-bool run_hook(kw_call *c, kw_kernel hook, hook_frame *frame);
+bool run_hook(kw_call *c, const char *owner, kw_kernel hook, hook_frame *frame);
 
 void run_function_stage(kw_call *c);
 void run_dispatch_stage(kw_call *c);

@@ -87,7 +87,7 @@ static void intercept(kw_call *c, kw_kernel kernel, kw_interceptor *self) {
     override_frame paused = {{{due ? due->state : NULL}, resume}, w, kernel, c->data};
     if (!due) {
         kernel(c);
-    } else if (!run_hook(c, due->hook, &paused.frame)) {
+    } else if (!run_hook(c, "an override", due->hook, &paused.frame)) {
         c->n_returned = 0;
         intercept(c, kernel, self);
     }

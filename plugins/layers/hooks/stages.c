@@ -6,7 +6,7 @@
 #include <keyway/registry.h>
 #include <keyway/thread.h>
 
-enum { MAX_SUBCLASSES = 32 };
+enum { MAX_SUBCLASSES = 32, MAX_HOOK_DEPTH = 1000 };
 
 /* The first tensor of each subclass in a call, in the order that they are asked. */
 typedef struct candidates {
@@ -43,12 +43,21 @@ static void find_candidates(kw_scope *s, candidates *found, kw_values values) {
     }
 }
 
-bool run_hook(kw_call *c, kw_kernel hook, hook_frame *frame) {
+bool run_hook(kw_call *c, const char *owner, kw_kernel hook, hook_frame *frame) {
+    static _Thread_local int depth;
+    if (!KW_CHECK(&c->scope, depth < MAX_HOOK_DEPTH,
+                  "hooks are nested %d deep in that of %s; a subclass must unwrap its arguments before it calls again",
+                  depth, owner))
+        return true;
     const void *data = c->data;
     c->data = frame;
     c->n_returned = 0;
+    depth++;
     hook(c);
+    depth--;
     c->data = data;
+    if (!frame->shared.declined && c->n_returned == 0 && c->n_results > 0)
+        kw_fail(&c->scope, KW_INTERNAL, "the hook of %s gave no result; it must return, forward or decline", owner);
     if (!frame->shared.declined) kw_check_results(c);
     return !frame->shared.declined || !kw_ok(&c->scope);
 }
@@ -63,7 +72,7 @@ static bool ask_mode(kw_call *c, kw_hook_stage stage, const kw_mode_stack *modes
     kw_scope attempt = kw_scope_within(&c->scope);
     hook_frame frame = {{modes->state}, call_again, stage, modes};
     set_modes(&c->scope, stage, modes->rest);
-    if (run_hook(c, mode_hook(modes->mode, stage), &frame)) return true;
+    if (run_hook(c, modes->mode->name, mode_hook(modes->mode, stage), &frame)) return true;
     kw_scope_close(&attempt);
     return false;
 }
@@ -77,7 +86,7 @@ static bool ask_subclass(kw_call *c, kw_hook_stage stage, kw_tensor *t) {
     kw_scope attempt = kw_scope_within(&c->scope);
     const kw_parts *parts = parts_of(t);
     hook_frame frame = {{parts->context, parts->subclass, t}, pass_subclasses, stage};
-    if (!run_hook(c, subclass_hook(parts->subclass, stage), &frame)) {
+    if (!run_hook(c, parts->subclass->name, subclass_hook(parts->subclass, stage), &frame)) {
         kw_scope_close(&attempt);
         return false;
     }

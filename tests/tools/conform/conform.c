@@ -63,7 +63,8 @@ Test(conform, a_failing_case_replays) {
     const char *right = shell("%s cpu", replay).output;
     EXPECT_TEXT(right, "\"outputs\"");
     cr_expect_str_eq(shell("%s faulty", replay).output, right);
-    cr_expect_str_neq(shell("FAULT=offset %s faulty", replay).output, right);
+    EXPECT_TEXT(right, "The reply is as the case expects.");
+    EXPECT_TEXT(shell("FAULT=offset %s faulty", replay).output, "The reply differs: result 0");
 }
 
 Test(conform, junit_escapes_what_a_plugin_says) {
@@ -94,7 +95,7 @@ Test(conform, says_what_serves_an_operator) {
     cr_expect_str_eq(field(rows, 0, "status"), "native");
     rows = results_of("--device faulty --only 'aten::ne[g]'");
     cr_expect_str_eq(field(rows, 0, "status"), "native");
-    EXPECT_TEXT(field(rows, 0, "detail"), "for float32;", "on the CPU");
+    EXPECT_TEXT(field(rows, 0, "detail"), "takes float32;", "on the CPU");
     EXPECT_TEXT(field(results_of("--device faulty --only 'aten::pola[r]'"), 0, "detail"), "does not hold");
     cr_expect_str_eq(field(results_of("--device sim --only 'aten::rel[u]'"), 0, "status"), "decomposed");
     cr_expect_str_eq(field(results_of("--device acme --only 'aten::ab[s]'"), 0, "status"), "fallback");

@@ -1,5 +1,6 @@
 /* The results as text, JSON and JUnit XML. */
 #include "conform.h"
+#include "io/case_json.h"
 #include "output.h"
 #include "report.h"
 
@@ -45,7 +46,7 @@ static json_t *waivers_json(kw_scope *s, const waiver *list) {
 static void print_failure(kw_scope *s, const json_t *row, const char *device) {
     const char *name = field_text(s, row, "name"), *id = field_text(s, row, "case");
     printf("FAILED %s%s%s\n    %s\n", name, *id ? ": " : "", id, field_text(s, row, "detail"));
-    if (json_object_get(row, "file")) printf("    keyway replay %s --device %s\n", field_text(s, row, "file"), device);
+    if (json_object_get(row, "file")) printf("    %s\n", replay_command(s, field_text(s, row, "file"), device));
 }
 
 static void print_text(kw_scope *s, json_t *report) {

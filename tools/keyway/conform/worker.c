@@ -92,10 +92,11 @@ static json_t *served_row(kw_scope *s, const plan *cases, const tally *served) {
         json_array_append_new(dtypes, json_string(kw_dtype_name((kw_dtype)dtype)));
         if (served->other_dtypes) detail = joined(s, detail, ", ", kw_dtype_name((kw_dtype)dtype));
     }
-    if (*detail) detail = kw_format(s, "for %s", detail);
+    if (*detail) detail = kw_format(s, "the kernel takes %s", detail);
     if (served->n_fallen > 0)
         detail = joined(s, detail, "; ",
-                        kw_format(s, "%" PRId64 " on the CPU, such as %s", served->n_fallen, served->first_fallen));
+                        kw_format(s, "%" PRId64 " of the cases ran on the CPU, such as %s", served->n_fallen,
+                                  served->first_fallen));
     if (cases->n_left_out > 0)
         detail = joined(s, detail, "; ",
                         kw_format(s, "%" PRId64 " left out, such as %s", cases->n_left_out, cases->left_out));

@@ -14,6 +14,25 @@ static void fail_once(kw_call *c) {
     kw_fail(&c->scope, KW_IO_ERROR, "its own error");
 }
 
+static void do_nothing(kw_call *c) {
+    (void)c;
+}
+
+static void call_without_unwrapping(kw_call *c) {
+    kw_hook_call(c, c->args);
+}
+
+Test(modes, a_hook_that_gives_nothing_or_never_ends_is_named) {
+    static const kw_subclass endless = {sizeof endless, "Endless", .dispatch = call_without_unwrapping};
+    static const kw_mode idle = {sizeof idle, "Idle", .dispatch = do_nothing};
+    kw_tensor *x = VECTOR(1);
+    kw_neg(s, kw_wrap(s, (kw_parts){&endless, KW_TENSORS(x)}));
+    EXPECT_ERROR(KW_INVALID, "aten::neg", "Endless", "must unwrap");
+    kw_push_mode(s, &idle, NULL);
+    kw_neg(s, x);
+    EXPECT_ERROR(KW_INTERNAL, "the hook of Idle gave no result");
+}
+
 Test(modes, a_failure_leaves_the_stack_and_the_keys_as_they_were) {
     static const kw_mode failing = {sizeof failing, "Failing", .dispatch = fail_once};
     kw_tensor *x = VECTOR(1);

@@ -35,9 +35,9 @@ def _loaded_library() -> Path:
 
 
 def _keyway_includes(library: Path) -> list[Path]:
-    generated = library.parent / "plugin-api" / "include"
+    generated = library.parent / "plugin-api"
     if generated.is_dir():  # A build tree, whose other headers are among the sources.
-        return [generated, SOURCES.parents[4] / "plugin-api" / "include"]
+        return [generated / "installed", generated / "include", SOURCES.parents[4] / "plugin-api" / "include"]
     return [library.parent.parent / "include"]
 
 

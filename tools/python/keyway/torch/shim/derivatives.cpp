@@ -30,7 +30,9 @@ kw_operand operand_of(kw_tensor *t, kw_tensor *grad, bool needs_grad) {
 
 kw_tensor *fitted_gradient(kw_scope *s, const kw_operand &input) {
     if (!input.grad) return kw_zeros_like(s, input.value);
-    return kw_clone(s, kw_type_as(s, kw_sum_to_size(s, input.grad, input.sizes), input.value));
+    const kw_value args[] = {kw_tensor_value(input.grad), kw_ints_value(input.sizes)};
+    kw_values sum = kw_invoke(s, kw_find_op(s, "aten::sum_to_size"), {args, 2}, nullptr);
+    return kw_clone(s, kw_type_as(s, sum.n ? sum.at[0].tensor : kw_placeholder(), input.value));
 }
 
 void run_formula(kw_call *c) {
