@@ -9,9 +9,9 @@ static const struct annotation {
     const char *op;
     kw_activations int8_input; /* The least choice under which the input is quantized too. 0 is never. */
 } annotations[] = {
-    {"aten::conv2d aten::convolution", KW_INT8_CONVOLUTIONS},
+    {CONVOLUTIONS, KW_INT8_CONVOLUTIONS},
     {"aten::linear", KW_INT8_PRODUCTS},
-    {"aten::embedding " CONVOLUTIONS},
+    {"aten::embedding"},
 };
 
 static const struct annotation *annotation_of(const draft *d, const draft_node *node) {

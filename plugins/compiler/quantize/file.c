@@ -161,6 +161,15 @@ static void print_floats(FILE *out, const narrowing *n) {
     if (count > MOST_SHOWN) fprintf(out, "  and %" PRId64 " more\n", count - MOST_SHOWN);
 }
 
+static void refuse_all_float(kw_scope *s, const narrowing *n) {
+    text_stream reasons;
+    open_text_stream(s, &reasons);
+    if (reasons.file) print_floats(reasons.file, n);
+    const char *text = close_text_stream(s, &reasons);
+    kw_fail(s, KW_INVALID, "there is nothing to quantize, as no float weight would shrink%s%.*s", *text ? ":\n" : "",
+            (int)strlen(text) - 1, text);
+}
+
 static bool check_options(kw_scope *s, const char *source, const char *destination, const kw_quantize_options *o) {
     return KW_CHECK(s, source && destination && o && o->struct_size >= sizeof *o,
                     "quantizing needs two paths, and options with their struct_size") &&
@@ -194,9 +203,7 @@ const char *quantize_file(kw_scope *outer, const char *source, const char *desti
     j.found = find_weights(s, begin(s, &j, true, &before), options);
     bool narrows_any = false;
     for (int64_t i = 0; i < j.found.n_weights; i++) narrows_any |= j.found.weights[i].format != KW_FLOAT_WEIGHTS;
-    if (!KW_CHECK(s, narrows_any,
-                  "there is nothing to quantize: no product or lookup reads a float weight that would shrink"))
-        return end(outer, s, "");
+    if (!narrows_any) return refuse_all_float(s, &j.found), end(outer, s, "");
     const char *errors =
         options->calibration.n > 0 ? write_calibrated(s, &j) : (write_narrowed(s, &j, destination), "");
     text_stream report;
@@ -243,6 +250,7 @@ const char *quantize_with_fixed_scales(kw_scope *outer, const char *source, cons
     const kw_model *model = begin(s, &j, false, &before);
     if (!model) return end(outer, s, "");
     samples all = read_samples(s, model, options->calibration);
+    all.has_equal_batches = true;
     (void)KW_CHECK(s, !all.is_decoder, "a decoder's scales cannot be fixed; choose its weights with --weights");
     j.reference = take_reference(s, &all, options, 0);
     if (kw_ok(s)) write_fixed(s, &j, &all, fuses);

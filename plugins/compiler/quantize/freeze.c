@@ -1,6 +1,7 @@
-/* Brings a model's graph into the form that quantization matches: weights and sizes as constants, no batch norm after a
- * convolution, and no write that nothing else can see. */
+/* Brings a model's graph into the form that quantization matches: weights and sizes as constants, whole linear layers,
+ * no batch norm after a convolution, and no write that nothing else can see. */
 #include "flow.h"
+#include "passes/products.h"
 
 #include <keyway/private/library.h>
 
@@ -42,7 +43,7 @@ static void fold_batch_norm(rewriter *r, draft_node *norm) {
     if (sole_user(d, result_of(conv)) != norm || !are_constant(d, conv) || !are_constant(d, norm)) return;
     /* Without a batch, the dimension that is normalized is not the channels. */
     const kw_tensor *weight = tensor_of(r, node_arg(conv, "weight"));
-    if (tensor_of(r, result_of(conv))->dim != weight->dim) return;
+    if (tensor_of(r, result_of(conv))->dim != weight->dim || weight->dtype != KW_FLOAT32) return;
     int64_t column[KW_MAX_DIMS];
     for (int32_t i = 0; i < weight->dim; i++) column[i] = i == 0 ? -1 : 1;
     affine map = norm_as_affine(r, norm, node_arg(conv, "bias"));
@@ -51,6 +52,23 @@ static void fold_batch_norm(rewriter *r, draft_node *norm) {
                   EMIT(r, conv, "aten::mul.Tensor", node_arg(conv, "weight"), factors));
     draft_set_arg(r->s, d, conv, kw_op_arg_index(conv->op, "bias"), map.shift);
     replace_result(r, norm, result_of(conv));
+}
+
+/* run_decompositions() makes a linear layer a product by its transposed weight, which bmm takes expanded. */
+static void restore_linear(rewriter *r, draft_node *node) {
+    product p;
+    if (calls(node, RESHAPE) || !read_product(r, node, node, &p)) return;
+    const draft_node *maker = producer_of(r->d, p.b);
+    if (calls(node, "aten::bmm") && calls(maker, RESHAPE)) maker = producer_of(r->d, maker->args[0]);
+    if (calls(node, "aten::bmm") && calls(maker, "aten::expand")) maker = producer_of(r->d, maker->args[0]);
+    const kw_tensor *weight = calls(maker, "aten::permute aten::t") ? held_tensor(r->d, maker->args[0]) : NULL;
+    if (!weight || weight->dim != 2 || (maker->n_args > 1 && size_at(maker->args[1], 0).i % 2 == 0)) return;
+    const kw_tensor *factor = tensor_of(r, p.b);
+    kw_value bias = calls(node, "aten::addmm") ? node->args[0] : kw_none();
+    if (kw_size(r->s, factor, -1) != weight->sizes[0] || factor->dim < 2 ||
+        kw_size(r->s, factor, -2) != weight->sizes[1] || (bias.tag && tensor_of(r, bias)->dim != 1))
+        return;
+    replace_result(r, node, EMIT(r, node, "aten::linear", p.a, maker->args[0], bias));
 }
 
 static void settle_number(kw_scope *s, draft *d, const draft_node *node) {
@@ -71,7 +89,9 @@ draft *freeze_model(kw_scope *s, const kw_model *model, kw_values sample) {
     make_writes_functional(&r);
     FOR_EACH_NODE(node, d) {
         if (kw_ok(s)) fold_batch_norm(&r, node);
+        if (kw_ok(s) && !node->is_removed) restore_linear(&r, node);
         if (kw_ok(s) && !node->is_removed) settle_number(s, d, node);
     }
+    if (kw_ok(s)) draft_prune(d);
     return kw_ok(s) ? d : NULL;
 }

@@ -11,8 +11,9 @@ typedef struct samples {
     kw_tensor **tensors; /* In the model's order. */
     int64_t n_batches;
     bool is_decoder;
-    int64_t length;      /* Of a text; otherwise 1. */
-    bool holds_some_out; /* Those that measure the error are then kept apart from those that fit the weights. */
+    int64_t length;         /* Of a text; otherwise 1. */
+    bool holds_some_out;    /* Those that measure the error are then kept apart from those that fit the weights. */
+    bool has_equal_batches; /* A last batch that would be short overlaps the one before. */
 } samples;
 
 samples read_samples(kw_scope *s, const kw_model *model, kw_dict given);

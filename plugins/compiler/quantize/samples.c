@@ -49,7 +49,11 @@ kw_dict sample_inputs(kw_scope *s, const samples *all, int64_t batch, int64_t fi
     for (int64_t i = 0; i < model->n_inputs && kw_ok(s); i++) {
         int64_t rows = rows_of(&model->inputs[i]);
         kw_tensor *t = all->tensors[i];
-        if (t && rows > 0) t = kw_slice_ex(s, t, 0, kw_int(batch * rows), kw_int((batch + 1) * rows), 1);
+        if (t && rows > 0) {
+            int64_t end = (batch + 1) * rows;
+            if (all->has_equal_batches && batch > 0 && end > t->sizes[0]) end = t->sizes[0];
+            t = kw_slice_ex(s, t, 0, kw_int(end - rows), kw_int(end), 1);
+        }
         if (t && all->is_decoder) t = kw_slice_ex(s, t, 1, kw_int(first), kw_int(first + n), 1);
         if (!t) t = kw_arange_start(s, kw_int(position), kw_int(position + kw_size(s, inputs[0].tensor, 1)));
         if (!all->tensors[i] && model->inputs[i].is_integer) t = kw_select(s, t, 0, 0);

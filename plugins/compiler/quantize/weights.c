@@ -91,7 +91,8 @@ static kw_weight_format usual_format(kw_scope *s, const narrowing *n, const draf
     kw_weight_format format = n->options->weights;
     bool is_delicate = calls(node, "aten::embedding") || leads_to(s, n->d, node->first_result, NULL, NEAR);
     int64_t padded = lowbit_panels(w->rows) * LOWBIT_PANEL * lowbit_groups(w->depth) * LOWBIT_GROUP;
-    if (w->tensor->numel < FEWEST_ELEMENTS || 2 * padded > 3 * w->tensor->numel) *why_float = "it is small or thin";
+    if (w->tensor->numel < FEWEST_ELEMENTS || 2 * padded > 3 * w->tensor->numel)
+        *why_float = "it has under 512 elements, or blocks of 16 x 32 would pad it by half";
     if (leads_to(s, n->d, node->first_result, "aten::topk", NEAR)) *why_float = "it chooses among experts";
     if (format == KW_BF16_WEIGHTS && w->tensor->dtype == KW_FLOAT16) *why_float = "it has 16 bits already";
     return *why_float ? KW_FLOAT_WEIGHTS : format == KW_INT4_WEIGHTS && is_delicate ? KW_INT8_WEIGHTS : format;
@@ -137,7 +138,8 @@ narrowing find_weights(kw_scope *s, const kw_model *model, const kw_quantize_opt
         if (!found.input.tag && w->rows > w->depth && w->rows > n.vocabulary) n.vocabulary = w->rows;
     }
     for (stored_weight *w = n.weights; w < n.weights + n.n_weights; w++) {
-        if (!w->first_user && !w->why_float) w->why_float = "no product or lookup reads it as it is stored";
+        if (!w->first_user && !w->why_float)
+            w->why_float = "no linear layer, convolution or embedding reads it directly";
         if (w->why_float) w->format = KW_FLOAT_WEIGHTS;
     }
     return n;

@@ -256,7 +256,7 @@ INFERENCE = {
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_compiled_inference_has_the_results_and_effects_of_eager(name, mode):
     torch.compiler.reset()
-    compiled = torch.compile(INFERENCE[name], backend="keyway")
+    compiled = torch.compile(INFERENCE[name], backend="keyway", mode="reduce-overhead")
     with mode():
         for shift in 0, 3, -9:
             x, same = values(4, 4) + shift, values(4, 4) + shift

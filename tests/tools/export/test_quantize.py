@@ -121,6 +121,42 @@ def test_a_model_shrinks_and_keeps_its_shapes(name, weights, decomposes, tmp_pat
     assert MODELS[name][2] in plan(small)
 
 
+class Mixed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.same, self.line = nn.Conv2d(8, 8, 3, padding="same"), nn.Conv1d(8, 32, 3)
+        self.rows, self.batches = nn.Linear(32, 32), nn.Linear(23, 16, bias=False)
+
+    def forward(self, x):
+        x = self.line(self.same(x).view(x.shape[0], 8, 25))
+        return self.batches(self.rows(x.mT.contiguous()).mT)
+
+
+@pytest.mark.parametrize("decomposes", [False, True])
+def test_fixed_scales_reach_every_product_of_a_dynamic_model(decomposes, tmp_path):
+    torch.manual_seed(0)
+    model, rows = Mixed().eval(), torch.randn(10, 8, 5, 5)
+    program = torch.export.export(model, (rows[:3].clone(),), dynamic_shapes=({0: torch.export.Dim.AUTO},))
+    torch.export.save(program.run_decompositions() if decomposes else program, tmp_path / "float.pt2")
+    numpy.save(tmp_path / "rows.npy", rows.numpy())
+    for name, options in ("fused.pt2", ()), ("pairs.pt2", ("--no-fuse",)):
+        files = tmp_path / "float.pt2", "--calibrate", tmp_path / "rows.npy", "-o", tmp_path / name
+        keyway("quantize", *files, "--activations", "all", *options)
+        assert error(result(tmp_path / name, rows[-3:]), model(rows[-3:]).detach()) < 0.03
+    graph = str(torch.export.load(tmp_path / "pairs.pt2").graph)
+    assert graph.count("decomposed.quantize_per_tensor") == graph.count("decomposed.dequantize_per_channel") == 4
+
+
+def test_a_refusal_says_why_each_weight_stays_float(tmp_path):
+    model = nn.Sequential(nn.Conv2d(2, 2, 1), nn.BatchNorm2d(2)).eval().bfloat16()
+    x = torch.randn(2, 2, 3, 3).bfloat16()
+    torch.export.save(torch.export.export(model, (x,)), tmp_path / "small.pt2")
+    save_file({"input": x}, tmp_path / "x.safetensors")
+    files = tmp_path / "small.pt2", "-o", tmp_path / "out.pt2"
+    assert "0.weight: it has under 512 elements" in refusal(*files, "--weights", "int8")
+    assert "constant float32 weight" in refusal(*files, "--calibrate", tmp_path / "x.safetensors")
+
+
 def test_products_of_one_input_are_joined(tmp_path):
     _, draw = saved("tied", tmp_path)
     quantize(tmp_path / "float.pt2", tmp_path / "small.pt2", activations="none")
@@ -172,7 +208,7 @@ def decoder(tmp_path_factory):
 def divergence(folder, *options):
     files = folder / "model.pt2", "--calibrate", folder / "texts.safetensors", "-o", folder / "small.pt2"
     report = keyway("quantize", *files, "--weights", "int4", *options)
-    assert "chooses among experts" in report or "small or thin" in report
+    assert "chooses among experts" in report or "under 512 elements" in report
     return float(re.search(r"KL divergence ([^,]+),", report)[1]), (folder / "small.pt2").stat().st_size
 
 

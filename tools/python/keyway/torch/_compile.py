@@ -69,7 +69,8 @@ def _compile_graph(module: torch.fx.GraphModule, example_inputs: list[Any]) -> A
         return make_boxed_func(module.forward)
 
 
-def keyway(module: torch.fx.GraphModule, example_inputs: list[Any]) -> Any:
+def keyway(module: torch.fx.GraphModule, example_inputs: list[Any], **settings: Any) -> Any:
+    """`mode` and `options` tune Inductor, and mean nothing here."""
     from torch._decomp import core_aten_decompositions
     from torch._dynamo.backends.common import aot_autograd
 
