@@ -6,6 +6,7 @@
 #include <keyway/private/cpu_state.h>
 
 enum {
+    MIN_ROWS = 2,                  /* For one row, the CPU's kernel reads the weight faster. */
     MIN_SIDE = 64,                 /* Of the second factor of a product. */
     MIN_PRODUCT_WORK = 1 << 20,    /* Multiplications for each matrix. */
     MIN_IMAGE_ELEMENTS = 1 << 15,  /* Of a convolution's input. */
@@ -17,7 +18,7 @@ static bool product_pays(kw_call *c) {
     const kw_tensor *a = kw_arg_tensor(c, 1), *b = kw_arg_tensor(c, 2);
     if (a->dtype != KW_BFLOAT16 || a->dim < 2 || b->dim < 2) return false;
     int64_t rows = a->sizes[a->dim - 2], depth = b->sizes[b->dim - 2], columns = b->sizes[b->dim - 1];
-    return depth >= MIN_SIDE && columns >= MIN_SIDE &&
+    return rows >= MIN_ROWS && depth >= MIN_SIDE && columns >= MIN_SIDE &&
            (double)rows * (double)depth * (double)columns >= MIN_PRODUCT_WORK;
 }
 
@@ -37,6 +38,13 @@ static bool has_bfloat16_weight(kw_call *c) {
     return kw_arg_tensor(c, 1)->dtype == KW_BFLOAT16;
 }
 
+/* The CPU's fused convolution is the faster. But the compiler passes over this plugin's kernel for a part only if it
+ * has one for the whole. */
+static bool never(kw_call *c) {
+    (void)c;
+    return false;
+}
+
 /* Its parts then come to the overrides. */
 static bool take_apart(kw_call *c) {
     kw_lower(c);
@@ -51,7 +59,7 @@ typedef struct override {
 
 static const override overrides[] = {
     {"aten::convolution", convolution_pays, try_convolution}, {"aten::addmm", product_pays, try_addmm},
-    {"prim::matmul", product_pays, try_prim_matmul},          {"fused::convolution", has_bfloat16_weight, take_apart},
+    {"prim::matmul", product_pays, try_prim_matmul},          {"fused::convolution", never},
     {"fused::linear", has_bfloat16_weight, take_apart},
 };
 

@@ -97,6 +97,21 @@ static bool convolve_by_mirror(kw_call *c) {
     return true;
 }
 
+static void read_weight(kw_call *c, const kw_tensor *weight, weight_cache *cache, cpu_convolution *v) {
+    v->packed = NULL;
+    v->codes = cpu_has_codes(c) ? cpu_codes_of(c) : (cpu_codes){0};
+    if (cpu_has_codes(c)) return;
+    cpu_matrices *m = &v->matrices;
+    m->is_coded = cache && !is_depthwise(c) && cpu_suits_codes(weight, m);
+    const kw_tensor *packed = cpu_packed_weight(kw_call_scope(c), weight, m, cache);
+    if (!m->is_coded) {
+        v->packed = packed;
+    } else if (packed) {
+        v->codes = (cpu_codes){kw_data(packed), .format = KW_BFLOAT16,
+                               .n_groups = lowbit_groups(m->n_channels * m->n_taps), .rounds_input = true};
+    }
+}
+
 static void convolve(kw_call *c) {
     kw_scope *s = kw_call_scope(c);
     const kw_tensor *x = kw_arg_tensor(c, INPUT), *weight = cpu_weight_of(c);
@@ -109,12 +124,9 @@ static void convolve(kw_call *c) {
     v.matrices = matrices_of(c, weight);
     int64_t room[2 + WINDOW_RANK];
     kw_ints sizes = product_sizes(c, weight, &v, margins, room);
-    v.codes = cpu_has_codes(c) ? cpu_codes_of(c) : (cpu_codes){0};
+    read_weight(c, weight, is_fused ? weight_cache_in(c->args[CACHE]) : NULL, &v);
     v.is_rounded = cpu_is_rounded(x, x->sizes[1], &v.codes) && cpu_is_dense_around(x, 1);
     if (!v.is_rounded) x = cpu_channels_last(s, x, is_transposed);
-    v.packed = cpu_has_codes(c)
-                   ? NULL
-                   : cpu_packed_weight(s, weight, &v.matrices, is_fused ? weight_cache_in(c->args[CACHE]) : NULL);
     cpu_result_init(&v.result, c, is_fused ? FORMULA : 0, sizes, 1);
     if (!kw_ok(s)) return;
     window_lists lists = {kw_sizes(weight), kw_arg_ints(c, STRIDE), kw_arg_ints(c, PADDING), kw_arg_ints(c, DILATION)};

@@ -3,6 +3,8 @@
 
 #include "stage.h"
 
+#include <string.h>
+
 typedef struct packing {
     const kw_tensor *weight; /* Contiguous, unless it is a matrix. */
     const cpu_matrices *matrices;
@@ -43,6 +45,22 @@ static void pack_panels(void *context, int64_t begin, int64_t end, void *scratch
     }
 }
 
+static void pack_codes(void *context, int64_t begin, int64_t end, void *scratch) {
+    const packing *p = context;
+    const int64_t n_channels = p->matrices->n_channels, n_taps = p->matrices->n_taps, depth = n_channels * n_taps;
+    const uint16_t *rows = scratch;
+    for (int64_t first = begin * LOWBIT_PANEL * depth; begin < end; begin++, first += LOWBIT_PANEL * depth) {
+        memcpy(scratch, (const uint16_t *)kw_data(p->weight) + first, LOWBIT_PANEL * depth * sizeof *rows);
+        uint16_t *panel = (uint16_t *)kw_data(p->packed) + first;
+        for (int64_t k = 0, tap = 0; tap < n_taps; tap++) {
+            for (int64_t channel = 0; channel < n_channels; channel++, k++) {
+                for (int64_t i = 0; i < LOWBIT_PANEL; i++)
+                    panel[(k / 2 * LOWBIT_PANEL + i) * 2 + k % 2] = rows[i * depth + channel * n_taps + tap];
+            }
+        }
+    }
+}
+
 static const kw_tensor *pack(kw_scope *s, const kw_tensor *weight, const cpu_matrices *m, bool may_overwrite) {
     bool overwrites = may_overwrite && kw_is_dense(weight);
     kw_ints sizes = KW_INTS(weight->numel);
@@ -51,12 +69,12 @@ static const kw_tensor *pack(kw_scope *s, const kw_tensor *weight, const cpu_mat
     packing p = {weight->dim == 2 ? weight : cpu_contiguous(s, weight, weight->dtype), m};
     bool stays_in_panels = p.weight != weight || (kw_is_contiguous(weight) && !m->is_transposed);
     p.packed = own && stays_in_panels ? own : kw_tensor_new(s, weight->device, weight->dtype, sizes, NULL);
-    p.panel_width = CPU_CHOOSE(cpu_tile_loops)->panel_width;
+    p.panel_width = m->is_coded ? LOWBIT_PANEL : CPU_CHOOSE(cpu_tile_loops)->panel_width;
     p.n_panels = cpu_ceil_div(m->n_features, p.panel_width);
     int64_t n_matrices = m->n_groups * (m->is_transposed ? m->n_taps : 1);
     int64_t in_panel = weight->numel / (n_matrices * m->n_features) * cpu_min(p.panel_width, m->n_features);
     cpu_parallel_with_scratch(s, n_matrices * p.n_panels, cpu_grain_for(in_panel),
-                              in_panel * kw_dtype_size(weight->dtype), pack_panels, &p);
+                              in_panel * kw_dtype_size(weight->dtype), m->is_coded ? pack_codes : pack_panels, &p);
     if (own) cpu_assign(s, own, p.packed);
     return kw_ok(s) ? own ?: p.packed : NULL;
 }

@@ -9,10 +9,17 @@
 typedef struct cpu_matrices {
     int64_t n_groups, n_features, n_channels, n_taps; /* All but the first are of one group. */
     bool is_transposed; /* The weight has its channels before its features, and each tap is then a matrix. */
+    bool is_coded;      /* It is packed as bfloat16 codes, and not as panels of a cpu_factor. */
 } cpu_matrices;
 
 /* The weight as the cache has it packed, or else packed now. `cache` may be NULL. NULL on failure. */
 const kw_tensor *cpu_packed_weight(kw_scope *s, const kw_tensor *weight, const cpu_matrices *m, weight_cache *cache);
+
+/* Whether the processor multiplies the weight faster as codes, and these take no more room. */
+static inline bool cpu_suits_codes(const kw_tensor *weight, const cpu_matrices *m) {
+    return cpu_has_bfloat16 && weight->dtype == KW_BFLOAT16 && m->n_groups == 1 && !m->is_transposed &&
+           m->n_features % LOWBIT_PANEL == 0 && m->n_channels * m->n_taps % LOWBIT_GROUP == 0;
+}
 
 /* Whether the call is one of the lowbit operators. The data of their kernels is the position of the codes. */
 static inline bool cpu_has_codes(const kw_call *c) {
