@@ -9,7 +9,7 @@ import numpy
 import pytest
 import torch
 import torch.nn.functional as F
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from torch import nn
 
 KEYWAY = Path(__file__).resolve().parents[3] / "build/tools/keyway"
@@ -178,3 +178,17 @@ def test_it_fuses_on_opencl(name, tmp_path):
         pytest.skip("there is no OpenCL device")
     sizes, function, steps = FUSED[name]
     expect_steps(checked_plan(sizes, function, True, tmp_path, "--device", "opencl"), steps)
+
+
+@pytest.mark.parametrize(("channels", "kernel"), [(32, 1), (64, 3), (16, 2), (3, (4, 8)), (5, 3)])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_a_convolution_saved_in_bfloat16_keeps_its_values_once_packed(channels, kernel, layout, tmp_path):
+    model = nn.Sequential(nn.Conv2d(channels, 48, kernel, padding=1), nn.ReLU()).bfloat16().to(memory_format=layout)
+    x = torch.randn(2, channels, 9, 11).bfloat16()
+    torch.export.save(torch.export.export(model, (x,)), tmp_path / "model.pt2")
+    save_file({"input": x}, tmp_path / "x.safetensors")
+    want = model.float()(x.float()).bfloat16()
+    for repeat in "1", "3":
+        files = "--input", tmp_path / "x.safetensors", "--output", tmp_path / "y.safetensors"
+        keyway("run", tmp_path / "model.pt2", *files, "--repeat", repeat)
+        torch.testing.assert_close(load_file(tmp_path / "y.safetensors")["output_0"], want)
