@@ -27,7 +27,7 @@ INCLUDES = {
 
 # The folders of the product. The tests' own follow them.
 FOLDERS = {
-    "plugin-api": "aten include internal kit",
+    "plugin-api": "aten include installed internal kit",
     "plugin-api/kit": "device graph",
     "plugins": "aten backends compare compiler flex formats layers layouts mpi shared subclasses text training",
     "plugins/backends": "cpu cuda fftw lazy meta opencl",

@@ -6,7 +6,7 @@
 #include <keyway/registry.h>
 #include <keyway/thread.h>
 
-enum { MAX_SUBCLASSES = 32, MAX_HOOK_DEPTH = 1000 };
+enum { MAX_SUBCLASSES = 32, MAX_HOOK_DEPTH = 500 };
 
 /* The first tensor of each subclass in a call, in the order that they are asked. */
 typedef struct candidates {
@@ -44,17 +44,17 @@ static void find_candidates(kw_scope *s, candidates *found, kw_values values) {
 }
 
 bool run_hook(kw_call *c, const char *owner, kw_kernel hook, hook_frame *frame) {
-    static _Thread_local int depth;
-    if (!KW_CHECK(&c->scope, depth < MAX_HOOK_DEPTH,
-                  "hooks are nested %d deep in that of %s; a subclass must unwrap its arguments before it calls again",
-                  depth, owner))
+    int depth = 0;
+    for (const kw_scope *outer = c->scope.parent; outer; outer = outer->parent) depth++;
+    if (!KW_CHECK(
+            &c->scope, depth < MAX_HOOK_DEPTH,
+            "calls are nested %d deep in the hook of %s; a subclass must unwrap its arguments before it calls again",
+            depth, owner))
         return true;
     const void *data = c->data;
     c->data = frame;
     c->n_returned = 0;
-    depth++;
     hook(c);
-    depth--;
     c->data = data;
     if (!frame->shared.declined && c->n_returned == 0 && c->n_results > 0)
         kw_fail(&c->scope, KW_INTERNAL, "the hook of %s gave no result; it must return, forward or decline", owner);
