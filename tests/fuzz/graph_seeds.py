@@ -15,7 +15,8 @@ class Case:
         self.x = {"value": 0}
 
     def __call__(self, op, *args, **kwargs):
-        self.steps.append({"op": op if "::" in op else "aten::" + op, "args": args} | ({"kwargs": kwargs} if kwargs else {}))
+        step = {"op": op if "::" in op else "aten::" + op, "args": args}
+        self.steps.append(step | {"kwargs": kwargs} if kwargs else step)
         return {"value": len(self.steps)}
 
     def weight(self, *sizes, dtype="float32"):

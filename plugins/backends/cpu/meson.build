@@ -128,12 +128,19 @@ if get_option('b_sanitize') != 'none'
   # Instrumenting an unrolled tile takes minutes.
   cpu_loop_options = ['optimization=0']
 endif
+
+# Only the tests choose another instruction set than this machine's best, so without them no other is instrumented.
+instrumented_isa = -1
+if get_option('b_sanitize') != 'none' and get_option('tests').disabled() and cpu_isas.length() > 1
+  has_avx2 = cc.get_define('__AVX2__', args: '-march=native') != ''
+  instrumented_isa = cc.get_define('__AVX512VL__', args: '-march=native') != '' ? 2 : has_avx2.to_int()
+endif
 cpu_loops = []
 foreach isa : range(cpu_isas.length())
   cpu_loops += static_library(
     'cpu_isa@0@'.format(isa),
     cpu_isa_sources + cpu_product_sources,
-    c_args: cpu_isas[isa] + cpu_loop_args + ['-DCPU_ISA=@0@'.format(isa)],
+    c_args: [cpu_isas[isa], cpu_loop_args, '-DCPU_ISA=@0@'.format(isa), instrumented_isa in [-1, isa] ? [] : '-fno-sanitize=all'],
     include_directories: cpu_include,
     dependencies: [plugin_api, shared, sleef],
     gnu_symbol_visibility: 'hidden',

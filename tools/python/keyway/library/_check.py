@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import _C
+from .._aot import aot_function
 from .._flat_call import Flat
 from .._ops import OpOverload, aten
 from .._subclasses import FakeTensorMode
-from .._aot import aot_function
 from ..utils._pytree import tree_map_only
 from ._rules import overload_of
 
