@@ -7,7 +7,7 @@
 static kw_device device;
 
 static void start(void) {
-    open_scope();
+    start_runtime();
     device = kw_parse_device(s, "opencl");
     if (kw_device_count(device.key) == 0) cr_skip_test("there is no opencl device");
 }
